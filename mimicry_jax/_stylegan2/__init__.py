@@ -1,0 +1,1 @@
+"""The networks of StyleGAN2 (Karras et al., 2020)."""

@@ -1,0 +1,61 @@
+"""The sizes of a StyleGAN2."""
+
+import dataclasses
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GeneratorConfig:
+    """The architecture of a generator, and of the discriminator that trains it.
+
+    Attributes:
+        shape: (height, width, colours) of an image. One that is smaller than the last resolution
+            is the centre of what the network draws.
+        channels: feature maps at the resolutions 4, 8, 16 and so on.
+        n_classes: 0 for an unconditional generator.
+        z_dim: size of the input latent.
+        w_dim: size of a style.
+        mapping_layers: depth of the mapping network.
+        mapping_rate: its learning-rate multiplier, which also scales its stored weights.
+        architecture: "skip" or "resnet".
+        clamp: the limit on each convolution's output, or None.
+    """
+
+    shape: tuple[int, int, int]
+    channels: tuple[int, ...]
+    n_classes: int = 0
+    z_dim: int = 512
+    w_dim: int = 512
+    mapping_layers: int = 2
+    mapping_rate: float = 0.01
+    architecture: str = "skip"
+    clamp: float | None = None
+
+    def __post_init__(self) -> None:
+        # A configuration is static under jit, so lists have to become hashable.
+        object.__setattr__(self, "shape", tuple(self.shape))
+        object.__setattr__(self, "channels", tuple(self.channels))
+        if self.architecture not in ("skip", "resnet"):
+            raise ValueError(f"architecture is 'skip' or 'resnet', not {self.architecture!r}")
+        if len(self.shape) != 3 or not self.channels:
+            raise ValueError("shape is (height, width, colours), and channels cannot be empty")
+        sizes = (*self.shape, *self.channels, self.z_dim, self.w_dim, self.mapping_layers)
+        if min(sizes) < 1 or self.n_classes < 0:
+            raise ValueError(f"sizes have to be positive: {self}")
+        if not (self.mapping_rate > 0 and (self.clamp is None or self.clamp > 0)):
+            raise ValueError("mapping_rate and clamp have to be positive")
+        if max(self.shape[:2]) > self.resolution:
+            raise ValueError(
+                f"{len(self.channels)} entries in channels reach a resolution of "
+                f"{self.resolution}, which is too small for the shape {self.shape}"
+            )
+
+    @property
+    def resolution(self) -> int:
+        """The side of the square that the network draws."""
+        return 2 << len(self.channels)
+
+    @property
+    def margins(self) -> tuple[tuple[int, int], ...]:
+        """What lies before and after the image in that square, for each axis of HWC."""
+        spare = (self.resolution - self.shape[0], self.resolution - self.shape[1], 0)
+        return tuple((n // 2, n - n // 2) for n in spare)

@@ -1,0 +1,70 @@
+"""The residual discriminator, with minibatch deviation and a projection on the class."""
+
+import itertools
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+
+from .config import GeneratorConfig
+from .convolutions import downsample
+from .layers import Conv, Dense, Network, activate
+
+_GROUP = 8
+
+
+class Block(nnx.Module):
+    """Two convolutions and a skip connection, which halve the resolution."""
+
+    def __init__(self, inputs: int, outputs: int, *, rngs: nnx.Rngs) -> None:
+        self.conv = Conv(inputs, inputs, 3, rngs=rngs)
+        self.down = Conv(inputs, outputs, 3, rngs=rngs)
+        self.skip = Conv(inputs, outputs, 1, bias=False, rngs=rngs)
+
+    def __call__(self, x: Array) -> Array:
+        y = activate(self.down(downsample(activate(self.conv(x)))))
+        return (y + self.skip(downsample(x))) * math.sqrt(0.5)
+
+
+class Discriminator(Network):
+    """The critic of a generator with the same configuration.
+
+    It takes a batch, since it judges each image by the variety of its neighbours too.
+    """
+
+    def __init__(self, config: GeneratorConfig, *, rngs: nnx.Rngs) -> None:
+        self.config = config
+        widths = config.channels[::-1]
+        self.from_image = Conv(config.shape[2], widths[0], 1, rngs=rngs)
+        self.blocks = nnx.data([Block(*pair, rngs=rngs) for pair in itertools.pairwise(widths)])
+        self.conv = Conv(widths[-1] + 1, widths[-1], 3, rngs=rngs)
+        self.hidden = Dense(16 * widths[-1], widths[-1], rngs=rngs)
+        # Output 0 is shared, and output 1 + c is added for class c (Miyato and Koyama, 2018).
+        self.head = Dense(widths[-1], 1 + config.n_classes, rngs=rngs)
+
+    def __call__(self, images: Array, labels: Array) -> Array:
+        """A logit for each of NHWC `images` in -1..1, high if it looks real for its label."""
+        if images.shape[1:] != self.config.shape:
+            raise ValueError(f"expected a batch of {self.config.shape}, got {images.shape}")
+        x = jax.vmap(self._features)(images)
+        x = jnp.concatenate([x, _minibatch_deviation(x)], -1)
+        return jax.vmap(self._score)(x, labels)
+
+    def _features(self, image: Array) -> Array:
+        x = activate(self.from_image(jnp.pad(image, self.config.margins, constant_values=-1)))
+        for block in self.blocks:
+            x = block(x)
+        return x
+
+    def _score(self, x: Array, label: Array) -> Array:
+        scores = self.head(activate(self.hidden(activate(self.conv(x)).ravel())))
+        return scores[0] + scores[1 + label] if self.config.n_classes else scores[0]
+
+
+def _minibatch_deviation(x: Array) -> Array:
+    """One more feature map: the mean standard deviation of the features within each group."""
+    group = math.gcd(len(x), _GROUP)
+    deviation = jnp.sqrt(x.reshape(-1, group, x[0].size).var(1) + 1e-8).mean(1)
+    return jnp.broadcast_to(jnp.repeat(deviation, group)[:, None, None, None], (*x.shape[:3], 1))
