@@ -1,0 +1,41 @@
+"""Brink's shell: files, the command line, long runs and reports."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ._errors import InputError
+
+if TYPE_CHECKING:
+    from ._data import load_dataset
+    from ._models.black_box import black_box
+    from ._models.classifier import load_classifier
+    from ._models.load import load_model
+    from ._store import save_model
+
+__all__ = [
+    "InputError",
+    "black_box",
+    "load_classifier",
+    "load_dataset",
+    "load_model",
+    "save_model",
+]
+
+# Imported on first use, so that `brink --help` does not wait for JAX.
+_HOMES = {
+    "black_box": "._models.black_box",
+    "load_classifier": "._models.classifier",
+    "load_dataset": "._data",
+    "load_model": "._models.load",
+    "save_model": "._store",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

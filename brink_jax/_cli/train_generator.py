@@ -1,0 +1,61 @@
+"""The flags of `brink train generator`."""
+
+from typing import Annotated
+
+import typer
+
+from . import options
+from .deliver import to_file
+
+
+def command(
+    context: typer.Context,
+    data: options.Data,
+    out: options.OutFile,
+    preset: Annotated[
+        str, typer.Option(metavar="cpu|paper", help="0.2M parameters, or the paper's 20M.")
+    ] = "cpu",
+    steps: Annotated[int, typer.Option(min=1, metavar="N", help="Train up to this step.")] = 12_000,
+    batch_size: Annotated[int, typer.Option(min=2, metavar="N", help="Images a step.")] = 32,
+    augment: Annotated[
+        bool, typer.Option(help="Adaptive augmentation, which small data sets need.")
+    ] = True,
+    checkpoint_every: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Steps between checkpoints and sample sheets.")
+    ] = 500,
+    classifier: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="Watch the Fréchet distance on this model's outputs."),
+    ] = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    layout: options.Layout = None,
+    first: options.First = None,
+    seed: options.Seed = 0,
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> None:
+    """Train a StyleGAN2, class-conditional if the data has labels.
+
+    Checkpoints and sample sheets go to the folder FILE.training, from which the same command
+    resumes.
+    """
+    from .._commands import train_generator
+
+    def work() -> "train_generator.Outcome":
+        critic = None
+        if classifier is not None:
+            from .._models.classifier import load_classifier
+
+            critic = load_classifier(
+                classifier,
+                mean=options.numbers(mean, "--mean"),
+                std=options.numbers(std, "--std"),
+                layout=layout,
+            )
+        plan = train_generator.Plan(preset, batch_size, augment, seed)
+        return train_generator.run(
+            data, out, plan, steps=steps, every=checkpoint_every, first=first, critic=critic
+        )
+
+    to_file(context, work, out=out, overwrite=overwrite, json=json)

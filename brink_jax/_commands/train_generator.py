@@ -1,0 +1,152 @@
+"""`brink train generator`."""
+
+import dataclasses
+import functools
+import hashlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import mimicry_jax
+
+from .._atomic import write_bytes
+from .._checkpoint import load_checkpoint, save_checkpoint
+from .._data import load_dataset
+from .._errors import InputError
+from .._results import Outcome
+from .._results.outcome import show
+from .._results.pictures import sheet, to_png
+from .._runner import Runner, progress
+from .._store import save_model
+
+# One compiled call makes this many steps, since allocating its buffers costs as much as a step.
+_STEPS_A_CALL = 10
+_SHEET = (10, 16)
+_WATCHED = 2000
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """The choices that a resumed run has to share with its checkpoint."""
+
+    preset: str
+    batch_size: int
+    augment: bool
+    seed: int
+
+
+def run(
+    data: str, out: Path, plan: Plan, *, steps: int, every: int, first: int | None, critic: Any
+) -> Outcome:
+    """Train to step `steps`, from the last checkpoint if there is one, and store the average."""
+    images, labels, n_classes = _training_set(data, first)
+    try:
+        architecture, config = mimicry_jax.preset(plan.preset, images.shape[1:], n_classes)
+    except ValueError as error:
+        raise InputError(f"--preset: {error}") from error
+    if not plan.augment:
+        config = dataclasses.replace(config, augment_target=None)
+
+    runner = Runner()
+    folder = out.with_name(out.name + ".training")
+    checkpoint = folder / "checkpoint.safetensors"
+    digest = hashlib.sha256(repr(images.shape).encode() + images.tobytes() + labels.tobytes())
+    settings = {**dataclasses.asdict(plan), "data set": digest.hexdigest()}
+    init = functools.partial(mimicry_jax.train_init, architecture=architecture)
+    if checkpoint.exists():
+        like = jax.eval_shape(init, jax.random.key(plan.seed))
+        state, history = load_checkpoint(checkpoint, like, settings)
+        if state.step > steps:
+            raise InputError(f"{checkpoint}: is at step {state.step}, past --steps {steps}")
+    else:
+        state, history = runner.jit(init)(jax.random.key(plan.seed)), []
+
+    train = runner.jit(functools.partial(_train, config))
+    watch = _watcher(runner, critic, images, labels, n_classes)
+    with progress(steps, "training", initial=int(state.step)) as bar:
+        while (step := int(state.step)) < steps:
+            count = min(_STEPS_A_CALL, steps - step, every - step % every)
+            index = _batches(plan, step, len(images))
+            state, losses = train(state, images[index], labels[index], np.int32(count))
+            bar.update(count)
+            step += count
+            if not np.isfinite(list(losses.values())).all():
+                raise InputError(f"{data}: training diverged by step {step}; try another --seed")
+            if step % every == 0 or step == steps:
+                samples, quality = watch(state.average)
+                history.append({"step": step, **losses, "augment_p": state.augment_p, **quality})
+                save_checkpoint(checkpoint, state, settings, history)
+                write_bytes(folder / f"samples-{step:07}.png", to_png(samples))
+                bar.write(show(history[-1]), file=sys.stderr)
+
+    save_model(out, state.average)
+    return Outcome(
+        f"Trained a generator on {steps * plan.batch_size:,} images; its samples are in {folder}.",
+        {**history[-1], "n_classes": n_classes, "history": history, **runner.timing},
+    )
+
+
+def _training_set(data: str, first: int | None) -> tuple[np.ndarray, np.ndarray, int]:
+    dataset = load_dataset(data)
+    images = dataset.x[:first]
+    if images.ndim != 4 or images.dtype != np.uint8:
+        raise InputError(f"{data}: holds features of shape {images.shape[1:]}, not images")
+    if dataset.y is None:
+        return images, np.zeros(len(images), np.int32), 0
+    labels = dataset.y[:first].astype(np.int32)
+    return images, labels, int(labels.max()) + 1
+
+
+def _batches(plan: Plan, step: int, count: int) -> np.ndarray:
+    """The images of the next steps, each drawn by its own number, so that a resumed run agrees."""
+    sources = (np.random.default_rng([plan.seed, step + i]) for i in range(_STEPS_A_CALL))
+    return np.stack([source.integers(count, size=plan.batch_size) for source in sources])
+
+
+def _train(
+    config: mimicry_jax.TrainConfig,
+    state: mimicry_jax.TrainState,
+    images: jax.Array,
+    labels: jax.Array,
+    count: jax.Array,
+) -> tuple[mimicry_jax.TrainState, dict[str, jax.Array]]:
+    def body(i: jax.Array, carry: Any) -> Any:
+        return mimicry_jax.train_step(carry[0], images[i] / 255, labels[i], config=config)
+
+    losses = dict.fromkeys(("generator_loss", "discriminator_loss"), jnp.float32(0))
+    return jax.lax.fori_loop(0, count, body, (state, losses))
+
+
+def _watcher(
+    runner: Runner, critic: Any, images: np.ndarray, labels: np.ndarray, n_classes: int
+) -> Callable[[mimicry_jax.Generator], tuple[np.ndarray, dict[str, float]]]:
+    """A function from a generator to a sheet with a class in each row, and its quality."""
+    rows, columns = _SHEET
+    draw = runner.jit(jax.vmap(lambda g, z, c: jnp.clip((g(z, c) + 1) / 2, 0, 1), (None, 0, 0)))
+    features = runner.jit(jax.vmap(lambda f, x: f(x), (None, 0)))
+    picks = np.random.default_rng(0).integers(len(images), size=(_WATCHED // columns, columns))
+    if critic is not None:
+        real = np.concatenate([features(critic, images[row] / np.float32(255)) for row in picks])
+
+    def watch(generator: mimicry_jax.Generator) -> tuple[np.ndarray, dict[str, float]]:
+        source = np.random.default_rng(0)
+
+        def sample(classes: np.ndarray) -> jax.Array:
+            z = source.standard_normal((columns, generator.z_dim), np.float32)
+            return draw(generator, z, classes.astype(np.int32))
+
+        grid = [sample(np.full(columns, row % max(n_classes, 1))) for row in range(rows)]
+        quality = {}
+        if critic is not None:
+            fake = jnp.concatenate([features(critic, sample(labels[row])) for row in picks])
+            quality["frechet_distance"] = float(mimicry_jax.frechet_distance(jnp.array(real), fake))
+            if fake.shape[1] == n_classes:
+                quality["class_agreement"] = float(np.mean(fake.argmax(1) == labels[picks].ravel()))
+        return sheet(np.stack(grid)), quality
+
+    return watch

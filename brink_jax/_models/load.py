@@ -1,0 +1,41 @@
+"""Opens a model file of any kind."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+from .._errors import InputError
+from .._store import is_stored, load_stored
+
+_PICKLE, _ZIP = b"\x80", b"PK"
+
+
+def load_model(path: str | os.PathLike[str]) -> Any:
+    """The model in a file, told by its content.
+
+    An ONNX file gives a callable on one example, in the file's own layout and without the batch
+    axis. An NVIDIA checkpoint gives a generator, with a warning for each setting that had to be
+    assumed. A file from `save_model` gives what was saved.
+    """
+    path = Path(path)
+    try:
+        with path.open("rb") as file:
+            head = file.read(9)
+    except OSError as error:
+        raise InputError(f"{path}: cannot read: {error.strerror}") from error
+    if not head:
+        raise InputError(f"{path}: is empty")
+    if is_stored(path):
+        return load_stored(path)
+    is_safetensors = head[5:] == b"\0\0\0{"
+    if is_safetensors or head.startswith((_PICKLE, _ZIP)):
+        from .._nvidia import load_checkpoint
+
+        generator, notes = load_checkpoint(path)
+        for note in notes:
+            warnings.warn(f"{path}: {note}", stacklevel=2)
+        return generator
+    from .._onnx import load_onnx
+
+    return load_onnx(path)

@@ -1,0 +1,76 @@
+"""The result folder: summary.json, results.csv, arrays.npz and report.html."""
+
+import csv
+import io
+import itertools
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._atomic import check_writable, replacing, write_bytes
+from .._errors import InputError
+from .outcome import Outcome, plain
+from .pictures import to_png
+from .report import render
+
+FORMAT_VERSION = 1
+
+
+def choose_folder(out: Path | None, name: str, *, overwrite: bool) -> Path:
+    """The folder for the command `name`, checked before any work is done.
+
+    Without `out` it is brink-NAME, or the first of brink-NAME-2 and so on that is free.
+    """
+    if out is None:
+        names = (Path(f"brink-{name}" + (f"-{n}" if n > 1 else "")) for n in itertools.count(1))
+        out = next(path for path in names if overwrite or not path.exists())
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out}: is a file; --out names a folder here")
+    if out.exists() and any(out.iterdir()) and not overwrite:
+        raise InputError(f"{out}: is not empty; pass --overwrite to replace the results in it")
+    check_writable(out / "summary.json")
+    return out
+
+
+def summary_json(outcome: Outcome, name: str, run: Mapping[str, Any]) -> str:
+    """The summary, with what made it."""
+    record = {
+        "format_version": FORMAT_VERSION,
+        "kind": name,
+        **outcome.summary,
+        "warnings": outcome.warnings,
+        "run": run,
+    }
+    return json.dumps(plain(record), indent=2, allow_nan=False)
+
+
+def write_folder(folder: Path, outcome: Outcome, name: str, run: Mapping[str, Any]) -> None:
+    """Write the results. summary.json comes last, so that it marks a complete folder."""
+    (folder / "summary.json").unlink(missing_ok=True)
+    with replacing(folder / "arrays.npz") as file:
+        np.savez_compressed(file, allow_pickle=False, **outcome.arrays)
+    write_bytes(folder / "results.csv", _csv(outcome.columns).encode(errors="backslashreplace"))
+    for stale in folder.glob("images/candidate-*.png"):
+        stale.unlink()
+    for row, image in outcome.images.items():
+        write_bytes(folder / "images" / f"candidate-{row:05}.png", to_png(image))
+    write_bytes(folder / "report.html", render(outcome, name, run).encode(errors="replace"))
+    write_bytes(folder / "summary.json", summary_json(outcome, name, run).encode() + b"\n")
+
+
+def _csv(columns: Mapping[str, Any]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(columns)
+    for row in zip(*map(plain, columns.values()), strict=True):
+        writer.writerow(map(_cell, row))
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    # A spreadsheet would run a file name such as "=cmd()" as a formula.
+    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if is_formula else value

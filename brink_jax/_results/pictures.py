@@ -1,0 +1,42 @@
+"""Arrays and figures as PNG."""
+
+import io
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+
+def to_png(image: np.ndarray) -> bytes:
+    """An HW or HWC image, uint8 or floats in [0, 1]. Other than 3 channels lie side by side."""
+    image = np.asarray(image)
+    if image.dtype != np.uint8:
+        image = np.rint(255 * np.clip(np.nan_to_num(image), 0, 1)).astype(np.uint8)
+    if image.ndim == 3 and image.shape[2] != 3:
+        image = np.hstack(list(np.moveaxis(image, 2, 0)))
+    buffer = io.BytesIO()
+    Image.fromarray(np.atleast_2d(image)).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def sheet(grid: np.ndarray) -> np.ndarray:
+    """One HWC image from `[rows, columns, H, W, C]`."""
+    rows, columns, height, width, colours = grid.shape
+    return grid.transpose(0, 2, 1, 3, 4).reshape(rows * height, columns * width, colours)
+
+
+def new_plot(*, xlabel: str, ylabel: str) -> tuple[Any, Any]:
+    """A figure and its axes in the report's style, with none of pyplot's global state."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6.4, 3.2), dpi=120, layout="constrained")
+    axes = figure.add_subplot(xlabel=xlabel, ylabel=ylabel)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def figure_to_png(figure: Any) -> bytes:
+    """A Matplotlib figure."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", metadata={"Software": None})
+    return buffer.getvalue()

@@ -1,0 +1,95 @@
+"""Our own model files: safetensors, with a kind, a configuration and a format version.
+
+Each kind is a module here, with `KIND`, `owns(model)`, `pack(model)`, which gives a configuration
+for JSON and named arrays, and `unpack(config, arrays)`.
+"""
+
+import importlib
+import json
+import os
+import pkgutil
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from .._atomic import write_bytes
+from .._errors import InputError
+
+FORMAT_VERSION = 1
+
+
+def save_model(path: str | os.PathLike[str], model: Any) -> None:
+    """Write a generator, an HDC model or one of Brink's classifiers, for `load_model`."""
+    kind = next((kind for kind in _kinds().values() if kind.owns(model)), None)
+    if kind is None:
+        raise InputError(
+            f"{path}: cannot store a {type(model).__name__}; it is no model of Brink's"
+        )
+    write(Path(path), kind.KIND, *kind.pack(model))
+
+
+def load_stored(path: Path) -> Any:
+    """What `save_model` wrote."""
+    name, config, arrays = read(path)
+    if name not in _kinds():
+        raise InputError(f"{path}: holds a {name!r}, which is not a model that this Brink knows")
+    try:
+        return _kinds()[name].unpack(config, arrays)
+    except (KeyError, TypeError, ValueError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise InputError(f"{path}: not a whole {name}: {cause}") from error
+
+
+def is_stored(path: Path) -> bool:
+    """Whether this is a safetensors file that Brink wrote."""
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            return (file.metadata() or {}).get("format") == "brink"
+    except (safetensors.SafetensorError, OSError):
+        return False
+
+
+def write(path: Path, kind: str, config: dict[str, Any], arrays: dict[str, Any]) -> None:
+    """Store arrays under the current format version."""
+    metadata = {
+        "format": "brink",
+        "format_version": str(FORMAT_VERSION),
+        "kind": kind,
+        "config": json.dumps(config),
+    }
+    # safetensors writes an array's memory as it lies, whatever its strides.
+    plain = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    write_bytes(path, safetensors.numpy.save(plain, metadata))
+
+
+def read(path: Path) -> tuple[str, dict[str, Any], dict[str, np.ndarray]]:
+    """The kind, the configuration and the arrays of a file of ours."""
+    try:
+        with safetensors.safe_open(path, "np") as file:
+            metadata = file.metadata() or {}
+            version = int(metadata["format_version"])
+            if version <= FORMAT_VERSION:
+                kind, config = metadata["kind"], dict(json.loads(metadata["config"]))
+                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: damaged, or not a file of Brink's: {error}") from error
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path}: has format version {version}, and this Brink reads up to "
+            f"{FORMAT_VERSION}; upgrade Brink"
+        )
+    for name, array in arrays.items():
+        if not np.isfinite(array).all():
+            raise InputError(f"{path}: {name!r} holds NaN or infinity")
+    return kind, config, arrays
+
+
+def _kinds() -> dict[str, ModuleType]:
+    modules = [
+        importlib.import_module(f".{m.name}", __name__) for m in pkgutil.iter_modules(__path__)
+    ]
+    return {module.KIND: module for module in modules}

@@ -1,0 +1,25 @@
+"""A StyleGAN2 generator as a stored model."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+import mimicry_jax
+
+KIND = "generator"
+
+
+def owns(model: Any) -> bool:
+    """Whether this module stores `model`."""
+    return isinstance(model, mimicry_jax.Generator)
+
+
+def pack(model: mimicry_jax.Generator) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its configuration and its arrays."""
+    return dataclasses.asdict(model.config), model.arrays()
+
+
+def unpack(config: dict[str, Any], arrays: dict[str, np.ndarray]) -> mimicry_jax.Generator:
+    """The inverse of `pack`."""
+    return mimicry_jax.Generator.from_arrays(mimicry_jax.GeneratorConfig(**config), arrays)

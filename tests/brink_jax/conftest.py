@@ -1,0 +1,29 @@
+import json
+from typing import NamedTuple
+
+import pytest
+
+from brink_jax._cli import main
+
+
+class Finished(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def summary(self):
+        assert self.status in (0, 1), self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def brink(capsys, tmp_path, monkeypatch):
+    """Runs the command in this process, from an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*args):
+        capsys.readouterr()
+        return Finished(main([str(arg) for arg in args]), *capsys.readouterr())
+
+    return run
