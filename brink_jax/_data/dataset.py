@@ -1,0 +1,61 @@
+"""What the readers take and what they give."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Inputs, with their labels if the source has any.
+
+    Attributes:
+        x: Images as uint8 `[N, H, W, C]`, or features as float32 `[N, F]`.
+        y: Labels as int32 `[N]`, or None.
+        names: Each input's file name, or None if the inputs are not files.
+        classes: The name of each label, or None if the source has only numbers.
+        rules: How each point that the source left open was settled, by topic.
+    """
+
+    x: np.ndarray
+    y: np.ndarray | None = None
+    names: tuple[str, ...] | None = None
+    classes: tuple[str, ...] | None = None
+    rules: dict[str, str] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def first(self, n: int | None) -> "Dataset":
+        """The first `n` inputs, or all of them for None."""
+        return replace(
+            self,
+            x=self.x[:n],
+            y=None if self.y is None else self.y[:n],
+            names=None if self.names is None else self.names[:n],
+        )
+
+
+@dataclass(frozen=True)
+class Options:
+    """The user's answers to what a file leaves open. `load_dataset` describes them."""
+
+    shape: tuple[int, ...] | None = None
+    layout: str | None = None
+    scale: int | None = None
+    labels: str | None = None
+    classes: Sequence[str] | None = None
+
+
+@dataclass
+class Stored:
+    """Inputs and labels as a file holds them, before any rule of shape or scale."""
+
+    x: np.ndarray
+    y: np.ndarray | None = None
+    names: tuple[str, ...] | None = None
+    classes: tuple[str, ...] | None = None
+    rules: dict[str, str] = field(default_factory=dict)
+    #: The format itself says that `x` is uint8 NHWC.
+    settled: bool = False

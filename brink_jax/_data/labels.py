@@ -1,0 +1,67 @@
+"""The rules that turn stored labels into class numbers."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from brink_jax._errors import InputError
+
+MAX_LABEL = 1_000_000
+_WHOLE = re.compile(r"[+-]?[0-9]{1,15}([.,]0*)?")
+
+
+def settle_labels(
+    y: np.ndarray, count: int, classes: Sequence[str] | None
+) -> tuple[np.ndarray, tuple[str, ...] | None, dict[str, str]]:
+    """int32 labels, the classes' names if there are any, and the rules that were applied."""
+    rules = {}
+    if y.ndim == 2 and y.shape in ((count, 1), (1, count)):
+        y = y.reshape(-1)
+    elif y.ndim == 2 and y.dtype.kind in "biuf" and _is_one_hot(y):
+        y, rules = y.argmax(axis=1), {"classes": "the place of the 1 in each one-hot row"}
+    if y.ndim != 1:
+        raise InputError(f"its labels have shape {y.shape}, and are not one-hot rows.")
+    if len(y) != count:
+        raise InputError(f"it has {count:,} inputs but {len(y):,} labels.")
+
+    if y.dtype.kind in "biuf":
+        numbers = _numbers(y)
+        texts = [str(number) for number in numbers]
+    else:
+        texts = [(t.decode(errors="replace") if isinstance(t, bytes) else t) for t in y.tolist()]
+        texts = [text.strip() for text in texts]
+        if "" in texts:
+            raise InputError(f"input {texts.index('')} has an empty label.")
+        numbers = None
+        if all(map(_WHOLE.fullmatch, texts)) and not set(texts) <= set(classes or ()):
+            numbers = _numbers(np.array([float(text.replace(",", ".")) for text in texts]))
+
+    if numbers is not None and not set(texts) <= set(classes or ()):
+        if classes is not None and numbers.max() >= len(classes):
+            raise InputError(f"it has the label {numbers.max()}, but {len(classes)} class names.")
+        return numbers, None if classes is None else tuple(classes), rules
+
+    names = tuple(sorted(set(texts)) if classes is None else classes)
+    index = {name: label for label, name in enumerate(names)}
+    if unknown := sorted(set(texts) - set(names)):
+        raise InputError(f"its label {unknown[0]!r} is not among the class names given.")
+    listed = ", ".join(f"{label} {name}" for label, name in enumerate(names[:10]))
+    how = "numbered in sorted order" if classes is None else "numbered as given"
+    rules = {"classes": f"{how}: {listed}{', …' if len(names) > 10 else ''}"}
+    return np.array([index[text] for text in texts], np.int32), names, rules
+
+
+def _is_one_hot(y: np.ndarray) -> bool:
+    return bool(np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all())
+
+
+def _numbers(y: np.ndarray) -> np.ndarray:
+    values = y.astype(np.float64)
+    bad = ~((values >= 0) & (values < MAX_LABEL) & (values == np.floor(values)))
+    if bad.any():
+        raise InputError(
+            f"input {bad.argmax()} has the label {values[bad.argmax()]:g}. A label is a class name "
+            f"or a whole number from 0 to {MAX_LABEL - 1:,}."
+        )
+    return values.astype(np.int32)

@@ -1,0 +1,178 @@
+"""Finds a source's format by its content, reads it, and applies the rules."""
+
+import csv
+import os
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from brink_jax._blame import blame
+from brink_jax._data import archives, folder, named
+from brink_jax._data.arrays import read_npy_array, read_npz
+from brink_jax._data.dataset import Dataset, Options, Stored
+from brink_jax._data.idx import is_idx, read_idx, read_idx_array
+from brink_jax._data.labels import settle_labels
+from brink_jax._data.limits import open_plain
+from brink_jax._data.pixels import settle_inputs, show
+from brink_jax._data.table import read_table
+from brink_jax._errors import InputError
+
+_NPY = b"\x93NUMPY"
+# zipfile raises the last two for an unknown compression and for encryption.
+_DAMAGE = (
+    *(EOFError, zlib.error, csv.Error, tarfile.TarError, zipfile.BadZipFile, UnicodeError),
+    *(NotImplementedError, RuntimeError),
+)
+
+
+def load_dataset(
+    source: str | os.PathLike[str],
+    *,
+    shape: Sequence[int] | None = None,
+    layout: str | None = None,
+    scale: int | None = None,
+    labels: str | os.PathLike[str] | None = None,
+    classes: Sequence[str] | None = None,
+) -> Dataset:
+    """Reads images or features, and their labels if there are any.
+
+    Each option overrides a rule of docs/data.md, and the result's `rules` tells which were applied.
+
+    Args:
+        source: A file, a folder, or a name such as `mnist:test`. `FILE:PART` picks an array or a
+            split from a file that holds several.
+        shape: `(H, W)` or `(H, W, C)` for images, or `(F,)` for features. Image files are resized.
+        layout: `"hwc"` or `"chw"`: how the file orders each image.
+        scale: 1 or 255: the value of white.
+        labels: `"first"`, `"last"`, `"none"`, the name of a column or an array, or an IDX or .npy
+            file.
+        classes: The class names, in the order of the model's outputs.
+
+    Raises:
+        ValueError: The source is unusable or ambiguous. The message names it and the cause.
+    """
+    options = Options(
+        None if shape is None else tuple(shape),
+        None if layout is None else layout.lower(),
+        scale,
+        None if labels is None else os.fspath(labels),
+        classes,
+    )
+    with blame(source, *_DAMAGE):
+        _check(options)
+        path, part = _locate(source)
+        if options.labels not in (None, "none", "first", "last") and Path(options.labels).is_file():
+            stored = _read(path, part, replace(options, labels="none"))
+            stored.y = _read_labels(Path(options.labels))
+            stored.rules["labels"] = f"from {Path(options.labels).name}"
+        else:
+            stored = _read(path, part, options)
+            if options.labels == "none":
+                stored.y = None
+        return _settle(stored, options)
+
+
+def _check(options: Options) -> None:
+    if options.shape is not None and not (1 <= len(options.shape) <= 3 and min(options.shape) > 0):
+        raise InputError(f"--shape is H,W,C or H,W or a number of features, not {options.shape}.")
+    if options.layout not in (None, "hwc", "chw"):
+        raise InputError(f"--data-layout is hwc or chw, not {options.layout}.")
+    if options.scale not in (None, 1, 255):
+        raise InputError(f"--scale is 1 or 255, not {options.scale}.")
+    if options.classes is not None and (
+        isinstance(options.classes, str) or len(set(options.classes)) != len(options.classes)
+    ):
+        raise InputError("the class names must be a list of different names.")
+
+
+def _locate(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    text = os.fspath(source)
+    if not text:
+        raise InputError("the name of the data is empty.")
+    if (path := Path(text).expanduser()).exists():
+        return path, None
+    name, _, part = text.rpartition(":") if ":" in text else (text, "", "")
+    if name.lower() in named.PUBLISHED:
+        path = named.fetch(name.lower(), part.lower() or None)
+        return path, part.lower() if name.lower() == "cifar10" else None
+    if name and part and (path := Path(name).expanduser()).exists():
+        return path, part
+    raise InputError(
+        f"no such file or folder, nor one of {', '.join(named.PUBLISHED)} with :train or :test."
+    )
+
+
+def _read(path: Path, part: str | None, options: Options) -> Stored:
+    head = b"" if path.is_dir() else _head(path)
+    if head.startswith(b"PK"):
+        if path.suffix.lower() in (".xlsx", ".ods"):
+            raise InputError("it is a spreadsheet. Save it as CSV.")
+        return read_npz(path, part, options)
+    if head.startswith(b"MATLAB "):
+        return archives.read_mat(path, part, options)
+
+    is_archive = head[257:262] == b"ustar"
+    is_batches = path.is_dir() and archives.is_cifar_folder(path)
+    is_batch = path.name.removesuffix(".gz").endswith(".bin") and not path.is_dir()
+    is_images = path.is_dir() or path.suffix.lower() in folder.SUFFIXES
+    if part is not None and not (is_archive or is_batches):
+        raise InputError(f"it has no parts, so leave out :{part}.")
+    if not (is_archive or is_batch or is_images or is_idx(head) or head.startswith(_NPY)):
+        return read_table(path, options)
+
+    if options.labels not in (None, "none"):
+        raise InputError(
+            f"--labels {options.labels} is not a file, and this format has no columns."
+        )
+    if is_archive:
+        return archives.read_cifar_archive(path, part)
+    if is_batches:
+        return archives.read_cifar_folder(path, part)
+    if is_images:
+        return folder.read_images(path, options)
+    if head.startswith(_NPY):
+        return Stored(read_npy_array(path))
+    # A CIFAR-10 record may begin as an IDX header does, so the size decides.
+    if is_batch and not (is_idx(head) and path.stat().st_size % archives.RECORD):
+        return archives.read_cifar_batch(path)
+    return read_idx(path, options)
+
+
+def _head(path: Path) -> bytes:
+    if not path.is_file():
+        raise InputError("it is not a regular file. Save a pipe's contents to a file first.")
+    with open_plain(path) as file:
+        if head := file.read(512):
+            return head
+    raise InputError("the file is empty.")
+
+
+def _read_labels(path: Path) -> np.ndarray:
+    with blame(path, *_DAMAGE):
+        head = _head(path)
+        if not (is_idx(head) or head.startswith(_NPY)):
+            raise InputError("a file of labels is IDX or .npy.")
+        return read_idx_array(path) if is_idx(head) else read_npy_array(path)
+
+
+def _settle(stored: Stored, options: Options) -> Dataset:
+    x, rules = stored.x, dict(stored.rules)
+    if x.size == 0:
+        raise InputError("it holds no inputs.")
+    if not stored.settled:
+        x, applied = settle_inputs(x, options)
+        rules |= applied
+    elif options.scale == 1 or options.layout == "chw":
+        raise InputError("its format fixes the scale and the layout, so leave those options out.")
+    elif options.shape is not None and x.shape[1:][: len(options.shape)] != options.shape:
+        raise InputError(f"its images are {show(x.shape[1:])}, not --shape {show(options.shape)}.")
+    if stored.y is None:
+        rules.setdefault("labels", "none")
+        return Dataset(x, None, stored.names, None, rules)
+    y, classes, applied = settle_labels(stored.y, len(x), options.classes or stored.classes)
+    return Dataset(x, y, stored.names, classes, rules | applied)
