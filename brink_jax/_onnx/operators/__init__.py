@@ -1,0 +1,15 @@
+"""The ONNX operators that we import.
+
+Each is a function of the node's inputs, with its attributes as keyword-only parameters, so that an
+attribute without a parameter is refused. It emits plain primitives in the order of the operator's
+definition, since a verifier bounds the rounding error of exactly these.
+"""
+
+from brink_jax._onnx.operators import elementwise, layers, shapes, windows
+from brink_jax._onnx.operators.base import Operator, Unsupported
+
+OPERATORS: dict[str, Operator] = (
+    elementwise.OPERATORS | layers.OPERATORS | shapes.OPERATORS | windows.OPERATORS
+)
+
+__all__ = ["OPERATORS", "Operator", "Unsupported"]

@@ -1,0 +1,174 @@
+"""Arithmetic, comparisons and activations."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import onnx
+
+from brink_jax._onnx.operators.base import Operator, Tensor, Unsupported, align, namespace
+
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def _named(name: str) -> Operator:
+    """The function that NumPy and jax.numpy both have under this name."""
+    return Operator(lambda *xs: getattr(namespace(*xs), name)(*align(*xs)))
+
+
+def _chained(name: str) -> Callable[..., Tensor]:
+    return lambda *xs: functools.reduce(getattr(namespace(*xs), name), align(*xs))
+
+
+def _unary(function: Callable[[Tensor], Tensor]) -> Operator:
+    """Hides the function's own keywords, which are no attributes."""
+    return Operator(lambda x: function(x))
+
+
+def div(a: Tensor, b: Tensor) -> Tensor:
+    a, b = align(a, b)
+    if a.dtype.kind == "f":
+        return a / b
+    xp = namespace(a, b)
+    return xp.sign(a) * xp.sign(b) * (abs(a) // abs(b))  # ONNX truncates toward zero.
+
+
+def power(x: Tensor, exponent: np.ndarray) -> Tensor:
+    if x.dtype.kind != "f":
+        raise Unsupported("powers of integers are not supported")
+    x, exponent = align(x, exponent)
+    if exponent.size == 1 and (value := float(exponent.item())).is_integer() and abs(value) <= 16:
+        return x.reshape(np.broadcast_shapes(x.shape, exponent.shape)) ** int(value)
+    return namespace(x).power(x, exponent.astype(x.dtype))
+
+
+def clip(
+    x: Tensor,
+    low: Tensor = None,
+    high: Tensor = None,
+    *,
+    min: float = -_LARGEST,
+    max: float = _LARGEST,
+) -> Tensor:
+    """The bounds are attributes before opset 11, and inputs from then on."""
+    xp = namespace(x, low, high)
+    if low is not None or min > -_LARGEST:
+        x = xp.maximum(x, min if low is None else low.reshape(()))
+    if high is not None or max < _LARGEST:
+        x = xp.minimum(x, max if high is None else high.reshape(()))
+    return x
+
+
+def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    return jax.nn.leaky_relu(x, alpha)
+
+
+def prelu(x: Tensor, slope: Tensor) -> Tensor:
+    x, slope = align(x, slope)
+    return jnp.where(x >= 0, x, slope * x)
+
+
+def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return jax.nn.elu(x, alpha)
+
+
+def selu(
+    x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+) -> Tensor:
+    return gamma * jax.nn.elu(x, alpha)
+
+
+def hard_sigmoid(x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return jnp.minimum(jnp.maximum(alpha * x + beta, 0.0), 1.0)
+
+
+def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return x * jax.nn.sigmoid(x if alpha == 1 else alpha * x)
+
+
+def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
+    if approximate not in ("none", "tanh"):
+        raise Unsupported(f"approximate={approximate} is not supported")
+    return jax.nn.gelu(x, approximate=approximate == "tanh")
+
+
+def dropout(
+    x: Tensor,
+    rate: np.ndarray | None = None,
+    training: np.ndarray | None = None,
+    *,
+    ratio: float = 0.5,
+    seed: int = 0,
+) -> Tensor:
+    """The rate and the seed act in training only."""
+    if training is not None and training.any():
+        raise Unsupported("it is in training mode; export the model after calling eval()")
+    return x
+
+
+def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    """`saturate` and `round_mode` concern 8-bit floats only, which are refused."""
+    return _convert(x, onnx.helper.tensor_dtype_to_np_dtype(to))
+
+
+def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return _convert(x, like.dtype)
+
+
+def _convert(x: Tensor, dtype: np.dtype) -> Tensor:
+    if dtype.kind not in "biuf" or (dtype.kind == "f" and dtype.itemsize == 1):
+        raise Unsupported(f"a cast to {dtype} is not supported")
+    return x.astype(jax.dtypes.canonicalize_dtype(dtype) if isinstance(x, jax.Array) else dtype)
+
+
+OPERATORS = {
+    "Abs": _named("abs"),
+    "Add": _named("add"),
+    "And": _named("logical_and"),
+    "Cast": Operator(cast, exact=True),
+    "CastLike": Operator(cast_like, exact=True),
+    "Ceil": _named("ceil"),
+    "Clip": Operator(clip),
+    "Div": Operator(div),
+    "Dropout": Operator(dropout, static=(1, 2), exact=True),
+    "Elu": Operator(elu),
+    "Equal": _named("equal"),
+    "Erf": _unary(jax.lax.erf),
+    "Exp": _named("exp"),
+    "Floor": _named("floor"),
+    "Gelu": Operator(gelu),
+    "Greater": _named("greater"),
+    "GreaterOrEqual": _named("greater_equal"),
+    "HardSigmoid": Operator(hard_sigmoid),
+    "HardSwish": _unary(lambda x: x * hard_sigmoid(x, alpha=1 / 6)),
+    "Identity": Operator(lambda x: x, exact=True),
+    "LeakyRelu": Operator(leaky_relu),
+    "Less": _named("less"),
+    "LessOrEqual": _named("less_equal"),
+    "Log": _named("log"),
+    "Max": Operator(_chained("maximum")),
+    "Mean": Operator(lambda *xs: _chained("add")(*xs) / len(xs)),
+    "Min": Operator(_chained("minimum")),
+    "Mish": _unary(jax.nn.mish),
+    "Mul": _named("multiply"),
+    "Neg": _named("negative"),
+    "Not": _named("logical_not"),
+    "Or": _named("logical_or"),
+    "PRelu": Operator(prelu),
+    "Pow": Operator(power, static=(1,)),
+    "Reciprocal": _unary(lambda x: 1.0 / x),
+    "Relu": _unary(jax.nn.relu),
+    "Selu": Operator(selu),
+    "Sigmoid": _unary(jax.nn.sigmoid),
+    "Sign": _named("sign"),
+    "Softplus": _unary(jax.nn.softplus),
+    "Softsign": _unary(jax.nn.soft_sign),
+    "Sqrt": _named("sqrt"),
+    "Sub": _named("subtract"),
+    "Sum": Operator(_chained("add")),
+    "Swish": Operator(swish),
+    "Tanh": _named("tanh"),
+    "Where": _named("where"),
+}

@@ -1,0 +1,176 @@
+"""Matrix products, normalisation, softmax and reductions."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from brink_jax._onnx.operators.base import (
+    Operator,
+    Tensor,
+    Unsupported,
+    align,
+    ints,
+    namespace,
+    place,
+)
+
+_TRAINING = "it is in training mode; export the model after calling eval()"
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    if b.ndim <= 2:
+        return lax.dot_general(a, b, (((a.ndim - 1,), (0,)), ((), ())))
+    return jnp.matmul(*align(a, b)) if a.ndim > 1 else jnp.einsum("k,...kn->...n", a, b)
+
+
+def gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    if a.ndim != 2 or b.ndim != 2:
+        raise ValueError(f"expected matrices, and got {a.shape} and {b.shape}")
+    y = lax.dot_general(a, b, (((0 if transA else 1,), (1 if transB else 0,)), ((), ())))
+    y = y if alpha == 1 else alpha * y
+    return y if c is None else y + jnp.broadcast_to(c if beta == 1 else beta * c, y.shape)
+
+
+def per_channel(values: Tensor, like: Tensor) -> Tensor:
+    return values.reshape((1, like.shape[1]) + (1,) * (like.ndim - 2))
+
+
+def batch_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+    outputs: int,
+) -> Tensor:
+    """`momentum` acts in training only, which old opsets mark by having more outputs."""
+    if training_mode or outputs > 1:
+        raise Unsupported(_TRAINING)
+    if spatial != 1:
+        raise Unsupported("spatial=0 is not supported")
+    scale, bias, mean, variance = (per_channel(v, x) for v in (scale, bias, mean, variance))
+    return (x - mean) / jnp.sqrt(variance + epsilon) * scale + bias
+
+
+def _standardize(x: Tensor, first_axis: int, epsilon: float) -> Tensor:
+    axes = tuple(range(first_axis, x.ndim))
+    deviation = x - jnp.mean(x, axes, keepdims=True)
+    return deviation * lax.rsqrt(jnp.mean(deviation**2, axes, keepdims=True) + epsilon)
+
+
+def _check_stash(stash_type: int) -> None:
+    if stash_type != 1:
+        raise Unsupported(f"stash_type={stash_type} is not supported")
+
+
+def layer_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Tensor:
+    _check_stash(stash_type)
+    y = _standardize(x, place(axis, x.ndim), epsilon) * align(x, scale)[1]
+    return y if bias is None else y + align(x, bias)[1]
+
+
+def instance_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
+) -> Tensor:
+    return _standardize(x, 2, epsilon) * per_channel(scale, x) + per_channel(bias, x)
+
+
+def group_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    opset: int,
+) -> Tensor:
+    _check_stash(stash_type)
+    if opset < 21:
+        raise Unsupported("its form before opset 21 is not supported")
+    y = _standardize(x.reshape(x.shape[0], num_groups, -1), 2, epsilon).reshape(x.shape)
+    return y * per_channel(scale, x) + per_channel(bias, x)
+
+
+def softmax_groups(shape: Sequence[int], axis: int | None, opset: int) -> tuple[int, ...]:
+    """The axes that one softmax spans. Before opset 13 they are all from `axis` on."""
+    if opset < 13:
+        return tuple(range(place(1 if axis is None else axis, len(shape)), len(shape)))
+    return (place(-1 if axis is None else axis, len(shape)),)
+
+
+def _softmax(function: Callable[..., Tensor]) -> Operator:
+    def run(x: Tensor, *, axis: int | None = None, opset: int) -> Tensor:
+        return function(x, softmax_groups(x.shape, axis, opset))
+
+    return Operator(run)
+
+
+def _reduction(name: str) -> Operator:
+    def run(
+        x: Tensor,
+        given: np.ndarray | None = None,
+        *,
+        axes: Sequence[int] = (),
+        keepdims: int = 1,
+        noop_with_empty_axes: int = 0,
+    ) -> Tensor:
+        """The axes are an attribute in old opsets, and an input in new ones."""
+        chosen = tuple({place(axis, x.ndim) for axis in ints(axes if given is None else given)})
+        if not chosen and noop_with_empty_axes:
+            return x
+        if math.prod(x.shape) == 0:
+            raise Unsupported("a reduction of an empty tensor is not supported")
+        reduce = getattr(namespace(x), name)
+        return reduce(x, axis=chosen or None, keepdims=bool(keepdims)).astype(x.dtype)
+
+    return Operator(run, static=(1,))
+
+
+def _global(reduce: Callable[..., Tensor]) -> Operator:
+    return Operator(lambda x: reduce(x, tuple(range(2, x.ndim)), keepdims=True))
+
+
+OPERATORS = {
+    "BatchNormalization": Operator(batch_normalization),
+    "Gemm": Operator(gemm),
+    "GlobalAveragePool": _global(jnp.mean),
+    "GlobalMaxPool": _global(jnp.max),
+    "GroupNormalization": Operator(group_normalization),
+    "InstanceNormalization": Operator(instance_normalization),
+    "LayerNormalization": Operator(layer_normalization),
+    "LogSoftmax": _softmax(jax.nn.log_softmax),
+    "MatMul": Operator(matmul),
+    "ReduceMax": _reduction("max"),
+    "ReduceMean": _reduction("mean"),
+    "ReduceMin": _reduction("min"),
+    "ReduceProd": _reduction("prod"),
+    "ReduceSum": _reduction("sum"),
+    "Softmax": _softmax(jax.nn.softmax),
+}
