@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from brink_jax._errors import InputError
+from ._errors import InputError
 
 
 @contextmanager

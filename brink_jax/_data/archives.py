@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from brink_jax._blame import blame, one_line
-from brink_jax._data.arrays import choose_arrays
-from brink_jax._data.dataset import Options, Stored
-from brink_jax._data.limits import allowance, check_size, open_plain, read_up_to
-from brink_jax._errors import InputError
+from .._blame import blame, one_line
+from .._errors import InputError
+from .arrays import choose_arrays
+from .dataset import Options, Stored
+from .limits import allowance, check_size, open_plain, read_up_to
 
 RECORD = 1 + 3 * 32 * 32
 _BATCHES = {

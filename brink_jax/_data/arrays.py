@@ -10,10 +10,10 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from brink_jax._blame import one_line
-from brink_jax._data.dataset import Options, Stored
-from brink_jax._data.limits import check_size, open_plain, read_rest
-from brink_jax._errors import InputError
+from .._blame import one_line
+from .._errors import InputError
+from .dataset import Options, Stored
+from .limits import check_size, open_plain, read_rest
 
 _INPUTS = ("x", "images", "image", "data", "features", "inputs", "arr_0")
 _LABELS = ("y", "labels", "label", "targets", "target", "arr_1")

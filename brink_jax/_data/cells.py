@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from brink_jax._data.limits import allowance, check_size, open_plain, read_up_to
-from brink_jax._errors import InputError
+from .._errors import InputError
+from .limits import allowance, check_size, open_plain, read_up_to
 
 MAX_COLUMNS = 1_000_000
 DELIMITERS = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas", " ": "spaces"}

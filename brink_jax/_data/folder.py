@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from brink_jax._blame import blame
-from brink_jax._data.dataset import Options, Stored
-from brink_jax._data.limits import MAX_BYTES
-from brink_jax._errors import InputError
+from .._blame import blame
+from .._errors import InputError
+from .dataset import Options, Stored
+from .limits import MAX_BYTES
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
 MAX_PIXELS = 64_000_000

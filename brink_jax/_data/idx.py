@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from brink_jax._blame import blame
-from brink_jax._data.dataset import Options, Stored
-from brink_jax._data.limits import check_size, open_plain, read_rest
-from brink_jax._errors import InputError
+from .._blame import blame
+from .._errors import InputError
+from .dataset import Options, Stored
+from .limits import check_size, open_plain, read_rest
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from brink_jax._errors import InputError
+from .._errors import InputError
 
 MAX_LABEL = 1_000_000
 _WHOLE = re.compile(r"[+-]?[0-9]{1,15}([.,]0*)?")

@@ -4,7 +4,7 @@ import gzip
 from pathlib import Path
 from typing import IO, cast
 
-from brink_jax._errors import InputError
+from .._errors import InputError
 
 MAX_BYTES = 8 << 30
 #: Deflate reaches a ratio of 1,032 on zeros; MNIST as CSV reaches 8.

@@ -11,16 +11,16 @@ from pathlib import Path
 
 import numpy as np
 
-from brink_jax._blame import blame
-from brink_jax._data import archives, folder, named
-from brink_jax._data.arrays import read_npy_array, read_npz
-from brink_jax._data.dataset import Dataset, Options, Stored
-from brink_jax._data.idx import is_idx, read_idx, read_idx_array
-from brink_jax._data.labels import settle_labels
-from brink_jax._data.limits import open_plain
-from brink_jax._data.pixels import settle_inputs, show
-from brink_jax._data.table import read_table
-from brink_jax._errors import InputError
+from .._blame import blame
+from .._errors import InputError
+from . import archives, folder, named
+from .arrays import read_npy_array, read_npz
+from .dataset import Dataset, Options, Stored
+from .idx import is_idx, read_idx, read_idx_array
+from .labels import settle_labels
+from .limits import open_plain
+from .pixels import settle_inputs, show
+from .table import read_table
 
 _NPY = b"\x93NUMPY"
 # zipfile raises the last two for an unknown compression and for encryption.

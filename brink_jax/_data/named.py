@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from brink_jax._blame import one_line
-from brink_jax._data.limits import open_plain
-from brink_jax._errors import InputError
+from .._blame import one_line
+from .._errors import InputError
+from .limits import open_plain
 
 
 @dataclass(frozen=True)

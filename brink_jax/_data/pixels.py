@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from brink_jax._data.dataset import Options
-from brink_jax._errors import InputError
+from .._errors import InputError
+from .dataset import Options
 
 #: Shorter rows are features unless the user gives a shape: 4, 9, 12 or 64 features are common.
 _LEAST_SIDE = 16

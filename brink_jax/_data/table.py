@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from brink_jax._data.cells import (
+from .._errors import InputError
+from .cells import (
     DELIMITERS,
     Numbers,
     find_delimiter,
@@ -16,9 +17,8 @@ from brink_jax._data.cells import (
     read_lines,
     split_rows,
 )
-from brink_jax._data.dataset import Options, Stored
-from brink_jax._data.pixels import square_shape
-from brink_jax._errors import InputError
+from .dataset import Options, Stored
+from .pixels import square_shape
 
 Row = tuple[int, list[str]]
 

@@ -1,7 +1,8 @@
 """ONNX files as JAX functions."""
 
-from brink_jax._onnx.file import read_model
-from brink_jax._onnx.network import Network, import_network, load_onnx
-from brink_jax._onnx.operators import Unsupported
+from .file import read_model
+from .network import Network, import_network, load_onnx
+from .operators import Unsupported
+from .runtime import Session
 
-__all__ = ["Network", "Unsupported", "import_network", "load_onnx", "read_model"]
+__all__ = ["Network", "Session", "Unsupported", "import_network", "load_onnx", "read_model"]

@@ -11,8 +11,8 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError, Message
 
-from brink_jax._blame import one_line
-from brink_jax._errors import InputError
+from .._blame import one_line
+from .._errors import InputError
 
 #: Protobuf's own limit. Here it covers external data too.
 MAX_BYTES = (2 << 30) - 1

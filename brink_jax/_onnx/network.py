@@ -10,18 +10,25 @@ import jax.numpy as jnp
 import numpy as np
 import onnx
 
-from brink_jax._blame import blame
-from brink_jax._errors import InputError
-from brink_jax._onnx.file import read_model
-from brink_jax._onnx.operators import Unsupported
-from brink_jax._onnx.operators.layers import softmax_groups
-from brink_jax._onnx.program import Program, Step
-from brink_jax._onnx.signature import Signature, find_signature
-from brink_jax._onnx.translate import translate
+from .._blame import blame
+from .._errors import InputError
+from .file import read_model
+from .operators import Unsupported
+from .operators.layers import softmax_groups
+from .program import Program, Step
+from .signature import Signature, find_signature
+from .translate import translate
 
 #: These keep the values and their order.
 _RESHAPES = {"Identity", "Dropout", "Flatten", "Reshape", "Squeeze", "Unsqueeze"}
 _STATIC = {"static": True}
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Who wrote the file. All origins are equal, so that they never cause another compilation."""
+
+    producer: str = field(compare=False)
 
 
 @jax.tree_util.register_dataclass
@@ -37,6 +44,7 @@ class Network:
     input_shape: tuple[int, ...] = field(metadata=_STATIC)
     output_shape: tuple[int, ...] = field(metadata=_STATIC)
     batched: bool = field(metadata=_STATIC)
+    origin: Origin = field(metadata=_STATIC)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         if x.shape != self.input_shape:
@@ -122,7 +130,8 @@ def _translate(
         model, signature.input, shape, [signature.output], fixed_batch=fixed_batch
     )
     weights = tuple(map(jax.device_put, arrays))
-    return Network(weights, program, shape, _output_shape(program, weights, shape), False)
+    out = _output_shape(program, weights, shape)
+    return Network(weights, program, shape, out, False, Origin(str(model.producer_name)))
 
 
 def _output_shape(

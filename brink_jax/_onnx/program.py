@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from brink_jax._onnx.operators import OPERATORS
+from .operators import OPERATORS
 
 
 class Literal(NamedTuple):

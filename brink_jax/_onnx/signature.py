@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import onnx
 
-from brink_jax._errors import InputError
+from .._errors import InputError
 
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
 

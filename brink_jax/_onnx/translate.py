@@ -14,16 +14,16 @@ import jax
 import numpy as np
 import onnx
 
-from brink_jax._blame import one_line
-from brink_jax._errors import InputError
-from brink_jax._onnx.file import MAX_BYTES, to_array
-from brink_jax._onnx.operators import OPERATORS, Operator, Unsupported
-from brink_jax._onnx.operators.base import check_elements
-from brink_jax._onnx.program import Literal, Program, Step, as_list
+from .._blame import one_line
+from .._errors import InputError
+from .file import MAX_BYTES, to_array
+from .operators import OPERATORS, Operator, Unsupported
+from .operators.base import check_elements
+from .program import Literal, Program, Step, as_list
 
 OLDEST_OPSET = 7
 #: An operator that ONNX revised after this opset is refused until we have read the revision.
-NEWEST_OPSET = 28
+NEWEST_OPSET = 29
 
 #: Where infinity is a bound or a mask, and no damage.
 _TAKE_INFINITY = {"Clip", "Max", "Min", "Where"}

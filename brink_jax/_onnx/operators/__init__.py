@@ -5,8 +5,8 @@ attribute without a parameter is refused. It emits plain primitives in the order
 definition, since a verifier bounds the rounding error of exactly these.
 """
 
-from brink_jax._onnx.operators import elementwise, layers, shapes, windows
-from brink_jax._onnx.operators.base import Operator, Unsupported
+from . import elementwise, layers, shapes, windows
+from .base import Operator, Unsupported
 
 OPERATORS: dict[str, Operator] = (
     elementwise.OPERATORS | layers.OPERATORS | shapes.OPERATORS | windows.OPERATORS

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from brink_jax._errors import InputError
+from ..._errors import InputError
 
 #: A NumPy array while constants are evaluated, where int64 has to stay exact; else a JAX array.
 Tensor = Any

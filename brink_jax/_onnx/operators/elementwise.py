@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import onnx
 
-from brink_jax._onnx.operators.base import Operator, Tensor, Unsupported, align, namespace
+from .base import Operator, Tensor, Unsupported, align, namespace
 
 _LARGEST = float(np.finfo(np.float32).max)
 

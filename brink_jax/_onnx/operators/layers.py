@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from brink_jax._onnx.operators.base import (
+from .base import (
     Operator,
     Tensor,
     Unsupported,
@@ -37,11 +37,14 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    if a.ndim != 2 or b.ndim != 2:
-        raise ValueError(f"expected matrices, and got {a.shape} and {b.shape}")
-    y = lax.dot_general(a, b, (((0 if transA else 1,), (1 if transB else 0,)), ((), ())))
+    if a.ndim < 1 or b.ndim != 2:
+        raise ValueError(f"cannot multiply the shapes {a.shape} and {b.shape}")
+    inner = a.ndim - (2 if transA and a.ndim > 1 else 1)
+    y = lax.dot_general(a, b, (((inner,), (1 if transB else 0,)), ((), ())))
     y = y if alpha == 1 else alpha * y
-    return y if c is None else y + jnp.broadcast_to(c if beta == 1 else beta * c, y.shape)
+    if c is None or beta == 0:
+        return y
+    return y + jnp.broadcast_to(c if beta == 1 else beta * c, y.shape)
 
 
 def per_channel(values: Tensor, like: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from brink_jax._onnx.operators.base import (
+from .base import (
     Operator,
     Tensor,
     Unsupported,

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from jax import lax
 
-from brink_jax._onnx.operators.base import Operator, Tensor, Unsupported
-from brink_jax._onnx.operators.layers import per_channel
+from .base import Operator, Tensor, Unsupported
+from .layers import per_channel
 
 Ints = Sequence[int]
 

@@ -1,0 +1,66 @@
+"""A model named as `module:name` or `file.py:name`."""
+
+import functools
+import importlib
+import importlib.util
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._blame import one_line
+from .._errors import InputError
+
+_DOTTED = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
+
+
+def names_object(source: str) -> bool:
+    pattern = rf"({_DOTTED}|.+\.py):{_DOTTED}"
+    return re.fullmatch(pattern, source) is not None and not Path(source).exists()
+
+
+def import_model(source: str) -> Any:
+    """The named callable as a pytree. This runs the module, as `import` does."""
+    where, _, name = source.rpartition(":")
+    try:
+        module = _import(where)
+    except Exception as error:  # The user's code may raise anything.
+        cause = f"{type(error).__name__}: {one_line(error)}"
+        raise InputError(f"importing {where} failed ({cause}).") from error
+    try:
+        model = functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        raise InputError(f"{where} has no {name}.") from None
+    if isinstance(model, type) or not callable(model):
+        what = "a class" if isinstance(model, type) else f"a {type(model).__name__}"
+        raise InputError(f"{name} is {what}. Name a function or a callable model.")
+    leaves = jax.tree.leaves(model)
+    if not all(isinstance(leaf, jax.Array | np.ndarray) for leaf in leaves):
+        return jax.tree_util.Partial(lambda x: model(x))
+    floats = (leaf for leaf in leaves if jax.numpy.issubdtype(leaf.dtype, np.floating))
+    if any(np.isnan(leaf).any() for leaf in floats):
+        raise InputError("its weights hold NaN.")
+    return model
+
+
+def _import(where: str) -> ModuleType:
+    is_file = where.endswith(".py")
+    # An installed command, unlike `python -m`, does not look in the working directory.
+    folder = str(Path(where).resolve().parent if is_file else Path.cwd())
+    sys.path.insert(0, folder)
+    try:
+        importlib.invalidate_caches()
+        if not is_file:
+            return importlib.import_module(where)
+        spec = importlib.util.spec_from_file_location(f"_brink_model_{Path(where).stem}", where)
+        assert spec is not None
+        assert spec.loader is not None
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+    finally:
+        sys.path.remove(folder)

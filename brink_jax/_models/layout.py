@@ -1,0 +1,67 @@
+"""The rule that reads a model's input shape, and the way from an HWC image to that shape."""
+
+import math
+from typing import NamedTuple
+
+import jax
+
+from .._data.pixels import show, square_shape
+from .._errors import InputError
+
+_CHANNELS = (1, 3)
+
+
+class Layout(NamedTuple):
+    """How a model wants its input.
+
+    Attributes:
+        own: The model's own input shape, or None if it does not say.
+        order: "hwc" or "chw".
+        shape: The HWC image or the features that it takes, or None if that is unknown.
+        flat: It takes a row of values, so any input of the right size serves.
+    """
+
+    own: tuple[int, ...] | None
+    order: str
+    shape: tuple[int, ...] | None
+    flat: bool = False
+
+    def accepts(self, shape: tuple[int, ...]) -> bool:
+        if self.shape is None or shape == self.shape:
+            return True
+        return self.flat and len(shape) in (1, 3) and math.prod(shape) == math.prod(self.shape)
+
+    def arrange(self, x: jax.Array) -> jax.Array:
+        if self.order == "chw" and x.ndim == 3:
+            height, width, channels = x.shape
+            x = x.reshape(1, height, width) if channels == 1 else x.transpose(2, 0, 1)
+        return x if self.own is None else x.reshape(self.own)
+
+
+def find_layout(own: tuple[int, ...], given: str | None, producer: str) -> tuple[Layout, str]:
+    """The layout of an ONNX model, and the rule that settled it."""
+    size = math.prod(own)
+    if size == max(own):
+        order = given or ("chw" if "torch" in producer.lower() else "hwc")
+        origin = "is" if order == "chw" else "is not"
+        why = "as given" if given else f"since the file {origin} from PyTorch"
+        layout = Layout(own, order, square_shape(size) or (size,), flat=True)
+        return layout, f"a row of {size} values; colour in {order.upper()} order, {why}"
+    if len(own) == 2 and 3 in own and (square := square_shape(size)):
+        order = "chw" if own[0] == 3 else "hwc"
+        return Layout(own, order, square), f"{order.upper()}, by the place of the 3 in {show(own)}"
+    if len(own) == 2:
+        return Layout(own, "hwc", (*own, 1)), f"a grey image of {show(own)}"
+    if len(own) != 3:
+        raise InputError(f"its input of {show(own)} is neither an image nor a row of values.")
+
+    shapes = {"hwc": own, "chw": (own[1], own[2], own[0])}
+    fits = [order for order, shape in shapes.items() if shape[2] in _CHANNELS]
+    if given is None and len(fits) != 1:
+        raise InputError(
+            f"its input of {show(own)} does not show which axis holds the channels. "
+            "Give --layout hwc or chw."
+        )
+    order = given or fits[0]
+    why = "as given" if given else f"by the place of the channel axis in {show(own)}"
+    return Layout(own, order, shapes[order]), f"{order.upper()}, {why}"

@@ -1,0 +1,66 @@
+"""Checks that a data set and a classifier belong together, before any long work."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._data import Dataset
+from .._data.pixels import show
+from .._errors import InputError
+from .classifier import Classifier
+
+#: With fewer labelled inputs, a poor score says little.
+_LEAST_INPUTS = 10
+
+
+def pair(classifier: Classifier, data: Dataset, source: object) -> tuple[Classifier, Dataset]:
+    """Both, fitted to each other. `source` names the data in messages.
+
+    Grey images are repeated for a model of colour images. Any other mismatch is refused.
+    """
+    have, want = data.x.shape[1:], classifier.input_shape
+    if want is not None and not classifier.layout.accepts(have):
+        if (have, want) == ((*want[:2], 1), (*have[:2], 3)):
+            rules = data.rules | {"channels": "grey, repeated for a model of colour images"}
+            data = replace(data, x=np.repeat(data.x, 3, axis=3), rules=rules)
+        else:
+            hint = (
+                f" --shape {','.join(map(str, want))} converts image files." if data.names else ""
+            )
+            raise InputError(
+                f"{source}: its inputs are {show(have)}, but {classifier.notes.source} takes "
+                f"{show(want)}.{hint}"
+            )
+    classifier = classifier.for_inputs(data.x.shape[1:])
+    assert classifier.n_classes is not None
+    check_labels(data, classifier.n_classes, source)
+    return classifier, data
+
+
+def check_labels(data: Dataset, n_classes: int, source: object) -> None:
+    """Refuses labels that a model with `n_classes` classes cannot have meant."""
+    if data.y is None:
+        return
+    # Names are numbered by their place, so one missing class would shift those after it.
+    if data.classes is not None and len(data.classes) != n_classes:
+        raise InputError(
+            f"{source}: it names {len(data.classes)} classes, but the model has {n_classes}. "
+            "List all of the model's classes, in its order, with --class-names."
+        )
+    if data.y.max() >= n_classes:
+        raise InputError(
+            f"{source}: input {data.y.argmax()} has the label {data.y.max()}, but the model's "
+            f"classes are 0 to {n_classes - 1}."
+        )
+
+
+def chance_warnings(correct: int, total: int, n_classes: int) -> list[str]:
+    """A warning if the accuracy is less than a quarter of the way from chance to 1."""
+    chance = 1 / n_classes
+    if total < _LEAST_INPUTS or correct / total >= chance + (1 - chance) / 4:
+        return []
+    return [
+        f"the model gets {correct} of {total} inputs right, and chance is {chance:.0%}. Likely "
+        "causes: missing --mean and --std (--std 1/255 for a model that takes 0–255), the wrong "
+        "--layout, inverted images, or classes in another order (--class-names)."
+    ]
