@@ -206,7 +206,7 @@ def _count_classes(shape: tuple[int, ...]) -> int:
 
 
 def _assemble(
-    model: Any, layout: Layout, outputs: str | None, n_classes: int | None, **rules: str
+    model: Any, layout: Layout, outputs: str | None, n_classes: int | None, /, **rules: str
 ) -> Classifier:
     return Classifier(model, None, None, layout, outputs, n_classes, _Notes("", rules))
 
