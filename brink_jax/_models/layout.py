@@ -46,7 +46,8 @@ def find_layout(own: tuple[int, ...], given: str | None, producer: str) -> tuple
         origin = "is" if order == "chw" else "is not"
         why = "as given" if given else f"since the file {origin} from PyTorch"
         layout = Layout(own, order, square_shape(size) or (size,), flat=True)
-        return layout, f"a row of {size} values; colour in {order.upper()} order, {why}"
+        in_order = f", in {order.upper()} order, {why}" if size % 3 == 0 else ""
+        return layout, f"a row of {size} values{in_order}"
     if len(own) == 2 and 3 in own and (square := square_shape(size)):
         order = "chw" if own[0] == 3 else "hwc"
         return Layout(own, order, square), f"{order.upper()}, by the place of the 3 in {show(own)}"

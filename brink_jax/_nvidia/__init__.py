@@ -1,0 +1,5 @@
+"""StyleGAN2 generators from NVIDIA's checkpoints, read without running anything in them."""
+
+from .load import load_checkpoint
+
+__all__ = ["load_checkpoint"]

@@ -1,0 +1,160 @@
+"""Reads a pickle as plain data.
+
+`pickle.Unpickler` with an allow-list would still call constructors on the file's arguments, hash
+its nested tuples and allocate what its memo indices ask for. This reader imports and calls
+nothing: what the pickle would have constructed becomes an inert `Call`.
+"""
+
+import pickletools
+from dataclasses import dataclass
+from typing import IO, Any
+
+from .._blame import one_line
+from .._errors import InputError
+
+#: A snapshot of a generator, a discriminator and their average takes some 100,000.
+MAX_INSTRUCTIONS = 5_000_000
+
+STORAGES = {
+    "FloatStorage": "<f4",
+    "DoubleStorage": "<f8",
+    "HalfStorage": "<f2",
+    "BFloat16Storage": "bfloat16",
+    "LongStorage": "<i8",
+    "IntStorage": "<i4",
+    "ByteStorage": "u1",
+    "BoolStorage": "?",
+}
+_DICTIONARIES = {"collections.OrderedDict", "dnnlib.util.EasyDict"}
+ALLOWED = _DICTIONARIES | {
+    "__builtin__.set",
+    "_codecs.encode",
+    "builtins.set",
+    "dnnlib.tflib.network.Network",
+    "numpy.dtype",
+    "numpy.ndarray",
+    "torch._utils._rebuild_parameter",
+    "torch._utils._rebuild_tensor_v2",
+    "torch.storage._load_from_bytes",
+    "torch_utils.persistence._reconstruct_persistent_obj",
+    *(f"torch.{name}" for name in STORAGES),
+    *(
+        f"numpy.{core}.{name}"
+        for core in ("core", "_core")
+        for name in ("multiarray.scalar", "multiarray._reconstruct", "numeric._frombuffer")
+    ),
+}
+#: Only StyleGAN-XL and its relatives keep these in a snapshot.
+_OF_XL = ("pg_modules.", "timm.", "feature_networks.", "torch.nn.modules.sparse.Embedding")
+
+_VALUES = {
+    *("BININT", "BININT1", "BININT2", "LONG1", "BINFLOAT", "BINSTRING", "SHORT_BINSTRING"),
+    *("BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8"),
+    *("BINBYTES", "SHORT_BINBYTES", "BINBYTES8", "BYTEARRAY8"),
+}
+_CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
+_EMPTY = {"EMPTY_DICT": dict, "EMPTY_LIST": list, "EMPTY_SET": list}
+
+
+@dataclass(eq=False, repr=False)
+class Call:
+    """An allowed global, by the last part of its name, with its arguments and its state."""
+
+    name: str
+    args: tuple[Any, ...] | None = None
+    state: Any = None
+
+
+def unpickle(file: IO[bytes], limit: int = MAX_INSTRUCTIONS) -> Any:
+    """The next pickle in a file, of protocol 2 to 5. Sets become lists."""
+    machine = _Machine()
+    try:
+        for count, (opcode, argument, _) in enumerate(pickletools.genops(file)):
+            if count > limit:
+                raise InputError(f"its pickle has more than the limit of {limit:,} instructions.")
+            machine.step(opcode.name, argument)
+        return machine.stack.pop()
+    except InputError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+        raise InputError(f"its pickle is damaged or truncated ({one_line(error)}).") from error
+
+
+class _Machine:
+    def __init__(self) -> None:
+        self.stack: list[Any] = []
+        self.marks: list[int] = []
+        self.memo: dict[int, Any] = {}
+
+    def step(self, code: str, argument: Any) -> None:
+        stack = self.stack
+        match code:
+            case "PROTO" | "FRAME" | "STOP":
+                pass
+            case _ if code in _VALUES:
+                stack.append(argument)
+            case _ if code in _CONSTANTS:
+                stack.append(_CONSTANTS[code])
+            case _ if code in _EMPTY:
+                stack.append(_EMPTY[code]())
+            case "MARK":
+                self.marks.append(len(stack))
+            case "BINPUT" | "LONG_BINPUT" | "MEMOIZE":
+                self.memo[len(self.memo) if argument is None else argument] = stack[-1]
+            case "BINGET" | "LONG_BINGET":
+                stack.append(self.memo[argument])
+            case "TUPLE" | "TUPLE1" | "TUPLE2" | "TUPLE3" | "FROZENSET":
+                items = self._pop(int(code[-1]) if code[-1].isdigit() else None)
+                stack.append(tuple(items))
+            case "APPEND" | "APPENDS" | "ADDITEMS":
+                items = self._pop(1 if code == "APPEND" else None)
+                stack[-1].extend(items)
+            case "SETITEM" | "SETITEMS":
+                items = self._pop(2 if code == "SETITEM" else None)
+                _fill(stack[-1], zip(items[::2], items[1::2], strict=True))
+            case "GLOBAL" | "STACK_GLOBAL":
+                stack.append(_global(*(argument.split(" ") if argument else self._pop(2))))
+            case "REDUCE" | "NEWOBJ":
+                stack.append(_call(*self._pop(2)))
+            case "BUILD":
+                state = stack.pop()
+                if not isinstance(stack[-1], dict):  # A state dict's state is only metadata.
+                    stack[-1].state = state
+            case "BINPERSID":
+                stack.append(Call("persistent_id", (stack.pop(),)))
+            case _:
+                raise InputError(f"its pickle uses {code}, which no checkpoint does. Nothing ran.")
+
+    def _pop(self, count: int | None) -> list[Any]:
+        """The last `count` items, or all since the last mark."""
+        start = self.marks.pop() if count is None else len(self.stack) - count
+        if start < 0:
+            raise ValueError("an instruction lacks its operands")
+        items = self.stack[start:]
+        del self.stack[start:]
+        return items
+
+
+def _fill(dictionary: dict[Any, Any], pairs: Any) -> None:
+    for key, value in pairs:
+        if isinstance(key, str | int):  # Hashing a nested tuple can take exponential time.
+            dictionary[key] = value
+
+
+def _global(module: str, name: str) -> Call:
+    if not (isinstance(module, str) and isinstance(name, str)):
+        raise TypeError("the name of a global is not text")
+    if (full := f"{module}.{name}") not in ALLOWED:
+        kind = " It looks like StyleGAN-XL, and we read StyleGAN2." * full.startswith(_OF_XL)
+        raise InputError(
+            f"its pickle names {full[:100]!r}, which is not on our allow-list. Nothing ran.{kind}"
+        )
+    return Call("dict" if full in _DICTIONARIES else name)
+
+
+def _call(function: Call, args: tuple[Any, ...]) -> Any:
+    if function.args is not None or not isinstance(args, tuple):
+        raise TypeError("it calls something that is not a global")
+    if function.name == "dict" and not args:
+        return {}
+    return Call(function.name, args)
