@@ -145,9 +145,13 @@ def _global(module: str, name: str) -> Call:
     if not (isinstance(module, str) and isinstance(name, str)):
         raise TypeError("the name of a global is not text")
     if (full := f"{module}.{name}") not in ALLOWED:
-        kind = " It looks like StyleGAN-XL, and we read StyleGAN2." * full.startswith(_OF_XL)
+        hint = ""
+        if full.startswith(_OF_XL):
+            hint = "\nIt looks like StyleGAN-XL, and we read only StyleGAN2."
+        elif full.startswith(("torch.nn.", "torchvision.", "__main__.")):
+            hint = "\nA PyTorch classifier has to be exported to ONNX."
         raise InputError(
-            f"its pickle names {full[:100]!r}, which is not on our allow-list. Nothing ran.{kind}"
+            f"its pickle names {full[:100]!r}, which is not on our allow-list. Nothing ran.{hint}"
         )
     return Call("dict" if full in _DICTIONARIES else name)
 

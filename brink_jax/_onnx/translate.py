@@ -131,7 +131,10 @@ class _Translator:
         constants = [None if value is None else value.constant for value in inputs]
         results = _infer(operator, attributes, constants, moving) if moving else []
 
-        if all(value.constant is not None for value in moving.values()):
+        other_floats = any(v.dtype in (np.float16, np.float64) for v in moving.values())
+        if all(v.constant is not None for v in moving.values()) and (
+            operator.exact or not other_floats
+        ):
             computed = self._compute(operator, attributes, constants)
             stored = all(value.slot is None for value in moving.values())
             if (operator.exact and stored) or all(v.dtype != np.float32 for v in computed):
@@ -143,8 +146,13 @@ class _Translator:
         if dtypes := {v.dtype.name for v in (*moving.values(), *results)} - {"float32", "bool"}:
             raise Unsupported(f"it computes in {min(dtypes)}, and we import float32 models only")
 
+        for i, value in moving.items():
+            finite = value.constant is None or np.isfinite(value.constant).all()
+            if not finite and node.op_type not in _TAKE_INFINITY:
+                raise InputError(f"its weights {node.input[i]!r} hold NaN or infinity.")
+
         places = [
-            self._slot(moving[i], node.input[i], node.op_type)
+            self._slot(moving[i])
             if i in moving
             else (None if constant is None else Literal.of(constant))
             for i, constant in enumerate(constants)
@@ -156,12 +164,9 @@ class _Translator:
         self._define(node, results)
 
     def output(self, name: str) -> int:
-        return self._slot(self._value(name), name, "Identity")
+        return self._slot(self._value(name))
 
-    def _slot(self, value: _Value, name: str, reader: str) -> int:
-        finite = value.constant is None or np.isfinite(value.constant).all()
-        if not finite and reader not in _TAKE_INFINITY:
-            raise InputError(f"its weights {name!r} hold NaN or infinity.")
+    def _slot(self, value: _Value) -> int:
         if value.slot is None:
             assert value.constant is not None
             self.weights[self._new_slot(value)] = value.constant

@@ -174,7 +174,7 @@ REFUSED = {
 
 @pytest.mark.parametrize("cause", REFUSED)
 def test_refusals_name_the_cause(load, cause):
-    with pytest.raises(InputError, match=rf"g\.pkl: .*{cause}"):
+    with pytest.raises(InputError, match=rf"(?s)g\.pkl: .*{cause}"):
         load(REFUSED[cause])
 
 

@@ -35,6 +35,10 @@ def div(a: Tensor, b: Tensor) -> Tensor:
     return xp.sign(a) * xp.sign(b) * (abs(a) // abs(b))  # ONNX truncates toward zero.
 
 
+def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    return (namespace(a, b).fmod if fmod else namespace(a, b).mod)(*align(a, b))
+
+
 def power(x: Tensor, exponent: np.ndarray) -> Tensor:
     if x.dtype.kind != "f":
         raise Unsupported("powers of integers are not supported")
@@ -152,6 +156,7 @@ OPERATORS = {
     "Mean": Operator(lambda *xs: _chained("add")(*xs) / len(xs)),
     "Min": Operator(_chained("minimum")),
     "Mish": _unary(jax.nn.mish),
+    "Mod": Operator(mod),
     "Mul": _named("multiply"),
     "Neg": _named("negative"),
     "Not": _named("logical_not"),

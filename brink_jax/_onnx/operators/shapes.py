@@ -171,14 +171,15 @@ def pad(
     chosen = range(x.ndim) if axes is None else [place(axis, x.ndim) for axis in ints(axes)]
     widths = [(0, 0)] * x.ndim
     for axis, before, after in zip(chosen, pads[: len(chosen)], pads[len(chosen) :], strict=True):
+        start, end = max(-before, 0), x.shape[axis] + min(after, 0)
+        if start > end:
+            raise Unsupported("cropping more than an axis holds is not supported")
         if min(before, after) < 0:
-            if max(before, after) > 0 or -before - after > x.shape[axis]:
-                raise Unsupported("padding and cropping one axis at once is not supported")
-            x = _take(x, axis, range(-before, x.shape[axis] + after))
-        elif mode != "constant" and max(before, after) >= x.shape[axis] + 1024:
+            x = _take(x, axis, range(start, end))
+        # Each repetition of the axis would be traced as a copy.
+        if mode != "constant" and max(before, after) > 16 * x.shape[axis]:
             raise Unsupported(f"mode={mode} with padding this wide is not supported")
-        else:
-            widths[axis] = (before, after)
+        widths[axis] = (max(before, 0), max(after, 0))
     if not any(map(any, widths)):
         return x
     if mode != "constant":

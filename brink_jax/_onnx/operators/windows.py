@@ -1,7 +1,7 @@
 """Convolution and pooling."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,8 @@ from .base import Operator, Tensor, Unsupported
 from .layers import per_channel
 
 Ints = Sequence[int]
+
+_DISPUTED = "is a case on which ONNX and onnxruntime disagree"
 
 
 class Axis(NamedTuple):
@@ -37,11 +39,8 @@ def _axes(
         raise Unsupported(f"auto_pad={auto_pad} is not supported")
     if auto_pad != "NOTSET" and any(pads):
         raise ValueError("it has both auto_pad and pads")
-    # ONNX's versions and onnxruntime disagree on the size of the result in these two cases.
     if auto_pad == "VALID" and ceil:
-        raise Unsupported("ceil_mode with auto_pad=VALID is not supported")
-    if auto_pad.startswith("SAME") and max(dilations, default=1) > 1:
-        raise Unsupported(f"dilations with auto_pad={auto_pad} are not supported")
+        raise Unsupported(f"ceil_mode with auto_pad=VALID {_DISPUTED}")
     strides, dilations, pads = (
         strides or [1] * rank,
         dilations or [1] * rank,
@@ -99,13 +98,17 @@ def conv(
     return y if bias is None else y + per_channel(bias, y)
 
 
-def _pool(x: Tensor, start: float, combine: object, axes: list[Axis]) -> Tensor:
+def _pool(
+    x: Tensor, start: float, combine: Callable[..., Tensor], axes: list[Axis], auto_pad: str
+) -> Tensor:
+    if auto_pad.startswith("SAME") and any(axis.dilation > 1 for axis in axes):
+        raise Unsupported(f"dilations with auto_pad={auto_pad} {_DISPUTED}")
     if any(max(axis.before, axis.after) >= axis.kernel for axis in axes):
         raise Unsupported("padding as large as the kernel is not supported")
     y = lax.reduce_window(
         x,
         start,
-        combine,  # type: ignore[arg-type]
+        combine,
         window_dimensions=(1, 1, *(axis.kernel for axis in axes)),
         window_strides=(1, 1, *(axis.stride for axis in axes)),
         padding=((0, 0), (0, 0), *((axis.before, axis.after + axis.overhang) for axis in axes)),
@@ -128,7 +131,7 @@ def max_pool(
 ) -> Tensor:
     """`storage_order` concerns the second output only, which is refused if it is used."""
     axes = _axes(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    return _pool(x, -math.inf, lax.max, axes)
+    return _pool(x, -math.inf, lax.max, axes, auto_pad)
 
 
 def average_pool(
@@ -143,7 +146,9 @@ def average_pool(
     strides: Ints = (),
 ) -> Tensor:
     axes = _axes(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    total = _pool(x, 0.0, lax.add, axes)
+    if count_include_pad and any(axis.overhang and axis.dilation > 1 for axis in axes):
+        raise Unsupported(f"dilations with ceil_mode and count_include_pad {_DISPUTED}")
+    total = _pool(x, 0.0, lax.add, axes, auto_pad)
     counts = np.ones((1, 1), np.float32)
     for axis in axes:
         first, end = (-axis.before, axis.size + axis.after) if count_include_pad else (0, axis.size)

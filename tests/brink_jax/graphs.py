@@ -1,0 +1,57 @@
+"""Builds small ONNX models, and runs them in onnxruntime."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+node = helper.make_node
+
+
+def model(nodes, shape, *, opset=17, dtype=onnx.TensorProto.FLOAT, producer="", **weights):
+    """A graph from `x` to `y`. Lists of integers become int64, and other weights float32."""
+
+    def tensor(name, value):
+        array = np.asarray(value)
+        keep = isinstance(value, np.ndarray) and array.dtype != np.float64
+        return numpy_helper.from_array(
+            array if keep or array.dtype.kind != "f" else array.astype(np.float32), name
+        )
+
+    graph = helper.make_graph(
+        nodes,
+        "graph",
+        [helper.make_tensor_value_info("x", dtype, shape)],
+        [helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)],
+        [tensor(name, value) for name, value in weights.items()],
+    )
+    opsets = [helper.make_opsetid("", opset)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10, producer_name=producer)
+
+
+def dense(shape, classes=3, *, tail=(), seed=0, **options):
+    """Flatten, Gemm, and then the operators of `tail`."""
+    rng = np.random.default_rng(seed)
+    names = [f"t{i}" for i in range(len(tail))] + ["y"]
+    nodes = [node("Flatten", ["x"], ["flat"]), node("Gemm", ["flat", "w", "b"], names[:1])]
+    nodes += [node(op, [a], [b]) for op, a, b in zip(tail, names, names[1:], strict=False)]
+    w, b = rng.normal(size=(np.prod(shape[1:]), classes)), rng.normal(size=classes)
+    return model(nodes, shape, w=w / np.sqrt(len(w)), b=b, **options)
+
+
+def save(proto, path):
+    path.write_bytes(proto.SerializeToString())
+    return path
+
+
+def run(source, x):
+    """onnxruntime's output for a model or a file."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    source = source.SerializeToString() if isinstance(source, onnx.ModelProto) else str(source)
+    session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    return session.run(None, {session.get_inputs()[0].name: x})[0]
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).random(shape, np.float32)

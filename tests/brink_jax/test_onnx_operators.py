@@ -1,0 +1,204 @@
+"""Each operator against the onnx package's node cases, and against onnxruntime."""
+
+import importlib
+import pkgutil
+import random
+import re
+import warnings
+
+import jax
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+from onnx.backend.test.case import node as cases
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
+
+from brink_jax import InputError
+from brink_jax._onnx import Unsupported, import_network
+from brink_jax._onnx.operators import OPERATORS
+from brink_jax._onnx.translate import translate
+from tests.brink_jax import graphs
+from tests.brink_jax.graphs import node
+
+#: The only reasons for which a node case may be refused.
+REFUSALS = (
+    r"computes in (float16|float64|u?int\d+)|tensors of \w+|a cast to \w+|powers of integers"
+    r"|training mode|an optional output|reduction of an empty tensor|range of floats"
+    r"|ONNX and onnxruntime disagree|cropping more than an axis holds"
+)
+
+
+@pytest.fixture(scope="module")
+def node_cases():
+    """Importing a module of cases computes them, so only those of our operators are imported."""
+    wanted = {name.lower() for name in OPERATORS} | {"batchnorm", "instancenorm"}
+    wanted |= {"greaterequal", "lessequal", "rangeop"}
+    with warnings.catch_warnings(action="ignore"):
+        for module in pkgutil.iter_modules(cases.__path__):
+            if module.name.replace("_", "") in wanted:
+                importlib.import_module(f"{cases.__name__}.{module.name}")
+    return [case for case in cases._NodeTestCases if "_expanded" not in case.name]
+
+
+def as_array(value):
+    return (
+        numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+    )
+
+
+def translate_case(case):
+    """The first input stays an input if it is float32, and all others become weights."""
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    inputs = {
+        v.name: as_array(a) for v, a in zip(model.graph.input, case.data_sets[0][0], strict=True)
+    }
+    model.opset_import[0].version = max(model.opset_import[0].version, 7)
+    name = next(iter(inputs), "")
+    name = (
+        name if name and inputs[name].dtype == np.float32 and "range" not in case.name else "unused"
+    )
+    x = inputs.pop(name, np.zeros((), np.float32))
+    model.graph.initializer.extend(numpy_helper.from_array(a, n) for n, a in inputs.items())
+    outputs = [value.name for value in model.graph.output]
+    if model.graph.node[0].op_type in ("LayerNormalization", "MaxPool", "Dropout"):
+        outputs = outputs[:1]
+    return *translate(model, name, x.shape, outputs), x
+
+
+@pytest.mark.parametrize("operator", OPERATORS)
+def test_node_cases(node_cases, operator):
+    accepted, refusals = [], {}
+    for case in node_cases:
+        tensors = all(value.type.HasField("tensor_type") for value in case.model.graph.input)
+        if case.model.graph.node[0].op_type == operator and tensors:
+            try:
+                accepted.append((case, *translate_case(case)))
+            except Unsupported as error:
+                refusals[case.name] = str(error)
+    assert {name: why for name, why in refusals.items() if not re.search(REFUSALS, why)} == {}
+    assert accepted
+
+    traced = [(program, w, x) for _, program, w, x in accepted if program.steps]
+    run_all = jax.jit(lambda args: [p.run(*a) for (p, *_), a in zip(traced, args, strict=True)])
+    compiled = iter(run_all([arguments for _, *arguments in traced]))
+    for case, program, weights, x in accepted:
+        results = next(compiled) if program.steps else program.run(weights, x)
+        for result, expected in zip(results, map(as_array, case.data_sets[0][1]), strict=False):
+            assert (result.shape, result.dtype) == (expected.shape, expected.dtype), case.name
+            np.testing.assert_allclose(
+                *(np.asarray(a, np.float64) for a in (result, expected)),
+                rtol=case.rtol,
+                atol=max(case.atol, 2e-6),
+                err_msg=case.name,
+            )
+
+
+def compare(models):
+    """Asserts that each model that both we and onnxruntime accept agrees, and counts those."""
+    accepted = []
+    for model in models:
+        shape = [dim.dim_value for dim in model.graph.input[0].type.tensor_type.shape.dim]
+        x = graphs.noise(*shape) * 4 - 2
+        try:
+            network, expected = import_network(model), graphs.run(model, x)
+        except (InputError, Fail, InvalidArgument, RuntimeException):
+            continue
+        accepted.append((network, x.reshape(network.input_shape), expected, model))
+    results = jax.jit(lambda pairs: [f(x) for f, x in pairs])([item[:2] for item in accepted])
+    for result, (_, _, expected, model) in zip(results, accepted, strict=True):
+        text = onnx.printer.to_text(model.graph)
+        assert result.shape in (expected.shape, expected.shape[1:]), text
+        np.testing.assert_allclose(
+            result.reshape(expected.shape), expected, 1e-5, 1e-5, err_msg=text
+        )
+    return len(accepted)
+
+
+def random_window(rng, operator):
+    def pair(low, high):
+        return [rng.randint(low, high) for _ in range(2)]
+
+    attributes = {"kernel_shape": pair(1, 4), "strides": pair(1, 3)}
+    if rng.random() < 0.3:
+        attributes["dilations"] = pair(1, 2)
+    if rng.random() < 0.4:
+        attributes["auto_pad"] = rng.choice(["SAME_UPPER", "SAME_LOWER", "VALID"])
+    else:
+        attributes["pads"] = [rng.randrange(k) for k in attributes["kernel_shape"] * 2]
+    weights = {}
+    if operator == "Conv":
+        attributes["group"] = group = rng.choice([1, 2])
+        weights = {
+            "w": graphs.noise(4, 2 // group, *attributes["kernel_shape"]),
+            "b": graphs.noise(4),
+        }
+    else:
+        attributes["ceil_mode"] = rng.randint(0, 1)
+    if operator == "AveragePool":
+        attributes["count_include_pad"] = rng.randint(0, 1)
+    nodes = [node(operator, ["x", *weights], ["y"], **attributes)]
+    return graphs.model(nodes, [1, 2, *pair(4, 9)], opset=22, **weights)
+
+
+@pytest.mark.parametrize("operator", ["Conv", "MaxPool", "AveragePool"])
+def test_random_windows_agree_with_onnxruntime(operator):
+    rng = random.Random(0)
+    assert compare(random_window(rng, operator) for _ in range(40)) >= 25
+
+
+@pytest.mark.versions
+def test_random_slices_and_pads_agree_with_onnxruntime():
+    rng = random.Random(0)
+
+    def bound():
+        return [rng.choice([rng.randint(-7, 7), rng.randint(-7, 7), -(2**63), 2**63 - 1])]
+
+    def slice_():
+        weights = {"s": bound(), "e": bound(), "a": [-1], "t": [rng.choice([1, 2, -1, -3, 9])]}
+        return graphs.model([node("Slice", ["x", *weights], ["y"])], [1, 5], **weights)
+
+    def pad():
+        mode = rng.choice(["constant", "edge", "reflect", "wrap"])
+        pads = [0, rng.randint(-2, 3), 0, rng.randint(-2, 3)]
+        nodes = [node("Pad", ["x", "p", "v"], ["y"], mode=mode)]
+        return graphs.model(nodes, [1, 5], opset=19, p=pads, v=0.5)
+
+    assert compare([slice_() for _ in range(60)] + [pad() for _ in range(25)]) >= 35
+
+
+@pytest.mark.versions
+def test_old_opsets_agree_with_onnxruntime():
+    """The node cases hold each operator's newest form only."""
+    v = graphs.noise(2) + 0.5
+    forms = [
+        ("Softmax", {}, {}),
+        ("LogSoftmax", {"axis": 2}, {}),
+        ("Clip", {"min": -0.5, "max": 1.0}, {}),
+        ("Clip", {"max": 0.0}, {}),
+        ("Pad", {"pads": [0, 0, 1, 0, 0, 0, 0, 2], "value": 3.0}, {}),
+        ("Slice", {"starts": [1, 0], "ends": [9, -1], "axes": [2, 3]}, {}),
+        ("Split", {"axis": 1, "split": [1, 1]}, {}),
+        ("Squeeze", {"axes": [0]}, {}),
+        ("Unsqueeze", {"axes": [1, 4]}, {}),
+        ("ReduceMean", {"axes": [2, 3], "keepdims": 0}, {}),
+        ("ReduceSum", {"axes": [1]}, {}),
+        ("ReduceMax", {}, {}),
+        ("Dropout", {"ratio": 0.5}, {}),
+        ("PRelu", {}, {"slope": v.reshape(2, 1, 1)}),
+        (
+            "BatchNormalization",
+            {"spatial": 1, "epsilon": 0.1},
+            {"s": v, "b": -v, "m": v / 2, "v": v},
+        ),
+    ]
+    models = [
+        graphs.model(
+            [node(op, ["x", *weights], ["other", "y"] if op == "Split" else ["y"], **attributes)],
+            [1, 2, 3, 4],
+            opset=8,
+            **weights,
+        )
+        for op, attributes, weights in forms
+    ]
+    assert compare(models) == len(forms)
