@@ -1,0 +1,34 @@
+"""HDTest: hyperdimensional classifiers, a fuzzer for any classifier, and exact certificates."""
+
+from ._algebra import bind, bundle, permute
+from ._build import from_arrays, init
+from ._certificate import Certificate, certify
+from ._fuzzing.falsifier import falsify
+from ._fuzzing.fuzzer import Fuzzer, fuzz
+from ._fuzzing.result import FuzzResult
+from ._fuzzing.shrinking import shrink
+from ._model import Model, as_classifier, encode, predict, similarities
+from ._status import Status
+from ._training import fit
+
+__all__ = [
+    "Certificate",
+    "FuzzResult",
+    "Fuzzer",
+    "Model",
+    "Status",
+    "as_classifier",
+    "bind",
+    "bundle",
+    "certify",
+    "encode",
+    "falsify",
+    "fit",
+    "from_arrays",
+    "fuzz",
+    "init",
+    "permute",
+    "predict",
+    "shrink",
+    "similarities",
+]

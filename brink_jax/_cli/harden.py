@@ -1,0 +1,70 @@
+"""The flags of `brink harden`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .._errors import InputError
+from . import data_flags, fuzz_flags, options
+from .deliver import to_file
+from .train_hdc import read_test
+
+if TYPE_CHECKING:
+    from .._results import Outcome
+
+
+def command(
+    context: typer.Context,
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An HDC model.")],
+    data: options.Data,
+    out: options.OutFile,
+    epochs: Annotated[
+        int, typer.Option(min=0, metavar="N", help="Further passes over the findings it misses.")
+    ] = 0,
+    test: options.Test = None,
+    strategy: fuzz_flags.Strategy = "gauss",
+    max_distance: fuzz_flags.MaxDistance = 1.0,
+    norm: fuzz_flags.Norm = "l2",
+    max_iterations: fuzz_flags.MaxIterations = 100,
+    guide: fuzz_flags.Guide = "margin",
+    mutants: fuzz_flags.Mutants = 9,
+    survivors: fuzz_flags.Survivors = 3,
+    shape: data_flags.Shape = None,
+    data_layout: data_flags.DataLayout = None,
+    scale: data_flags.Scale = None,
+    labels: data_flags.Labels = None,
+    class_names: data_flags.ClassNames = None,
+    first: options.First = None,
+    seed: options.Seed = 0,
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> None:
+    """Retrain an HDC model on half of its findings, and attack it with the rest and afresh."""
+
+    def work() -> "Outcome":
+        import hdc_jax
+
+        from .._commands import fuzz, harden
+        from .._models.levels import subject_of
+        from .._models.load import load_model
+
+        loaded = load_model(model)
+        if not isinstance(loaded, hdc_jax.Model):
+            raise InputError(f"{model}: is not an HDC model, and no other kind can be hardened")
+        inputs = data_flags.read(data, shape, data_layout, scale, labels, class_names)
+        clean = read_test(test, shape, data_layout, scale, labels, class_names)
+        subject = subject_of(loaded, inputs, data, first)
+        fuzzer = fuzz.make_fuzzer(
+            subject,
+            strategy=strategy,
+            max_distance=max_distance,
+            norm=norm,
+            max_iterations=max_iterations,
+            guide=guide,
+            mutants=mutants,
+            survivors=survivors,
+        )
+        return harden.run(loaded, subject, fuzzer, out, epochs=epochs, seed=seed, test=clean)
+
+    to_file(context, work, out=out, overwrite=overwrite, json=json)

@@ -1,0 +1,156 @@
+"""The paper's analyses of a fuzzing run: Table II, classes, vulnerable inputs and pictures."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from hdc_jax import Fuzzer, FuzzResult, Status
+
+from .._models.levels import Subject
+from .._results import Gallery, Plot, Section, Table, Tile, new_plot
+
+_VULNERABLE = 12
+_PICTURES = 24
+_MOST_BARS = 40
+_LIMITS = {
+    "l0": "at most {:g} changed pixels",
+    "l1": "normalised L1 < {:g}",
+    "l2": "normalised L2 < {:g}",
+    "linf": "±{:g} levels",
+}
+_DIFFERENCE = "Original, difference and result. Red is brighter and blue darker, at full contrast."
+
+
+def mean(values: np.ndarray) -> float:
+    """The mean, or NaN of nothing."""
+    return float(np.mean(values, dtype=np.float64)) if len(values) else math.nan
+
+
+def median(values: np.ndarray) -> float:
+    """The median, or NaN of nothing."""
+    return float(np.median(values)) if len(values) else math.nan
+
+
+def headline(subject: Subject, fuzzer: Fuzzer, result: FuzzResult) -> str:
+    """The answer in a sentence."""
+    goal = "changes the label"
+    if fuzzer.target is not None:
+        goal = f"changes the label to {subject.class_name(int(np.asarray(fuzzer.target)))}"
+    if fuzzer.against is not None:
+        goal = "makes the two models disagree"
+    return (
+        f"Found a mutation that {goal} for {result.found.sum():,} of {len(result.found):,} "
+        f"inputs, within {_LIMITS[fuzzer.norm].format(fuzzer.max_distance)}."
+    )
+
+
+def summary(subject: Subject, result: FuzzResult, seconds: float) -> dict[str, Any]:
+    """Table II's figures, the same for each class, and the most vulnerable inputs."""
+    found = int(result.found.sum())
+    return _figures(result, np.ones_like(result.found)) | {
+        "queries": int(result.queries.sum(dtype=np.int64)),
+        "median_l0": median(result.l0[result.found]),
+        "seconds_per_1000_findings": 1000 * seconds / found if found else math.nan,
+        "per_class": {
+            subject.class_name(label): _figures(result, result.label_before == label)
+            for label in np.unique(result.label_before)
+        },
+        "most_vulnerable": _most_vulnerable(result).tolist(),
+    }
+
+
+def columns(subject: Subject, fuzzer: Fuzzer, result: FuzzResult) -> dict[str, Any]:
+    """A row for each input."""
+    table: dict[str, Any] = {"index": np.arange(len(result.found))}
+    for name, values in (("name", subject.data.names), ("true_label", subject.data.y)):
+        if values is not None:
+            table[name] = values
+    table["status"] = [Status(code).name.lower() for code in result.status]
+    names = ["found", "label_before", "label_after"]
+    names += ["other_label"] * (fuzzer.against is not None)
+    names += ["iterations", "queries", "l0", "l1", "l2", "linf"]
+    return table | {name: getattr(result, name) for name in names}
+
+
+def sections(
+    subject: Subject, fuzzer: Fuzzer, result: FuzzResult, figures: dict[str, Any]
+) -> list[Section]:
+    """The body of the report."""
+    header = ["inputs", "found", "mean iterations", "mean L1", "mean L2"]
+    keys = ["total", "found", "mean_iterations", "mean_l1", "mean_l2"]
+    per_class = figures["per_class"]
+    parts: list[Section] = [
+        Table(
+            "Cost and distance",
+            ["strategy", *header, "seconds for 1,000 findings"],
+            [[fuzzer.strategy, *(figures[key] for key in [*keys, "seconds_per_1000_findings"])]],
+            "Means are over the findings. L1 and L2 are divided by the original's L2 norm.",
+        )
+    ]
+    vulnerable = figures["most_vulnerable"]
+    if vulnerable and subject.is_image:
+        tiles = [_tile(subject, fuzzer, result, i) for i in vulnerable]
+        parts.append(Gallery("The most vulnerable inputs", tiles, f"By L2. {_DIFFERENCE}"))
+        others = np.setdiff1d(np.flatnonzero(result.found), vulnerable)[:_PICTURES]
+        if others.size:
+            tiles = [_tile(subject, fuzzer, result, i) for i in others]
+            parts.append(Gallery("Other findings", tiles, "The first in the data's order."))
+    elif vulnerable:
+        rows = [
+            [i, _change(subject, fuzzer, result, i), result.l0[i], result.l2[i]] for i in vulnerable
+        ]
+        parts.append(Table("The most vulnerable inputs", ["input", "labels", "L0", "L2"], rows))
+    if vulnerable and len(per_class) <= _MOST_BARS:
+        parts.append(_class_plot(per_class))
+    rows = [[name, *(row[key] for key in keys)] for name, row in per_class.items()]
+    note = "An input's class is the model's label for it."
+    return [*parts, Table("By class", ["class", *header], rows, note)]
+
+
+def triptych(original: np.ndarray, adversarial: np.ndarray, caption: str) -> Tile:
+    """An HWC image, its change in red and blue, and the result."""
+    change = adversarial.astype(np.float32) - original
+    change = np.take_along_axis(change, np.abs(change).argmax(axis=2, keepdims=True), 2)[..., 0]
+    change /= np.abs(change).max() or 1
+    up, down = np.maximum(change, 0), np.maximum(-change, 0)
+    return Tile([original, np.stack([1 - down, 1 - up - down, 1 - up], 2), adversarial], caption)
+
+
+def _figures(result: FuzzResult, among: np.ndarray) -> dict[str, Any]:
+    found = among & result.found
+    means = {f"mean_{n}": mean(getattr(result, n)[found]) for n in ("iterations", "l1", "l2")}
+    return {"total": int(among.sum()), "found": int(found.sum()), **means}
+
+
+def _most_vulnerable(result: FuzzResult) -> np.ndarray:
+    index = np.flatnonzero(result.found)
+    return index[np.argsort(result.l2[index], kind="stable")][:_VULNERABLE]
+
+
+def _change(subject: Subject, fuzzer: Fuzzer, result: FuzzResult, i: int) -> str:
+    name = subject.class_name
+    if fuzzer.against is not None:
+        return f"{name(result.label_after[i])} against {name(result.other_label[i])}"
+    return f"{name(result.label_before[i])} → {name(result.label_after[i])}"
+
+
+def _tile(subject: Subject, fuzzer: Fuzzer, result: FuzzResult, i: int) -> Tile:
+    name = subject.data.names[i] if subject.data.names else f"#{i}"
+    change = _change(subject, fuzzer, result, i)
+    caption = f"{name}: {change}, L2 {result.l2[i]:.2g}, {result.l0[i]} px"
+    return triptych(subject.levels[i], result.adversarial[i], caption)
+
+
+def _class_plot(per_class: dict[str, dict[str, Any]]) -> Plot:
+    figure, axes = new_plot(xlabel="class", ylabel="mean iterations (bars)")
+    places, rows = np.arange(len(per_class)), per_class.values()
+    axes.bar(places, [row["mean_iterations"] for row in rows], color="#9db4cf")
+    axes.set_xticks(places, list(per_class), rotation=90 * (max(map(len, per_class)) > 3))
+    for label in axes.get_xticklabels():
+        label.set_parse_math(False)
+    distances = axes.twinx()
+    distances.plot(places, [row["mean_l2"] for row in rows], "o", color="#b3261e", clip_on=False)
+    distances.set(ylabel="mean L2 (dots)", ylim=(0, 1.1 * distances.get_ylim()[1]))
+    distances.spines["top"].set_visible(False)
+    return Plot("Effort and distance by class", figure)

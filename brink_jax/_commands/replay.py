@@ -1,0 +1,145 @@
+"""`brink replay`: saved findings or boundary candidates, against a model."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import hdc_jax
+import mimicry_jax
+
+from .._data import Dataset
+from .._errors import InputError
+from .._models.levels import labels_of, paired
+from .._results import Gallery, Outcome, Tile
+from .._runner import Runner
+from .convert_hdc import read_arrays
+from .fuzz_report import median, triptych
+
+Arrays = dict[str, np.ndarray]
+
+_FINDINGS = ("index", "original", "adversarial", "label_before", "label_after")
+_CANDIDATES = ("image", "origin", "target", "probabilities")
+_PICTURES = 24
+
+
+def run(results: Path, model: Any, *, fail_under: float | None = None) -> Outcome:
+    """Replays a result folder, or its arrays.npz, on a model from `open_models`."""
+    path = results / "arrays.npz" if results.is_dir() else results
+    arrays = read_arrays(path)
+    for names, replay in ((_FINDINGS, _findings), (_CANDIDATES, _candidates)):
+        if set(names) <= set(arrays):
+            if len({array.shape[:1] for array in arrays.values()}) > 1 or not arrays[names[0]].ndim:
+                raise InputError(f"{path}: its arrays have different numbers of rows")
+            return replay(path, arrays, model, fail_under)
+    raise InputError(f"{path}: holds the results of neither brink fuzz nor brink boundary")
+
+
+def _findings(path: Path, arrays: Arrays, model: Any, fail_under: float | None) -> Outcome:
+    suffix = "_features" if "adversarial_features" in arrays else ""
+    original, adversarial = (arrays.get(name + suffix) for name in ("original", "adversarial"))
+    dtype, rank = (np.float32, 2) if suffix else (np.uint8, 4)
+    if (
+        original is None
+        or adversarial is None
+        or original.shape != adversarial.shape
+        or any(a.dtype != dtype or a.ndim != rank for a in (original, adversarial))
+        or not np.isfinite(original + adversarial).all()
+    ):
+        raise InputError(f"{path}: its findings are not uint8 NHWC images, or float32 features")
+    runner = Runner()
+    model, data, rules = paired(model, Dataset(np.concatenate([original, adversarial])), path)
+    _check_labels(path, arrays, model.n_classes)
+    before, after = np.split(labels_of(runner, model, data.x), 2)
+    if (np.minimum(before, after) < 0).any():
+        raise InputError(f"{path}: the model returns NaN on these inputs")
+
+    if "other_label" in arrays:
+        reproduced, goal = after != arrays["other_label"], "split it from the second model"
+    elif "target" in arrays:
+        reproduced, goal = (after != before) & (after == arrays["target"]), "reach their target"
+    else:
+        reproduced, goal = after != before, "change the model's label"
+    index, total = arrays["index"], len(after)
+    tiles = [
+        triptych(original[i], adversarial[i], f"#{index[i]}: {before[i]} → {after[i]}")
+        for i in np.flatnonzero(reproduced)[: 0 if suffix else _PICTURES]
+    ]
+    summary = {
+        "total": total,
+        "reproduced": int(reproduced.sum()),
+        "same_label": int(np.sum(after == arrays["label_after"])),
+    }
+    table = {"index": index, "reproduced": reproduced, "label_before": before, "label_after": after}
+    return Outcome(
+        f"{reproduced.sum():,} of {total:,} findings still {goal}.",
+        summary | runner.timing | {"rules": rules},
+        columns=table | {f"saved_{name}": arrays[name] for name in _FINDINGS[3:]},
+        arrays=table,
+        sections=[Gallery("Findings that reproduce", tiles)] if tiles else [],
+        gate_missed=_misses(reproduced, fail_under),
+    )
+
+
+def _candidates(path: Path, arrays: Arrays, model: Any, fail_under: float | None) -> Outcome:
+    index = np.flatnonzero(arrays.get("found", np.ones(len(arrays["origin"]))))
+    arrays = {name: arrays[name][index] for name in _CANDIDATES}
+    images, origin, target = arrays["image"], arrays["origin"], arrays["target"]
+    if images.ndim != 4 or images.dtype.kind != "f" or not ((images >= 0) & (images <= 1)).all():
+        raise InputError(f"{path}: its candidates are not NHWC images in [0, 1]")
+    runner = Runner()
+    model, data, rules = paired(model, Dataset(np.rint(255 * images).astype(np.uint8)), path)
+    _check_labels(path, arrays, model.n_classes)
+    probabilities, distance = np.zeros((0, model.n_classes), np.float32), np.zeros(0, np.float32)
+    if index.size:
+        classifier = hdc_jax.as_classifier(model) if isinstance(model, hdc_jax.Model) else model
+        batch = (np.broadcast_to(images, data.x.shape).astype(np.float32), origin, target)
+        probabilities, distance = runner.map(
+            _judge, classifier, batch, chunk=256, label="replaying"
+        )
+    if np.isnan(distance).any():
+        raise InputError(f"{path}: the model returns NaN on these inputs")
+
+    top = np.argsort(-probabilities, axis=1, kind="stable")[:, :2]
+    reproduced = (np.sort(top, axis=1) == np.sort(np.stack([origin, target], 1), axis=1)).all(1)
+    tiles = [
+        Tile(
+            [images[i]],
+            f"#{index[i]}: " + " or ".join(f"{c} ({probabilities[i, c]:.0%})" for c in top[i]),
+        )
+        for i in range(min(len(index), _PICTURES))
+    ]
+    summary = {
+        "total": len(index),
+        "reproduced": int(reproduced.sum()),
+        "median_boundary_distance": median(distance),
+    }
+    table = {"index": index, "reproduced": reproduced, "distance": distance}
+    return Outcome(
+        f"For {reproduced.sum():,} of {len(index):,} candidates, the origin and the target are "
+        "still the two likeliest classes.",
+        summary | runner.timing | {"rules": rules},
+        columns=table | {"origin": origin, "target": target},
+        arrays=table | {"probabilities": probabilities},
+        sections=[Gallery("Candidates, as this model sees them", tiles)] if tiles else [],
+        gate_missed=_misses(reproduced, fail_under),
+    )
+
+
+def _judge(classifier: Any, candidate: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+    image, origin, target = candidate
+    with jax.default_matmul_precision("highest"):
+        probabilities = jax.nn.softmax(classifier(image))
+    return probabilities, mimicry_jax.boundary_distance(probabilities, origin, target)
+
+
+def _check_labels(path: Path, arrays: Arrays, n_classes: int) -> None:
+    for name in {"label_before", "label_after", "other_label", "origin", "target"} & set(arrays):
+        labels = arrays[name]
+        if labels.ndim != 1 or not np.isin(labels, np.arange(n_classes)).all():
+            raise InputError(f"{path}: {name} does not lie in the model's {n_classes} classes")
+
+
+def _misses(reproduced: np.ndarray, fail_under: float | None) -> bool:
+    return bool(fail_under is not None and reproduced.size and np.mean(~reproduced) < fail_under)

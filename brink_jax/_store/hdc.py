@@ -1,0 +1,49 @@
+"""An HDC classifier as a stored model: its memories as plain signs, and no packed layout."""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+import hdc_jax
+
+from .._errors import InputError
+
+KIND = "hdc"
+
+
+def owns(model: Any) -> bool:
+    """Whether this module stores `model`."""
+    return isinstance(model, hdc_jax.Model)
+
+
+def pack(model: hdc_jax.Model) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its configuration and its arrays."""
+    if not type(model.encoder).__module__.startswith("hdc_jax."):
+        raise InputError("cannot store an HDC model whose encoder is your own code")
+    config = {"shape": list(model.shape), "memory": model.memory, "fidelity": model.fidelity}
+    return config, {
+        "positions": model.encoder.positions,
+        "values": model.encoder.values,
+        "ties": model.ties,
+        "grid": model.grid,
+        "accumulators": model.accumulators,
+        "prototypes": model.prototypes,
+    }
+
+
+def unpack(config: dict[str, Any], arrays: dict[str, np.ndarray]) -> hdc_jax.Model:
+    """The inverse of `pack`."""
+    model = hdc_jax.from_arrays(
+        arrays["positions"],
+        arrays["values"],
+        arrays["accumulators"],
+        shape=config["shape"],
+        ties=arrays["ties"],
+    )
+    # Prototypes are read back, since another device might round them differently.
+    kept = {name: jnp.asarray(arrays[name]) for name in ("grid", "accumulators", "prototypes")}
+    model = dataclasses.replace(model, memory=config["memory"], fidelity=config["fidelity"], **kept)
+    model.check()
+    return model

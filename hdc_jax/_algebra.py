@@ -1,0 +1,26 @@
+"""The arithmetic of bipolar hypervectors (Section III-A of the paper)."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+
+def bind(a: ArrayLike, b: ArrayLike) -> Array:
+    """The elementwise product, which resembles neither operand and is its own inverse."""
+    return jnp.multiply(*jnp.broadcast_arrays(a, b))
+
+
+def bundle(vectors: ArrayLike, *, ties: ArrayLike = -1) -> Array:
+    """The majority of `[n, dim]` vectors, which resembles each. An even split takes `ties`."""
+    return bipolarise(jnp.sum(jnp.asarray(vectors), axis=0, dtype=jnp.int32), ties)
+
+
+def permute(vector: ArrayLike, shift: ArrayLike = 1) -> Array:
+    """A cyclic shift of the last axis."""
+    return jnp.roll(jnp.asarray(vector), shift, axis=-1)
+
+
+def bipolarise(sums: Array, ties: ArrayLike) -> Array:
+    """Equation 1, with a fixed choice at zero, so that one input always has one label."""
+    signs = jnp.where(sums == 0, jnp.broadcast_to(ties, sums.shape), jnp.sign(sums))
+    return signs.astype(jnp.int8)

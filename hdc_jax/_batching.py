@@ -1,0 +1,107 @@
+"""Rules for `vmap` that keep a large batch as cheap, for each example, as a small one."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+
+PyTree = Any
+State = TypeVar("State")
+
+
+def rowwise(
+    kernel: Callable[[PyTree, Array], Array], *, cpu: int, accelerator: int
+) -> Callable[[PyTree, Array], Array]:
+    """Makes a function of `(tables, row)` from a `kernel(tables, rows)`.
+
+    However deeply it is vmapped, the rows pass through the kernel in chunks, of `cpu` or of
+    `accelerator` rows, so that the temporaries stay in cache and do not grow with the batch.
+    """
+    kernel = jax.jit(kernel)  # Each level of `vmap` traces it again, with the same shapes.
+
+    @custom_vmap
+    def rows_function(tables: PyTree, rows: Array) -> Array:
+        return lax.platform_dependent(
+            tables,
+            rows,
+            cpu=functools.partial(in_chunks, kernel, cpu),
+            default=functools.partial(in_chunks, kernel, accelerator),
+        )
+
+    @rows_function.def_vmap
+    def rule(size: int, batched: list[PyTree], tables: PyTree, rows: Array) -> tuple[Array, bool]:
+        if any(jax.tree.leaves(batched[0])):
+            one = lambda i: rows_function(*_take([tables, rows], batched, i))  # noqa: E731
+            return lax.map(one, jnp.arange(size)), True
+        result = rows_function(tables, rows.reshape(-1, rows.shape[-1]))
+        return result.reshape(*rows.shape[:2], *result.shape[1:]), True
+
+    return lambda tables, row: rows_function(tables, row[None])[0]
+
+
+def in_chunks(
+    kernel: Callable[[PyTree, Array], Array], size: int, tables: PyTree, rows: Array
+) -> Array:
+    """`kernel(tables, rows)`, computed `size` rows at a time."""
+    count = len(rows)
+    if count <= size:
+        return kernel(tables, rows)
+    chunks = jnp.pad(rows, ((0, -count % size + size), (0, 0))).reshape(-1, size, rows.shape[1])
+    # Each step works on the chunk that the last one fetched. If the slice is fused into the
+    # kernel instead, XLA's CPU backend does not vectorise it, and it takes eight times as long.
+    _, result = lax.scan(lambda this, after: (after, kernel(tables, this)), chunks[0], chunks[1:])
+    return result.reshape(-1, *result.shape[2:])[:count]
+
+
+def until_done(step: Callable[[State], State], state: State, *, lanes: int) -> State:
+    """Steps a named tuple until its `done` is set. `step` must leave a done state as it is.
+
+    A vmapped `while_loop` would step every example until the slowest ends. Under `vmap`, this
+    steps `lanes` examples at a time, and gives a lane the next example when its own is done.
+    """
+    # `custom_vmap` sees arguments only, so what `step` closes over is made into arguments.
+    traced = jax.make_jaxpr(lambda state: step(state))(state)
+    structure = jax.tree.structure(state)
+
+    def advance(closure: PyTree, state: Any) -> Any:
+        leaves = jax.core.eval_jaxpr(traced.jaxpr, closure, *jax.tree.leaves(state))
+        return jax.tree.unflatten(structure, leaves)
+
+    @custom_vmap
+    def loop(closure: PyTree, state: Any) -> Any:
+        return lax.while_loop(lambda s: ~s.done, functools.partial(advance, closure), state)
+
+    @loop.def_vmap
+    def rule(size: int, batched: list[PyTree], closure: PyTree, states: Any) -> tuple[Any, Any]:
+        states = jax.tree.map(
+            lambda leaf, has: leaf if has else jnp.broadcast_to(leaf, (size, *leaf.shape)),
+            states,
+            batched[1],
+        )
+        axes = jax.tree.map(lambda has: 0 if has else None, batched[0])
+
+        def turn(carry: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
+            states, owner, taken = carry
+            index = jnp.minimum(owner, size - 1)
+            current = jax.tree.map(lambda leaf: leaf[index], states)
+            current = current._replace(done=current.done | (owner >= size))
+            current = jax.vmap(advance, (axes, 0))(_take(closure, batched[0], index), current)
+            states = jax.tree.map(lambda a, b: a.at[owner].set(b, mode="drop"), states, current)
+            queue = taken + jnp.cumsum(current.done, dtype=jnp.int32)
+            return states, jnp.where(current.done, queue - 1, owner), jnp.minimum(queue[-1], size)
+
+        width = min(lanes, size)
+        start = (states, jnp.arange(width, dtype=jnp.int32), jnp.int32(width))
+        if size:
+            states = lax.while_loop(lambda carry: jnp.any(carry[1] < size), turn, start)[0]
+        return states, jax.tree.map(lambda _: True, states)
+
+    return loop([jnp.asarray(value) for value in traced.consts], state)
+
+
+def _take(tree: PyTree, batched: PyTree, index: Array) -> PyTree:
+    return jax.tree.map(lambda leaf, has: leaf[index] if has else leaf, tree, batched)

@@ -1,0 +1,186 @@
+"""New models: with random memories, or from the arrays of a model trained elsewhere."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from . import _memory
+from ._encoding import bits, memories
+from ._encoding.projection import ProjectionEncoder, largest_weight
+from ._encoding.quantiser import make_grid
+from ._encoding.record import RecordEncoder
+from ._model import Model
+
+_VALUES = {"random": memories.random_vectors, "level": memories.level_vectors}
+_MAX_ENTRIES = 2**23
+
+
+def init(
+    key: Array,
+    shape: Sequence[int],
+    n_classes: int,
+    *,
+    dim: int = 10_000,
+    values: str = "random",
+    memory: str = "integer",
+    encoder: str | Callable[[Array], Array] = "record",
+    levels: int = 256,
+    low: ArrayLike = 0.0,
+    high: ArrayLike = 1.0,
+) -> Model:
+    """A model that has learnt nothing.
+
+    Args:
+        key: Draws the item memories and the tie vector.
+        shape: Of one input: `(H, W)`, `(H, W, C)` or `(features,)`.
+        n_classes: At least 2.
+        dim: The length of a hypervector.
+        values: The record encoder's value memory: "random", as in the paper, or "level".
+        memory: Classes are compared as "integer" sums, or as their "bipolar" signs, as in the
+            paper.
+        encoder: "record" binds each position to its value; "projection" weights each position by
+            its level. A function or callable pytree from int32 levels to `dim` integers is an
+            encoder too.
+        levels: How many values an entry can have.
+        low: The float of level 0: a number, or an array with the input's shape. It is not traced.
+        high: Likewise, of the last level.
+    """
+    shape = _checked_sizes(shape, n_classes, dim)
+    _check_choice("values", values, tuple(_VALUES))
+    _check_choice("memory", memory, _memory.MEMORIES)
+    grid = make_grid(low, high, levels, shape)
+    position_key, value_key, tie_key = jax.random.split(key, 3)
+    if callable(encoder):
+        is_plain = jax.tree_util.all_leaves([encoder])
+        built = jax.tree_util.Partial(encoder) if is_plain else encoder
+    else:
+        _check_choice("encoder", encoder, ("record", "projection"))
+        positions = memories.random_vectors(position_key, math.prod(shape), dim)
+        if encoder == "record":
+            built = _record(positions, _VALUES[values](value_key, levels, dim))
+        else:
+            built = _projection(positions, 2 * np.arange(levels) - (levels - 1))
+    return Model(
+        encoder=built,
+        ties=memories.random_vectors(tie_key, 1, dim)[0],
+        grid=grid,
+        accumulators=jnp.zeros((n_classes, dim), jnp.int32),
+        prototypes=jnp.zeros((n_classes, dim), jnp.int16),
+        shape=shape,
+        memory=memory,
+        fidelity="exact",
+    )
+
+
+def from_arrays(
+    positions: ArrayLike,
+    values: ArrayLike,
+    classes: ArrayLike,
+    *,
+    shape: Sequence[int],
+    ties: ArrayLike = -1,
+    low: ArrayLike = 0.0,
+    high: ArrayLike = 1.0,
+) -> Model:
+    """A model trained elsewhere, which labels by cosine. It checks values, so call it outside jit.
+
+    Args:
+        positions: `[entries, dim]` of -1 and 1, in the row-major order of `shape`.
+        values: `[levels, dim]` of -1 and 1; or `[levels]` integers, for a projection.
+        classes: `[n_classes, dim]`: signs, integers or floats.
+        shape: Of one input.
+        ties: The sign of a sum of zero: one for all dimensions, or `[dim]`. Torchhd's is -1.
+        low: The float of level 0: a number, or an array with the input's shape.
+        high: Likewise, of the last level.
+    """
+    positions, values, classes, ties = (
+        _real(name, array)
+        for name, array in zip(
+            ("positions", "values", "classes", "ties"),
+            (positions, values, classes, ties),
+            strict=True,
+        )
+    )
+    if classes.ndim != 2:
+        raise ValueError(f"classes must be [n_classes, dim], not {list(classes.shape)}")
+    shape, dim = _checked_sizes(shape, *classes.shape), classes.shape[1]
+    if positions.shape != (math.prod(shape), dim):
+        raise ValueError(
+            f"positions must be [{math.prod(shape)}, {dim}] for inputs of shape {shape} and "
+            f"these classes, not {list(positions.shape)}"
+        )
+    if values.ndim == 0 or values.shape[1:] not in ((), (dim,)):
+        raise ValueError(f"values must be [levels, {dim}] or [levels], not {list(values.shape)}")
+    if ties.shape not in ((), (dim,)):
+        raise ValueError(f"ties must be one sign or {dim}, not {list(ties.shape)}")
+    grid = make_grid(low, high, len(values), shape)
+    signs = _signs("positions", positions)
+
+    classes = classes.astype(np.float64)
+    prototypes, rounded = _memory.imported_prototypes(classes)
+    whole = bool((classes == np.rint(classes)).all() and np.abs(classes).max() < 2**30)
+    return Model(
+        encoder=(
+            _record(signs, _signs("values", values))
+            if values.ndim == 2
+            else _projection(signs, values)
+        ),
+        ties=_signs("ties", np.broadcast_to(ties, dim)),
+        grid=grid,
+        accumulators=jnp.asarray((classes if whole else prototypes).astype(np.int32)),
+        prototypes=jnp.asarray(prototypes),
+        shape=shape,
+        memory="bipolar" if (np.abs(classes) == 1).all() else "integer",
+        fidelity="exact" if not rounded else "integer" if whole else "float",
+    )
+
+
+@jax.jit
+def _record(positions: Array, values: Array) -> RecordEncoder:
+    return RecordEncoder(bits.pack(positions), bits.pack(values), positions.shape[1])
+
+
+def _projection(positions: Array, values: np.ndarray) -> ProjectionEncoder:
+    limit = largest_weight(len(positions))
+    if (values != np.rint(values)).any() or np.abs(values.astype(np.float64)).max() > limit:
+        raise ValueError(
+            f"a projection of {len(positions)} entries needs values that are whole numbers from "
+            f"-{limit} to {limit}, and so at most {limit + 1} evenly spaced levels"
+        )
+    return ProjectionEncoder(positions, jnp.asarray(values.astype(np.int32)))
+
+
+def _real(name: str, array: ArrayLike) -> np.ndarray:
+    array = np.asarray(array)
+    is_real = jnp.issubdtype(array.dtype, jnp.integer) or jnp.issubdtype(array.dtype, jnp.floating)
+    if not is_real or not np.isfinite(array).all():
+        raise ValueError(f"{name} must hold finite real numbers")
+    return array
+
+
+def _signs(name: str, array: np.ndarray) -> Array:
+    if not (np.abs(array) == 1).all():
+        raise ValueError(f"{name} must hold only -1 and 1; for binary vectors, pass 1 - 2 * bits")
+    return jnp.asarray(array.astype(np.int8))
+
+
+def _checked_sizes(shape: Sequence[int], n_classes: int, dim: int) -> tuple[int, ...]:
+    shape = tuple(map(operator.index, shape))
+    if not shape or min(shape) < 1 or math.prod(shape) > _MAX_ENTRIES:
+        raise ValueError(f"an input has from 1 to {_MAX_ENTRIES} entries, not the shape {shape}")
+    if n_classes < 2:
+        raise ValueError(f"a model needs at least 2 classes, not {n_classes}")
+    if not 1 <= dim <= _memory.MAX_DIM:
+        raise ValueError(f"dim must be from 1 to {_memory.MAX_DIM}, not {dim}")
+    return shape
+
+
+def _check_choice(name: str, value: str, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")

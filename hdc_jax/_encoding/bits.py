@@ -1,0 +1,78 @@
+"""Bipolar vectors packed 32 to a word, and counters that work on all 32 at once.
+
+A set bit stands for -1, so binding is XOR. A count is held as planes: plane `i` has bit `i` of
+the count of each dimension.
+"""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+Planes = Sequence[Array]
+
+
+def pack(vectors: Array) -> Array:
+    """`[..., dim]` signs as `[..., ceil(dim / 32)]` words."""
+    *batch, dim = vectors.shape
+    bits = jnp.pad(vectors < 0, [(0, 0)] * len(batch) + [(0, -dim % 32)])
+    bits = bits.reshape(*batch, -(-dim // 32), 32).astype(jnp.uint32)
+    places = lax.broadcasted_iota(jnp.uint32, bits.shape, bits.ndim - 1)
+    return jnp.sum(bits << places, axis=-1, dtype=jnp.uint32)
+
+
+def unpack(words: Array, dim: int) -> Array:
+    """The inverse of `pack`, as int8."""
+    return (1 - 2 * unpack_bits(words, dim)).astype(jnp.int8)
+
+
+def unpack_bits(words: Array, dim: int) -> Array:
+    """The first `dim` bits, as int32 zeros and ones."""
+    places = lax.broadcasted_iota(jnp.uint32, (*words.shape, 32), words.ndim)
+    bits = ((words[..., None] >> places) & 1).astype(jnp.int32)
+    return bits.reshape(*words.shape[:-1], 32 * words.shape[-1])[..., :dim]
+
+
+def count(columns: Sequence[Sequence[Array]]) -> list[Array]:
+    """Carry-save addition: the planes of a sum in which each word of `columns[i]` weighs 2**i."""
+    planes: list[Array] = []
+    carries: list[Array] = []
+    while carries or len(planes) < len(columns):
+        words = [*(columns[len(planes)] if len(planes) < len(columns) else ()), *carries]
+        carries = []
+        while len(words) > 1:
+            a, b = words.pop(), words.pop()
+            total, carry = a ^ b, a & b
+            if words:
+                c = words.pop()
+                total, carry = total ^ c, carry | (total & c)
+            words.append(total)
+            carries.append(carry)
+        planes.append(words[0])
+    return planes
+
+
+def add_groups(planes: Planes, groups: int, largest: int) -> Planes:
+    """Cuts the first axis into `groups` parts and adds them. No sum may pass `largest`."""
+    parts = [plane.reshape(groups, -1, *plane.shape[1:]) for plane in planes]
+    parts += [jnp.zeros_like(parts[0])] * (largest.bit_length() - len(parts))
+
+    def add(a: Planes, b: Planes) -> Planes:
+        return tuple(count(list(zip(a, b, strict=True)))[: len(a)])
+
+    # A reduction of several operands is the one way to have XLA's CPU backend compute all the
+    # planes in a single loop. Plain operations get a loop, and a pass over memory, for each.
+    return lax.reduce(tuple(parts), (np.uint32(0),) * len(parts), add, (0,))
+
+
+def compare(planes: Planes, constant: int) -> tuple[Array, Array]:
+    """The bits at which a count is greater than `constant`, and those at which it is equal."""
+    greater = jnp.zeros_like(planes[0])
+    equal = ~greater
+    for i, plane in reversed(list(enumerate(planes))):
+        if constant >> i & 1:
+            equal &= plane
+        else:
+            greater, equal = greater | (equal & plane), equal & ~plane
+    return greater, equal

@@ -1,0 +1,19 @@
+"""Exact products of 16-bit integers with signs, from the int8 products that devices do well."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+#: The largest magnitude whose two limbs both fit in int8.
+LARGEST = 127 * 256 + 127
+
+
+def split(values: Array) -> Array:
+    """Limbs `[2, ...]` in int8, with `values == 256 * limbs[0] + limbs[1]`."""
+    values = values.astype(jnp.int32)
+    high = (values + 128) >> 8
+    return jnp.stack([high, values - 256 * high]).astype(jnp.int8)
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """The int32 product of two int8 arrays, over the last axis of `a` and the first of `b`."""
+    return lax.dot_general(a, b, (((a.ndim - 1,), (0,)), ((), ())), preferred_element_type="int32")

@@ -1,0 +1,1 @@
+"""The search for a small mutation that changes a label."""

@@ -1,0 +1,87 @@
+"""How far a mutant is from the original, and how it is kept within a limit."""
+
+import functools
+
+import jax.numpy as jnp
+from jax import Array
+
+NORMS = ("l0", "l1", "l2", "linf")
+
+# More than all the float32 rounding in `distance`, so that what passes is truly inside.
+_SAFETY = 1 - 2.0**-20
+
+
+def distance(norm: str, original: Array, mutant: Array, levels: int) -> Array:
+    """L0 in pixels, L∞ in levels, and L1 and L2 divided by the original's L2 norm, or by 1."""
+    original = original.astype(jnp.int32)
+    change = jnp.abs(mutant.astype(jnp.int32) - original)
+    if norm == "l0":
+        return changed_pixels(original, mutant).sum(dtype=jnp.int32)
+    if norm == "linf":
+        return change.max()
+    size = _total(change, levels - 1) if norm == "l1" else _length(change, levels)
+    return size / jnp.maximum(_length(original, levels), 1)
+
+
+def measure(norm: str, original: Array, mutant: Array, levels: int) -> Array:
+    """A float32 that grows with `distance`, and that no device or batch size rounds differently."""
+    change = jnp.abs(mutant.astype(jnp.int32) - original.astype(jnp.int32))
+    if norm == "l1":
+        return _total(change, levels - 1)
+    if norm == "l2":
+        return _squares(change, levels)
+    return distance(norm, original, mutant, levels).astype(jnp.float32)
+
+
+def budget(norm: str, original: Array, limit: Array, levels: int) -> Array:
+    """The largest `measure` allowed. L0 and L∞ may reach their limit; L1 and L2 stay below it."""
+    if norm in ("l0", "linf"):
+        return jnp.floor(limit)
+    squares = jnp.maximum(_squares(original, levels), 1)
+    return jnp.floor(_SAFETY * limit * (jnp.sqrt(squares) if norm == "l1" else limit * squares))
+
+
+def changed_pixels(original: Array, mutant: Array) -> Array:
+    """Where any channel differs, with the input's rank."""
+    return jnp.any(original != mutant, axis=tuple(range(2, original.ndim)), keepdims=True)
+
+
+def within_linf(original: Array, mutant: Array, radius: Array) -> Array:
+    """The mutant, clipped to a radius around the original."""
+    radius = jnp.minimum(radius, 2**16).astype(jnp.int32)
+    return jnp.clip(mutant, original - radius, original + radius)
+
+
+def within_l0(draws: Array, original: Array, parent: Array, mutant: Array, pixels: Array) -> Array:
+    """The mutant, with all but `pixels` of its changed pixels put back, by 16-bit `draws`.
+
+    It keeps one new pixel first, then those that its parent had changed, then other new ones. So
+    a search can both hold on to what it has gained and move on.
+    """
+    changed, old = (changed_pixels(original, x) for x in (mutant, parent))
+    draws = draws[: changed.size].reshape(changed.shape)
+    first_new = draws == jnp.where(changed & ~old, draws, 2**16).min()
+    tier = jnp.where(changed, jnp.where(old, 1, jnp.where(first_new, 0, 2)), 3)
+    order = jnp.argsort((tier << 16 | draws).ravel())
+    kept = jnp.zeros(changed.size, bool).at[order].set(jnp.arange(changed.size) < pixels)
+    return jnp.where(kept.reshape(changed.shape), mutant, original)
+
+
+def _length(x: Array, levels: int) -> Array:
+    return jnp.sqrt(_squares(x, levels))
+
+
+def _squares(x: Array, levels: int) -> Array:
+    return _total(jnp.square(x.astype(jnp.uint32)), (levels - 1) ** 2)
+
+
+def _total(terms: Array, largest: int) -> Array:
+    """A sum as float32. It is taken in integers, a byte at a time if it might overflow."""
+    terms = terms.astype(jnp.uint32)
+    if terms.size * largest < 2**32:
+        return terms.sum(dtype=jnp.uint32).astype(jnp.float32)
+    parts = [
+        (terms >> shift & 255).sum(dtype=jnp.uint32).astype(jnp.float32) * 2.0**shift
+        for shift in range(0, largest.bit_length(), 8)
+    ]
+    return functools.reduce(jnp.add, parts)

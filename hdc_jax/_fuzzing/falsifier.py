@@ -1,0 +1,45 @@
+"""A search for a counterexample in the region that `certify` takes."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from .._certificate import region
+from .._model import Model, read_input
+from .fuzzer import fuzz
+from .result import FuzzResult
+
+
+def falsify(
+    key: Array,
+    model: Model,
+    x: ArrayLike,
+    *,
+    linf: ArrayLike | None = None,
+    l0: ArrayLike | None = None,
+    max_iterations: ArrayLike = 100,
+) -> FuzzResult:
+    """Fuzzes for another label with at most `l0` pixels moved by at most `linf` levels."""
+    radius, pixels, valid = region(model, linf, l0)
+    original = read_input(model, x)[0].astype(jnp.int32)
+    low, high = jnp.maximum(original - radius, 0), jnp.minimum(original + radius, model.levels - 1)
+
+    def redraw(key: Array, parent: Array) -> Array:
+        """Moves about an eighth of the entries, most of them to an end of their range."""
+        choice_key, value_key = jax.random.split(key)
+        choice = jax.random.randint(choice_key, parent.shape, 0, 24, jnp.int32)
+        inside = jax.random.randint(value_key, parent.shape, low, high + 1, jnp.int32)
+        return jnp.select([choice == 0, choice == 1, choice == 2], [low, high, inside], parent)
+
+    norm, limit = ("linf", radius) if l0 is None else ("l0", pixels)
+    return fuzz(
+        key,
+        model,
+        x,
+        strategy=redraw,
+        norm=norm,
+        max_distance=jnp.where(valid, limit, -1),
+        max_iterations=max_iterations,
+        guide="margin",
+    )

@@ -1,0 +1,143 @@
+"""The differential oracle: what counts as a finding, and how near a mutant is to being one."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from .. import _memory
+from .._model import Model, clamp, read_input, scores
+
+# Float logits differ in their last bits between batch sizes and devices. A label counts only if it
+# leads by this share of the largest logit, or of 1, so that a finding replays.
+_CLEAR_LEAD = 1e-4
+_PIXELS = np.arange(256, dtype=np.float32) / np.float32(255)
+
+
+class Verdict(NamedTuple):
+    """The oracle's answer for one input."""
+
+    valid: Array
+    label: Array
+    other_label: Array
+    hit: Array
+    #: The paper's fitness, 1 - cosine to the original's class, up to an increasing map.
+    remoteness: Array
+    #: Rises towards the goal: the margin that is left to cross, negated.
+    progress: Array
+
+
+class _Answer(NamedTuple):
+    """One model's scores: int32 for an HDC model, and float32 logits for any other."""
+
+    scores: Array
+    valid: Array
+    unit: Array
+
+    @property
+    def label(self) -> Array:
+        return jnp.argmax(self.scores).astype(jnp.int32)
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(jnp.issubdtype(self.scores.dtype, jnp.integer))
+
+    @property
+    def is_clear(self) -> Array:
+        if self.is_exact:
+            return jnp.bool_(True)
+        size = jnp.max(jnp.abs(self.scores), where=jnp.isfinite(self.scores), initial=1)
+        return self.lead(self.label) > _CLEAR_LEAD * size
+
+    def lead(self, label: Array) -> Array:
+        """The score of `label`, less the best of the others."""
+        others = jnp.arange(len(self.scores)) != label
+        rival = jnp.max(self.scores, where=others, initial=self.scores.min())
+        return (self.scores[label] - rival).astype(jnp.float32)
+
+
+@dataclasses.dataclass(frozen=True)
+class Oracle:
+    """A model and a goal: any other label, the label `target`, or not the label of `against`."""
+
+    model: Any
+    target: ArrayLike | None = None
+    against: Any = None
+
+    def __post_init__(self) -> None:
+        if self.target is not None and self.against is not None:
+            raise ValueError("give a target or a second model, not both")
+        kind = None if self.target is None else jnp.result_type(self.target)
+        if kind is not None and (jnp.ndim(self.target) or not jnp.issubdtype(kind, jnp.integer)):
+            raise TypeError("the target must be one integer label")
+
+    @property
+    def levels(self) -> int:
+        """How many values an entry can have."""
+        return self.model.levels if isinstance(self.model, Model) else 256
+
+    def read(self, x: ArrayLike) -> tuple[Array, Array]:
+        """An input as levels, and whether it is valid."""
+        if isinstance(self.model, Model):
+            return read_input(self.model, x)
+        x = jnp.asarray(x)
+        if not jnp.issubdtype(x.dtype, jnp.integer):
+            raise TypeError(
+                f"the fuzzer takes integers from 0 to 255, not {x.dtype}, and gives the "
+                "classifier x / 255"
+            )
+        return clamp(x, 256)
+
+    def judge(self, x: Array, before: Array | None, live: Array) -> Verdict:
+        """Judges levels against the original's label, or as the original if `before` is None."""
+        answer = self._ask(self.model, x, live)
+        label, valid = answer.label, answer.valid
+        before = label if before is None else before
+        if self.against is not None:
+            other = self._ask(self.against, x, live)
+            if other.scores.shape != answer.scores.shape:
+                counts = f"{len(answer.scores)} and {len(other.scores)}"
+                raise ValueError(f"the two models have {counts} classes")
+            valid &= other.valid
+            differ = label != other.label
+            hit = valid & differ & answer.is_clear & other.is_clear
+            # Two models part where either is about to change its mind.
+            gap = jnp.minimum(*(a.lead(a.label) * a.unit for a in (answer, other)))
+            progress = jnp.where(differ, gap, -gap)
+            return Verdict(valid, label, other.label, hit, progress, progress)
+        if self.target is not None:
+            target = jnp.asarray(self.target, jnp.int32)
+            valid &= (target >= 0) & (target < len(answer.scores))
+            hit, progress = label == target, answer.lead(target)
+            remoteness = progress
+        else:
+            hit, progress = label != before, -answer.lead(before)
+            remoteness = -answer.scores[before].astype(jnp.float32)
+            if not answer.is_exact:
+                others = jnp.arange(len(answer.scores)) != before
+                remoteness += jax.nn.logsumexp(answer.scores, where=others)
+        return Verdict(valid, label, label, valid & hit & answer.is_clear, remoteness, progress)
+
+    def _ask(self, model: Any, x: Array, live: Array) -> _Answer:
+        if isinstance(model, Model):
+            levels = x if model is self.model else model.quantise(self._floats(x))
+            return _Answer(scores(model, levels), live, _memory.cosine_unit(model.prototypes))
+        # An input of NaN tells a black box that nobody needs the answer.
+        with jax.default_matmul_precision("highest"):
+            logits = jnp.asarray(model(jnp.where(live, self._floats(x), jnp.nan)), jnp.float32)
+        if logits.ndim != 1 or len(logits) < 2:
+            raise ValueError(
+                f"a classifier must return a logit for each class, not the shape {logits.shape}"
+            )
+        valid = live & jnp.isfinite(logits.max()) & ~jnp.isnan(logits).any()
+        return _Answer(logits, valid, jnp.float32(1))
+
+    def _floats(self, x: Array) -> Array:
+        if isinstance(self.model, Model):
+            return self.model.dequantise(x)
+        # A table, since XLA would turn a division into a product that rounds differently.
+        return jnp.asarray(_PIXELS)[x]

@@ -1,0 +1,61 @@
+"""What a search returns."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from .._status import Status
+from .distances import NORMS, distance
+
+
+class FuzzResult(NamedTuple):
+    """The outcome of `fuzz`, `shrink` or `falsify` for one input.
+
+    Attributes:
+        found: Whether `adversarial` meets the goal.
+        adversarial: The finding as levels, or the original's levels if there is none.
+        iterations: Rounds of mutation.
+        queries: Inputs predicted, the original included.
+        label_before: The model's label for the original.
+        label_after: Its label for `adversarial`.
+        other_label: The second model's label for `adversarial`; without one, `label_after`.
+        l0: Pixels changed.
+        l1: The L1 norm of the change, divided by the original's L2 norm.
+        l2: Its L2 norm, divided likewise.
+        linf: The largest change, in levels.
+        status: `Status.FOUND`, `NOT_FOUND`, `ALREADY_TARGET` or `INVALID`.
+    """
+
+    found: Array
+    adversarial: Array
+    iterations: Array
+    queries: Array
+    label_before: Array
+    label_after: Array
+    other_label: Array
+    l0: Array
+    l1: Array
+    l2: Array
+    linf: Array
+    status: Array
+
+
+class Record(NamedTuple):
+    """The part of a search's state that becomes its result."""
+
+    original: Array
+    adversarial: Array
+    iterations: Array
+    queries: Array
+    label_before: Array
+    label_after: Array
+    other_label: Array
+    status: Array
+
+    def result(self, levels: int) -> FuzzResult:
+        """The record, with its distances."""
+        fields = self._asdict()
+        original = fields.pop("original")
+        sizes = {norm: distance(norm, original, self.adversarial, levels) for norm in NORMS}
+        return FuzzResult(found=jnp.equal(self.status, Status.FOUND), **fields, **sizes)

@@ -1,0 +1,132 @@
+"""Delta debugging: puts changed pixels back for as long as a finding remains one."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from .._batching import until_done
+from .._status import Status
+from .distances import changed_pixels
+from .fuzzer import are_models, lanes
+from .oracle import Oracle
+from .result import FuzzResult, Record
+
+_TRIALS = 8
+_FIRST_GROUPS = 32
+
+
+class _State(NamedTuple):
+    done: Array
+    #: Pixels in a group.
+    size: Array
+    #: The next group to try.
+    cursor: Array
+    #: Groups tried since the last success.
+    failures: Array
+    record: Record
+
+
+def shrink(
+    model: Any,
+    x: ArrayLike,
+    adversarial: ArrayLike,
+    *,
+    max_queries: ArrayLike = 2000,
+    target: ArrayLike | None = None,
+    against: Any = None,
+) -> FuzzResult:
+    """Reduces a finding to few changed pixels.
+
+    No distance grows, so the result is inside any limit that the finding was. Unless
+    `max_queries` runs out, no single pixel of the result can be put back. `target` and `against`
+    state the goal as they do for `fuzz`; without them, the new label may be any but the original's.
+    If `adversarial` does not meet the goal, nothing is found.
+    """
+    run = _cached_shrink if are_models(model, against) else _shrink
+    return run(model, x, adversarial, max_queries, target, against)
+
+
+def _shrink(
+    model: Any,
+    x: ArrayLike,
+    adversarial: ArrayLike,
+    max_queries: ArrayLike,
+    target: ArrayLike | None,
+    against: Any,
+) -> FuzzResult:
+    oracle = Oracle(model, target, against)
+    record = _confirm(oracle, x, adversarial)
+    count = changed_pixels(record.original, record.adversarial).sum(dtype=jnp.int32)
+    done = (count == 0) | ~(record.queries < max_queries)
+    state = _State(done, jnp.maximum(count // _FIRST_GROUPS, 1), jnp.int32(0), jnp.int32(0), record)
+    state = until_done(lambda s: _step(oracle, max_queries, s), state, lanes=lanes(_TRIALS))
+    return state.record.result(oracle.levels)
+
+
+def _confirm(oracle: Oracle, x: ArrayLike, adversarial: ArrayLike) -> Record:
+    (x, x_is_valid), (adversarial, is_valid) = oracle.read(x), oracle.read(adversarial)
+    if x.shape != adversarial.shape:
+        raise ValueError(f"the original is {x.shape} and the finding is {adversarial.shape}")
+    before = oracle.judge(x, None, x_is_valid)
+    after = oracle.judge(adversarial, before.label, is_valid)
+    is_target = jnp.bool_(False) if oracle.target is None else before.label == oracle.target
+    status = jnp.select(
+        [~(before.valid & after.valid), is_target, after.hit],
+        [Status.INVALID, Status.ALREADY_TARGET, Status.FOUND],
+        Status.NOT_FOUND,
+    ).astype(jnp.int32)
+    found = status == Status.FOUND
+    return Record(
+        original=x,
+        adversarial=jnp.where(found, adversarial, x),
+        iterations=jnp.int32(0),
+        queries=x_is_valid.astype(jnp.int32) + is_valid,
+        label_before=before.label,
+        label_after=jnp.where(found, after.label, before.label),
+        other_label=jnp.where(found, after.other_label, before.other_label),
+        status=status,
+    )
+
+
+def _step(oracle: Oracle, max_queries: ArrayLike, state: _State) -> _State:
+    """Tries to put back each of a few groups, and keeps the trial that is furthest past the goal.
+
+    That is what makes it quick: pixels that worked against the finding go first, and the margin
+    that they free pays for the others.
+    """
+    record = state.record
+    changed = changed_pixels(record.original, record.adversarial)
+    groups = jnp.maximum(-(-changed.sum(dtype=jnp.int32) // state.size), 1)
+    group = (jnp.cumsum(changed, dtype=jnp.int32) % groups).reshape(changed.shape)
+    offsets = jnp.arange(_TRIALS, dtype=jnp.int32)
+    trials = jax.vmap(lambda g: jnp.where(group == g, record.original, record.adversarial))(
+        (state.cursor + offsets) % groups
+    )
+    live = ~state.done & (offsets < groups) & (record.queries + offsets < max_queries)
+    verdicts = jax.vmap(oracle.judge, (0, None, 0))(trials, record.label_before, live)
+
+    success, best = verdicts.hit.any(), jnp.lexsort((-verdicts.progress, ~verdicts.hit))[0]
+    record = record._replace(
+        adversarial=jnp.where(success, trials[best], record.adversarial),
+        label_after=jnp.where(success, verdicts.label[best], record.label_after),
+        other_label=jnp.where(success, verdicts.other_label[best], record.other_label),
+        iterations=record.iterations + ~state.done,
+        queries=record.queries + live.sum(dtype=jnp.int32),
+    )
+    failures = jnp.where(success, 0, state.failures + _TRIALS)
+    stuck = failures >= groups
+    over = (stuck & (state.size == 1)) | (success & (groups == 1)) | (record.queries >= max_queries)
+    moved = _State(
+        done=over,
+        size=jnp.where(stuck, jnp.maximum(state.size // 2, 1), state.size),
+        cursor=(state.cursor + _TRIALS) % groups,
+        failures=jnp.where(stuck, 0, failures),
+        record=record,
+    )
+    return jax.tree.map(lambda old, new: jnp.where(state.done, old, new), state, moved)
+
+
+_cached_shrink = jax.jit(_shrink)

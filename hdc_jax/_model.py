@@ -1,0 +1,210 @@
+"""An HDC classifier, and its predictions (Section III-C)."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from . import _memory
+from ._algebra import bipolarise
+from ._encoding import bits, quantiser
+from ._encoding.projection import ProjectionEncoder
+from ._encoding.record import RecordEncoder
+
+BUILT_IN_ENCODERS = (RecordEncoder, ProjectionEncoder)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Model:
+    """An HDC classifier, as `init` and `from_arrays` make it. Calling it gives `similarities`.
+
+    An input is either integer levels, from 0 to `levels - 1`, or floats, which take the level
+    that is nearest in `grid`.
+
+    Attributes:
+        encoder: From levels to integer sums, `[dim]`. The built-in ones have `positions` and
+            `values`, as `from_arrays` takes them.
+        ties: int8 `[dim]`: the sign that a sum of zero takes.
+        grid: float32 `[1 or entries, levels]`: the float that each level stands for.
+        accumulators: int32 `[n_classes, dim]`: the sum of what each class has learnt.
+        prototypes: int16 `[n_classes, dim]`. The label is the first class whose prototype has the
+            largest product with the encoded input.
+        shape: The shape of an input.
+        memory: "integer" or "bipolar": how `fit` makes prototypes from accumulators.
+        fidelity: "exact" if the prototypes define the classes. Otherwise they are rounded from
+            imported class vectors, which were "integer" or "float".
+    """
+
+    encoder: Any
+    ties: Array
+    grid: Array
+    accumulators: Array
+    prototypes: Array
+    shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    memory: str = dataclasses.field(metadata={"static": True})
+    fidelity: str = dataclasses.field(metadata={"static": True})
+
+    @property
+    def dim(self) -> int:
+        """The length of a hypervector."""
+        return self.prototypes.shape[-1]
+
+    @property
+    def n_classes(self) -> int:
+        """The number of classes."""
+        return self.prototypes.shape[-2]
+
+    @property
+    def levels(self) -> int:
+        """The number of values that an entry of an input can have."""
+        return self.grid.shape[-1]
+
+    def __call__(self, x: ArrayLike) -> Array:
+        """`similarities(self, x)`."""
+        return similarities(self, x)
+
+    def quantise(self, x: ArrayLike) -> Array:
+        """One input as levels: uint8, or uint16 past 256 levels."""
+        check_levels(x, self.levels)
+        return read_input(self, x)[0]
+
+    def dequantise(self, x: ArrayLike) -> Array:
+        """The floats that one input's levels stand for."""
+        return quantiser.dequantise(self.grid, self.quantise(x))
+
+    def for_pixels(self) -> "Model":
+        """The same classifier, with 8-bit pixels as its levels: pixel `v` is the float v / 255."""
+        if len(self.grid) != 1 or not isinstance(self.encoder, BUILT_IN_ENCODERS):
+            raise ValueError(
+                "a model takes 8-bit pixels only if it has a built-in encoder, and one low and "
+                "high for all entries"
+            )
+        pixels = quantiser.make_grid(0, 1, 256, self.shape)
+        encoder = self.encoder.with_levels(quantiser.quantise(self.grid, pixels[0]))
+        return dataclasses.replace(self, encoder=encoder, grid=pixels)
+
+    def check(self) -> None:
+        """Raises ValueError if fields that were set from outside would spoil exact arithmetic."""
+        if self.memory not in _memory.MEMORIES or self.fidelity not in _memory.FIDELITIES:
+            raise ValueError(f"unknown memory {self.memory!r} or fidelity {self.fidelity!r}")
+        classes = (len(self.accumulators), len(self.ties))
+        for name, dtype in (("accumulators", np.int32), ("prototypes", np.int16)):
+            array = getattr(self, name)
+            if array.shape != classes or array.dtype != dtype:
+                raise ValueError(f"{name} must be {np.dtype(dtype)}{list(classes)}")
+        if np.abs(np.asarray(self.prototypes, np.int32)).max() > _memory.largest_entry(self.dim):
+            raise ValueError(f"a prototype has an entry past {_memory.largest_entry(self.dim)}")
+        quantiser.check_grid(np.asarray(self.grid), math.prod(self.shape))
+        if isinstance(self.encoder, BUILT_IN_ENCODERS) and len(self.encoder.values) != self.levels:
+            raise ValueError("the encoder and the quantiser have different numbers of levels")
+
+
+def encode(model: Model, x: ArrayLike) -> Array:
+    """The bipolar hypervector of one input, int8 `[dim]`."""
+    return _encode(model, model.quantise(x))
+
+
+def similarities(model: Model, x: ArrayLike) -> Array:
+    """The cosine between one input's hypervector and each class, float32 `[n_classes]`."""
+    return scores(model, model.quantise(x)) * _memory.cosine_unit(model.prototypes)
+
+
+def predict(model: Model, x: ArrayLike) -> Array:
+    """The label of one input, decided in integers."""
+    return jnp.argmax(scores(model, model.quantise(x))).astype(jnp.int32)
+
+
+def as_classifier(model: Model, *, scale: ArrayLike = 100.0) -> Callable[[Array], Array]:
+    """A callable pytree from one float input, such as an HWC image in [0, 1], to logits.
+
+    The logits are the cosines times `scale`. Cosines of different classes lie close together, so
+    that their own softmax would call every input undecided.
+    """
+    return jax.tree_util.Partial(_logits, model, jnp.asarray(scale, jnp.float32))
+
+
+def _logits(model: Model, scale: Array, x: Array) -> Array:
+    x = jnp.asarray(x)
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        raise TypeError(f"this classifier takes floats, not {x.dtype}; the model takes levels")
+    return jnp.where(jnp.isnan(x).any(), jnp.nan, scale * similarities(model, x))
+
+
+@jax.jit
+def packed_query(model: Model, levels: Array) -> Array:
+    """The hypervector of valid levels, as words."""
+    if isinstance(model.encoder, BUILT_IN_ENCODERS):
+        return model.encoder.packed_signs(levels, model.ties)
+    sums = model.encoder(levels.reshape(model.shape).astype(jnp.int32))
+    if sums.shape != (model.dim,) or not jnp.issubdtype(sums.dtype, jnp.integer):
+        raise TypeError(
+            f"an encoder must return {model.dim} integers, not {sums.dtype}{list(sums.shape)}"
+        )
+    return bits.pack(bipolarise(sums, model.ties))
+
+
+@jax.jit
+def scores(model: Model, levels: Array) -> Array:
+    """The int32 score of each class, for valid levels."""
+    return _memory.scores(model.prototypes, packed_query(model, levels))
+
+
+@jax.jit
+def _encode(model: Model, levels: Array) -> Array:
+    return bits.unpack(packed_query(model, levels), model.dim)
+
+
+def read_input(model: Model, x: ArrayLike) -> tuple[Array, Array]:
+    """One input as levels in range, and whether it was finite, or in range, as it came."""
+    x = jnp.asarray(x)
+    if _without_channel(x.shape) != _without_channel(model.shape):
+        raise ValueError(
+            f"the model takes one input of shape {model.shape}, not {x.shape}; "
+            "use jax.vmap for a batch"
+        )
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        return _quantise(model.grid, x), jnp.isfinite(x).all()
+    if x.dtype == jnp.uint8 and model.levels > 256:
+        raise TypeError(
+            f"uint8 cannot hold the model's {model.levels} levels; pass uint16 levels or floats, "
+            "or use model.for_pixels() for 8-bit pixels"
+        )
+    return clamp(x, model.levels)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def clamp(x: Array, levels: int) -> tuple[Array, Array]:
+    """Integers as levels in range, and whether they were in range."""
+    wide = x.astype(jnp.int32)
+    inside = jnp.clip(wide, 0, levels - 1)
+    valid = jnp.all((inside == wide) & (wide.astype(x.dtype) == x))
+    return inside.astype(quantiser.level_dtype(levels)), valid
+
+
+def check_levels(x: Any, levels: int) -> None:
+    """Refuses inputs that stand for no level, unless they are traced and so cannot be seen."""
+    if isinstance(x, jax.core.Tracer) or not (x := np.asarray(x)).size:
+        return
+    if x.dtype.kind not in "iub":
+        if np.isnan(x).any():
+            raise ValueError("the input holds NaN")
+    elif x.min() < 0 or x.max() >= levels:
+        raise ValueError(
+            f"the model's levels run from 0 to {levels - 1}, and the input from {x.min()} to "
+            f"{x.max()}; pass floats to have them quantised, or use model.for_pixels()"
+        )
+
+
+def _without_channel(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return shape[:2] if shape[2:] == (1,) else shape
+
+
+_quantise = jax.jit(quantiser.quantise)

@@ -1,0 +1,20 @@
+"""Outcomes that depend on values."""
+
+import enum
+
+
+class Status(enum.IntEnum):
+    """The `status` of a certificate or of a fuzzing result."""
+
+    VERIFIED = 0
+    """No input in the region has another label."""
+    UNKNOWN = 1
+    """The bound is too loose to decide. Try a smaller region, or `falsify`."""
+    FOUND = 2
+    """`adversarial` meets the goal, inside the limit."""
+    NOT_FOUND = 3
+    """The search ran out. Try more iterations, a wider limit or another strategy."""
+    ALREADY_TARGET = 4
+    """The input has the target's label as it is, so there is nothing to find."""
+    INVALID = 5
+    """The input or its logits are not finite, or a level, limit or target is out of range."""
