@@ -1,5 +1,18 @@
 """Mimicry: StyleGAN2, and a search for realistic inputs on a classifier's decision boundary."""
 
+from ._search.images import fit_rule, to_pixels
+from ._search.measures import measures
+from ._search.objectives import (
+    Candidate,
+    balanced_distance,
+    boundary_distance,
+    confidence_balance,
+    novelty,
+)
+from ._search.search import search, search_init, search_result
+from ._search.state import SearchResult, SearchState, Status
+from ._search.step import search_step
+from ._search.strategy import Strategy
 from ._stylegan2.config import GeneratorConfig
 from ._stylegan2.discriminator import Discriminator
 from ._stylegan2.generator import Generator
@@ -8,13 +21,29 @@ from ._training.presets import preset
 from ._training.step import TrainConfig, TrainState, train_init, train_step
 
 __all__ = [
+    "Candidate",
     "Discriminator",
     "Generator",
     "GeneratorConfig",
+    "SearchResult",
+    "SearchState",
+    "Status",
+    "Strategy",
     "TrainConfig",
     "TrainState",
+    "balanced_distance",
+    "boundary_distance",
+    "confidence_balance",
+    "fit_rule",
     "frechet_distance",
+    "measures",
+    "novelty",
     "preset",
+    "search",
+    "search_init",
+    "search_result",
+    "search_step",
+    "to_pixels",
     "train_init",
     "train_step",
 ]

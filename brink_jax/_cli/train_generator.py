@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from . import options
+from . import data_flags, options
 from .deliver import to_file
 
 
@@ -30,6 +30,11 @@ def command(
     mean: options.Mean = None,
     std: options.Std = None,
     layout: options.Layout = None,
+    shape: data_flags.Shape = None,
+    data_layout: data_flags.DataLayout = None,
+    scale: data_flags.Scale = None,
+    labels: data_flags.Labels = None,
+    class_names: data_flags.ClassNames = None,
     first: options.First = None,
     seed: options.Seed = 0,
     overwrite: options.Overwrite = False,
@@ -53,9 +58,17 @@ def command(
                 std=options.numbers(std, "--std"),
                 layout=layout,
             )
+        dataset = data_flags.read(data, shape, data_layout, scale, labels, class_names)
         plan = train_generator.Plan(preset, batch_size, augment, seed)
         return train_generator.run(
-            data, out, plan, steps=steps, every=checkpoint_every, first=first, critic=critic
+            dataset,
+            data,
+            out,
+            plan,
+            steps=steps,
+            every=checkpoint_every,
+            first=first,
+            critic=critic,
         )
 
     to_file(context, work, out=out, overwrite=overwrite, json=json)

@@ -16,7 +16,7 @@ import mimicry_jax
 
 from .._atomic import write_bytes
 from .._checkpoint import load_checkpoint, save_checkpoint
-from .._data import load_dataset
+from .._data import Dataset
 from .._errors import InputError
 from .._results import Outcome
 from .._results.outcome import show
@@ -24,8 +24,6 @@ from .._results.pictures import sheet, to_png
 from .._runner import Runner, progress
 from .._store import save_model
 
-# One compiled call makes this many steps, since allocating its buffers costs as much as a step.
-_STEPS_A_CALL = 10
 _SHEET = (10, 16)
 _WATCHED = 2000
 
@@ -41,10 +39,18 @@ class Plan:
 
 
 def run(
-    data: str, out: Path, plan: Plan, *, steps: int, every: int, first: int | None, critic: Any
+    dataset: Dataset,
+    data: str,
+    out: Path,
+    plan: Plan,
+    *,
+    steps: int,
+    every: int,
+    first: int | None,
+    critic: Any,
 ) -> Outcome:
     """Train to step `steps`, from the last checkpoint if there is one, and store the average."""
-    images, labels, n_classes = _training_set(data, first)
+    images, labels, n_classes = _training_set(dataset, data, first)
     try:
         architecture, config = mimicry_jax.preset(plan.preset, images.shape[1:], n_classes)
     except ValueError as error:
@@ -66,15 +72,19 @@ def run(
     else:
         state, history = runner.jit(init)(jax.random.key(plan.seed)), []
 
-    train = runner.jit(functools.partial(_train, config))
+    train = {
+        lazy: runner.jit(functools.partial(mimicry_jax.train_step, config=config, regularize=lazy))
+        for lazy in (False, True)
+    }
     watch = _watcher(runner, critic, images, labels, n_classes)
     with progress(steps, "training", initial=int(state.step)) as bar:
-        while (step := int(state.step)) < steps:
-            count = min(_STEPS_A_CALL, steps - step, every - step % every)
-            index = _batches(plan, step, len(images))
-            state, losses = train(state, images[index], labels[index], np.int32(count))
-            bar.update(count)
-            step += count
+        for step in range(int(state.step) + 1, steps + 1):
+            # Each batch is drawn by its step's number, so that a resumed run agrees.
+            source = np.random.default_rng([plan.seed, step])
+            index = source.integers(len(images), size=plan.batch_size)
+            batch = images[index] / np.float32(255), labels[index]
+            state, losses = train[step % config.interval == 0](state, *batch)
+            bar.update()
             if not np.isfinite(list(losses.values())).all():
                 raise InputError(f"{data}: training diverged by step {step}; try another --seed")
             if step % every == 0 or step == steps:
@@ -91,8 +101,9 @@ def run(
     )
 
 
-def _training_set(data: str, first: int | None) -> tuple[np.ndarray, np.ndarray, int]:
-    dataset = load_dataset(data)
+def _training_set(
+    dataset: Dataset, data: str, first: int | None
+) -> tuple[np.ndarray, np.ndarray, int]:
     images = dataset.x[:first]
     if images.ndim != 4 or images.dtype != np.uint8:
         raise InputError(f"{data}: holds features of shape {images.shape[1:]}, not images")
@@ -100,26 +111,6 @@ def _training_set(data: str, first: int | None) -> tuple[np.ndarray, np.ndarray,
         return images, np.zeros(len(images), np.int32), 0
     labels = dataset.y[:first].astype(np.int32)
     return images, labels, int(labels.max()) + 1
-
-
-def _batches(plan: Plan, step: int, count: int) -> np.ndarray:
-    """The images of the next steps, each drawn by its own number, so that a resumed run agrees."""
-    sources = (np.random.default_rng([plan.seed, step + i]) for i in range(_STEPS_A_CALL))
-    return np.stack([source.integers(count, size=plan.batch_size) for source in sources])
-
-
-def _train(
-    config: mimicry_jax.TrainConfig,
-    state: mimicry_jax.TrainState,
-    images: jax.Array,
-    labels: jax.Array,
-    count: jax.Array,
-) -> tuple[mimicry_jax.TrainState, dict[str, jax.Array]]:
-    def body(i: jax.Array, carry: Any) -> Any:
-        return mimicry_jax.train_step(carry[0], images[i] / 255, labels[i], config=config)
-
-    losses = dict.fromkeys(("generator_loss", "discriminator_loss"), jnp.float32(0))
-    return jax.lax.fori_loop(0, count, body, (state, losses))
 
 
 def _watcher(

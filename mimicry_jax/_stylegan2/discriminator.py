@@ -12,8 +12,6 @@ from .config import GeneratorConfig
 from .convolutions import downsample
 from .layers import Conv, Dense, Network, activate
 
-_GROUP = 8
-
 
 class Block(nnx.Module):
     """Two convolutions and a skip connection, which halve the resolution."""
@@ -49,7 +47,7 @@ class Discriminator(Network):
         if images.shape[1:] != self.config.shape:
             raise ValueError(f"expected a batch of {self.config.shape}, got {images.shape}")
         x = jax.vmap(self._features)(images)
-        x = jnp.concatenate([x, _minibatch_deviation(x)], -1)
+        x = jnp.concatenate([x, _minibatch_deviation(x, labels)], -1)
         return jax.vmap(self._score)(x, labels)
 
     def _features(self, image: Array) -> Array:
@@ -63,8 +61,12 @@ class Discriminator(Network):
         return scores[0] + scores[1 + label] if self.config.n_classes else scores[0]
 
 
-def _minibatch_deviation(x: Array) -> Array:
-    """One more feature map: the mean standard deviation of the features within each group."""
-    group = math.gcd(len(x), _GROUP)
-    deviation = jnp.sqrt(x.reshape(-1, group, x[0].size).var(1) + 1e-8).mean(1)
-    return jnp.broadcast_to(jnp.repeat(deviation, group)[:, None, None, None], (*x.shape[:3], 1))
+def _minibatch_deviation(x: Array, labels: Array) -> Array:
+    """One more feature map: how much the features vary among the images of the same class.
+
+    Across classes there is variety enough even when each class has collapsed to one image.
+    """
+    same = (labels[:, None] == labels[None, :]).astype(x.dtype)
+    average, flat = same / same.sum(1, keepdims=True), x.reshape(len(x), -1)
+    deviation = jnp.sqrt(average @ (flat - average @ flat) ** 2 + 1e-8).mean(1)
+    return jnp.broadcast_to(deviation[:, None, None, None], (*x.shape[:3], 1))

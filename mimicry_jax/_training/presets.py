@@ -27,13 +27,11 @@ def preset(
             n_classes=n_classes,
             z_dim=64,
             w_dim=64,
-            mapping_rate=0.1,
         )
         return architecture, TrainConfig(
-            learning_rate=0.005,
-            r1_gamma=0.2,
-            path_weight=0.5,
-            path_interval=16,
+            learning_rate=0.004,
+            r1_gamma=0.5,
+            path_weight=0.0,
             mixing=0.5,
             average_half_life=10_000,
         )

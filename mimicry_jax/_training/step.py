@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -25,9 +24,8 @@ class TrainConfig:
     Attributes:
         learning_rate: of Adam, for both networks.
         r1_gamma: weight of the R1 penalty; 0 turns it off.
-        r1_interval: steps between its applications.
         path_weight: weight of path-length regularisation; 0 turns it off.
-        path_interval: steps between its applications.
+        interval: steps from one regularised step to the next.
         mixing: probability that a sample mixes the styles of two latents.
         average_half_life: of the average of the generator's weights, in images.
         augment_target: the mean sign of the real images' logits that adaptive augmentation
@@ -37,9 +35,8 @@ class TrainConfig:
 
     learning_rate: float = 0.0025
     r1_gamma: float = 0.01
-    r1_interval: int = 16
     path_weight: float = 2.0
-    path_interval: int = 8
+    interval: int = 16
     mixing: float = 0.9
     average_half_life: float = 500_000
     augment_target: float | None = 0.6
@@ -82,18 +79,22 @@ def train_step(
     images: Array,
     labels: Array | None = None,
     *,
-    config: TrainConfig = TrainConfig(),  # noqa: B008 (it is frozen)
+    config: TrainConfig = TrainConfig(),
+    regularize: bool = False,
 ) -> tuple[TrainState, dict[str, Array]]:
     """Update both networks on a batch of NHWC images in [0, 1]; also return the two losses.
 
     The updates are simultaneous, so that one batch of generated images serves both.
+    Regularisation is lazy: pass `regularize=True` on one step in `config.interval`, and its
+    penalties count that many times. The flag is static, and the loop is best left in Python,
+    since on a CPU the gradient of a convolution is some fifty times slower inside `cond` or `scan`.
     """
     generator, discriminator, size = state.generator, state.discriminator, len(images)
     if not jnp.issubdtype(images.dtype, jnp.floating):
         raise TypeError(f"images are floats in [0, 1], not {images.dtype}")
     if labels is None and generator.n_classes:
         raise ValueError("a conditional generator needs labels")
-    classes = jnp.zeros(size, jnp.int32) if labels is None else labels
+    classes = labels if labels is not None and generator.n_classes else jnp.zeros(size, jnp.int32)
     keys = jax.random.split(jax.random.fold_in(state.key, state.step), (4, size))
     real = 2 * images - 1
 
@@ -105,13 +106,15 @@ def train_step(
             images = jax.vmap(augment, (0, 0, None))(keys, images, state.augment_p)
         return discriminator(images, classes)
 
-    def r1(discriminator: Discriminator) -> tuple[Array, None]:
-        return r1_penalty(lambda x: score(discriminator, x, keys[2]), real), None
+    def r1(discriminator: Discriminator) -> Array:
+        return r1_penalty(lambda x: score(discriminator, x, keys[2]), real)
 
     def path(generator: Generator) -> tuple[Array, Array]:
         half = (size + 1) // 2
         lengths = jax.vmap(functools.partial(_path, generator))(keys[3, :half], classes[:half])
-        mean = jax.lax.stop_gradient(0.99 * state.path_mean + 0.01 * lengths.mean())
+        # A plain mean at first: a target that crept up from zero would make the styles inert.
+        rate = jnp.maximum(0.01, 1 / (1 + state.step // config.interval))
+        mean = jax.lax.stop_gradient(state.path_mean + rate * (lengths.mean() - state.path_mean))
         return jnp.mean((lengths - mean) ** 2), mean
 
     fake, pull_generator, w = jax.vjp(draw, generator, has_aux=True)
@@ -121,17 +124,13 @@ def train_step(
     (g_grad,) = pull_generator(pull_fake(slope(fake_logits))[1])
     d_grad = optax.tree.add(pull_real(slope(real_logits))[0], pull_fake(-slope(-fake_logits))[0])
 
-    d_grad, _ = _lazily(
-        r1, discriminator, (d_grad, None), config.r1_gamma, config.r1_interval, state.step
-    )
-    g_grad, path_mean = _lazily(
-        path,
-        generator,
-        (g_grad, state.path_mean),
-        config.path_weight,
-        config.path_interval,
-        state.step,
-    )
+    path_mean = state.path_mean
+    if regularize and config.r1_gamma:
+        penalty = jax.grad(r1)(discriminator)
+        d_grad = optax.tree.add_scale(d_grad, config.r1_gamma * config.interval, penalty)
+    if regularize and config.path_weight:
+        penalty, path_mean = jax.grad(path, has_aux=True)(generator)
+        g_grad = optax.tree.add_scale(g_grad, config.path_weight * config.interval, penalty)
 
     # No gradient reaches a buffer, since training uses random noise and no truncation.
     updates, optimizer = _adam().update((g_grad, d_grad), state.optimizer)
@@ -185,25 +184,3 @@ def _path(generator: Generator, key: Array, label: Array) -> Array:
     key_z, key_noise, key_y = jax.random.split(key, 3)
     w = generator.map(jax.random.normal(key_z, (generator.z_dim,)), label)
     return path_length(key_y, lambda w: generator.synthesize(w, noise="random", key=key_noise), w)
-
-
-def _lazily(
-    penalty: Callable[[Any], tuple[Array, Any]],
-    network: Any,
-    otherwise: tuple[Any, Any],
-    weight: float,
-    interval: int,
-    step: Array,
-) -> tuple[Any, Any]:
-    """Lazy regularisation: every `interval` steps, add `interval` times a penalty's gradient.
-
-    `otherwise` is the gradient so far and the penalty's own state; both come back updated.
-    """
-    if not weight:
-        return otherwise
-
-    def regularise() -> tuple[Any, Any]:
-        gradient, extra = jax.grad(penalty, has_aux=True)(network)
-        return optax.tree.add_scale(otherwise[0], weight * interval, gradient), extra
-
-    return jax.lax.cond(step % interval == 0, regularise, lambda: otherwise)

@@ -1,0 +1,137 @@
+"""How κ is searched: an evosax algorithm, its objectives, and a line search or none."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from evosax.algorithms import GradientlessDescent
+from evosax.algorithms.base import EvolutionaryAlgorithm
+from evosax.algorithms.population_based.base import PopulationBasedAlgorithm
+from jax import Array
+
+from .objectives import Objective, balanced_distance, confidence_balance, novelty
+from .pareto import ParetoGA
+
+# evosax keeps no bounds, so an algorithm moves x freely and κ = sigmoid(_SCALE · x). With this
+# scale a standard normal x, which is what evosax's defaults assume, gives nearly uniform κ.
+_SCALE = 1.7
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Strategy:
+    """A way to search. It is static under `jit`. The defaults are the strategy "project".
+
+    Attributes:
+        algorithm: an evosax class, or a function that takes `population_size` and `solution` as
+            one does. None is `GradientlessDescent`, or NSGA-II if there is no line search or
+            there are several objectives.
+        population_size: proposals in a generation.
+        params: replacements for fields of the algorithm's default parameters.
+        objectives: functions of a `Candidate` and of its parents' κ, to minimise.
+        line_search: the most predictions spent on moving one proposal onto the boundary. With 1,
+            proposals are judged where they are.
+    """
+
+    algorithm: Callable[..., Any] | None = None
+    population_size: int = 3
+    params: Any = ()
+    objectives: Sequence[Objective] = (balanced_distance,)
+    line_search: int = 16
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "objectives", tuple(self.objectives))
+        object.__setattr__(self, "params", tuple(dict(self.params).items()))
+        if isinstance(self.algorithm, EvolutionaryAlgorithm):
+            raise TypeError("pass the evosax class, or a functools.partial of it, not an instance")
+        if self.population_size < 1 or self.line_search < 1 or not self.objectives:
+            raise ValueError("a strategy needs a population, an objective and line_search >= 1")
+        if len(self.objectives) > 1 and self.algorithm is not None:
+            raise ValueError("evosax's algorithms minimise one objective; leave algorithm out")
+
+
+def named(strategy: str | Strategy) -> Strategy:
+    """The strategy that a name stands for."""
+    if isinstance(strategy, Strategy):
+        return strategy
+    if strategy == "project":
+        return Strategy()
+    if strategy in ("paper", "balance"):
+        objectives = (confidence_balance, novelty)[: 2 if strategy == "paper" else 1]
+        return Strategy(population_size=100, objectives=objectives, line_search=1)
+    raise ValueError(f"strategy is 'project', 'paper', 'balance' or a Strategy, not {strategy!r}")
+
+
+class Generation(NamedTuple):
+    """The proposals being judged, `index` next. A genome is the logit of a κ."""
+
+    optimizer: Any
+    genomes: Array
+    parents: Array
+    fitness: Array
+    index: Array
+    number: Array
+
+
+def first_generation(key: Array, strategy: Strategy, size: int) -> Generation:
+    """Proposals of `size` styles: a Latin hypercube, or what a distribution first gives."""
+    algorithm, params = _build(strategy, size)
+    key_init, key_ask = jax.random.split(key)
+    fitness = jnp.zeros((strategy.population_size, len(strategy.objectives)), jnp.float32)
+    with jax.numpy_rank_promotion("allow"):
+        if isinstance(algorithm, PopulationBasedAlgorithm):
+            x = jax.scipy.special.logit(_latin_hypercube(key_ask, len(fitness), size)) / _SCALE
+            optimizer = algorithm.init(key_init, x, _columns(algorithm, fitness), params)
+        else:
+            optimizer = algorithm.init(key_init, algorithm.solution, params)
+            x, optimizer = algorithm.ask(key_ask, optimizer, params)
+    # evosax starts some fields as Python numbers, whose weak types would change in the loop.
+    optimizer = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), optimizer)
+    genomes, zero = (_SCALE * x).astype(jnp.float32), jnp.int32(0)
+    return Generation(optimizer, genomes, jax.nn.sigmoid(genomes), fitness, zero, zero)
+
+
+def next_generation(key: Array, strategy: Strategy, generation: Generation) -> Generation:
+    """Tell the algorithm the fitness of a whole generation, and ask it for another."""
+    algorithm, params = _build(strategy, generation.genomes.shape[1])
+    key_tell, key_ask = jax.random.split(key)
+    x, fitness = generation.genomes / _SCALE, _columns(algorithm, generation.fitness)
+    with jax.numpy_rank_promotion("allow"):
+        optimizer, _ = algorithm.tell(key_tell, x, fitness, generation.optimizer, params)
+        if isinstance(algorithm, PopulationBasedAlgorithm):
+            # This family starts from an evaluated population, which exists only now.
+            fresh = algorithm.init(key_tell, x, fitness, params)
+            is_first = generation.number == 0
+            optimizer = jax.tree.map(lambda a, b: jnp.where(is_first, a, b), fresh, optimizer)
+            x = algorithm.get_population(optimizer)
+        parents = jax.nn.sigmoid(_SCALE * x)
+        x, optimizer = algorithm.ask(key_ask, optimizer, params)
+    following = Generation(
+        optimizer, _SCALE * x, parents, generation.fitness, jnp.int32(0), generation.number + 1
+    )
+    return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), following, generation)
+
+
+def _build(strategy: Strategy, size: int) -> tuple[Any, Any]:
+    make, changes = strategy.algorithm, dict(strategy.params)
+    if make is None and (strategy.line_search == 1 or len(strategy.objectives) > 1):
+        make = ParetoGA
+    elif make is None:
+        make = GradientlessDescent
+        changes = {"radius_max": 2.0, "radius_min": 0.05, "radius_decay": 1.0} | changes
+    # evosax makes the algorithm static in its own jit, so it must hold no tracer.
+    with jax.ensure_compile_time_eval():
+        solution = jnp.zeros(size, jnp.float32)
+        algorithm = make(population_size=strategy.population_size, solution=solution)
+    return algorithm, algorithm.default_params.replace(**changes)
+
+
+def _columns(algorithm: Any, fitness: Array) -> Array:
+    return fitness if isinstance(algorithm, ParetoGA) else fitness[:, 0]
+
+
+def _latin_hypercube(key: Array, count: int, size: int) -> Array:
+    key_order, key_jitter = jax.random.split(key)
+    strata = jax.random.uniform(key_order, (count, size)).argsort(0)
+    return (strata + jax.random.uniform(key_jitter, (count, size), jnp.float32, 0.01, 0.99)) / count
