@@ -1,0 +1,102 @@
+"""The flags of `brink certify`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .._errors import InputError
+from . import data_flags, options
+from .deliver import to_folder
+
+if TYPE_CHECKING:
+    from .._results import Outcome
+
+
+def command(
+    context: typer.Context,
+    model: options.Model,
+    data: options.Data,
+    eps: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="E[,E..]",
+            help="The L∞ radius in [0, 1] units, like 2/255. Several make a sweep.",
+        ),
+    ] = None,
+    method: Annotated[
+        str | None, typer.Option(metavar="interval|deepz", help="The bounds; by default deepz.")
+    ] = None,
+    clip: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LOW,HIGH|none",
+            help="The range of inputs; by default 0,1 for images, and none for features.",
+        ),
+    ] = None,
+    batch_size: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Inputs analysed at once.")
+    ] = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    layout: options.Layout = None,
+    outputs: options.Outputs = None,
+    shape: data_flags.Shape = None,
+    data_layout: data_flags.DataLayout = None,
+    scale: data_flags.Scale = None,
+    labels: data_flags.Labels = None,
+    class_names: data_flags.ClassNames = None,
+    first: options.First = None,
+    seed: options.Seed = 0,
+    fail_under: options.FailUnder = None,
+    out: options.OutDir = None,
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> None:
+    """Prove that a classifier keeps its label near each input, or find an input where it does not.
+
+    Without labels, the label to keep is the model's own.
+    """
+
+    def work() -> "Outcome":
+        import hdc_jax
+
+        from .._commands import certify
+        from .._models.levels import open_models
+
+        radii = options.numbers(",".join(eps), "--eps") if eps else None
+        if radii is None:
+            raise InputError("--eps is needed, such as --eps 0.1 or --eps 2/255")
+        (loaded,) = open_models(
+            [model],
+            mean=options.numbers(mean, "--mean"),
+            std=options.numbers(std, "--std"),
+            layout=layout,
+            outputs=outputs,
+        )
+        if isinstance(loaded, hdc_jax.Model):
+            raise InputError(f"{model}: holds an HDC model, and DeepZ bounds neural networks")
+        inputs = data_flags.read(data, shape, data_layout, scale, labels, class_names)
+        return certify.run(
+            loaded,
+            inputs.first(first),
+            data,
+            eps=radii,
+            method=method or "deepz",
+            clip=_clip(clip),
+            seed=seed,
+            batch_size=batch_size,
+            fail_under=fail_under,
+        )
+
+    to_folder(context, work, out=out, overwrite=overwrite, json=json)
+
+
+def _clip(text: str | None) -> tuple[float, float] | None:
+    if text == "none":
+        return -float("inf"), float("inf")
+    ends = options.numbers(text, "--clip")
+    if ends is None:
+        return None
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise InputError(f"--clip {text}: expected a low and a high number such as 0,1, or none")
+    return ends[0], ends[1]

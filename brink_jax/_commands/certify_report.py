@@ -1,0 +1,174 @@
+"""What `brink certify` found, as a summary, rows and report sections."""
+
+import dataclasses
+
+import numpy as np
+
+from .._data import Dataset
+from .._results import Gallery, Outcome, Plot, Section, Table, Tile, new_plot
+
+_TILES = 24
+_COLOURS = {"verified": "#2a7f62", "falsified": "#c2452d", "unknown": "#8a8f98"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Verdicts:
+    """The state of each input at each eps. Two-dimensional arrays are `[inputs, len(eps)]`.
+
+    Attributes:
+        eps: In rising order.
+        labels: The label that each input should keep.
+        predicted: The model's.
+        margin: The proved lower bound; -inf where there is none.
+        overflow: Where the model may overflow.
+        broken: The inputs that have a counterexample. The rest have a row for each of these.
+        broken_level: The index of the smallest eps at which it was found.
+        counterexamples: As the model takes them.
+        labels_after: The model's label for each.
+    """
+
+    eps: np.ndarray
+    labels: np.ndarray
+    predicted: np.ndarray
+    margin: np.ndarray
+    overflow: np.ndarray
+    broken: np.ndarray
+    broken_level: np.ndarray
+    counterexamples: np.ndarray
+    labels_after: np.ndarray
+
+    @classmethod
+    def untried(cls, eps: np.ndarray, labels: np.ndarray, predicted: np.ndarray) -> "Verdicts":
+        """Before any proof or attack."""
+        shape, none = (len(labels), len(eps)), np.zeros(0, np.int32)
+        margin = np.full(shape, -np.inf, np.float32)
+        nothing = np.zeros(0, np.float32)
+        return cls(eps, labels, predicted, margin, np.zeros(shape, bool), none, none, nothing, none)
+
+    @property
+    def correct(self) -> np.ndarray:
+        """Which inputs the model gives their label."""
+        return (self.predicted == self.labels) & (self.predicted >= 0)
+
+    @property
+    def verified(self) -> np.ndarray:
+        """Where the label is proved to stay."""
+        return self.margin > 0
+
+    @property
+    def falsified(self) -> np.ndarray:
+        """Where a counterexample lies within eps."""
+        falsified = np.zeros(self.margin.shape, bool)
+        falsified[self.broken] = np.arange(len(self.eps)) >= self.broken_level[:, None]
+        if (falsified & self.verified).any():
+            raise AssertionError("an input is both verified and falsified")
+        return falsified
+
+
+def describe(verdicts: Verdicts, data: Dataset) -> Outcome:
+    """The figures at the top are for the largest eps, and a sweep has them for each."""
+    verified, falsified, correct = verdicts.verified, verdicts.falsified, verdicts.correct
+    states = {
+        "verified": verified,
+        "falsified": falsified,
+        "unknown": correct[:, None] & ~verified & ~falsified,
+    }
+    sweep = [
+        {"eps": float(eps)} | {name: int(state[:, level].sum()) for name, state in states.items()}
+        for level, eps in enumerate(verdicts.eps)
+    ]
+    last, total = sweep[-1], len(data)
+    headline = (
+        f"At eps {last['eps']:.4g}, {last['verified']:,} of {total:,} inputs are verified, "
+        f"{last['falsified']:,} falsified and {last['unknown']:,} unknown; "
+        f"{total - correct.sum():,} are misclassified."
+    )
+    words = np.select(list(states.values()), list(states), "misclassified")
+    columns = {"index": np.arange(total)} | ({} if data.names is None else {"file": data.names})
+    columns |= {"label": verdicts.labels, "predicted": verdicts.predicted}
+    columns |= {"verdict": words[:, -1], "margin": verdicts.margin[:, -1]}
+    arrays = {
+        "verified": verified[:, -1],
+        "margin": verdicts.margin[:, -1],
+        "falsified": falsified[:, -1],
+        "eps": verdicts.eps,
+        "sweep_verified": verified,
+        "sweep_margin": verdicts.margin,
+        "sweep_falsified": falsified,
+        "counterexample": verdicts.counterexamples.reshape(len(verdicts.broken), *data.x.shape[1:]),
+        "counterexample_index": verdicts.broken,
+        "counterexample_eps": verdicts.eps[verdicts.broken_level],
+        "counterexample_label": verdicts.labels_after,
+    }
+    sections: list[Section] = []
+    if len(sweep) > 1:
+        columns |= {
+            f"verdict_at_{eps!r}": words[:, i] for i, eps in enumerate(verdicts.eps.tolist())
+        }
+        table = Table("Each eps", list(last), [list(row.values()) for row in sweep])
+        sections += [_sweep_plot(verdicts.eps, states), table]
+    if np.isfinite(verdicts.margin[:, -1]).any():
+        sections.append(_margin_plot(verdicts.margin[:, -1], states))
+    if data.x.ndim == 4:
+        sections += [gallery for gallery in _galleries(verdicts, data) if gallery.tiles]
+    summary = {"total": total, "correct": int(correct.sum()), **last, "sweep": sweep}
+    return Outcome(headline, summary, columns, arrays, sections)
+
+
+def _sweep_plot(eps: np.ndarray, states: dict[str, np.ndarray]) -> Plot:
+    figure, axes = new_plot(xlabel="eps", ylabel="% of all inputs")
+    for name, state in states.items():
+        axes.plot(eps, 100 * state.mean(0), "o-", label=name, color=_COLOURS[name], clip_on=False)
+    axes.set_ylim(0, 100)
+    axes.legend(frameon=False)
+    return Plot("Verdicts against eps", figure, "Misclassified inputs are in none of the three.")
+
+
+def _margin_plot(margin: np.ndarray, states: dict[str, np.ndarray]) -> Plot:
+    finite = np.isfinite(margin)
+    # Loose bounds have a long tail, which would squeeze all the others into one bar.
+    spread = max(float(margin[finite].max()), float(np.median(np.abs(margin[finite]))), 1e-6)
+    shown = np.maximum(margin, -3 * spread)
+    width = (max(shown[finite].max(), 0) - min(shown[finite].min(), 0)) / 30 or 1
+    ends = np.floor(shown[finite].min() / width), np.floor(shown[finite].max() / width) + 2
+    figure, axes = new_plot(xlabel="proved margin", ylabel="inputs")
+    axes.hist(
+        [shown[state[:, -1] & finite] for state in states.values()],
+        bins=np.arange(*ends) * width,
+        stacked=True,
+        label=list(states),
+        color=list(_COLOURS.values()),
+    )
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.yaxis.get_major_locator().set_params(integer=True)
+    axes.legend(frameon=False)
+    note = "A lower bound on the label's logit less any other, anywhere in the region."
+    if (shown > margin)[finite].any():
+        note += " The first bar also holds those further left."
+    return Plot("Margins", figure, note)
+
+
+def _galleries(verdicts: Verdicts, data: Dataset) -> list[Gallery]:
+    def name(label: int) -> str:
+        return str(label) if data.classes is None else data.classes[label]
+
+    def which(index: int) -> str:
+        return f"#{index}" if data.names is None else data.names[index]
+
+    broken = [
+        Tile(
+            (data.x[index], verdicts.counterexamples[row]),
+            f"{which(index)}: {name(verdicts.labels[index])} → {name(verdicts.labels_after[row])}"
+            f" at eps {verdicts.eps[verdicts.broken_level[row]]:.4g}",
+        )
+        for row, index in enumerate(verdicts.broken[:_TILES])
+    ]
+    margin = verdicts.margin[:, -1]
+    proved = [
+        Tile((data.x[i],), f"{which(i)}: {name(verdicts.labels[i])}, margin {margin[i]:.3g}")
+        for i in np.argsort(margin)[np.sort(margin) > 0][:_TILES]
+    ]
+    return [
+        Gallery("Counterexamples", broken, "An input, and one within eps that gets another label."),
+        Gallery("Verified", proved, "The inputs with the smallest proved margins."),
+    ]

@@ -1,0 +1,166 @@
+"""The six networks of the DeepZ paper's appendix B."""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+
+_ACTIVATIONS = {"relu": jax.nn.relu, "sigmoid": jax.nn.sigmoid, "tanh": jnp.tanh}
+
+Convolution = tuple[int, int, int]
+"""Output channels, the kernel's width, and the stride."""
+
+
+class _Tower(nnx.Module):
+    """Convolutions and then dense layers, with an activation after each."""
+
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        convolutions: Sequence[Convolution],
+        padding: int,
+        widths: Sequence[int],
+        activation: str,
+        rngs: nnx.Rngs,
+    ) -> None:
+        if convolutions and len(shape) != 3:
+            raise ValueError(
+                f"a convolutional network takes (height, width, channels), not {shape}"
+            )
+        self.activation = activation
+        given, convs, dense = shape, [], []
+        for channels, kernel, stride in convolutions:
+            convs.append(
+                nnx.Conv(shape[-1], channels, (kernel, kernel), stride, padding=padding, rngs=rngs)
+            )
+            shape = (*((n + 2 * padding - kernel) // stride + 1 for n in shape[:2]), channels)
+            if min(shape) < 1:
+                raise ValueError(f"images of shape {given} are too small for this network")
+        features = math.prod(shape)
+        for width in widths:
+            dense.append(nnx.Linear(features, width, rngs=rngs))
+            features = width
+        self.convs, self.dense = nnx.data(convs), nnx.data(dense)
+
+    def __call__(self, x: Array) -> Array:
+        activation = _ACTIVATIONS[self.activation]
+        for conv in self.convs:
+            x = activation(conv(x[None])[0])
+        x = x.ravel()
+        for layer in self.dense:
+            x = activation(layer(x))
+        return x
+
+
+class Network(nnx.Module):
+    """A classifier of one input of `shape`, which it first normalises as `(x - mean) / std`.
+
+    `mean` and `std` are numbers, or one for each channel. `activation` is "relu", "sigmoid" or
+    "tanh". Use one of the six subclasses.
+    """
+
+    _branches: tuple[tuple[Convolution, ...], ...] = ((),)
+    _padding = 0
+    _widths: tuple[int, ...] = ()
+    _joint_widths: tuple[int, ...] = ()
+
+    def __init__(
+        self,
+        shape: Sequence[int] = (28, 28, 1),
+        n_classes: int = 10,
+        *,
+        activation: str = "relu",
+        mean: float | Sequence[float] = 0.0,
+        std: float | Sequence[float] = 1.0,
+        rngs: nnx.Rngs,
+    ) -> None:
+        if activation not in _ACTIVATIONS:
+            raise ValueError(
+                f"activation must be one of {', '.join(_ACTIVATIONS)}, not {activation!r}"
+            )
+        if n_classes < 2:
+            raise ValueError(f"n_classes must be at least 2, not {n_classes}")
+        self.shape = tuple(map(int, shape))
+        self.n_classes = int(n_classes)
+        self.activation = activation
+        self.mean = _per_channel("mean", mean, self.shape[-1])
+        self.std = _per_channel("std", std, self.shape[-1])
+        if min(self.std) <= 0:
+            raise ValueError(f"std must be positive, not {std}")
+        self.branches = nnx.data(
+            [
+                _Tower(self.shape, convolutions, self._padding, self._widths, activation, rngs)
+                for convolutions in self._branches
+            ]
+        )
+        features = self._widths[-1] * len(self._branches)
+        self.joint = _Tower((features,), (), 0, self._joint_widths, activation, rngs)
+        self.head = nnx.Linear((features, *self._joint_widths)[-1], n_classes, rngs=rngs)
+
+    def __call__(self, x: Array) -> Array:
+        if x.shape != self.shape:
+            raise ValueError(
+                f"the model takes one input of shape {self.shape}, not {x.shape}; "
+                "use jax.vmap for a batch"
+            )
+        if set(self.mean) != {0.0} or set(self.std) != {1.0}:
+            mean, std = (
+                jnp.array(values, x.dtype, ndmin=x.ndim) for values in (self.mean, self.std)
+            )
+            x = (x - mean) / std
+        return self.head(self.joint(jnp.concatenate([branch(x) for branch in self.branches])))
+
+
+def _per_channel(name: str, given: float | Sequence[float], channels: int) -> tuple[float, ...]:
+    values = tuple(map(float, np.atleast_1d(given)))
+    if len(values) not in (1, channels) or not all(map(math.isfinite, values)):
+        raise ValueError(f"{name} must be one finite number or {channels}, not {given}")
+    return values
+
+
+class FFNN(Network):
+    """Six dense layers of 500."""
+
+    _widths = (500,) * 6
+
+
+class ConvSmall(Network):
+    """Two strided convolutions and a dense layer of 100: 3,604 hidden units on MNIST."""
+
+    _branches = (((16, 4, 2), (32, 4, 2)),)
+    _widths = (100,)
+
+
+class ConvMed(Network):
+    """ConvSmall with padding, and a dense layer of 1,000."""
+
+    _branches = (((16, 4, 2), (32, 4, 2)),)
+    _padding = 1
+    _widths = (1000,)
+
+
+class ConvBig(Network):
+    """Four padded convolutions and two dense layers of 512."""
+
+    _branches = (((32, 3, 1), (32, 4, 2), (64, 3, 1), (64, 4, 2)),)
+    _padding = 1
+    _widths = (512, 512)
+
+
+class ConvSuper(Network):
+    """Four convolutions of stride 1 and two dense layers of 512: 88,544 hidden units on MNIST."""
+
+    _branches = (((32, 3, 1), (32, 4, 1), (64, 3, 1), (64, 4, 1)),)
+    _widths = (512, 512)
+
+
+class Skip(Network):
+    """Two convolutional branches, joined before a dense layer of 200."""
+
+    _branches = (((16, 3, 1), (16, 3, 1), (32, 3, 1)), ((32, 4, 1), (32, 4, 1)))
+    _widths = (200,)
+    _joint_widths = (200,)

@@ -1,0 +1,111 @@
+"""The search for counterexamples: projected gradient steps with momentum (MI-FGSM)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from zono_jax import _rounding as rounding
+from zono_jax._bounds import Function
+from zono_jax._certify import Clip, checked_query, clip_limits, count_classes
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Attack:
+    """The outcome of `attack`."""
+
+    found: Array
+    """Whether `adversarial` is in the region and another class has a larger logit there."""
+    adversarial: Array
+    """The input with the least margin that was seen."""
+    label: Array
+    """The model's class for it."""
+    margin: Array
+    """The true label's logit there, less the largest other."""
+
+
+def inner_region(x: Array, eps: Array, clip: Clip) -> tuple[Array, Array]:
+    """`x ± eps` within `clip`, rounded inward, so that each point of it is truly in the region."""
+    reach = jnp.maximum(eps - rounding.error(jnp.abs(x) + eps, 4), 0)
+    least, most = clip_limits(clip, x, inward=True)
+    return jnp.maximum(x - reach, least), jnp.minimum(x + reach, most)
+
+
+def descend(
+    key: Array, objective: Callable[[Array], Array], lower: Array, upper: Array, steps: int
+) -> tuple[Array, Array]:
+    """From a random start, the lowest value of `objective` seen in the box, and its place."""
+    # Five half-widths in all: about the paper's 22 steps of eps / 5.5, for any number of steps.
+    stride = (upper - lower) * min(2.5 / steps, 1.0)
+
+    def step(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], None]:
+        point, momentum, lowest, best = state
+        value, gradient = jax.value_and_grad(objective)(point)
+        norm = jnp.abs(gradient).sum()
+        momentum = 0.75 * momentum + jnp.where(norm > 0, gradient / norm, 0)
+        moved = jnp.clip(point - stride * jnp.sign(momentum), lower, upper)
+        better = value < lowest
+        return (
+            moved,
+            momentum,
+            jnp.where(better, value, lowest),
+            jnp.where(better, point, best),
+        ), None
+
+    start = jnp.clip(jax.random.uniform(key, lower.shape, lower.dtype, lower, upper), lower, upper)
+    state = (start, jnp.zeros_like(start), jnp.asarray(jnp.inf, start.dtype), start)
+    (_, _, lowest, best), _ = lax.scan(step, state, length=steps + 1)
+    return lowest, best
+
+
+def attack(
+    key: Array,
+    f: Function,
+    x: ArrayLike,
+    label: ArrayLike,
+    eps: ArrayLike,
+    *,
+    clip: Clip = (0.0, 1.0),
+    steps: int = 22,
+    restarts: int = 4,
+) -> Attack:
+    """Look for an input within `eps` of `x`, and within `clip`, that is not classified as `label`.
+
+    The first run lowers the margin to whichever class is nearest. Each further one aims at one
+    class, starting with the likeliest. Finding nothing proves nothing.
+    """
+    if steps < 1 or restarts < 1:
+        raise ValueError(f"steps and restarts must be at least 1, not {steps} and {restarts}")
+    x, label, eps = checked_query(x, label, eps)
+    lower, upper = inner_region(x, eps, clip)
+
+    def margins(point: Array) -> Array:
+        logits = f(point)
+        classes = jnp.arange(count_classes(logits.shape))
+        logits = logits.ravel().astype(point.dtype)
+        return jnp.where(classes == label, jnp.inf, logits[label] - logits)
+
+    with jax.default_matmul_precision("highest"):
+        rivals = jnp.argsort(margins(x))
+
+        def run(key: Array, index: Array) -> Array:
+            rival = rivals[(index - 1) % (len(rivals) - 1)]
+
+            def objective(point: Array) -> Array:
+                gaps = margins(point)
+                return jnp.where(index == 0, gaps.min(), gaps[rival])
+
+            return descend(key, objective, lower, upper, steps)[1]
+
+        points = jax.vmap(run)(jax.random.split(key, restarts), jnp.arange(restarts))
+        points = jnp.concatenate([x[None], points])
+        lowest = jax.vmap(lambda point: margins(point).min())(points)
+        best = lax.stop_gradient(points[jnp.argmin(jnp.where(jnp.isnan(lowest), jnp.inf, lowest))])
+        margin, predicted = margins(best).min(), f(best).argmax()
+    least, most = clip_limits(clip, x)
+    valid = jnp.all((eps >= 0) & (x >= least) & (x <= most)) & (label >= 0) & (label < len(rivals))
+    return Attack(valid & (margin < 0) & (predicted != label), best, predicted, margin)

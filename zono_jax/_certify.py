@@ -1,0 +1,181 @@
+"""Proofs that a classifier keeps its label throughout an L∞ ball."""
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from zono_jax import _rounding as rounding
+from zono_jax._affine import Affine, box
+from zono_jax._backward import Pass, in_chunks, unit_rows
+from zono_jax._bounds import Function, analysed, float_dtype
+from zono_jax._rules.custom import Rules
+
+Clip = tuple[ArrayLike, ArrayLike] | None
+
+
+class Status(enum.IntEnum):
+    """The values of `Certificate.status`."""
+
+    VERIFIED = 0
+    UNKNOWN = 1
+    """The bounds are too loose for a proof, or the label does change."""
+    INVALID_LABEL = 2
+    """The label is not one of the model's classes."""
+    INVALID_EPS = 3
+    """eps is negative or NaN."""
+    OUTSIDE_CLIP = 4
+    """The input lies outside `clip`, or is NaN. Scale it, or pass another `clip`."""
+    OVERFLOW = 5
+    """Somewhere in the region the model may overflow or give NaN."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Certificate:
+    """The outcome of `certify`."""
+
+    verified: Array
+    margin: Array
+    """The least of `margins`. The input is verified when it is above zero."""
+    margins: Array
+    """For each class, a lower bound on the label's logit less its own; inf for the label."""
+    status: Array
+
+
+def checked_query(x: ArrayLike, label: ArrayLike, eps: ArrayLike) -> tuple[Array, Array, Array]:
+    """The three as arrays, or an error that names what is wrong with their shapes or dtypes."""
+    dtype = float_dtype("x", x)
+    x, label, eps = jnp.asarray(x, dtype), jnp.asarray(label), jnp.asarray(eps, dtype)
+    if label.ndim != 0 or not jnp.issubdtype(label.dtype, jnp.integer):
+        raise TypeError(
+            f"label must be one integer, not {label.dtype}{list(label.shape)}; "
+            "use jax.vmap for a batch"
+        )
+    if eps.shape not in ((), x.shape):
+        raise ValueError(f"eps must be a number or have x's shape {x.shape}, not {eps.shape}")
+    return x, label.astype(int), eps
+
+
+def clip_limits(clip: Clip, like: Array, *, inward: bool = False) -> tuple[Array, Array]:
+    least, most = (-np.inf, np.inf) if clip is None else clip
+    outward = -np.inf if inward else np.inf
+    return (
+        jnp.broadcast_to(rounding.cast_outward(least, like.dtype, -outward), like.shape),
+        jnp.broadcast_to(rounding.cast_outward(most, like.dtype, outward), like.shape),
+    )
+
+
+def count_classes(shape: tuple[int, ...]) -> int:
+    if not shape or shape[-1] < 2 or np.prod(shape) != shape[-1]:
+        raise ValueError(
+            f"the model must map one input to a vector of two or more logits, not to shape {shape}"
+        )
+    return shape[-1]
+
+
+def certify(
+    f: Function,
+    x: ArrayLike,
+    label: ArrayLike,
+    eps: ArrayLike,
+    *,
+    clip: Clip = (0.0, 1.0),
+    method: str = "deepz",
+    rules: Rules | None = None,
+) -> Certificate:
+    """Try to prove that `label` has the largest logit at every input within `eps` of `x`.
+
+    The region is `x ± eps` within `clip`, and `clip=None` does not clip.
+    """
+    x, label, eps = checked_query(x, label, eps)
+
+    def work(
+        push: Callable[[Affine], tuple[Affine, Array]],
+        x: Array,
+        label: Array,
+        eps: Array,
+        limits: tuple[Array, Array],
+    ) -> Certificate:
+        # The allowance also covers an x and an eps that were rounded on their way here.
+        lower, upper = rounding.around(x, eps + rounding.error(jnp.abs(x) + eps, 1))
+        least, most = rounding.without_subnormals(*limits)
+        logits, holds = push(box(jnp.maximum(lower, least), jnp.minimum(upper, most)))
+        classes = count_classes(logits.center.shape)
+        faults = {
+            Status.INVALID_LABEL: (label < 0) | (label >= classes),
+            Status.INVALID_EPS: ~jnp.all(eps >= 0),
+            Status.OUTSIDE_CLIP: ~jnp.all((x >= least) & (x <= most)),
+            Status.OVERFLOW: ~holds,
+        }
+        margins = _margins(logits, label, deep=method != "interval")
+        margins = jnp.where(jnp.arange(classes) == label, jnp.inf, margins)
+        margins = jnp.where(jnp.stack(list(faults.values())).any(), -jnp.inf, margins)
+        margin = margins.min()
+        outcome = jnp.where(margin > 0, Status.VERIFIED.value, Status.UNKNOWN.value)
+        status = jnp.select(list(faults.values()), [fault.value for fault in faults], outcome)
+        return Certificate(margin > 0, margin, margins, status.astype(jnp.int32))
+
+    return analysed(f, x, work, x, label, eps, clip_limits(clip, x), method=method, rules=rules)
+
+
+def _margins(logits: Affine, label: Array, *, deep: bool) -> Array:
+    """The best of three lower bounds on each difference: by intervals, one layer deep, and all."""
+    center, lower, upper, size = (
+        a.ravel() for a in (logits.center, logits.lower, logits.upper, logits.size)
+    )
+    error = rounding.error(size[label] + size, 3)
+    margins = lower[label] - upper - error
+    for shallow in (True, False) if deep else (True,):
+        shift, radius = _differences(Pass(logits, shallow=shallow), logits.center, label)
+        slack = error + rounding.error(jnp.abs(shift) + radius, 3)
+        bound = center[label] - center + shift - radius - slack
+        margins = jnp.where(bound > margins, bound, margins)
+    return margins
+
+
+def _differences(backward: Pass, like: Array, label: Array) -> tuple[Array, Array]:
+    def span(classes: Array) -> tuple[Array, Array]:
+        return backward.span(unit_rows(label[None], like) - unit_rows(classes, like))
+
+    classes = jnp.arange(like.size)
+    if like.size <= backward.chunk:
+        return span(classes)
+    shift, radius = lax.map(span, in_chunks(classes, backward.chunk))
+    return shift.ravel()[: like.size], radius.ravel()[: like.size]
+
+
+def certified_radius(
+    f: Function,
+    x: ArrayLike,
+    label: ArrayLike,
+    *,
+    max_eps: ArrayLike = 1.0,
+    steps: int = 16,
+    clip: Clip = (0.0, 1.0),
+    method: str = "deepz",
+    rules: Rules | None = None,
+) -> Array:
+    """The largest eps that `certify` proved in a bisection of `steps` steps below `max_eps`.
+
+    It is 0 if none was proved, which says nothing of `x` itself.
+    """
+    if steps < 0:
+        raise ValueError(f"steps must not be negative, but is {steps}")
+    x, label, max_eps = checked_query(x, label, max_eps)
+    if max_eps.ndim:
+        raise ValueError(f"max_eps must be one number, not of shape {max_eps.shape}")
+
+    def bisect(step: Any, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        proved, failed = ends
+        eps = jnp.where(step == 0, failed, (proved + failed) / 2)
+        verified = certify(f, x, label, eps, clip=clip, method=method, rules=rules).verified
+        return jnp.where(verified, eps, proved), jnp.where(verified, failed, eps)
+
+    return lax.fori_loop(0, steps + 1, bisect, (jnp.zeros_like(max_eps), max_eps))[0]

@@ -1,0 +1,88 @@
+"""The abstract transformer of each primitive, by name."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import MappingProxyType
+from typing import Any
+
+from zono_jax._rules import contraction, conversion, linear, piecewise, smooth
+
+Rule = Callable[..., Any]
+
+
+def _each(names: str, rule: Rule) -> dict[str, Rule]:
+    return dict.fromkeys(names.split(), rule)
+
+
+_MOVES: dict[str, Rule] = {
+    **_each("reshape squeeze transpose rev slice concatenate stack", linear.move),
+    **_each("broadcast_in_dim tile gather dynamic_slice", linear.repeat),
+    **_each("split unstack", linear.split),
+    **_each(
+        "copy stop_gradient name optimization_barrier sharding_constraint device_put",
+        linear.identity,
+    ),
+    "pad": linear.pad,
+    "dynamic_update_slice": linear.update_slice,
+    "select_n": piecewise.select,
+}
+_LOGIC: dict[str, Rule] = {
+    **_each("and or reduce_and reduce_or", piecewise.logical),
+    "not": piecewise.logical_not,
+}
+_EXACT: dict[str, Rule] = {
+    "neg": linear.neg,
+    "abs": piecewise.absolute,
+    "max": piecewise.maximum,
+    "min": piecewise.minimum,
+    "clamp": piecewise.clamp,
+    "reduce_max": piecewise.reduce_max,
+    "reduce_min": piecewise.reduce_min,
+    "reduce_window_max": piecewise.window_max,
+    "reduce_window_min": piecewise.window_min,
+    "gt": partial(piecewise.compare, strict=True, flip=False),
+    "ge": partial(piecewise.compare, strict=False, flip=False),
+    "lt": partial(piecewise.compare, strict=True, flip=True),
+    "le": partial(piecewise.compare, strict=False, flip=True),
+    "eq": piecewise.equal,
+    "ne": piecewise.not_equal,
+    "is_finite": piecewise.is_finite,
+    **_each("floor ceil round sign", piecewise.step),
+}
+_SUMS: dict[str, Rule] = {
+    **_each("add add_any", linear.add),
+    "sub": linear.sub,
+    "scatter": linear.scatter,
+    **_each("scatter-add scatter_add", linear.scatter_add),
+    "reduce_sum": linear.reduce_sum,
+    "cumsum": linear.cumsum,
+    "reduce_window_sum": linear.window_sum,
+    "dot_general": contraction.dot_general,
+    "conv_general_dilated": contraction.convolution,
+}
+RULES: Mapping[str, Rule] = MappingProxyType(
+    {
+        **_MOVES,
+        **_LOGIC,
+        **_EXACT,
+        **_SUMS,
+        "convert_element_type": conversion.convert,
+        "mul": smooth.mul,
+        "div": smooth.div,
+        "integer_pow": smooth.integer_pow,
+        "pow": smooth.power,
+        "logistic": smooth.logistic,
+        "tanh": smooth.tanh,
+        "erf": smooth.erf,
+        "erfc": smooth.erfc,
+        **dict.fromkeys(smooth.CURVES, smooth.curved),
+    }
+)
+
+EXACT_ON_CONSTANTS = frozenset({*_MOVES, *_EXACT, "iota", "sort", "argmax", "argmin"})
+"""These round nothing, so on exact constants they are simply run."""
+
+LINEAR = frozenset({*_MOVES, *_SUMS})
+"""An inf or a NaN in an operand of these shows in the result."""
+
+TAKE_CONDITIONS = frozenset({*_MOVES, *_LOGIC, "convert_element_type"})

@@ -1,0 +1,109 @@
+"""Convolutions as sums of products.
+
+A GPU library may pick a Winograd or FFT convolution, whose error no dot-product bound covers.
+"""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+
+def windows(
+    x: Array,
+    filler: Any,
+    window: Sequence[int],
+    strides: Sequence[int],
+    padding: Sequence[tuple[int, int]],
+    base_dilation: Sequence[int],
+    window_dilation: Sequence[int],
+) -> list[Array]:
+    """For each position within a sliding window, what every window holds there."""
+    config = [(*ends, step - 1) for ends, step in zip(padding, base_dilation, strict=True)]
+    x = lax.pad(x, jnp.asarray(filler, x.dtype), config)
+    dilation, steps = np.array(window_dilation), np.array(strides)
+    counts = np.maximum((np.array(x.shape) - (np.array(window) - 1) * dilation - 1) // steps + 1, 0)
+    taps = list(itertools.product(*map(range, window)))
+    if not counts.all():
+        return [jnp.zeros(tuple(counts), x.dtype)] * len(taps)
+    starts = [np.array(tap) * dilation for tap in taps]
+    extent = (counts - 1) * steps + 1
+    return [lax.slice(x, s.tolist(), (s + extent).tolist(), tuple(strides)) for s in starts]
+
+
+def convolve(params: Mapping[str, Any], x: Array, kernel: Array) -> Array:
+    """`lax.conv_general_dilated` with these parameters, by plain sums of products."""
+    (n, c, *space), (o, i, *taps), (out_n, out_c, *out_space) = params["dimension_numbers"]
+    x, kernel = x.transpose(n, *space, c), kernel.transpose(*taps, i, o)
+    # XLA's convolution for CPUs is such a sum already, and the faster one.
+    y = (_direct if jax.default_backend() == "cpu" else _as_products)(params, x, kernel)
+    return y.transpose(np.argsort([out_n, *out_space, out_c]))
+
+
+def _direct(params: Mapping[str, Any], x: Array, kernel: Array) -> Array:
+    keys = "window_strides", "padding", "lhs_dilation", "rhs_dilation", "feature_group_count"
+    options = {key: params[key] for key in keys}
+    dilated = any(step > 1 for step in (*params["lhs_dilation"], *params["rhs_dilation"]))
+    if (
+        max(params["window_strides"], default=1) > 1
+        and not dilated
+        and kernel.shape[-2] == x.shape[-1]
+    ):
+        x, kernel = _without_strides(x, kernel, params["window_strides"], params["padding"])
+        options |= {"window_strides": (1,) * (x.ndim - 2), "padding": "VALID"}
+    space, last = tuple(range(x.ndim - 2)), x.ndim - 1
+    layout = (0, last, *(axis + 1 for axis in space))
+    numbers = lax.ConvDimensionNumbers(layout, (last, last - 1, *space), layout)
+    return lax.conv_general_dilated(
+        x, kernel, dimension_numbers=numbers, precision="highest", **options
+    )
+
+
+def _without_strides(
+    x: Array, kernel: Array, strides: Sequence[int], padding: Sequence[tuple[int, int]]
+) -> tuple[Array, Array]:
+    """The same convolution with each stride's worth of pixels folded into the channels.
+
+    The transpose of a strided convolution would spend most of its time multiplying zeros.
+    """
+    x_config, kernel_config = [], []
+    for width, taps, stride, (before, after) in zip(
+        x.shape[1:-1], kernel.shape[:-2], strides, padding, strict=True
+    ):
+        places, extra = max((before + width + after - taps) // stride + 1, 0), -taps % stride
+        x_config.append((before, (places - 1) * stride + taps + extra - before - width, 0))
+        kernel_config.append((0, extra, 0))
+    none, zero = (0, 0, 0), jnp.zeros((), x.dtype)
+
+    def folded(y: Array, first: int) -> Array:
+        last = first + len(strides)
+        split = [n for w, s in zip(y.shape[first:last], strides, strict=True) for n in (w // s, s)]
+        y = y.reshape(*y.shape[:first], *split, *y.shape[last:])
+        within = range(first + 1, first + len(split), 2)
+        y = jnp.moveaxis(y, within, range(last, last + len(strides)))
+        return lax.collapse(y, last, last + len(strides) + 1)
+
+    x = folded(lax.pad(x, zero, [none, *x_config, none]), 1)
+    return x, folded(lax.pad(kernel, zero, [*kernel_config, none, none]), 0)
+
+
+def _as_products(params: Mapping[str, Any], x: Array, kernel: Array) -> Array:
+    patches = windows(
+        x,
+        0,
+        (1, *kernel.shape[:-2], 1),
+        (1, *params["window_strides"], 1),
+        ((0, 0), *params["padding"], (0, 0)),
+        (1, *params["lhs_dilation"], 1),
+        (1, *params["rhs_dilation"], 1),
+    )
+    groups, inputs = params["feature_group_count"], kernel.shape[-2]
+    places = patches[0].shape[:-1]
+    columns = jnp.concatenate([p.reshape(*places, groups, inputs) for p in patches], axis=-1)
+    weights = kernel.reshape(len(patches) * inputs, groups, -1)
+    y = jnp.einsum("...gi,igo->...go", columns, weights, precision="highest")
+    return y.reshape(*places, kernel.shape[-1])

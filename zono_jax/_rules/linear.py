@@ -1,0 +1,204 @@
+"""Linear operations. They are exact in the zonotope domain, but for rounding."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from zono_jax import _rounding as rounding
+from zono_jax._affine import Affine, Chain, Node, bundled, combine, lift, negate, rounded
+from zono_jax._rules.operation import Condition, Operation, Value
+
+_MOST_TERMS = 12
+
+
+def transposed(linear: Callable[..., Array], likes: Sequence[Array]) -> Callable[[Array], Any]:
+    return lambda row: jax.vjp(linear, *map(jnp.zeros_like, likes))[1](row)
+
+
+def _node(
+    linear: Callable[..., Array], xs: Sequence[Affine], fan_in: int, fan_out: int
+) -> tuple[dict[Node, Array | None], Array | None]:
+    """The terms and the noise of a map with coefficients of 0 and 1, applied to the deviations."""
+    zeros = [jnp.zeros_like(x.center) for x in xs]
+    uncertain = [i for i, x in enumerate(xs) if not x.exact]
+
+    def on_uncertain(*parts: Array) -> Array:
+        given = dict(zip(uncertain, parts, strict=True))
+        return linear(*(given.get(i, zero) for i, zero in enumerate(zeros)))
+
+    operands = tuple(xs[i] for i in uncertain)
+    # A gather fills what is out of range with a constant, which the sign must not hide.
+    spread = jnp.abs(on_uncertain(*(x.deviation for x in operands)))
+    spread = rounding.up(spread, fan_in)
+    if not any(x.varies for x in xs):
+        return {}, spread
+    transpose = transposed(on_uncertain, [x.center for x in operands])
+    return {Node(spread, operands, transpose, fan_out): None}, None
+
+
+def rearranged(move: Callable[..., Array], *values: Value, copies: int = 1) -> Any:
+    """Apply `move`, which copies each element of its operands to at most `copies` places."""
+    if any(isinstance(x, Condition) for x in values):
+        conditions = [x if isinstance(x, Condition) else Condition(x, x) for x in values]  # type: ignore[arg-type]
+        return Condition(
+            move(*(c.surely for c in conditions)), move(*(c.possibly for c in conditions))
+        )
+    if not any(isinstance(x, Affine) for x in values):
+        return move(*values)
+    xs = [lift(x) for x in values]  # type: ignore[arg-type]
+    terms, noise = _node(move, xs, 0, copies - 1)
+    roundings = {key: count for x in xs for key, count in x.roundings.items()}
+    varying = [x for x in xs if x.varies]
+    return Affine(
+        center=move(*(x.center for x in xs)),
+        lower=move(*(x.lower for x in xs)),
+        upper=move(*(x.upper for x in xs)),
+        terms=terms,
+        noise=noise,
+        chain=Chain(jnp.abs(move(*(x.mass for x in xs))), roundings) if roundings else None,
+        anchor=object() if all(x.anchor is not None for x in varying) else None,
+        independent=copies == 1 and len(varying) == 1 and varying[0].independent,
+    )
+
+
+def broadcast(x: Value, shape: tuple[int, ...]) -> Any:
+    before = x.center if isinstance(x, Affine) else x.surely if isinstance(x, Condition) else x
+    if jnp.shape(before) == shape:
+        return x
+    copies = max(math.prod(shape) // max(jnp.size(before), 1), 1)
+    return rearranged(partial(jnp.broadcast_to, shape=shape), x, copies=copies)
+
+
+def operands(op: Operation, *values: Value) -> list[Affine]:
+    """The operands of an elementwise operation as forms of the result's shape."""
+    forms = {id(x): lift(broadcast(x, op.shape)) for x in values}
+    return [forms[id(x)] for x in values]
+
+
+def move(op: Operation, *values: Value) -> Value:
+    """Reshapes, slices, joins and the like, where no element is repeated."""
+    return rearranged(op.bind, *values)
+
+
+def identity(op: Operation, *values: Value) -> list[Value]:
+    return list(values)
+
+
+def repeat(op: Operation, x: Value, *indices: Array) -> Value:
+    """Broadcasts, tiles, gathers and dynamic slices."""
+    before, after = math.prod(op.eqn.invars[0].aval.shape), math.prod(op.shape)  # type: ignore[attr-defined]
+    copies = after // max(before, 1)
+    if op.eqn.primitive.name == "gather":
+        copies = math.prod(indices[0].shape[:-1])
+    return rearranged(lambda y: op.bind(y, *indices), x, copies=max(copies, 1))
+
+
+def split(op: Operation, x: Value) -> list[Value]:
+    def piece(y: Array, index: int) -> Array:
+        return op.bind(y)[index]
+
+    return [rearranged(partial(piece, index=i), x) for i in range(len(op.eqn.outvars))]
+
+
+def pad(op: Operation, x: Value, filler: Value) -> Value:
+    copies = max(math.prod(op.shape), 1) if isinstance(filler, Affine) and filler.varies else 1
+    if isinstance(filler, Affine) and not filler.varies:
+        # Its rounding error is one number, which the transpose would have to sum.
+        outside = lax.pad(
+            jnp.zeros(op.eqn.invars[0].aval.shape, bool), True, op.params["padding_config"]
+        )  # type: ignore[attr-defined]
+        padded = rearranged(lambda y: op.bind(y, jnp.zeros((), y.dtype)), x)
+        return rearranged(partial(lax.select_n, outside), padded, broadcast(filler, op.shape))
+    return rearranged(op.bind, x, filler, copies=copies)
+
+
+def update_slice(op: Operation, x: Value, update: Value, *starts: Array) -> Value:
+    return rearranged(lambda y, z: op.bind(y, z, *starts), x, update)
+
+
+def scatter(op: Operation, x: Value, indices: Array, updates: Value) -> Value:
+    # Of several updates to one element, a device may keep any.
+    target, source = (jnp.zeros(op.eqn.invars[i].aval.shape, jnp.int32) for i in (0, 2))  # type: ignore[attr-defined]
+    hits = lax.scatter_add(
+        target, indices, source + 1, op.params["dimension_numbers"], mode=op.params["mode"]
+    )
+    op.require(hits <= 1)
+    return rearranged(lambda y, z: op.bind(y, indices, z, unique_indices=True), x, updates)
+
+
+def summed(
+    linear: Callable[..., Array], values: Sequence[Any], fan_in: int, fan_out: int
+) -> Affine:
+    """Apply `linear`, which adds up to `fan_in` elements into each of its results."""
+    xs = [rounded(x) for x in values]
+    mass = lax.stop_gradient(rounding.up(linear(*(x.size for x in xs)), fan_in))
+    error = rounding.error(mass, fan_in)
+    terms, noise = _node(linear, xs, fan_in, fan_out)
+    return Affine(
+        center=linear(*(x.center for x in xs)),
+        lower=linear(*(x.lower for x in xs)) - error,
+        upper=linear(*(x.upper for x in xs)) + error,
+        terms=terms,
+        noise=error if noise is None else rounding.up(error + noise, 1),
+        chain=Chain(mass, {object(): fan_in}),
+        anchor=object() if len(xs) == 1 and xs[0].independent else None,
+    )
+
+
+def reduce_sum(op: Operation, x: Affine | Array) -> Affine:
+    count = math.prod(lift(x).center.shape[axis] for axis in op.params["axes"])
+    return summed(op.bind, [x], count, 0)
+
+
+def cumsum(op: Operation, x: Affine | Array) -> Affine:
+    count = op.shape[op.params["axis"]]
+    return summed(op.bind, [x], count, count)
+
+
+def window_sum(op: Operation, x: Affine | Array) -> Affine:
+    count = math.prod(op.params["window_dimensions"])
+    return summed(op.bind, [x], count, count)
+
+
+def scatter_add(
+    op: Operation, x: Affine | Array, indices: Array, updates: Affine | Array
+) -> Affine:
+    count = math.prod(indices.shape[:-1]) + 1
+    return summed(lambda y, z: op.bind(y, indices, z, unique_indices=False), [x, updates], count, 0)
+
+
+def plus(x: Affine, y: Affine) -> Affine:
+    chain = Chain(rounding.up(x.mass + y.mass, 1), {**x.roundings, **y.roundings, object(): 1})
+    result = replace(combine([(None, x), (None, y)]), chain=chain)
+    return bundled(result) if len(result.terms) > _MOST_TERMS else result
+
+
+def add(op: Operation, x: Value, y: Value) -> Affine:
+    return plus(*operands(op, x, y))
+
+
+def sub(op: Operation, x: Value, y: Value) -> Affine:
+    first, second = operands(op, x, y)
+    return plus(first, negate(second))
+
+
+def neg(op: Operation, x: Affine) -> Affine:
+    return negate(x)
+
+
+def scale(x: Affine, factor: Affine) -> Affine:
+    """`x` times a constant, which may itself be known only to within rounding."""
+    offset = None
+    if factor.noise is not None:
+        radius = rounding.up(factor.noise * x.size, 1)
+        offset = -radius, radius
+    # Folded into each term it rounds them all, and their sizes add up to twice the mass at most.
+    roundings = {**x.roundings, object(): 2 * (1 + sum(factor.roundings.values()))}
+    chain = Chain(rounding.up(x.mass * factor.mass, 1), roundings)
+    return replace(combine([(factor.center, x)], offset), chain=chain)
