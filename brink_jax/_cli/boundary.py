@@ -50,6 +50,10 @@ def command(
     fit: Annotated[
         str, typer.Option(metavar="auto|crop|resize", help="How images get the model's size.")
     ] = "auto",
+    judge: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="A second classifier, which labels the candidates."),
+    ] = None,
     mean: options.Mean = None,
     std: options.Std = None,
     layout: options.Layout = None,
@@ -86,8 +90,9 @@ def command(
             layout=layout,
             outputs=outputs,
         )
+        second = None if judge is None else load_classifier(judge)
         return boundary.search(
-            boundary.load_generator(generator, classifier, model), classifier, plan
+            boundary.load_generator(generator, classifier, model), classifier, plan, second
         )
 
     to_folder(context, work, out=out, overwrite=overwrite, json=json)

@@ -15,11 +15,11 @@ from .. import _bundled
 from .._errors import InputError
 from .._models.classifier import Classifier
 from .._models.load import load_model
-from .._results import Gallery, Outcome, Plot, Section, Table, Tile, new_plot
+from .._results import Outcome
 from .._runner import Runner, input_keys
+from .boundary_report import sections
 
 _MNIST_SHAPES = ((28, 28, 1), (784,))
-_SHOWN = 30
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -58,11 +58,15 @@ def load_generator(path: Path | None, classifier: Classifier, model: str) -> mim
     return generator
 
 
-def search(generator: mimicry_jax.Generator, classifier: Classifier, plan: Plan) -> Outcome:
+def search(
+    generator: mimicry_jax.Generator,
+    classifier: Classifier,
+    plan: Plan,
+    judge: Classifier | None = None,
+) -> Outcome:
     """`plan.per_class` candidates for each class that the two models share."""
     drawn = generator.config.shape
-    shape = classifier.input_shape or drawn
-    classifier = classifier.for_inputs(shape if len(shape) == 3 else drawn)
+    classifier = _for_images(classifier, drawn)
     origins = np.repeat(_origins(generator, classifier, plan), plan.per_class).astype(np.int32)
     options = _options(plan)
 
@@ -77,6 +81,12 @@ def search(generator: mimicry_jax.Generator, classifier: Classifier, plan: Plan)
         ).best.image.shape
     except ValueError as error:
         raise InputError(str(error)) from error
+
+    judge = judge and _for_images(judge, shape)
+    if judge and judge.n_classes != classifier.n_classes:
+        raise InputError(
+            f"--judge has {judge.n_classes} classes, and the model {classifier.n_classes}"
+        )
 
     runner = Runner()
     results: SearchResult = runner.lanes(
@@ -94,8 +104,27 @@ def search(generator: mimicry_jax.Generator, classifier: Classifier, plan: Plan)
     rule = mimicry_jax.fit_rule(drawn, shape, plan.fit)
     rules = classifier.rules | {"fit": "none" if drawn == shape else f"{drawn} to {shape}: {rule}"}
     found = int(results.found.sum())
-    summary = {"total": len(origins), "found": found, **figures, "rules": rules, **runner.timing}
-    return _outcome(results, summary)
+    summary, more = {"total": len(origins), "found": found, **figures}, {}
+    if judge:
+        more["judge_label"] = labels = runner.map(
+            lambda f, x: f(
+                mimicry_jax.to_pixels(2 * x - 1, shape=f.input_shape, fit=plan.fit)
+            ).argmax(),
+            judge,
+            results.image,
+            chunk=256,
+            label="judging",
+        )
+        for name, classes in (("origin", results.origin), ("target", results.target)):
+            agreed = (results.found & (labels == classes)).sum()
+            summary[f"model_labelled_{name}"] = agreed / found if found else None
+    return _outcome(results, summary | {"rules": rules} | runner.timing, more)
+
+
+def _for_images(classifier: Classifier, offered: tuple[int, ...]) -> Classifier:
+    """The classifier on images of its own shape, or of the one offered if it takes a flat row."""
+    shape = classifier.input_shape or offered
+    return classifier.for_inputs(shape if len(shape) == 3 else offered)
 
 
 def _origins(generator: mimicry_jax.Generator, classifier: Classifier, plan: Plan) -> list[int]:
@@ -123,7 +152,7 @@ def _options(plan: Plan) -> dict[str, Any]:
     return options
 
 
-def _outcome(results: SearchResult, summary: dict[str, Any]) -> Outcome:
+def _outcome(results: SearchResult, summary: dict[str, Any], more: dict[str, Any]) -> Outcome:
     warnings = []
     for status, classes, role in (
         (Status.NO_ORIGIN_SEED, results.origin, "origin"),
@@ -146,43 +175,9 @@ def _outcome(results: SearchResult, summary: dict[str, Any]) -> Outcome:
         f"{summary['median_boundary_distance']:.2g} from an even split, with "
         f"{summary['mean_queries']:.0f} predictions each.",
         summary,
-        columns={"index": np.arange(len(results.found)), **columns},
-        arrays=results._asdict(),
-        sections=_sections(results),
+        columns={"index": np.arange(len(results.found)), **columns, **more},
+        arrays=results._asdict() | more,
+        sections=sections(results, summary),
         images={int(row): results.image[row] for row in np.flatnonzero(results.found)},
         warnings=warnings,
     )
-
-
-def _sections(results: SearchResult) -> list[Section]:
-    rows = []
-    for origin in np.unique(results.origin):
-        ours = results.origin == origin
-        targets = np.unique(results.target[ours & results.found])
-        distance, queries = np.median(results.distance[ours]), results.queries[ours].mean()
-        rows.append(
-            (origin, f"{results.found[ours].sum()} of {ours.sum()}", distance, queries, targets)
-        )
-    table = Table(
-        "By class", ("Origin", "Found", "Median distance", "Mean queries", "Targets"), rows
-    )
-    found = np.flatnonzero(results.found)
-    if not found.size:
-        return [table]
-
-    tiles = []
-    for row in found[np.unique(np.linspace(0, len(found) - 1, _SHOWN).round().astype(int))]:
-        pair = (results.origin[row], results.target[row])
-        seeds = results.seed_images[row]
-        caption = " or ".join(f"{c} ({results.probabilities[row, c]:.1%})" for c in pair)
-        tiles.append(Tile((seeds[0], results.image[row], seeds[1]), f"#{row}: {caption}"))
-    gallery = Gallery(
-        "Boundary inputs",
-        tiles,
-        "The origin's seed, the input on the boundary, and the target's seed.",
-    )
-    figure, axes = new_plot(xlabel="boundary distance", ylabel="share of candidates within it")
-    distances = np.sort(np.maximum(results.distance[found], 1e-6))
-    axes.step(distances, np.arange(1, len(found) + 1) / len(results.found), where="post")
-    axes.set(xscale="log", ylim=(0, 1.02))
-    return [gallery, table, Plot("Distance to the boundary", figure)]

@@ -24,6 +24,7 @@ def measures(results: SearchResult, *, classes: Array | None = None) -> dict[str
         label_coverage_ks: eq. 8, as 1 less the Kolmogorov–Smirnov distance from the targets found
             to a uniform choice, and 0 for an origin with none.
         laplacian_variance: the median of eq. 10 between the candidates found and their seeds.
+        layer_use: for each style, the mean weight of the target's seed in the candidates found.
         mean_queries: predictions for a candidate.
     """
     if results.found.ndim != 1:
@@ -48,5 +49,6 @@ def measures(results: SearchResult, *, classes: Array | None = None) -> dict[str
         "label_coverage": overlap.mean(where=tested),
         "label_coverage_ks": closeness.mean(where=tested),
         "laplacian_variance": jnp.nanmedian(jnp.where(results.found, variance, jnp.nan)),
+        "layer_use": jnp.mean(1 - results.kappa, 0, where=results.found[:, None]),
         "mean_queries": results.queries.mean(),
     }
