@@ -1,15 +1,18 @@
 """`brink convert`: a model that was trained elsewhere, stored as a file of ours."""
 
 import dataclasses
+import zipfile
 from pathlib import Path
 
 import jax
 from flax import nnx
 
+from .._blame import blame
 from .._errors import InputError
 from .._nvidia import load_checkpoint
 from .._results import Outcome
 from .._store import is_stored, save_model
+from . import convert_hdc
 
 
 def run(checkpoint: Path, out: Path, *, clamp: float | None, mapping_rate: float | None) -> Outcome:
@@ -18,6 +21,10 @@ def run(checkpoint: Path, out: Path, *, clamp: float | None, mapping_rate: float
         raise InputError(f"{out}: is the checkpoint itself, which converting would destroy")
     if is_stored(checkpoint):
         raise InputError(f"{checkpoint}: is a file of Brink's already")
+    if _holds_arrays(checkpoint):
+        if clamp is not None or mapping_rate is not None:
+            raise InputError(f"{checkpoint}: --clamp and --mapping-rate are for a StyleGAN2")
+        return _hdc(checkpoint, out)
     generator, notes = load_checkpoint(checkpoint, clamp=clamp, mapping_rate=mapping_rate)
     save_model(out, generator)
     parameters = sum(leaf.size for leaf in jax.tree.leaves(nnx.state(generator, nnx.Param)))
@@ -27,4 +34,25 @@ def run(checkpoint: Path, out: Path, *, clamp: float | None, mapping_rate: float
         f"Converted a StyleGAN2 of {'×'.join(map(str, config.shape))} images with {classes}.",
         {"kind": "generator", "parameters": parameters, **dataclasses.asdict(config)},
         warnings=notes,
+    )
+
+
+def _holds_arrays(path: Path) -> bool:
+    """Whether it is an .npz. PyTorch's files are zip files too."""
+    with blame(path, zipfile.BadZipFile, NotImplementedError, UnicodeError):
+        if not zipfile.is_zipfile(path):
+            return False
+        with zipfile.ZipFile(path) as archive:
+            return any(name.endswith(".npy") for name in archive.namelist())
+
+
+def _hdc(arrays: Path, out: Path) -> Outcome:
+    model = convert_hdc.convert(arrays)
+    save_model(out, model)
+    facts = {
+        key: getattr(model, key) for key in ("shape", "n_classes", "dim", "levels", "fidelity")
+    }
+    return Outcome(
+        f"Converted an HDC model of {model.dim:,} dimensions with {model.n_classes} classes.",
+        {"kind": "hdc", **facts},
     )

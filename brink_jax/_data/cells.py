@@ -15,7 +15,7 @@ MAX_COLUMNS = 1_000_000
 DELIMITERS = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas", " ": "spaces"}
 
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
-_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
+_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
 def read_lines(path: Path) -> list[str]:
@@ -32,7 +32,9 @@ def read_lines(path: Path) -> list[str]:
             text = data.decode("cp1252", errors="replace")
     # Control-Z ends a file that DOS tools wrote.
     text = text.removesuffix("\x1a")
-    if re.search("[\0-\x08\x0e-\x1f]", text):
+    if control := re.search("[\0-\x08\x0e-\x1f]", text):
+        if line := text.count("\n", 0, control.start()):
+            raise InputError(f"line {line + 1} holds the control character {control[0]!r}.")
         raise InputError(
             "it is not IDX, .npy, .npz, CSV, .mat, CIFAR-10's binary form or an image."
         )
@@ -61,10 +63,12 @@ def find_delimiter(lines: list[str]) -> str:
 
 
 def split_rows(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row's line number and cells, without blank rows, comments and empty last cells."""
+    """Each row's line number and cells, without blank rows, code fences and empty last cells."""
     for number, line in enumerate(lines, 1):
         if line.count(delimiter) > MAX_COLUMNS:
             raise InputError(f"line {number} has more than the limit of {MAX_COLUMNS:,} columns.")
+        if line.startswith("```"):
+            continue
         if '"' in line:
             (cells,) = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
         else:
@@ -78,22 +82,22 @@ def split_rows(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str
 class Numbers:
     """Reads rows of numbers, and checks that the whole file means one thing by `,` and `.`."""
 
-    def __init__(self) -> None:
-        self._point: int | None = None
-        self._comma: tuple[int, str] | None = None
-        self._comma_is_decimal = False
+    def __init__(self, delimiter: str) -> None:
+        #: The line and the cell in which each mark was first seen.
+        self._seen: dict[str, tuple[int, str]] = {}
+        #: The marks that cannot be thousands separators. Semicolons go with points that can.
+        self._decimal = set() if delimiter == ";" else {"."}
 
     def read(self, line: int, cells: list[str], columns: list[int]) -> np.ndarray:
         """`columns` holds the place of each cell in its line, for messages."""
         joined = "".join(cells)
-        if self._point is None and "." in joined:
-            self._point = line
-        texts = cells
-        if "," in joined:
-            with_comma = [cell.strip() for cell in cells if "," in cell]
-            self._comma = self._comma or (line, with_comma[0])
-            self._comma_is_decimal |= not all(map(_COULD_BE_THOUSANDS.fullmatch, with_comma))
-            texts = [cell.replace(",", ".") for cell in cells]
+        for mark in ".,":
+            if mark in joined and not (mark in self._seen and mark in self._decimal):
+                marked = [cell.strip() for cell in cells if mark in cell]
+                self._seen.setdefault(mark, (line, marked[0]))
+                if not all(map(_COULD_BE_THOUSANDS.fullmatch, marked)):
+                    self._decimal.add(mark)
+        texts = [cell.replace(",", ".") for cell in cells] if "," in joined else cells
         if "\N{MINUS SIGN}" in joined:
             texts = [text.replace("\N{MINUS SIGN}", "-") for text in texts]
         values = None if "_" in joined else _floats(texts)
@@ -106,20 +110,18 @@ class Numbers:
 
     def finish(self) -> bool:
         """Whether the file has decimal commas."""
-        if self._comma is None:
-            return False
-        line, cell = self._comma
-        if self._point is not None:
+        found = [f"{cell!r} on line {line}" for line, cell in self._seen.values()]
+        if len(found) == 2:
             raise InputError(
-                f"line {line} has a comma in {cell!r}, and line {self._point} has a point in a "
-                "number. Save it with one decimal mark and no thousands separators."
+                f"it has both {found[0]} and {found[1]}. Save it with one decimal mark and no "
+                "thousands separators."
             )
-        if not self._comma_is_decimal:
+        if self._seen.keys() - self._decimal:
             raise InputError(
-                f"the comma in {cell!r} on line {line} could mark decimals or thousands. "
-                "Save it with decimal points and no thousands separators."
+                f"{found[0]} could have decimals or a thousands separator. Save it with commas "
+                "between values, decimal points and no thousands separators."
             )
-        return True
+        return "," in self._seen
 
 
 def _floats(texts: list[str]) -> np.ndarray | None:

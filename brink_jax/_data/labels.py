@@ -1,14 +1,13 @@
 """The rules that turn stored labels into class numbers."""
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from .._errors import InputError
+from .cells import is_number
 
 MAX_LABEL = 1_000_000
-_WHOLE = re.compile(r"[+-]?[0-9]{1,15}([.,]0*)?")
 
 
 def settle_labels(
@@ -34,7 +33,7 @@ def settle_labels(
         if "" in texts:
             raise InputError(f"input {texts.index('')} has an empty label.")
         numbers = None
-        if all(map(_WHOLE.fullmatch, texts)) and not set(texts) <= set(classes or ()):
+        if all(map(is_number, texts)) and not set(texts) <= set(classes or ()):
             numbers = _numbers(np.array([float(text.replace(",", ".")) for text in texts]))
 
     if numbers is not None and not set(texts) <= set(classes or ()):

@@ -13,12 +13,13 @@ import numpy as np
 
 from .._blame import blame
 from .._errors import InputError
-from . import archives, folder, named
+from . import cifar, folder, named
 from .arrays import read_npy_array, read_npz
 from .dataset import Dataset, Options, Stored
 from .idx import is_idx, read_idx, read_idx_array
 from .labels import settle_labels
 from .limits import open_plain
+from .matlab import read_mat
 from .pixels import settle_inputs, show
 from .table import read_table
 
@@ -114,10 +115,10 @@ def _read(path: Path, part: str | None, options: Options) -> Stored:
             raise InputError("it is a spreadsheet. Save it as CSV.")
         return read_npz(path, part, options)
     if head.startswith(b"MATLAB "):
-        return archives.read_mat(path, part, options)
+        return read_mat(path, part, options)
 
     is_archive = head[257:262] == b"ustar"
-    is_batches = path.is_dir() and archives.is_cifar_folder(path)
+    is_batches = path.is_dir() and cifar.is_cifar_folder(path)
     is_batch = path.name.removesuffix(".gz").endswith(".bin") and not path.is_dir()
     is_images = path.is_dir() or path.suffix.lower() in folder.SUFFIXES
     if part is not None and not (is_archive or is_batches):
@@ -130,16 +131,16 @@ def _read(path: Path, part: str | None, options: Options) -> Stored:
             f"--labels {options.labels} is not a file, and this format has no columns."
         )
     if is_archive:
-        return archives.read_cifar_archive(path, part)
+        return cifar.read_cifar_archive(path, part)
     if is_batches:
-        return archives.read_cifar_folder(path, part)
+        return cifar.read_cifar_folder(path, part)
     if is_images:
         return folder.read_images(path, options)
     if head.startswith(_NPY):
         return Stored(read_npy_array(path))
     # A CIFAR-10 record may begin as an IDX header does, so the size decides.
-    if is_batch and not (is_idx(head) and path.stat().st_size % archives.RECORD):
-        return archives.read_cifar_batch(path)
+    if is_batch and not (is_idx(head) and path.stat().st_size % cifar.RECORD):
+        return cifar.read_cifar_batch(path)
     return read_idx(path, options)
 
 

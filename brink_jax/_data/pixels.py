@@ -121,7 +121,7 @@ def _from_rows(rows: np.ndarray, options: Options) -> tuple[np.ndarray, dict[str
         layout, why = "chw", "since the images are smoother when read so"
     else:
         layout, why = "hwc", "since the images are no smoother when read as CHW"
-    return chw if layout == "chw" else hwc, rules | {"layout": f"{layout.upper()}, {why}"}
+    return chw if layout == "chw" else hwc, rules | {"data_layout": f"{layout.upper()}, {why}"}
 
 
 def _roughness(images: np.ndarray) -> int:
@@ -150,14 +150,14 @@ def _from_axes(x: np.ndarray, options: Options) -> tuple[np.ndarray, dict[str, s
             layout, why = options.layout, "as given"
         elif len(fits) == 1:
             layout, why = fits[0], "by the place of the channel axis"
-        elif fits and x.shape[1] == x.shape[3] == 1:
+        elif (wanted and not fits) or x.shape[1] == x.shape[3] == 1:
             layout, why = "hwc", "the default"
         else:
             raise InputError(
                 f"its shape {x.shape} does not show which axis holds the channels. "
                 "Give --data-layout hwc or chw."
             )
-        images, rules = readings[layout], {"layout": f"{layout.upper()}, {why}"}
+        images, rules = readings[layout], {"data_layout": f"{layout.upper()}, {why}"}
     if wanted and images.shape[1:] != wanted:
         raise InputError(
             f"its images are {show(images.shape[1:])}, and not --shape {show(wanted)}."

@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import unicodedata
 from collections import Counter
 from pathlib import Path
 
@@ -25,6 +26,7 @@ Row = tuple[int, list[str]]
 _LABEL = {"label", "labels", "class", "classes", "target", "y", "digit", "category", "species"}
 _ROW_NUMBER = {"", "id", "index", "idx", "row", "unnamed0", "imageid"}
 _FILE_NAME = {"file", "filename", "path", "filepath", "name"}
+_MISSING = {"", "?", "-", "na", "n/a", "nan", "null", "#n/a"}
 #: How many rows decide the header and the label column.
 _SAMPLE = 200
 
@@ -35,7 +37,7 @@ def read_table(path: Path, options: Options) -> Stored:
     rows = (row for row in split_rows(lines, delimiter) if not _is_comment(row))
     early = list(itertools.islice(rows, _SAMPLE))
     start, header = _find_start(early)
-    sample = [cells for _, cells in early[start:]]
+    sample = [cells for _, cells in early[start:] if cells != header]
     width = len(header or sample[0])
     for row in early[start:]:
         _check_width(row, width, header, early[start][0])
@@ -48,10 +50,14 @@ def read_table(path: Path, options: Options) -> Stored:
     columns = [i for i in range(width) if i != file_column and i not in skipped]
     label, why = _find_label(sample, header, columns, options)
     columns = [i for i in columns if i != label]
+    remarks = [i for i in columns if _is_text(sample, i)]
+    if header and _is_input(len(columns) - len(remarks), options):
+        skipped, columns = skipped + remarks, [i for i in columns if i not in remarks]
+    in_file_order, columns = columns, _in_pixel_order(columns, header, options)
     if not columns:
         raise InputError("it has no column of inputs.")
 
-    numbers, xs, ys, names = Numbers(), [], [], []
+    numbers, xs, ys, names = Numbers(delimiter), [], [], []
     for row in itertools.chain(early[start:], rows):
         line, cells = row
         if cells == header:  # Files that were joined repeat it.
@@ -66,6 +72,7 @@ def read_table(path: Path, options: Options) -> Stored:
     form = [f"separated by {DELIMITERS[delimiter]}", f"data from line {early[start][0]}"]
     form += ["decimal commas"] if numbers.finish() else []
     form += [f"column {i + 1} left out" for i in skipped if i != label]
+    form += ["pixels put in the order of their numbers"] if columns != in_file_order else []
     if label is not None and options.classes is None:
         _check_spelling(ys)
     return Stored(
@@ -77,7 +84,26 @@ def read_table(path: Path, options: Options) -> Stored:
 
 
 def _key(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell.casefold())
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", cell).casefold())
+
+
+def _is_text(sample: list[list[str]], column: int) -> bool:
+    return not any(_numbers_in([cells[column]]) for cells in sample)
+
+
+def _is_input(width: int, options: Options) -> bool:
+    return width == math.prod(options.shape) if options.shape else bool(square_shape(width))
+
+
+def _in_pixel_order(columns: list[int], header: list[str] | None, options: Options) -> list[int]:
+    """Undoes a shuffle of columns such as pixel0, pixel1 or 1x1, 1x2. Sorting by name makes one."""
+    if not header or not _is_input(len(columns), options) or len(options.shape or "HW") == 1:
+        return columns
+    names = {i: header[i].strip().lower() for i in columns}
+    forms = {re.sub(r"[0-9]{1,9}", "#", name) for name in names.values()}
+    if len(forms) > 1 or not re.fullmatch(r"[^#]*#|#x#", forms.pop()):
+        return columns
+    return sorted(columns, key=lambda i: [int(n) for n in re.findall(r"[0-9]{1,9}", names[i])])
 
 
 def _is_blank(sample: list[list[str]], column: int) -> bool:
@@ -162,22 +188,26 @@ def _find_label(
         raise unclear
 
     def values(column: int) -> list[float] | None:
-        cells = [cells[column].strip() for cells in sample if cells != header]
+        cells = [cells[column].strip() for cells in sample]
         return [float(c.replace(",", ".")) for c in cells] if all(map(is_number, cells)) else None
 
-    def is_text(column: int) -> bool:
-        return not any(_numbers_in([cells[column]]) for cells in sample)
-
-    def is_input(width: int) -> bool:
-        return width == math.prod(options.shape) if options.shape else bool(square_shape(width))
-
-    if is_input(len(columns)):
+    head, tail = values(first), values(last)
+    if _is_input(len(columns), options):
+        # Labels and an image that has lost its last column are as wide as an image.
+        second = values(columns[1]) if len(columns) > 1 else None
+        if (
+            head
+            and second
+            and not any(second)
+            and _is_small(head)
+            and 2 * head.count(0) < len(head)
+        ):
+            raise unclear
         return None, "none, since the columns make a whole input"
     for column, place in ((first, "first"), (last, "last")):
-        if is_text(column):
+        if _is_text(sample, column):
             return column, f"the {place} column, since it holds text"
-    head, tail = values(first), values(last)
-    if is_input(len(columns) - 1):
+    if _is_input(len(columns) - 1, options):
         if head and tail and _looks_like_pixels_then_label(head, tail):
             raise unclear
         return first, "the first column, since the others make a whole input"
@@ -186,22 +216,26 @@ def _find_label(
     return None, "none, since neither the first nor the last column holds whole numbers"
 
 
+def _is_small(values: list[float]) -> bool:
+    return all(value.is_integer() for value in values) and 0 < max(values) < 50
+
+
 def _looks_like_pixels_then_label(head: list[float], tail: list[float]) -> bool:
     """A corner pixel is blank throughout, or bright, or a fraction; a label is a small number."""
-    small = all(value.is_integer() for value in tail) and 0 < max(tail) < 50
     blank, fraction = max(head) == 0, not all(value.is_integer() for value in head)
-    return small and (blank or fraction or max(head) >= 100)
+    return _is_small(tail) and (blank or fraction or max(head) >= 100)
 
 
 def _check_spelling(labels: list[tuple[int, str]]) -> None:
     """Refuses labels that would become classes of their own by accident."""
     seen: dict[str, tuple[int, str]] = {}
     for line, text in labels:
-        if not text:
-            raise InputError(f"line {line} has no label.")
+        if text.lower() in _MISSING:
+            raise InputError(f"line {line} has no label" + (f", but {text!r}." if text else "."))
         other = labels[0] if is_number(text) != is_number(labels[0][1]) else None
-        if other is None and seen.setdefault(text.casefold(), (line, text))[1] != text:
-            other = seen[text.casefold()]
+        if other is None and not is_number(text):
+            first = seen.setdefault(_key(text) or text, (line, text))
+            other = None if first[1] == text else first
         if other is not None:
             raise InputError(
                 f"line {other[0]} has the label {other[1][:30]!r}, and line {line} has "

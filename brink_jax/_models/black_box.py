@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._errors import InputError
-from .outputs import check_outputs, look_like_probabilities, to_logits, within_unit_range
+from .outputs import answered, check_outputs, look_like_probabilities, to_logits, within_unit_range
 
 
 @jax.tree_util.register_static
@@ -51,14 +51,14 @@ class BlackBox:
                 f"the black box returned shape {rows.shape} for {count} inputs, and not "
                 f"{(count, self.n_classes)}."
             )
-        if np.isnan(rows).any():
-            raise InputError("the black box returned NaN.")
+        if len(known := answered(rows)) == 0:
+            return np.full((count, self.n_classes), np.nan, np.float32)
         if self.outputs is None:
-            self.outputs = "probabilities" if look_like_probabilities(rows) else "logits"
-        if self.outputs == "probabilities" and not within_unit_range(rows):
+            self.outputs = "probabilities" if look_like_probabilities(known) else "logits"
+        if self.outputs == "probabilities" and not within_unit_range(known):
             raise InputError(
-                f"the black box was taken to return probabilities, but it returned {rows.min():g} "
-                f'to {rows.max():g}. Pass outputs="logits" if they are logits.'
+                f"the black box was taken to return probabilities, but it returned {known.min():g} "
+                f'to {known.max():g}. Pass outputs="logits" if they are logits.'
             )
         return to_logits(rows, self.outputs)
 

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+import hdc_jax
 import mimicry_jax
 
 from .. import _onnx
@@ -21,7 +22,7 @@ from .black_box import BlackBox
 from .imported import import_model, names_object
 from .layout import Layout, find_layout
 from .load import load_model
-from .outputs import check_outputs, look_like_probabilities, to_logits
+from .outputs import answered, check_outputs, look_like_probabilities, to_logits
 
 #: A graph that ends in one of these cannot have normalised its outputs.
 _UNBOUNDED = {"Gemm", "MatMul", "Conv", "Add", "Relu"}
@@ -123,11 +124,13 @@ class Classifier:
             raise InputError(f"it returns {rows.dtype}, and not a score for each class.")
         n_classes = _count_classes(rows.shape[1:])
         rows = rows.reshape(len(probes), -1).astype(np.float32)
-        if np.isnan(rows).all():
+        if len(answered(rows)) == 0:
             raise InputError("it returns NaN.")
         outputs, rules = self.outputs, self.rules
         if outputs is None:
-            outputs = seen = "probabilities" if look_like_probabilities(rows) else "logits"
+            outputs = seen = (
+                "probabilities" if look_like_probabilities(answered(rows)) else "logits"
+            )
             if self.is_black_box:  # It has turned whatever it saw into logits.
                 outputs, seen = "logits", self.model.outputs
             rules["outputs"] = f"{seen}, by what it returns on {len(probes)} probes"
@@ -142,12 +145,12 @@ def load_classifier(
     std: float | Sequence[float] | None = None,
     layout: str | None = None,
     outputs: str | None = None,
-    onnxruntime: bool = True,
 ) -> Classifier:
     """A model as a callable pytree from one HWC image in [0, 1], or one row of features, to logits.
 
     The result has `input_shape` and `n_classes`, which are None where the model does not say, and
-    `rules`, which tells how the rules of docs/models.md were applied.
+    `rules`, which tells how the rules of docs/models.md were applied. An ONNX file that cannot be
+    imported runs through onnxruntime if that is installed, and `is_black_box` is then true.
 
     Args:
         path: An ONNX file, a file from `save_model`, `module:name` or `file.py:name`.
@@ -155,7 +158,6 @@ def load_classifier(
         std: Divides the input after that.
         layout: `"hwc"` or `"chw"`: the order in which the model takes an image.
         outputs: `"logits"` or `"probabilities"`: what the model returns.
-        onnxruntime: Run an ONNX file that cannot be imported through onnxruntime, as a black box.
 
     Raises:
         ValueError: The model or an option is unusable. The message names it and the cause.
@@ -172,7 +174,10 @@ def load_classifier(
         with blame(source):
             classifier = _from_object(import_model(source), layout, outputs)
     else:
-        classifier = _from_file(source, layout, outputs, onnxruntime)
+        classifier = _from_file(source, layout, outputs)
+
+    if "pixels" in classifier.rules and (means is not None or stds is not None):
+        raise InputError(f"{source}: it takes uint8 pixels, so --mean and --std cannot apply.")
 
     steps = [
         f"{verb} {', '.join(f'{x:g}' for x in values)}"
@@ -225,15 +230,20 @@ def _from_stored(model: Any, layout: str | None, outputs: str | None) -> Classif
         raise InputError("it holds a generator, and not a classifier.")
     if layout == "chw" or outputs == "probabilities":
         raise InputError("Brink's own models take HWC and return logits, so leave those flags out.")
-    return _assemble(model, Layout(None, "hwc", None), "logits", None)
+    arranged = Layout(None, "hwc", model.shape)
+    if not isinstance(model, hdc_jax.Model):
+        return _assemble(model, arranged, "logits", model.n_classes, outputs="logits")
+    if len(model.shape) < 3:
+        arranged, _ = find_layout(model.shape, "hwc", "")
+    rule = "logits: the HDC model's cosines times 100"
+    logits = hdc_jax.as_classifier(model, scale=100)
+    return _assemble(logits, arranged, "logits", model.n_classes, outputs=rule)
 
 
-def _from_file(path: str, layout: str | None, outputs: str | None, onnxruntime: bool) -> Classifier:
+def _from_file(path: str, layout: str | None, outputs: str | None) -> Classifier:
     try:
         model = load_model(path)
     except _onnx.Unsupported as refusal:
-        if not onnxruntime:
-            raise
         return _from_runtime(path, layout, outputs, refusal)
     with blame(path):
         adapt = _from_network if isinstance(model, _onnx.Network) else _from_stored
@@ -256,7 +266,7 @@ def _from_runtime(
     if outputs is not None:
         rules["outputs"] = f"{outputs}, as given"
     if session.takes_levels:
-        rules["scale"] = "0–255, since its input is uint8"
+        rules["pixels"] = "0–255, since its input is uint8"
     box = BlackBox(session, max(session.n_outputs, 2), outputs)
     return _assemble(box, arranged, outputs and "logits", box.n_classes, **rules)
 
@@ -271,5 +281,5 @@ def _from_network(network: _onnx.Network, layout: str | None, outputs: str | Non
     elif outputs is None and network.last_operator in _UNBOUNDED:
         outputs, rules["outputs"] = "logits", f"logits, since it ends in {network.last_operator}"
     if math.prod(network.output_shape) == 1:
-        rules["classes"] = "two: its lone output speaks for class 1"
+        rules["lone_output"] = "it speaks for class 1, against class 0"
     return _assemble(network, arranged, outputs, n_classes, **rules)

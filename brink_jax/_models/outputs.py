@@ -18,6 +18,11 @@ def check_outputs(outputs: str | None) -> None:
         raise InputError(f"--outputs is logits or probabilities, not {outputs}.")
 
 
+def answered(rows: np.ndarray) -> np.ndarray:
+    """The rows without NaN."""
+    return rows[~np.isnan(rows).any(axis=1)]
+
+
 def look_like_probabilities(rows: np.ndarray) -> bool:
     """Whether each row is a distribution, or a lone output in [0, 1]."""
     sums_to_one = rows.shape[1] == 1 or (np.abs(rows.sum(axis=1) - 1) <= SUM_TOLERANCE).all()

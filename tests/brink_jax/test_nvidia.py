@@ -250,3 +250,12 @@ def test_the_official_cifar10_size(brink, tmp_path):
     safetensors.numpy.save_file(arrays, tmp_path / "cifar.safetensors")
     run = brink("convert", "cifar.safetensors", "--out", "g.safetensors", "--json")
     assert run.summary["parameters"] == 20_215_315
+
+
+def test_convert_takes_the_arrays_of_an_hdc_model(brink):
+    signs = np.random.default_rng(0).choice([-1, 1], (11, 64))
+    np.savez("m.npz", positions=signs[:6], values=signs[6:8], classes=signs[8:], shape=[2, 3])
+    summary = brink("convert", "m.npz", "--out", "m.safetensors", "--json").summary
+    assert (summary["kind"], summary["n_classes"], summary["levels"]) == ("hdc", 3, 2)
+    np.testing.assert_array_equal(np.sign(load_model("m.safetensors").prototypes), signs[8:])
+    assert brink("convert", "m.npz", "--out", "other", "--clamp", "1").status == 2

@@ -15,7 +15,7 @@ from onnx.backend.test.case import node as cases
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
 from brink_jax import InputError
-from brink_jax._onnx import Unsupported, import_network
+from brink_jax._onnx import import_network
 from brink_jax._onnx.operators import OPERATORS
 from brink_jax._onnx.translate import translate
 from tests.brink_jax import graphs
@@ -25,7 +25,7 @@ from tests.brink_jax.graphs import node
 REFUSALS = (
     r"computes in (float16|float64|u?int\d+)|tensors of \w+|a cast to \w+|powers of integers"
     r"|training mode|an optional output|reduction of an empty tensor|range of floats"
-    r"|ONNX and onnxruntime disagree|cropping more than an axis holds"
+    r"|ONNX and onnxruntime disagree|cropping more than an axis holds|NaN or infinity"
 )
 
 
@@ -74,7 +74,7 @@ def test_node_cases(node_cases, operator):
         if case.model.graph.node[0].op_type == operator and tensors:
             try:
                 accepted.append((case, *translate_case(case)))
-            except Unsupported as error:
+            except InputError as error:
                 refusals[case.name] = str(error)
     assert {name: why for name, why in refusals.items() if not re.search(REFUSALS, why)} == {}
     assert accepted

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,11 @@ MAX_ELEMENTS = 1 << 28
 
 class Unsupported(InputError):
     """The model may be valid, but we cannot import it."""
+
+
+def refuse_training() -> NoReturn:
+    """Not `Unsupported`: onnxruntime would run such a model, with answers that vary."""
+    raise InputError("it is in training mode. Export the model after calling eval().")
 
 
 class Operator(NamedTuple):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import onnx
 
-from .base import Operator, Tensor, Unsupported, align, namespace
+from .base import Operator, Tensor, Unsupported, align, namespace, refuse_training
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -108,7 +108,7 @@ def dropout(
 ) -> Tensor:
     """The rate and the seed act in training only."""
     if training is not None and training.any():
-        raise Unsupported("it is in training mode; export the model after calling eval()")
+        refuse_training()
     return x
 
 

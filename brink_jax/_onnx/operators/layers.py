@@ -16,9 +16,8 @@ from .base import (
     ints,
     namespace,
     place,
+    refuse_training,
 )
-
-_TRAINING = "it is in training mode; export the model after calling eval()"
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -66,7 +65,7 @@ def batch_normalization(
 ) -> Tensor:
     """`momentum` acts in training only, which old opsets mark by having more outputs."""
     if training_mode or outputs > 1:
-        raise Unsupported(_TRAINING)
+        refuse_training()
     if spatial != 1:
         raise Unsupported("spatial=0 is not supported")
     scale, bias, mean, variance = (per_channel(v, x) for v in (scale, bias, mean, variance))

@@ -1,18 +1,14 @@
-"""CIFAR-10's binary batches, and MATLAB files such as SVHN's."""
+"""CIFAR-10's binary batches: one, a folder of them, or their archive."""
 
-import math
 import re
-import struct
 import tarfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 
-from .._blame import blame, one_line
+from .._blame import blame
 from .._errors import InputError
-from .arrays import choose_arrays
-from .dataset import Options, Stored
+from .dataset import Stored
 from .limits import allowance, check_size, open_plain, read_up_to
 
 RECORD = 1 + 3 * 32 * 32
@@ -83,35 +79,3 @@ def _cifar(batches: dict[str, bytes]) -> Stored:
         raise InputError(f"it has the label {records[:, 0].max()}, so it is not CIFAR-10.")
     x = records[:, 1:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
     return Stored(np.ascontiguousarray(x), records[:, 0], classes=_CIFAR10_CLASSES, settled=True)
-
-
-def read_mat(path: Path, part: str | None, options: Options) -> Stored:
-    """MATLAB stacks images on the last axis, and SVHN calls the digit zero 10."""
-    from scipy.io import loadmat, whosmat
-    from scipy.io.matlab import MatReadError
-
-    try:
-        listed = {name: (shape, kind) for name, shape, kind in whosmat(path)}
-        keys = [key for key in choose_arrays(listed, part, options) if key is not None]
-        for key in keys:
-            shape, kind = listed[key]
-            if not re.fullmatch(r"u?int\d+|single|double|logical", kind):
-                raise InputError(f"its variable {key} is a {kind} array, and not plain numbers.")
-            check_size(math.prod(shape), path.stat().st_size)
-        variables = loadmat(path, variable_names=keys)
-        x, y = variables[keys[0]], variables[keys[1]] if len(keys) > 1 else None
-    except NotImplementedError:
-        raise InputError("it is a MATLAB 7.3 file. Save it with -v7, or as .npz.") from None
-    except InputError:
-        raise
-    except (MatReadError, ValueError, TypeError, LookupError, struct.error, zlib.error) as error:
-        raise InputError(f"it is damaged or truncated ({one_line(error)}).") from error
-
-    rules = {"inputs": f"the variable {keys[0]}"}
-    if x.ndim == 4 and x.shape[2] in (1, 3) and (y is None or y.size == x.shape[3]):
-        x, rules["inputs"] = x.transpose(3, 0, 1, 2), f"the variable {keys[0]}, stacked last"
-        if x.shape[1:] == (32, 32, 3) and y is not None and np.isin(y, range(1, 11)).all():
-            y, rules["labels"] = y % 10, f"the variable {keys[1]}, with 10 read as 0, as in SVHN"
-    elif x.ndim > 2:
-        raise InputError(f"its variable {keys[0]} has shape {x.shape}, and not H×W×C×N or N×F.")
-    return Stored(x, y, rules=rules)

@@ -1,0 +1,155 @@
+import gzip
+import io
+
+import numpy as np
+import pytest
+
+from brink_jax import InputError, load_dataset
+from tests.brink_jax.damage import damaged, survivors
+
+RNG = np.random.default_rng(0)
+IMAGES = np.pad(RNG.integers(0, 256, (5, 14, 14), np.uint8), ((0, 0), (1, 1), (1, 1)))[..., None]
+LABELS = np.array([7, 2, 10, 0, 4])
+ROWS = np.column_stack([LABELS, IMAGES.reshape(5, -1)])
+HEADER = ["label", *(f"pixel{i}" for i in range(256))]
+
+
+def text(rows, delimiter=",", end="\n"):
+    return "".join(delimiter.join(map(str, row)) + end for row in rows)
+
+
+def savetxt(**options):
+    np.savetxt(file := io.StringIO(), ROWS, **options)
+    return file.getvalue()
+
+
+ERAN, KAGGLE = text(ROWS), text([HEADER, *ROWS])
+FRACTIONS = [[row[0], *(f"{value / 255:.3f}" for value in row[1:])] for row in ROWS]
+SAME = {
+    "ERAN": ERAN,
+    "Kaggle": KAGGLE,
+    "no last newline": ERAN.rstrip(),
+    "BOM and CRLF": "\ufeff" + text([HEADER, *ROWS], end="\r\n"),
+    "BOM without header": "\ufeff" + ERAN,
+    "CR": text(ROWS, end="\r"),
+    "UTF-16 with tabs": text([HEADER, *ROWS], "\t").encode("utf-16"),
+    "Windows code page": ("Données\n" + KAGGLE).encode("cp1252"),
+    "gzip": gzip.compress(KAGGLE.encode(), mtime=0),
+    "titles": "MNIST, 2024 export\nRows: 5" + "," * 256 + "\n\n" + KAGGLE,
+    "sep line": "sep=;\n" + text([HEADER, *ROWS], ";"),
+    "blank rows": "\n" + ERAN.replace("\n", "\n\n" + "," * 256 + "\n"),
+    "comments": "# digits\n" + ERAN + "# end\n",
+    "trailing commas": text(ROWS, end=",\n"),
+    "spaces after commas": text([HEADER, *ROWS], ", "),
+    "quoted": text([[f'"{cell}"' for cell in row] for row in [HEADER, *ROWS]]),
+    "fractions": text(FRACTIONS),
+    "decimal commas": text(FRACTIONS, ";").replace(".", ","),
+    "savetxt": savetxt(),
+    "savetxt with header": savetxt(delimiter=",", header=",".join(HEADER)),
+    "pandas": text([["", *range(257)], *([i, *row] for i, row in enumerate(ROWS))]),
+    "pandas without index": text([range(257), *ROWS]),
+    "id column": text([["ImageId", *HEADER], *([i, *row] for i, row in enumerate(ROWS))]),
+    "label last": text([*row[1:], row[0]] for row in [HEADER, *ROWS]),
+    "columns sorted by name": text(np.array(row)[np.argsort(HEADER)] for row in [HEADER, *ROWS]),
+    "column of remarks": text([[*HEADER, "note"], *([*row, "checked"] for row in ROWS)]),
+    "two files joined": text([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]),
+}
+
+
+@pytest.fixture
+def load(tmp_path):
+    def run(content, **options):
+        (tmp_path / "d.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+        return load_dataset(tmp_path / "d.csv", **options)
+
+    return run
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_ordinary_forms_read_as_the_clean_file(load, form):
+    data = load(SAME[form])
+    np.testing.assert_array_equal(data.x, IMAGES, strict=True)
+    np.testing.assert_array_equal(data.y, LABELS.astype(np.int32), strict=True)
+    assert data.classes is None
+
+
+@pytest.mark.parametrize("header", [[], [HEADER[1:]]])
+def test_images_need_no_labels(load, header):
+    data = load(text([*header, *ROWS[:, 1:]]))
+    np.testing.assert_array_equal(data.x, IMAGES)
+    assert data.y is None
+
+
+REFUSED = {
+    "line 5 .*has 2.. values, but line 1 has 257": ERAN[:-100],
+    "line 1 .*has 3 values|has 257 values, but line 1 has 3": "1,2,3\n" + ERAN,
+    "line 2, column 3 is empty": KAGGLE.replace("7,0,0,", "7,0,,", 1),
+    "line 2, column 2 holds 'nan'": KAGGLE.replace("\n7,0,", "\n7,nan,"),
+    "holds '1_0'": KAGGLE.replace("\n7,0,", "\n7,1_0,"),
+    "line 2 has no label": KAGGLE.replace("\n7,", "\n,"),
+    "label 'seven'": KAGGLE.replace("\n7,", "\nseven,"),
+    "label -1": KAGGLE.replace("\n7,", "\n-1,"),
+    "label 7.5": KAGGLE.replace("\n7,", "\n7.5,"),
+    "which column holds the labels": text(np.roll(ROWS, -1, axis=1)),
+    "not clear which column": text(ROWS[:, :-1]),
+    "--labels first, last": "1,0.5,3\n0,0.25,4\n",
+    "'1,234' on line 2 could": "a;b;label\n1,234;5;cat\n",
+    "'1.234' on line 2 could": "a;b;label\n1.234;5;cat\n",
+    "both '0,5' on line 2 and '1.234' on line 3": "a;b;label\n0,5;5;cat\n1.234;5;dog\n",
+    "'Cat', and line 2 has 'cat.'": "0.5,1.5,Cat\n0.5,2.5,cat.\n",
+    "no label, but 'N/A'": "0.5,1.5,cat\n0.5,2.5,N/A\n",
+    "column 2 holds 'red'": "a,colour,b,label\n0.5,red,1,0\n",
+    "no rows of numbers": text([HEADER]),
+    "empty": "",
+    "not IDX": b"\x7fELF\x02\x01\x01\x00",
+    "limit of 1,000,000 columns": "0," * 1_000_002,
+}
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_refusals_name_the_cause(load, cause):
+    with pytest.raises(InputError, match=rf"d\.csv: .*({cause})"):
+        load(REFUSED[cause])
+
+
+def test_options_settle_what_the_file_leaves_open(load):
+    assert load(text(np.roll(ROWS, -1, axis=1)), labels="last").y.tolist() == LABELS.tolist()
+    assert load("a,kind,b\n1,3,2\n", labels="kind").x.tolist() == [[1, 2]]
+    assert load("1,0.5,3\n", labels="none").x.tolist() == [[1, 0.5, 3]]
+    data = load("1,0,10,20,30,40,50\n", shape=(2, 3))
+    assert (data.x[..., 0].tolist(), data.y.tolist()) == ([[[0, 10, 20], [30, 40, 50]]], [1])
+
+
+def test_features_with_class_names_and_file_names(load):
+    content = "id;file;x;y;species\n1;a.wav;-1,5;2e3;wren\n2;b.wav;0,25;4;owl\n"
+    data = load(content)
+    np.testing.assert_array_equal(data.x, np.float32([[-1.5, 2000], [0.25, 4]]), strict=True)
+    assert (data.y.tolist(), data.classes, data.names) == (
+        [1, 0],
+        ("owl", "wren"),
+        ("a.wav", "b.wav"),
+    )
+    assert "0 owl, 1 wren" in data.rules["classes"]
+    assert load(content, classes=["wren", "tit", "owl"]).y.tolist() == [0, 2]
+    with pytest.raises(InputError, match="'owl' is not among"):
+        load(content, classes=["wren", "tit"])
+
+
+def test_the_layout_of_colour_rows_follows_the_picture(load, shared):
+    images = np.load(shared / "data/cifar10_test_1000.npz")["x"][:3]
+    for stored in (images, images.transpose(0, 3, 1, 2)):
+        np.testing.assert_array_equal(load(text([1, *row.ravel()] for row in stored)).x, images)
+    eran = load_dataset(shared / "verification/images/cifar10_test.csv")
+    np.testing.assert_array_equal(eran.x[:3], images)
+
+
+@pytest.mark.parametrize("form", ["ERAN", "Kaggle", "quoted", "decimal commas", "gzip"])
+def test_damage_gives_only_clear_errors(tmp_path, form):
+    content = SAME[form].encode() if isinstance(SAME[form], str) else SAME[form]
+    for data in survivors(load_dataset, tmp_path / "d.csv", damaged(content, 80)):
+        assert len(data.x) <= 5
+
+
+def test_damage_to_a_small_table_gives_only_clear_errors(tmp_path):
+    content = b'title\nid;a;"b";label\n1;0,5;2;cat\n2;1e3;4;dog\n'
+    assert survivors(load_dataset, tmp_path / "d.csv", damaged(content, 1000))
