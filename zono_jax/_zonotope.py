@@ -97,6 +97,7 @@ def _as_form(zonotope: Zonotope) -> Affine:
         return (jnp.tensordot(row, generators, center.ndim, precision="highest"),)
 
     node = Node(_radius(rounding.size(generators)), (symbols,), transpose, center.size, mixes=True)
+    node.depth = 0  # so that its symbols are the first of the result
     # The noise covers a zonotope that was cast from a wider dtype.
     noise = rounding.error(jnp.abs(center) + node.spread, 1)
     return Affine(center, zonotope.lower, zonotope.upper, {node: None}, noise, anchor=object())

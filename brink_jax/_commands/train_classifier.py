@@ -25,7 +25,6 @@ from .._store.classifier import ARCHITECTURES
 from .certify import as_floats, default_clip, predict
 
 _METHODS = ("plain", "pgd", "certified")
-_STEPS_A_CALL = 20
 #: The shares of the run between which eps and the robust loss's weight grow from zero.
 _RAMP = (0.05, 0.5)
 _ROBUST_WEIGHT = 0.5
@@ -136,33 +135,28 @@ def _train(runner: Runner, model: Any, data: Dataset, source: str, plan: Plan) -
     graph, weights = nnx.split(model)
     loss = functools.partial(_loss, graph, plan, default_clip(data))
 
-    def some_steps(state: Any, xs: jax.Array, ys: jax.Array, first: Any, count: Any) -> Any:
-        def step(i: jax.Array, carry: Any) -> Any:
-            (weights, moments), total = carry
-            key = jax.random.fold_in(jax.random.key(plan.seed), first + i)
-            ramp = jnp.clip(((first + i + 1) / steps - _RAMP[0]) / (_RAMP[1] - _RAMP[0]), 0, 1)
-            value, gradient = jax.value_and_grad(loss)(weights, key, xs[i], ys[i], ramp)
-            updates, moments = optimizer.update(gradient, moments, weights)
-            return (optax.apply_updates(weights, updates), moments), total + value
+    # One call a step, since XLA's convolutions for CPUs are three times slower inside a loop.
+    def step(state: Any, xs: jax.Array, ys: jax.Array, index: jax.Array) -> Any:
+        weights, moments = state
+        key = jax.random.fold_in(jax.random.key(plan.seed), index)
+        ramp = jnp.clip(((index + 1) / steps - _RAMP[0]) / (_RAMP[1] - _RAMP[0]), 0, 1)
+        value, gradient = jax.value_and_grad(loss)(weights, key, xs, ys, ramp)
+        updates, moments = optimizer.update(gradient, moments, weights)
+        return (optax.apply_updates(weights, updates), moments), value
 
-        return jax.lax.fori_loop(0, count, step, (state, jnp.float32(0)))
-
-    advance, state = runner.jit(some_steps), (weights, runner.jit(optimizer.init)(weights))
+    advance, state = runner.jit(step), (weights, runner.jit(optimizer.init)(weights))
     shuffle = np.random.default_rng(plan.seed)
     with progress(steps, "training") as bar:
         for epoch in range(plan.epochs):
             order = shuffle.permutation(len(data))[: per_epoch * plan.batch_size]
-            batches, total = order.reshape(per_epoch, -1), 0.0
-            for start in range(0, per_epoch, _STEPS_A_CALL):
-                index = batches.take(range(start, start + _STEPS_A_CALL), axis=0, mode="clip")
-                count = min(_STEPS_A_CALL, per_epoch - start)
-                first = np.int32(epoch * per_epoch + start)
-                xs, ys = as_floats(data.x[index]), data.y[index]
-                state, part = advance(state, xs, ys, first, np.int32(count))
-                total += float(part)
+            total = 0.0
+            for index, batch in enumerate(order.reshape(per_epoch, -1), epoch * per_epoch):
+                xs, ys = as_floats(data.x[batch]), data.y[batch]
+                state, value = advance(state, xs, ys, np.int32(index))
+                total += float(value)
                 if not math.isfinite(total):
                     raise InputError(f"{source}: training diverged; try a lower --learning-rate")
-                bar.update(count)
+                bar.update()
     return nnx.merge(graph, state[0]), total / per_epoch
 
 

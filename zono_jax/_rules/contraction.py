@@ -24,6 +24,8 @@ class Product:
     """A bilinear map, and how many terms it sums."""
 
     apply: Callable[[Array, Array], Array]
+    for_transpose: Callable[[Array, Array], Array]
+    """The same map, in the form that is faster to transpose."""
     fan_in: int
     fan_outs: tuple[int, int]
     """The terms of its transpose in each operand."""
@@ -42,7 +44,7 @@ def dot_general(op: Operation, x: Affine | Array, y: Affine | Array) -> Affine:
     fan_in = math.prod(x.center.shape[axis] for axis in summed[0])
     longest = max(summed[0], key=x.center.shape.__getitem__, default=None)
     apply = partial(lax.dot_general, dimension_numbers=dimensions, precision="highest")
-    return contracted(op, Product(apply, fan_in, (y_free, x_free), longest), x, y)
+    return contracted(op, Product(apply, apply, fan_in, (y_free, x_free), longest), x, y)
 
 
 def convolution(op: Operation, x: Affine | Array, kernel: Affine | Array) -> Affine:
@@ -54,7 +56,8 @@ def convolution(op: Operation, x: Affine | Array, kernel: Affine | Array) -> Aff
     taps = math.prod(window)
     fan_outs = taps * outputs // groups, math.prod(op.shape) // outputs
     channels = numbers.lhs_spec[1] if groups == 1 else None
-    product = Product(partial(convolve, op.params), taps * inputs, fan_outs, channels)
+    apply = partial(convolve, op.params)
+    product = Product(apply, partial(apply, for_transpose=True), taps * inputs, fan_outs, channels)
     return contracted(op, product, x, kernel)
 
 
@@ -112,8 +115,8 @@ def contracted(op: Operation, product: Product, x: Affine, y: Affine) -> Affine:
 
 def _node(product: Product, x: Affine, y: Affine, spread: Array) -> Node:
     sides = [
-        (x, lambda part: product.apply(part, y.center), product.fan_outs[0]),
-        (y, lambda part: product.apply(x.center, part), product.fan_outs[1]),
+        (x, lambda part: product.for_transpose(part, y.center), product.fan_outs[0]),
+        (y, lambda part: product.for_transpose(x.center, part), product.fan_outs[1]),
     ]
     forms, maps, fan_outs = zip(*(side for side in sides if side[0].varies), strict=True)
 

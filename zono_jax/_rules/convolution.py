@@ -5,6 +5,7 @@ A GPU library may pick a Winograd or FFT convolution, whose error no dot-product
 
 import itertools
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import jax
@@ -35,26 +36,27 @@ def windows(
     return [lax.slice(x, s.tolist(), (s + extent).tolist(), tuple(strides)) for s in starts]
 
 
-def convolve(params: Mapping[str, Any], x: Array, kernel: Array) -> Array:
+def convolve(
+    params: Mapping[str, Any], x: Array, kernel: Array, *, for_transpose: bool = False
+) -> Array:
     """`lax.conv_general_dilated` with these parameters, by plain sums of products."""
     (n, c, *space), (o, i, *taps), (out_n, out_c, *out_space) = params["dimension_numbers"]
     x, kernel = x.transpose(n, *space, c), kernel.transpose(*taps, i, o)
-    # XLA's convolution for CPUs is such a sum already, and the faster one.
-    y = (_direct if jax.default_backend() == "cpu" else _as_products)(params, x, kernel)
+    dilated = max(*params["lhs_dilation"], *params["rhs_dilation"], 1) > 1
+    if for_transpose and not dilated and params["feature_group_count"] == 1:
+        y = _as_shifted_products(
+            *_without_strides(x, kernel, params["window_strides"], params["padding"])
+        )
+    elif jax.default_backend() == "cpu":  # whose convolution is such a sum already
+        y = _direct(params, x, kernel)
+    else:
+        y = _as_products(params, x, kernel)
     return y.transpose(np.argsort([out_n, *out_space, out_c]))
 
 
 def _direct(params: Mapping[str, Any], x: Array, kernel: Array) -> Array:
     keys = "window_strides", "padding", "lhs_dilation", "rhs_dilation", "feature_group_count"
     options = {key: params[key] for key in keys}
-    dilated = any(step > 1 for step in (*params["lhs_dilation"], *params["rhs_dilation"]))
-    if (
-        max(params["window_strides"], default=1) > 1
-        and not dilated
-        and kernel.shape[-2] == x.shape[-1]
-    ):
-        x, kernel = _without_strides(x, kernel, params["window_strides"], params["padding"])
-        options |= {"window_strides": (1,) * (x.ndim - 2), "padding": "VALID"}
     space, last = tuple(range(x.ndim - 2)), x.ndim - 1
     layout = (0, last, *(axis + 1 for axis in space))
     numbers = lax.ConvDimensionNumbers(layout, (last, last - 1, *space), layout)
@@ -89,6 +91,26 @@ def _without_strides(
 
     x = folded(lax.pad(x, zero, [none, *x_config, none]), 1)
     return x, folded(lax.pad(kernel, zero, [*kernel_config, none, none]), 0)
+
+
+def _as_shifted_products(x: Array, kernel: Array) -> Array:
+    """A convolution of stride 1 without padding, whose transpose is one matrix product.
+
+    XLA's convolutions for CPUs are several times slower than that inside a loop.
+    """
+    *window, inputs, outputs = kernel.shape
+    taps = list(itertools.product(*map(range, window)))
+    places = [max(width - w + 1, 0) for width, w in zip(x.shape[1:-1], window, strict=True)]
+
+    def shifted(y: Array, tap: tuple[int, ...]) -> Array:
+        return y[:, *(slice(t, t + count) for t, count in zip(tap, places, strict=True))]
+
+    if inputs < outputs:  # copy whichever side has fewer channels
+        columns = jnp.concatenate([shifted(x, tap) for tap in taps], -1)
+        return jnp.dot(columns, kernel.reshape(-1, outputs), precision="highest")
+    weights = jnp.moveaxis(kernel, -2, 0).reshape(inputs, -1)
+    parts = jnp.split(jnp.dot(x, weights, precision="highest"), len(taps), axis=-1)
+    return reduce(jnp.add, map(shifted, parts, taps))
 
 
 def _as_products(params: Mapping[str, Any], x: Array, kernel: Array) -> Array:
