@@ -23,6 +23,10 @@ def command(
             help="The L∞ radius in [0, 1] units, like 2/255. Several make a sweep.",
         ),
     ] = None,
+    l0: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="K", help="For an HDC model: how many entries may change."),
+    ] = None,
     method: Annotated[
         str | None, typer.Option(metavar="interval|deepz", help="The bounds; by default deepz.")
     ] = None,
@@ -60,12 +64,10 @@ def command(
     def work() -> "Outcome":
         import hdc_jax
 
-        from .._commands import certify
+        from .._commands import certify, certify_hdc
         from .._models.levels import open_models
 
         radii = options.numbers(",".join(eps), "--eps") if eps else None
-        if radii is None:
-            raise InputError("--eps is needed, such as --eps 0.1 or --eps 2/255")
         (loaded,) = open_models(
             [model],
             mean=options.numbers(mean, "--mean"),
@@ -73,12 +75,28 @@ def command(
             layout=layout,
             outputs=outputs,
         )
+        inputs = data_flags.read(data, shape, data_layout, scale, labels, class_names).first(first)
         if isinstance(loaded, hdc_jax.Model):
-            raise InputError(f"{model}: holds an HDC model, and DeepZ bounds neural networks")
-        inputs = data_flags.read(data, shape, data_layout, scale, labels, class_names)
+            for flag, value in (
+                ("--method", method),
+                ("--clip", clip),
+                ("--batch-size", batch_size),
+            ):
+                if value is not None:
+                    raise InputError(f"{model}: {flag} does not apply to an HDC model")
+            if radii is not None and len(radii) > 1:
+                raise InputError(f"{model}: an HDC model takes one --eps at a time")
+            radius = None if radii is None else radii[0]
+            return certify_hdc.run(
+                loaded, inputs, data, eps=radius, l0=l0, seed=seed, fail_under=fail_under
+            )
+        if l0 is not None:
+            raise InputError(f"{model}: --l0 applies to HDC models only")
+        if radii is None:
+            raise InputError("--eps is needed, such as --eps 0.1 or --eps 2/255")
         return certify.run(
             loaded,
-            inputs.first(first),
+            inputs,
             data,
             eps=radii,
             method=method or "deepz",

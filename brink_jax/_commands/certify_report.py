@@ -84,7 +84,7 @@ def describe(verdicts: Verdicts, data: Dataset) -> Outcome:
         f"{total - correct.sum():,} are misclassified."
     )
     words = np.select(list(states.values()), list(states), "misclassified")
-    columns = {"index": np.arange(total)} | ({} if data.names is None else {"file": data.names})
+    columns = {"index": np.arange(total)} | ({} if data.names is None else {"name": data.names})
     columns |= {"label": verdicts.labels, "predicted": verdicts.predicted}
     columns |= {"verdict": words[:, -1], "margin": verdicts.margin[:, -1]}
     arrays = {
