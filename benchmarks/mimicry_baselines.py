@@ -85,7 +85,7 @@ def one_bisection(oracle: Oracle, source: np.random.Generator) -> None:
 
 
 def random_paths(oracle: Oracle, source: np.random.Generator) -> None:
-    """Bisection on the straight path, and then on curves κ = t^a, with a random a for each style."""
+    """Bisection on the straight path, then on curves κ = t^a, with a random a for each style."""
     one_bisection(oracle, source)
     while not oracle.spent:
         _bisect(oracle, np.exp(1.5 * source.standard_normal(oracle.styles)), steps=14)

@@ -1,0 +1,1 @@
+"""Models as users hand them over."""

@@ -1,0 +1,82 @@
+"""The rules that keep the cores pure, and the shell out of their insides."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+CORES = ["zono_jax", "hdc_jax", "mimicry_jax"]
+NUMERICAL = {"jax", "jaxtyping", "flax", "optax", "evosax", "chex", "numpy"}
+IMPURE = {"os", "io", "pathlib", "sys", "subprocess", "logging", "pickle", "random", "time"}
+SHELL = {
+    "brink_jax",
+    "onnx",
+    "safetensors",
+    "typer",
+    "tqdm",
+    "PIL",
+    "matplotlib",
+    "jinja2",
+    "pooch",
+}
+
+
+def nodes(package):
+    files = list((ROOT / package).rglob("*.py"))
+    assert files
+    return [(file, node) for file in files for node in ast.walk(ast.parse(file.read_text("utf-8")))]
+
+
+def imports(package):
+    """Each absolute import, as a dotted name with the file that has it."""
+    for file, node in nodes(package):
+        if isinstance(node, ast.Import):
+            yield from ((file, alias.name) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.level == 0:
+            yield from ((file, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+def loaded_by(code):
+    script = f"import sys\n{code}\nprint(*{{name.split('.')[0] for name in sys.modules}})"
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    return set(done.stdout.splitlines()[-1].split())
+
+
+@pytest.mark.parametrize("core", CORES)
+def test_a_core_imports_only_numerical_libraries(core):
+    allowed = (sys.stdlib_module_names - IMPURE) | NUMERICAL | {core}
+    assert [item for item in imports(core) if item[1].split(".")[0] not in allowed] == []
+
+
+@pytest.mark.parametrize("core", CORES)
+def test_a_core_has_no_side_effects(core):
+    for file, node in nodes(core):
+        assert not isinstance(node, ast.Global), file
+        if isinstance(node, ast.Call):
+            assert ast.unparse(node.func) not in ("print", "open", "jax.config.update"), file
+
+
+@pytest.mark.parametrize("package", [*CORES, "brink_jax"])
+def test_no_package_reaches_into_another(package):
+    private = [
+        (file, name)
+        for file, name in imports(package)
+        if name.split(".")[0] != package and "._" in name and not name.endswith("__")
+    ]
+    assert private == []
+
+
+@pytest.mark.parametrize("core", CORES)
+def test_importing_a_core_loads_neither_the_shell_nor_another_core(core):
+    assert loaded_by(f"import {core}") & (SHELL | set(CORES)) == {core}
+
+
+def test_help_does_not_wait_for_jax():
+    loaded = loaded_by("from brink_jax._cli import main; main(['--help'])")
+    assert "typer" in loaded
+    assert not loaded & {"jax", "numpy"}
