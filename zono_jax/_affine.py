@@ -51,6 +51,8 @@ class Chain:
     """A bound on any partial sum of its terms."""
     roundings: dict[object, int]
     """A count for each operation, keyed so that one reached by two paths counts once."""
+    extent: Array | None = None
+    """Once it has factors, one number above any product of them and above what they multiply."""
 
 
 @dataclass(eq=False)
@@ -119,6 +121,17 @@ def scaled(slope: Slope, x: Array) -> Array:
 
 def scaled_size(slope: Slope, x: Array) -> Array:
     return x if slope is None else rounding.size(slope) * x
+
+
+def chain_of(xs: Sequence[Affine], mass: Array, roundings: int) -> Chain | None:
+    """The chain that goes on from those of `xs`, with so many more roundings."""
+    counts = {key: count for x in xs for key, count in x.roundings.items()}
+    if roundings:
+        counts[object()] = roundings
+    extents = [x.chain.extent for x in xs if x.chain and x.chain.extent is not None]
+    return (
+        Chain(mass, counts, reduce(jnp.maximum, extents) if extents else None) if counts else None
+    )
 
 
 def lift(x: Affine | Array) -> Affine:

@@ -94,9 +94,13 @@ def _is_subnormal(x: Array) -> Array:
 
 
 def cast_outward(x: ArrayLike, dtype: DTypeLike, direction: float) -> Array:
-    """`x` in `dtype`, rounded toward `direction` (±inf) when it is a wider number on the host."""
+    """`x` in `dtype`, rounded toward `direction` (±inf) where it does not fit."""
     if isinstance(x, Array):
-        return x.astype(dtype)
+        cast = x.astype(dtype)
+        if x.dtype == cast.dtype:
+            return cast
+        step = math.copysign(1, direction) * error(jnp.abs(cast), 1)
+        return jnp.where(cast.astype(x.dtype) == x, cast, cast + step)
     wide = np.asarray(x, np.float64)
     with np.errstate(over="ignore"):
         narrow = wide.astype(dtype)

@@ -16,12 +16,13 @@ def _each(names: str, rule: Rule) -> dict[str, Rule]:
 
 _MOVES: dict[str, Rule] = {
     **_each("reshape squeeze transpose rev slice concatenate stack", linear.move),
-    **_each("broadcast_in_dim tile gather dynamic_slice", linear.repeat),
+    **_each("broadcast_in_dim tile dynamic_slice", linear.repeat),
     **_each("split unstack", linear.split),
     **_each(
         "copy stop_gradient name optimization_barrier sharding_constraint device_put",
         linear.identity,
     ),
+    "gather": linear.gather,
     "pad": linear.pad,
     "dynamic_update_slice": linear.update_slice,
     "select_n": piecewise.select,

@@ -35,6 +35,9 @@ class Product:
 
 def dot_general(op: Operation, x: Affine | Array, y: Affine | Array) -> Affine:
     x, y = lift(x), lift(y)
+    algorithm = op.params["precision"]
+    if isinstance(algorithm, lax.DotAlgorithm | lax.DotAlgorithmPreset):
+        raise Refusal(f"it asks for the algorithm {algorithm}, which no error bound here covers")
     dimensions = op.params["dimension_numbers"]
     summed, batch = dimensions
     x_free, y_free = (
@@ -100,6 +103,7 @@ def contracted(op: Operation, product: Product, x: Affine, y: Affine) -> Affine:
     if spreads:
         node = _node(product, x, y, rounding.up(total(spreads), fan_in + 2))
         terms[node] = None
+    extent = jnp.maximum(x.size.max(initial=1), y.size.max(initial=1))
     # Of a box, the image's interval is as tight as its zonotope.
     of_box = len(varying) == 1 and varying[0].independent
     return Affine(
@@ -107,7 +111,7 @@ def contracted(op: Operation, product: Product, x: Affine, y: Affine) -> Affine:
         *rounding.around(middle, radius + rounding.error(mass, max(fan_in, center_roundings) + 1)),
         terms,
         noise,
-        Chain(mass, {object(): fan_in + 1}),
+        Chain(mass, {object(): fan_in + 1}, lax.stop_gradient(extent)),
         anchor=object() if of_box else None,
         independent=of_box and node.fan_out == 1,
     )

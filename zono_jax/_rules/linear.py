@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from zono_jax import _rounding as rounding
-from zono_jax._affine import Affine, Chain, Node, bundled, combine, lift, negate, rounded
-from zono_jax._rules.operation import Condition, Operation, Value
+from zono_jax._affine import Affine, Chain, Node, bundled, chain_of, combine, lift, negate, rounded
+from zono_jax._rules.operation import Condition, Operation, Refusal, Value
 
 _MOST_TERMS = 12
 
@@ -53,7 +53,6 @@ def rearranged(move: Callable[..., Array], *values: Value, copies: int = 1) -> A
         return move(*values)
     xs = [lift(x) for x in values]  # type: ignore[arg-type]
     terms, noise = _node(move, xs, 0, copies - 1)
-    roundings = {key: count for x in xs for key, count in x.roundings.items()}
     varying = [x for x in xs if x.varies]
     return Affine(
         center=move(*(x.center for x in xs)),
@@ -61,7 +60,7 @@ def rearranged(move: Callable[..., Array], *values: Value, copies: int = 1) -> A
         upper=move(*(x.upper for x in xs)),
         terms=terms,
         noise=noise,
-        chain=Chain(jnp.abs(move(*(x.mass for x in xs))), roundings) if roundings else None,
+        chain=chain_of(xs, jnp.abs(move(*(x.mass for x in xs))), 0),
         anchor=object() if all(x.anchor is not None for x in varying) else None,
         independent=copies == 1 and len(varying) == 1 and varying[0].independent,
     )
@@ -90,13 +89,26 @@ def identity(op: Operation, *values: Value) -> list[Value]:
     return list(values)
 
 
-def repeat(op: Operation, x: Value, *indices: Array) -> Value:
-    """Broadcasts, tiles, gathers and dynamic slices."""
-    before, after = math.prod(op.eqn.invars[0].aval.shape), math.prod(op.shape)  # type: ignore[attr-defined]
-    copies = after // max(before, 1)
-    if op.eqn.primitive.name == "gather":
-        copies = math.prod(indices[0].shape[:-1])
-    return rearranged(lambda y: op.bind(y, *indices), x, copies=max(copies, 1))
+def repeat(op: Operation, x: Value, *starts: Array) -> Value:
+    """Broadcasts, tiles and dynamic slices."""
+    copies = math.prod(op.shape) // max(math.prod(op.operand_shape(0)), 1)
+    return rearranged(lambda y: op.bind(y, *starts), x, copies=max(copies, 1))
+
+
+def _without_promises(op: Operation, out_of_range: lax.GatherScatterMode) -> dict[str, Any]:
+    """Indexing parameters whose transpose is right even where the indices break their promises.
+
+    `x[9]` reads the last of three elements, for one, while its gradient goes nowhere.
+    """
+    promised = op.params["mode"] == lax.GatherScatterMode.PROMISE_IN_BOUNDS
+    mode = out_of_range if promised else op.params["mode"]
+    return {"mode": mode, "unique_indices": False, "indices_are_sorted": False}
+
+
+def gather(op: Operation, x: Value, indices: Array) -> Value:
+    params = _without_promises(op, lax.GatherScatterMode.CLIP)
+    copies = max(math.prod(indices.shape[:-1]), 1)
+    return rearranged(lambda y: op.bind(y, indices, **params), x, copies=copies)
 
 
 def split(op: Operation, x: Value) -> list[Value]:
@@ -107,14 +119,7 @@ def split(op: Operation, x: Value) -> list[Value]:
 
 
 def pad(op: Operation, x: Value, filler: Value) -> Value:
-    copies = max(math.prod(op.shape), 1) if isinstance(filler, Affine) and filler.varies else 1
-    if isinstance(filler, Affine) and not filler.varies:
-        # Its rounding error is one number, which the transpose would have to sum.
-        outside = lax.pad(
-            jnp.zeros(op.eqn.invars[0].aval.shape, bool), True, op.params["padding_config"]
-        )  # type: ignore[attr-defined]
-        padded = rearranged(lambda y: op.bind(y, jnp.zeros((), y.dtype)), x)
-        return rearranged(partial(lax.select_n, outside), padded, broadcast(filler, op.shape))
+    copies = max(math.prod(op.shape), 1) if isinstance(filler, Affine) else 1
     return rearranged(op.bind, x, filler, copies=copies)
 
 
@@ -123,13 +128,14 @@ def update_slice(op: Operation, x: Value, update: Value, *starts: Array) -> Valu
 
 
 def scatter(op: Operation, x: Value, indices: Array, updates: Value) -> Value:
+    if op.params["update_jaxpr"] is not None:
+        raise Refusal("there is no rule for .at[].apply")
+    params = _without_promises(op, lax.GatherScatterMode.FILL_OR_DROP)
+    none, each = jnp.zeros(op.shape, jnp.int32), jnp.ones(op.operand_shape(2), jnp.int32)
     # Of several updates to one element, a device may keep any.
-    target, source = (jnp.zeros(op.eqn.invars[i].aval.shape, jnp.int32) for i in (0, 2))  # type: ignore[attr-defined]
-    hits = lax.scatter_add(
-        target, indices, source + 1, op.params["dimension_numbers"], mode=op.params["mode"]
-    )
-    op.require(hits <= 1)
-    return rearranged(lambda y, z: op.bind(y, indices, z, unique_indices=True), x, updates)
+    op.require(lax.scatter_add(none, indices, each, op.params["dimension_numbers"], **params) <= 1)
+    params["unique_indices"] = True
+    return rearranged(lambda y, z: op.bind(y, indices, z, **params), x, updates)
 
 
 def summed(
@@ -152,7 +158,7 @@ def summed(
 
 
 def reduce_sum(op: Operation, x: Affine | Array) -> Affine:
-    count = math.prod(lift(x).center.shape[axis] for axis in op.params["axes"])
+    count = math.prod(op.operand_shape(0)[axis] for axis in op.params["axes"])
     return summed(op.bind, [x], count, 0)
 
 
@@ -170,11 +176,12 @@ def scatter_add(
     op: Operation, x: Affine | Array, indices: Array, updates: Affine | Array
 ) -> Affine:
     count = math.prod(indices.shape[:-1]) + 1
-    return summed(lambda y, z: op.bind(y, indices, z, unique_indices=False), [x, updates], count, 0)
+    params = _without_promises(op, lax.GatherScatterMode.FILL_OR_DROP)
+    return summed(lambda y, z: op.bind(y, indices, z, **params), [x, updates], count, 0)
 
 
 def plus(x: Affine, y: Affine) -> Affine:
-    chain = Chain(rounding.up(x.mass + y.mass, 1), {**x.roundings, **y.roundings, object(): 1})
+    chain = chain_of([x, y], rounding.up(x.mass + y.mass, 1), 1)
     result = replace(combine([(None, x), (None, y)]), chain=chain)
     return bundled(result) if len(result.terms) > _MOST_TERMS else result
 
@@ -198,7 +205,13 @@ def scale(x: Affine, factor: Affine) -> Affine:
     if factor.noise is not None:
         radius = rounding.up(factor.noise * x.size, 1)
         offset = -radius, radius
+    mass, extent = x.mass * factor.mass, x.mass.max(initial=1)
+    gain = factor.mass.max(initial=1)
+    if x.chain is not None and x.chain.extent is not None:
+        # A compiler may multiply the factors first, and their product can underflow or overflow.
+        extent = jnp.maximum(extent, x.chain.extent)
+        mass += rounding.up(extent * gain, 1) * rounding.floor(mass.dtype)
     # Folded into each term it rounds them all, and their sizes add up to twice the mass at most.
     roundings = {**x.roundings, object(): 2 * (1 + sum(factor.roundings.values()))}
-    chain = Chain(rounding.up(x.mass * factor.mass, 1), roundings)
+    chain = Chain(rounding.up(mass, 2), roundings, extent * gain)
     return replace(combine([(factor.center, x)], offset), chain=chain)

@@ -48,6 +48,9 @@ class Operation:
     def shape(self) -> tuple[int, ...]:
         return self.eqn.outvars[0].aval.shape  # type: ignore[attr-defined]
 
+    def operand_shape(self, index: int) -> tuple[int, ...]:
+        return self.eqn.invars[index].aval.shape  # type: ignore[attr-defined]
+
     @property
     def dtypes(self) -> list[Any]:
         atoms = [*self.eqn.invars, *self.eqn.outvars]

@@ -80,10 +80,8 @@ def curve_transformer(op: Operation, x: Affine, curve: Curve) -> Affine:
     inexact = 3 * rounding.function_error(lower.dtype) / (8 if curve.arithmetic else 1)
     at_lower, at_upper = curve.f(lower), curve.f(upper)
 
-    def off_by(value: Array) -> Array:
-        return inexact * lax.stop_gradient(jnp.abs(value) + curve.unit_error) + rounding.floor(
-            value.dtype
-        )
+    def off_by(value: Array, least: float = curve.unit_error) -> Array:
+        return inexact * lax.stop_gradient(jnp.abs(value) + least) + rounding.floor(value.dtype)
 
     least = jnp.minimum(at_lower - off_by(at_lower), at_upper - off_by(at_upper))
     most = jnp.maximum(at_lower + off_by(at_lower), at_upper + off_by(at_upper))
@@ -99,7 +97,7 @@ def curve_transformer(op: Operation, x: Affine, curve: Curve) -> Affine:
     point = lax.stop_gradient(jnp.clip(curve.touch(slope), lower, upper))
     tangent = curve.derivative(point)
     # The tangent at `point` is not quite parallel to the chord.
-    tilt = (jnp.abs(tangent - slope) + off_by(tangent)) * (upper - lower)
+    tilt = (jnp.abs(tangent - slope) + off_by(tangent, 0)) * (upper - lower)
     largest = jnp.maximum(jnp.abs(least), jnp.abs(most))
     error = off_by(largest) + rounding.error(largest + rounding.size(slope) * x.size, 4)
     slack = rounding.up(lax.stop_gradient(tilt) + error, 4)
