@@ -9,11 +9,12 @@ from ._errors import InputError
 @contextmanager
 def blame(source: object, *damage: type[BaseException]) -> Iterator[None]:
     """Puts `source` before an `InputError`'s message, and converts OS errors and `damage`."""
+    caught: tuple[type[BaseException], ...] = (OSError, *damage)
     try:
         yield
     except InputError as error:
         raise type(error)(f"{source}: {error}") from error.__cause__
-    except (OSError, *damage) as error:
+    except caught as error:
         cause = getattr(error, "strerror", None)
         cause = cause or f"it is damaged or truncated ({one_line(error)})"
         raise InputError(f"{source}: {cause}.") from error

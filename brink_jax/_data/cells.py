@@ -3,6 +3,7 @@
 import codecs
 import csv
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -31,7 +32,7 @@ def read_lines(path: Path) -> list[str]:
         except UnicodeDecodeError:
             text = data.decode("cp1252", errors="replace")
     # Control-Z ends a file that DOS tools wrote.
-    text = text.removesuffix("\x1a")
+    text = unicodedata.normalize("NFC", text.removesuffix("\x1a"))
     if control := re.search("[\0-\x08\x0e-\x1f]", text):
         if line := text.count("\n", 0, control.start()):
             raise InputError(f"line {line + 1} holds the control character {control[0]!r}.")

@@ -1,5 +1,6 @@
 """The rules that turn stored labels into class numbers."""
 
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +15,7 @@ def settle_labels(
     y: np.ndarray, count: int, classes: Sequence[str] | None
 ) -> tuple[np.ndarray, tuple[str, ...] | None, dict[str, str]]:
     """int32 labels, the classes' names if there are any, and the rules that were applied."""
-    rules = {}
+    rules, classes = {}, classes and [_plain(name) for name in classes]
     if y.ndim == 2 and y.shape in ((count, 1), (1, count)):
         y = y.reshape(-1)
     elif y.ndim == 2 and y.dtype.kind in "biuf" and _is_one_hot(y):
@@ -29,7 +30,7 @@ def settle_labels(
         texts = [str(number) for number in numbers]
     else:
         texts = [(t.decode(errors="replace") if isinstance(t, bytes) else t) for t in y.tolist()]
-        texts = [text.strip() for text in texts]
+        texts = [_plain(text) for text in texts]
         if "" in texts:
             raise InputError(f"input {texts.index('')} has an empty label.")
         numbers = None
@@ -49,6 +50,11 @@ def settle_labels(
     how = "numbered in sorted order" if classes is None else "numbered as given"
     rules = {"classes": f"{how}: {listed}{', …' if len(names) > 10 else ''}"}
     return np.array([index[text] for text in texts], np.int32), names, rules
+
+
+def _plain(name: str) -> str:
+    """macOS spells the accents in a folder's name apart from their letters."""
+    return unicodedata.normalize("NFC", name.strip())
 
 
 def _is_one_hot(y: np.ndarray) -> bool:

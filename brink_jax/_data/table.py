@@ -73,6 +73,9 @@ def read_table(path: Path, options: Options) -> Stored:
     form += ["decimal commas"] if numbers.finish() else []
     form += [f"column {i + 1} left out" for i in skipped if i != label]
     form += ["pixels put in the order of their numbers"] if columns != in_file_order else []
+    if header and not _is_input(len(columns), options):
+        named = ", ".join(header[i].strip() for i in columns[:8]) + ", …" * (len(columns) > 8)
+        form.append(f"features in the file's order ({named})")
     if label is not None and options.classes is None:
         _check_spelling(ys)
     return Stored(

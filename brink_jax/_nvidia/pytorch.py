@@ -75,7 +75,8 @@ def _walk(module: Any, prefix: str = "") -> Iterator[tuple[str, dict[str, Any]]]
 
 
 def _from_module(generator: Any, storages: Storages) -> Weights:
-    states, tensors = {}, {}
+    states: dict[str, dict[str, Any]] = {}
+    tensors: dict[str, Any] = {}
     for count, (prefix, state) in enumerate(_walk(generator)):
         if count > MAX_MODULES or len(tensors) > MAX_ARRAYS:
             raise InputError(f"its generator is over the limit of {MAX_MODULES:,} modules.")

@@ -1,5 +1,7 @@
 """Runs through onnxruntime a model that we cannot import."""
 
+import os
+
 import numpy as np
 import onnx
 
@@ -7,7 +9,7 @@ from .._blame import one_line
 from .._errors import InputError
 from .signature import find_signature
 
-_DTYPES = {
+_DTYPES: dict[int, type[np.number]] = {
     onnx.TensorProto.FLOAT: np.float32,
     onnx.TensorProto.DOUBLE: np.float64,
     onnx.TensorProto.FLOAT16: np.float16,
@@ -22,6 +24,8 @@ class Session:
     """
 
     def __init__(self, model: onnx.ModelProto) -> None:
+        # Its official builds report usage over the network unless this is set when they start.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
         self._signature = signature = find_signature(model.graph)
@@ -34,7 +38,10 @@ class Session:
         try:
             # From bytes, whose external data `read_model` has inlined, so it opens no file.
             self._session = onnxruntime.InferenceSession(
-                model.SerializeToString(), settings, providers=["CPUExecutionProvider"]
+                model.SerializeToString(),
+                settings,
+                providers=["CPUExecutionProvider"],
+                enable_fallback=False,
             )
             out = self._run(np.zeros(shape, np.float32))
         except Exception as error:  # onnxruntime's errors have no common base of their own.

@@ -129,6 +129,8 @@ def test_features_with_class_names_and_file_names(load):
         ("owl", "wren"),
         ("a.wav", "b.wav"),
     )
+    assert "order (x, y)" in data.rules["table"]
+    assert load("0.5,1.5,caf\u00e9\n0.5,2.5,cafe\u0301\n").classes == ("caf\u00e9",)
     assert "0 owl, 1 wren" in data.rules["classes"]
     assert load(content, classes=["wren", "tit", "owl"]).y.tolist() == [0, 2]
     with pytest.raises(InputError, match="'owl' is not among"):

@@ -12,7 +12,6 @@ import onnx
 import pytest
 from onnx import numpy_helper
 from onnx.backend.test.case import node as cases
-from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
 from brink_jax import InputError
 from brink_jax._onnx import import_network
@@ -102,7 +101,7 @@ def compare(models):
         x = graphs.noise(*shape) * 4 - 2
         try:
             network, expected = import_network(model), graphs.run(model, x)
-        except (InputError, Fail, InvalidArgument, RuntimeException):
+        except (InputError, *graphs.RUNTIME_ERRORS):
             continue
         accepted.append((network, x.reshape(network.input_shape), expected, model))
     results = jax.jit(lambda pairs: [f(x) for f, x in pairs])([item[:2] for item in accepted])
