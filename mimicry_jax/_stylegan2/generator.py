@@ -99,7 +99,8 @@ class Generator(Network):
             if label is None or jnp.ndim(label) != 0:
                 raise ValueError("a conditional generator needs a label, as one integer")
             hot = jax.nn.one_hot(label, self.n_classes, dtype=w.dtype)
-            w = jnp.concatenate([w, normalize(self.embed(hot / hot.sum()))])
+            w = jnp.concatenate([w, normalize(self.embed(hot))])
+            w = jnp.where(hot.any(), w, jnp.nan)
         for layer in self.mapping:
             w = activate(layer(w))
         truncated = w + (1 - jnp.asarray(psi, w.dtype)) * (self.w_avg[...] - w)
