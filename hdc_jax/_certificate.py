@@ -84,8 +84,10 @@ def _certify(model: Model, x: Array, radius: Array, pixels: Array, valid: Array)
         margin -= model.dim + 1
 
     margin = jnp.where(valid, margin, np.iinfo(np.int32).min)
-    status = jnp.where(margin > 0, Status.VERIFIED, Status.UNKNOWN)
-    return Certificate(margin > 0, margin, label, jnp.where(valid, status, Status.INVALID))
+    status = jnp.where(
+        margin > 0, Status.VERIFIED, jnp.where(valid, Status.UNKNOWN, Status.INVALID)
+    )
+    return Certificate(margin > 0, margin, label, status.astype(jnp.int32))
 
 
 def _channels(model: Model) -> int:

@@ -114,7 +114,7 @@ def encode(model: Model, x: ArrayLike) -> Array:
 
 def similarities(model: Model, x: ArrayLike) -> Array:
     """The cosine between one input's hypervector and each class, float32 `[n_classes]`."""
-    return scores(model, model.quantise(x)) * _memory.cosine_unit(model.prototypes)
+    return _cosines(model, model.quantise(x))
 
 
 def predict(model: Model, x: ArrayLike) -> Array:
@@ -135,7 +135,8 @@ def _logits(model: Model, scale: Array, x: Array) -> Array:
     x = jnp.asarray(x)
     if not jnp.issubdtype(x.dtype, jnp.floating):
         raise TypeError(f"this classifier takes floats, not {x.dtype}; the model takes levels")
-    return jnp.where(jnp.isnan(x).any(), jnp.nan, scale * similarities(model, x))
+    levels, valid = read_input(model, x)
+    return jnp.where(valid, scale * similarities(model, levels), jnp.nan)
 
 
 @jax.jit
@@ -155,6 +156,11 @@ def packed_query(model: Model, levels: Array) -> Array:
 def scores(model: Model, levels: Array) -> Array:
     """The int32 score of each class, for valid levels."""
     return _memory.scores(model.prototypes, packed_query(model, levels))
+
+
+@jax.jit
+def _cosines(model: Model, levels: Array) -> Array:
+    return scores(model, levels) * _memory.cosine_unit(model.prototypes)
 
 
 @jax.jit

@@ -37,8 +37,8 @@ def fit(
         labels: `[n]` integers. Under `jit`, an example whose label is out of range is left out.
         epochs: Further passes, in a fixed shuffled order. Each mistake is added to its class and
             subtracted from the class that was predicted.
-        weighted: Weights those two updates by 1 - cosine to the class, so that they are smaller
-            for what a class knows already.
+        weighted: Weights every update, those of the first pass too, by 1 - cosine to the class,
+            so that a class takes in little of what it knows already. Order then matters.
         batch_size: Examples between updates of the prototypes.
     """
     if epochs < 0 or batch_size < 1:
@@ -75,34 +75,40 @@ def _fit(
         weights = jax.nn.one_hot(labels[batch], model.n_classes, dtype=jnp.int8)
         return accumulators + _weighted_sums(weights, queries[batch], model.dim), None
 
-    def retrain(fixed: tuple[Array, Array], batch: Array) -> tuple[tuple[Array, Array], None]:
-        accumulators, fractions = fixed
-        prototypes = _memory.prototypes_of(accumulators, model.ties, model.memory)
-        weights = _corrections(prototypes, queries[batch], labels[batch], weighted)
-        change = fractions + _weighted_sums(weights, queries[batch], model.dim)
-        whole = (change + (1 << _FRACTION_BITS - 1)) >> _FRACTION_BITS
-        return (accumulators + whole, change - (whole << _FRACTION_BITS)), None
-
     def epoch(number: Array, fixed: tuple[Array, Array]) -> tuple[Array, Array]:
-        shuffled = jax.random.permutation(jax.random.key(number), order)
-        return lax.scan(retrain, fixed, shuffled.reshape(-1, batch_size))[0]
+        def update(fixed: tuple[Array, Array], batch: Array) -> tuple[tuple[Array, Array], None]:
+            accumulators, fractions = fixed
+            prototypes = _memory.prototypes_of(accumulators, model.ties, model.memory)
+            weights = _weights(prototypes, queries[batch], labels[batch], number > 0, weighted)
+            change = fractions + _weighted_sums(weights, queries[batch], model.dim)
+            whole = (change + (1 << _FRACTION_BITS - 1)) >> _FRACTION_BITS
+            return (accumulators + whole, change - (whole << _FRACTION_BITS)), None
 
-    accumulators = lax.scan(add, model.accumulators, order.reshape(-1, batch_size))[0]
-    if epochs:
+        shuffled = jax.random.permutation(jax.random.key(number), order)
+        return lax.scan(update, fixed, shuffled.reshape(-1, batch_size))[0]
+
+    accumulators = model.accumulators
+    if not weighted:
+        accumulators = lax.scan(add, accumulators, order.reshape(-1, batch_size))[0]
+    if weighted or epochs:
         start = (accumulators, jnp.zeros_like(accumulators))
-        accumulators = lax.fori_loop(0, epochs, epoch, start)[0]
+        accumulators = lax.fori_loop(0 if weighted else 1, epochs + 1, epoch, start)[0]
     prototypes = _memory.prototypes_of(accumulators, model.ties, model.memory)
     return dataclasses.replace(
         model, accumulators=accumulators, prototypes=prototypes, fidelity="exact"
     )
 
 
-def _corrections(prototypes: Array, queries: Array, labels: Array, weighted: bool) -> Array:
+def _weights(
+    prototypes: Array, queries: Array, labels: Array, retraining: Array, weighted: bool
+) -> Array:
     """How much of each query goes to each class, `[n, n_classes]` in fixed point."""
     n_classes = len(prototypes)
     scores = jax.vmap(_memory.scores, (None, 0))(prototypes, queries)
     right, predicted = (jax.nn.one_hot(y, n_classes) for y in (labels, scores.argmax(axis=1)))
-    weights = (right - predicted) * right.sum(axis=1, keepdims=True) * (1 << _FRACTION_BITS)
+    weights = (
+        (right - retraining * predicted) * right.sum(axis=1, keepdims=True) * (1 << _FRACTION_BITS)
+    )
     if weighted:
         weights *= 1 - scores * _memory.cosine_unit(prototypes)
     return jnp.clip(jnp.round(weights), -127, 127).astype(jnp.int8)

@@ -38,7 +38,7 @@ def command(
         int, typer.Option(min=0, metavar="N", help="Passes that retrain on mistakes.")
     ] = 0,
     weighted: Annotated[
-        bool, typer.Option("--weighted", help="Weight each correction by 1 - cosine.")
+        bool, typer.Option("--weighted", help="Weight each update by 1 - cosine.")
     ] = False,
     shape: data_flags.Shape = None,
     data_layout: data_flags.DataLayout = None,

@@ -58,8 +58,6 @@ def untrained(data: Dataset, source: str, plan: Plan) -> hdc_jax.Model:
     """A model that fits the data's shape, range and classes."""
     if data.y is None:
         raise InputError(f"{source}: has no labels, which training needs")
-    if plan.weighted and not plan.epochs:
-        raise InputError("--weighted applies to the retraining passes, so it needs --epochs")
     if plan.values is not None and plan.encoder == "projection":
         raise InputError("--values: the projection encoder has no value memory")
     low, high = (0.0, 1.0) if data.x.ndim == 4 else feature_range(data.x, plan.levels)

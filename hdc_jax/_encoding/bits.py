@@ -4,8 +4,10 @@ A set bit stands for -1, so binding is XOR. A count is held as planes: plane `i`
 the count of each dimension.
 """
 
+import functools
 from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -22,6 +24,7 @@ def pack(vectors: Array) -> Array:
     return jnp.sum(bits << places, axis=-1, dtype=jnp.uint32)
 
 
+@functools.partial(jax.jit, static_argnums=1)
 def unpack(words: Array, dim: int) -> Array:
     """The inverse of `pack`, as int8."""
     return (1 - 2 * unpack_bits(words, dim)).astype(jnp.int8)

@@ -1,5 +1,7 @@
 """Item memories, drawn with integers only, so that a key gives the same ones on every device."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -7,11 +9,13 @@ from jax import Array
 from . import bits
 
 
+@functools.partial(jax.jit, static_argnums=(1, 2))
 def random_vectors(key: Array, count: int, dim: int) -> Array:
     """Independent bipolar vectors, `[count, dim]`."""
     return bits.unpack(jax.random.bits(key, (count, -(-dim // 32)), jnp.uint32), dim)
 
 
+@functools.partial(jax.jit, static_argnums=(1, 2))
 def level_vectors(key: Array, count: int, dim: int) -> Array:
     """Vectors that pass from one random vector to another, so that near levels are alike."""
     ends_key, step_key = jax.random.split(key)

@@ -1,0 +1,132 @@
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import hdc_jax
+from hdc_jax import _batching
+from hdc_jax._encoding import bits, record, windows
+from tests.hdc_jax import plain
+
+encode_all = jax.jit(jax.vmap(hdc_jax.encode, (None, 0)))
+
+
+def imported(rng, shape, dim, values):
+    positions, ties = plain.signs(rng, math.prod(shape), dim), plain.signs(rng, dim)
+    model = hdc_jax.from_arrays(positions, values, plain.signs(rng, 2, dim), shape=shape, ties=ties)
+    return model, (positions, values, ties)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dim", "levels"),
+    [
+        ((1,), 1, 2),
+        ((4, 4), 32, 256),
+        pytest.param((7, 6, 3), 333, 17, marks=pytest.mark.versions),
+        ((617,), 95, 1000),
+        ((28, 28), 10_000, 256),
+        ((33, 32, 3), 65, 256),
+    ],
+)
+def test_the_tuned_encoder_equals_the_definition(shape, dim, levels):
+    rng = np.random.default_rng(0)
+    model, arrays = imported(rng, shape, dim, plain.signs(rng, levels, dim))
+    xs = rng.integers(0, levels, (5, *shape))
+    xs[0], xs[1] = 0, levels - 1
+    np.testing.assert_array_equal(encode_all(model, xs), plain.encode(*arrays, xs))
+
+
+def test_the_counters_hold_a_unanimous_vote():
+    values = np.array([[1] * 40, [-1] * 40])
+    model = hdc_jax.from_arrays(np.ones((64, 40)), values, values, shape=(64,))
+    xs = (np.arange(64)[None] < np.arange(65)[:, None]).astype(np.uint8)
+    np.testing.assert_array_equal(jax.vmap(model.encoder)(xs)[:, 39], 64 - 2 * np.arange(65))
+
+
+def test_the_adder_tree_has_room_for_any_size_with_little_padding():
+    for entries in [*range(1, 4000), 150_528, 2**23]:
+        room = 16 * math.prod(record._fan_ins(entries))
+        assert entries <= room <= 1.5 * entries + 16
+
+
+@pytest.mark.versions
+def test_the_projection_equals_its_definition():
+    rng = np.random.default_rng(1)
+    model, arrays = imported(rng, (45,), 77, np.array([-32639, -129, -128, 0, 127, 128, 32639]))
+    xs = rng.integers(0, 7, (70, 45))
+    np.testing.assert_array_equal(encode_all(model, xs), plain.encode(*arrays, xs))
+
+
+@pytest.mark.versions
+def test_nested_vmaps_and_ensembles_agree_with_the_definition():
+    models = [plain.small_model(seed) for seed in (0, 1)]
+    ensemble = jax.tree.map(lambda *leaves: jnp.stack(leaves), *models)
+    xs = plain.blobs(6)[0]
+    on_grid = jax.vmap(jax.vmap(hdc_jax.predict, (None, 0)), (None, 0))
+    got = jax.jit(jax.vmap(on_grid, (0, None)))(ensemble, xs.reshape(2, 3, 6, 5))
+    np.testing.assert_array_equal(got.reshape(2, 6), [plain.labels(m, xs) for m in models])
+
+
+def test_the_chunk_of_an_accelerator_gives_the_same_bits():
+    model, xs = plain.small_model(), plain.blobs(130)[0]
+    tables = record._padded(model.encoder.packed_positions, model.encoder.packed_values)
+    tables = (*tables, bits.pack(model.ties))
+    words = _batching.in_chunks(record._majority_kernel, 128, tables, xs.reshape(130, -1))
+    np.testing.assert_array_equal(bits.unpack(words, 200), plain.queries(model, xs))
+
+
+def test_temporaries_do_not_grow_with_the_batch_times_the_input():
+    model = jax.eval_shape(lambda: hdc_jax.init(jax.random.key(0), (28, 28), 10))
+    xs = jax.ShapeDtypeStruct((20_000, 28, 28), jnp.uint8)
+    program = jax.jit(jax.vmap(hdc_jax.predict, (None, 0))).lower(model, xs).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 20_000 * 5000
+
+
+def test_windows_cover_exactly_their_radius():
+    table, radii = np.random.default_rng(2).permutation(41), np.arange(41)
+    got = jax.vmap(lambda r: windows.over_window(jnp.maximum, jnp.asarray(table), r))(radii)
+    want = [[table[max(i - r, 0) : i + r + 1].max() for i in range(41)] for r in radii]
+    np.testing.assert_array_equal(got, want)
+
+
+def test_level_vectors_drift_apart_evenly_and_random_ones_are_unrelated():
+    key = jax.random.key(0)
+    level, random = (
+        np.asarray(hdc_jax.init(key, (2,), 2, values=kind, levels=5).encoder.values, float)
+        for kind in ("level", "random")
+    )
+    np.testing.assert_allclose(level @ level[0] / 10_000, [1, 0.75, 0.5, 0.25, 0], atol=0.04)
+    np.testing.assert_allclose(random @ random.T / 10_000, np.eye(5), atol=0.04)
+
+
+def test_the_algebra():
+    a, b, c = vectors = plain.signs(np.random.default_rng(3), 3, 50)
+    np.testing.assert_array_equal(hdc_jax.bind(hdc_jax.bind(vectors, b), b), vectors)
+    np.testing.assert_array_equal(hdc_jax.bind(a, b) == 1, a == b)
+    np.testing.assert_array_equal(hdc_jax.bundle(vectors), np.sign(a + b + c))
+    np.testing.assert_array_equal(hdc_jax.bundle(np.stack([a, -a]), ties=c), c)
+    np.testing.assert_array_equal(hdc_jax.bundle(np.tile(a, (200, 1))), a)
+    np.testing.assert_array_equal(hdc_jax.permute(a, 3), np.concatenate([a[-3:], a[:-3]]))
+
+
+def test_floats_take_the_nearest_level_of_their_own_range():
+    low, high = np.array([-1, 0, 1e3]), np.array([1, 1e-3, 2e3])
+    model = hdc_jax.init(jax.random.key(0), (3,), 2, dim=8, levels=300, low=low, high=high)
+    steps = np.random.default_rng(4).integers(-20, 320, (400, 3))
+    xs = low + (high - low) * (steps + np.linspace(-0.49, 0.49, 400)[:, None]) / 299
+    levels = jax.vmap(model.quantise)(xs.astype(np.float32))
+    assert levels.dtype == np.uint16
+    np.testing.assert_array_equal(levels, np.clip(steps, 0, 299))
+    again = jax.vmap(lambda x: model.quantise(model.dequantise(x)))(levels)
+    np.testing.assert_array_equal(again, levels)
+
+
+@pytest.mark.parametrize("levels", [5, 1000])
+def test_a_model_for_pixels_rounds_them_to_its_levels(levels):
+    rng = np.random.default_rng(5)
+    model, arrays = imported(rng, (8, 8), 50, plain.signs(rng, levels, 50))
+    xs = rng.permutation(256).astype(np.uint8).reshape(4, 8, 8)
+    want = plain.encode(*arrays, np.rint(xs / 255 * (levels - 1)).astype(int))
+    np.testing.assert_array_equal(encode_all(model.for_pixels(), xs), want)
