@@ -1,9 +1,12 @@
+import os
 from pathlib import Path
 
 import jax
 import pytest
 from hypothesis import settings
 
+# onnxruntime reports usage unless this is set before it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

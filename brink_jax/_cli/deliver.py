@@ -62,6 +62,8 @@ def _announce(context: typer.Context, outcome: "Outcome", where: str, *, json: b
         for key, value in outcome.summary.items():
             if isinstance(value, str) or not hasattr(value, "__len__"):
                 print(f"  {key}: {show(value)}")
+        for topic, rule in outcome.summary.get("rules", {}).items():
+            print(f"  rule for {topic}: {rule}")
         print(where)
     if outcome.gate_missed:
         print("brink: the share asked for by --fail-under was not reached", file=sys.stderr)

@@ -10,7 +10,7 @@ def preset(
     """The architecture and training settings for images of this shape.
 
     "paper" is the size that Mimicry uses, 20M parameters at 32×32, for an accelerator.
-    "cpu" has a hundredth of that, and learns MNIST on one core within an hour.
+    "cpu" has about a hundredth of that, and learns MNIST on one core within an hour.
     """
     levels = max(1, (max(shape[:2]) - 1).bit_length() - 1)
     sides = [4 << level for level in range(levels)]
