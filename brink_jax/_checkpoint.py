@@ -52,7 +52,7 @@ def load_checkpoint(
     # Adam runs without momentum, so its first moment needs no storing.
     mu = jax.tree.map(jnp.zeros_like, tuple(moments))
     state = mimicry_jax.TrainState(
-        key=jax.random.wrap_key_data(arrays["key"]),
+        key=jax.random.wrap_key_data(jnp.asarray(arrays["key"])),
         step=step,
         generator=generator,
         discriminator=discriminator,

@@ -72,7 +72,7 @@ def search(
 
     def init(models: Any, example: Any) -> mimicry_jax.SearchState:
         key, origin = example
-        return mimicry_jax.search_init(key, *models, origin, **options)
+        return mimicry_jax.search_init(key, models[0], models[1], origin, **options)
 
     keys = input_keys(plan.seed, len(origins))
     try:
@@ -91,7 +91,7 @@ def search(
     runner = Runner()
     results: SearchResult = runner.lanes(
         init,
-        lambda models, state: mimicry_jax.search_step(*models, state),
+        lambda models, state: mimicry_jax.search_step(models[0], models[1], state),
         lambda _, state: mimicry_jax.search_result(state),
         (generator, classifier),
         (keys, origins),
@@ -141,7 +141,7 @@ def _origins(generator: mimicry_jax.Generator, classifier: Classifier, plan: Pla
 
 
 def _options(plan: Plan) -> dict[str, Any]:
-    options = dataclasses.asdict(plan) | {"outputs": "logits"}
+    options: dict[str, Any] = dataclasses.asdict(plan) | {"outputs": "logits"}
     del options["per_class"], options["seed"], options["tolerance"]
     if plan.tolerance is not None or plan.strategy != "project":
         # The paper never stops early.

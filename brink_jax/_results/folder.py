@@ -6,7 +6,7 @@ import itertools
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -51,7 +51,7 @@ def write_folder(folder: Path, outcome: Outcome, name: str, run: Mapping[str, An
     """Write the results. summary.json comes last, so that it marks a complete folder."""
     (folder / "summary.json").unlink(missing_ok=True)
     with replacing(folder / "arrays.npz") as file:
-        np.savez_compressed(file, allow_pickle=False, **outcome.arrays)
+        np.savez_compressed(file, **cast(Mapping[str, Any], outcome.arrays))
     write_bytes(folder / "results.csv", _csv(outcome.columns).encode(errors="backslashreplace"))
     for stale in folder.glob("images/candidate-*.png"):
         stale.unlink()

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
+from numpy.typing import ArrayLike
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Table:
 class Tile:
     """Pictures side by side, each HW or HWC, uint8 or floats in [0, 1], over one caption."""
 
-    images: Sequence[np.ndarray]
+    images: Sequence[ArrayLike]
     caption: str
 
 
@@ -65,9 +65,9 @@ class Outcome:
     headline: str
     summary: Mapping[str, Any]
     columns: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    arrays: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    arrays: Mapping[str, ArrayLike] = dataclasses.field(default_factory=dict)
     sections: Sequence[Section] = ()
-    images: Mapping[int, np.ndarray] = dataclasses.field(default_factory=dict)
+    images: Mapping[int, ArrayLike] = dataclasses.field(default_factory=dict)
     warnings: Sequence[str] = ()
     gate_missed: bool = False
 

@@ -4,10 +4,11 @@ import io
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 
 
-def to_png(image: np.ndarray) -> bytes:
+def to_png(image: ArrayLike) -> bytes:
     """An HW or HWC image, uint8 or floats in [0, 1]. Other than 3 channels lie side by side."""
     image = np.asarray(image)
     if image.dtype != np.uint8:

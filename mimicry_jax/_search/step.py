@@ -66,7 +66,7 @@ def search_step(
 
 def _propose(key: Array, generator: StyleGenerator, state: SearchState) -> tuple[Array, Array]:
     """The logit of κ and the styles to try next."""
-    on_line = state.generation.genomes[state.generation.index] + state.line.shift
+    on_line = state.generation.genomes[state.generation.judged] + state.line.shift
     stride = jnp.asarray(_CROSSING)[jnp.minimum(state.phase_queries, len(_CROSSING) - 1)]
     across = state.best_genome + jnp.where(margin(state.best) > 0, -stride, stride)
     ends = jnp.full_like(on_line, _SEED)
@@ -137,7 +137,8 @@ def _after_mix(state: SearchState, candidate: Candidate) -> SearchState:
     judged = replace(
         state,
         generation=generation._replace(
-            fitness=generation.fitness.at[generation.index].set(fitness), index=generation.index + 1
+            fitness=generation.fitness.at[generation.judged].set(fitness),
+            judged=generation.judged + 1,
         ),
         line=lines.start(anchor[1], anchor[2]),
         anchor=anchor,
@@ -187,7 +188,7 @@ def _renew(key: Array, state: SearchState) -> SearchState:
     strategy = state.settings.strategy
     # Under vmap a cond would run at every step, and a loop runs only when some lane needs it.
     generation = jax.lax.while_loop(
-        lambda generation: generation.index == strategy.population_size,
+        lambda generation: generation.judged == strategy.population_size,
         lambda generation: next_generation(key, strategy, generation),
         state.generation,
     )

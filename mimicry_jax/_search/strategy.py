@@ -64,13 +64,13 @@ def named(strategy: str | Strategy) -> Strategy:
 
 
 class Generation(NamedTuple):
-    """The proposals being judged, `index` next. A genome is the logit of a κ."""
+    """Proposals, of which the first `judged` have their fitness. A genome is the logit of a κ."""
 
     optimizer: Any
     genomes: Array
     parents: Array
     fitness: Array
-    index: Array
+    judged: Array
     number: Array
 
 
