@@ -57,7 +57,8 @@ def descend(
         ), None
 
     start = jnp.clip(jax.random.uniform(key, lower.shape, lower.dtype, lower, upper), lower, upper)
-    state = (start, jnp.zeros_like(start), jnp.asarray(jnp.inf, start.dtype), start)
+    unseen = jnp.asarray(jnp.inf, start.dtype)
+    state: tuple[Array, ...] = (start, jnp.zeros_like(start), unseen, start)
     (_, _, lowest, best), _ = lax.scan(step, state, length=steps + 1)
     return lowest, best
 

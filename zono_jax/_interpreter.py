@@ -50,7 +50,7 @@ class Interpreter:
 
         def read(atom: Any) -> Any:
             if isinstance(atom, core.Literal):
-                return np.asarray(atom.val, atom.aval.dtype)
+                return np.asarray(atom.val, atom.aval.dtype)  # type: ignore[attr-defined]
             return values[atom]
 
         for eqn in jaxpr.eqns:

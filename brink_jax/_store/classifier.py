@@ -49,7 +49,8 @@ def unpack(config: dict[str, Any], arrays: dict[str, np.ndarray]) -> Any:
         if arrays[name].shape != like.shape or arrays[name].dtype.kind != "f":
             found = f"{arrays[name].dtype}{list(arrays[name].shape)}"
             raise ValueError(f"{name!r} is {found}, not floats of shape {list(like.shape)}")
-    nnx.replace_by_pure_dict(state, structure.unflatten(jnp.asarray(arrays[n]) for n in wanted))
+    leaves = [jnp.asarray(arrays[name]) for name in wanted]
+    nnx.replace_by_pure_dict(state, jax.tree.unflatten(structure, leaves))
     return nnx.merge(graph, state)
 
 

@@ -212,7 +212,7 @@ def test_the_losses_are_ordered_and_train_under_nnx_grad():
 
     # Every ReLU is at its kink here, where a careless slope has a gradient of NaN.
     plain, _, certified = step(model, 0 * X, 0.0)
-    assert certified == pytest.approx(plain, abs=1e-4)
+    assert abs(certified - plain) < 1e-4
     history = np.array([step(model, X, 0.1) for _ in range(30)])
     assert (np.diff(history, axis=1) > 0).all()
     assert history[-1, 2] < history[0, 2] / 3

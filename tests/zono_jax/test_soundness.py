@@ -74,7 +74,8 @@ NAMES = [pytest.param(n, marks=[pytest.mark.versions] * (n in SENSITIVE)) for n 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_bounds_hold_with_weights_as_constants(name):
-    check_bounds(ALL[name], draw(1, positive=name in POSITIVE))
+    width = 1e-5 * 1e8 if name == "regrouped" else 2e-3  # its terms are of size 1e8
+    check_bounds(ALL[name], draw(1, positive=name in POSITIVE), width=width)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -67,18 +67,17 @@ def draw(seed=0, *, positive=False, dtype=np.float32):
     return Trials(lower, upper, weights, np.clip(points, low, high).astype(dtype))
 
 
-def _outputs(f, trials):
-    """Exact and float values of `f(x, w)`, each `[boxes, points, outputs]`."""
-    xs = trials.points.reshape(-1, SIZE)
-    ws = np.repeat(trials.weights, POINTS, 0)
-    return (
-        y.reshape(len(trials.lower), POINTS, -1)
-        for y in (exact.evaluate(f, xs, ws), np.asarray(jax.jit(jax.vmap(f))(xs, ws)))
-    )
+def _exact_outputs(f, trials):
+    """`f(x, w)` at each point, as `[boxes, points, outputs]`."""
+    xs, ws = trials.points.reshape(-1, SIZE), np.repeat(trials.weights, POINTS, 0)
+    return exact.evaluate(f, xs, ws).reshape(len(trials.lower), POINTS, -1)
 
 
-def check_bounds(f, trials, *, method="deepz", reference=None, rules=None):
-    """`bounds` under jit and vmap, with the weights as constants that the compiler may fold."""
+def check_bounds(f, trials, *, method="deepz", rules=None, width=2e-3):
+    """`bounds` under jit and vmap, with the weights as constants that the compiler may fold.
+
+    At an ordinary point they may be `width` wide, so that no check passes for being vacuous.
+    """
     weights = trials.weights[0]
     trials = trials._replace(weights=np.broadcast_to(weights, trials.weights.shape))
 
@@ -87,17 +86,19 @@ def check_bounds(f, trials, *, method="deepz", reference=None, rules=None):
 
     result = jax.jit(jax.vmap(bound))(trials.lower, trials.upper)
     lower, upper = (np.asarray(end).reshape(len(end), 1, -1) for end in result)
-    true, _ = _outputs(reference or f, trials)
+    true = _exact_outputs(f, trials)
     computed = jax.jit(jax.vmap(jax.vmap(lambda x: f(x, weights))))(trials.points)
     unbounded = np.isneginf(lower) & np.isposinf(upper)
     for values in (true, exact.precise(np.asarray(computed).reshape(true.shape))):
         inside = (exact.precise(lower) <= values) & (values <= exact.precise(upper))
         assert (inside | unbounded).all(), f"unsound at {np.argwhere(~(inside | unbounded))[:3]}"
     assert not unbounded[:ORDINARY].any()
-    assert (upper[0] - lower[0] <= 2e-3 * (1 + np.abs(upper[0]))).all(), "loose at a point"
+    assert (upper[0] - lower[0] <= width * (1 + np.abs(true[0]).astype(float))).all(), (
+        "loose at a point"
+    )
 
 
-def check_zonotope(f, trials, *, reference=None, rules=None):
+def check_zonotope(f, trials):
     """`propagate` under jit and vmap, with the weights as arguments.
 
     The zonotope of `(x, f(x))` must bound each output less its own linear part in x, which a wrong
@@ -108,12 +109,14 @@ def check_zonotope(f, trials, *, reference=None, rules=None):
         def with_input(x):
             return jnp.concatenate([x, f(x, w).ravel()])
 
-        return zono_jax.propagate(with_input, zono_jax.from_box(lower, upper), rules=rules)
+        return zono_jax.propagate(with_input, zono_jax.from_box(lower, upper))
 
     result = jax.jit(jax.vmap(push))(trials.lower, trials.upper, trials.weights)
     centers, matrices = (np.asarray(a, np.longdouble) for a in (result.center, result.generators))
     assert np.isfinite(matrices[:ORDINARY]).all()
-    true, computed = _outputs(reference or f, trials)
+    true = _exact_outputs(f, trials)
+    computed = jax.jit(jax.vmap(jax.vmap(f, (0, None))))(trials.points, trials.weights)
+    computed = np.asarray(computed).reshape(true.shape)
     for box, (center, matrix) in enumerate(zip(centers, matrices, strict=True)):
         if not np.isfinite(matrix).all():
             assert np.isinf(matrix).any(1).all()

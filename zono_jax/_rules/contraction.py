@@ -75,7 +75,8 @@ def contracted(op: Operation, product: Product, x: Affine, y: Affine) -> Affine:
     if op.relational and fan_in >= _LONG_SUM:
         center, center_roundings = _in_blocks(product, x.center, y.center, sizes)
 
-    spreads, noises = [], []
+    spreads: list[Array] = []
+    noises: list[Array] = []
     if not x.exact:
         spread = product.apply(x.deviation, rounding.size(y.center))
         (spreads if x.varies else noises).append(spread)

@@ -206,7 +206,7 @@ def integer_pow(op: Operation, x: Affine | Array) -> Affine:
 def power(op: Operation, base: Value, exponent: Value) -> Affine:
     """A whole exponent that is written out allows any base; otherwise the base must be positive."""
     if isinstance(exponent, np.ndarray) and exponent.ndim == 0 and float(exponent).is_integer():
-        return _power(op, *operands(op, base), int(exponent))
+        return _power(op, operands(op, base)[0], int(exponent))
     if not jnp.issubdtype(op.dtypes[1], jnp.floating):
         raise Refusal("an exponent that is an array of integers is not covered")
     x, y = operands(op, base, exponent)
