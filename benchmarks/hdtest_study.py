@@ -26,6 +26,7 @@ PAPER = {
     "shift": (10.19, 0.68, 4.25, 88.4),
 }
 MAX_ITERATIONS = 50
+DEFENCE_EPOCHS = (0, 10)
 
 
 def main() -> None:
@@ -67,10 +68,14 @@ def main() -> None:
         print("| Strategy | Found, guided | Unguided | Iterations, guided | Unguided | Saved |")
         print("|---" * 6 + "|", *comparison, "\nThe defence, with gauss", sep="\n", flush=True)
         fuzzer = Fuzzer(guide="cosine", max_iterations=MAX_ITERATIONS)
-        outcome = harden.run(model, subject, fuzzer, path, epochs=0, test=(test, "MNIST"))
-        for key, value in outcome.summary.items():
-            if key != "rules":
-                print(f"  {key}: {value:.4g}")
+        summaries = [
+            harden.run(model, subject, fuzzer, path, epochs=epochs, test=(test, "MNIST")).summary
+            for epochs in DEFENCE_EPOCHS
+        ]
+        print("| | Before |", *(f"`--epochs {epochs}` |" for epochs in DEFENCE_EPOCHS))
+        for name in ("attack_rate", "fresh_rate", "fresh_iterations", "accuracy"):
+            cells = [summaries[0][f"{name}_before"], *(s[f"{name}_after"] for s in summaries)]
+            print(f"| `{name}` |", *(f"{cell:.3f} |" for cell in cells))
 
 
 if __name__ == "__main__":

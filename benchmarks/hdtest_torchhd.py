@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-DIM, TRAINING, COMPARED = 10_000, 1000, 1000
+DIM, TRAINING, COMPARED = 10_000, 500, 1000
 #: The embedding, its levels, and whether the classes are trained to floats by OnlineHD.
 MODELS = (("Random", 256, False), ("Level", 1000, True))
 

@@ -64,7 +64,7 @@ def run(
             label="attacking",
         )
         attack, _ = confirm(runner, subject.take(index), attack)
-        index, witnesses = index[attack.found], attack.adversarial[attack.found]
+        index, witnesses = index[attack.found], np.asarray(attack.adversarial[attack.found])
         falsified[index] = True
         shown = zip(index[:_PICTURES], witnesses, attack.label_after[attack.found], strict=False)
         for i, witness, label in shown if subject.is_image else ():

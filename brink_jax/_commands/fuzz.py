@@ -52,13 +52,14 @@ def run(
     """Fuzzes every input of the subject."""
     runner, total = Runner(), len(subject.levels)
     result = search(runner, subject, fuzzer, input_keys(seed, total), batch_size)
+    searching = runner.seconds
     extra: dict[str, Any] = {}
     if shrink:
         extra["median_l0_before_shrinking"] = fuzz_report.median(result.l0[result.found])
         result, extra["shrinking_queries"] = _shrink(runner, subject, fuzzer, result)
     result, warnings = confirm(runner, subject, result)
 
-    summary = fuzz_report.summary(subject, result, runner.seconds) | extra
+    summary = fuzz_report.summary(subject, result, searching) | extra
     if subject.data.y is not None:
         summary["correct"] = int(np.sum(result.label_before == subject.data.y))
         warnings += chance_warnings(summary["correct"], total, subject.n_classes)
@@ -150,7 +151,7 @@ def _shrink(
 
 def _arrays(subject: Subject, fuzzer: Fuzzer, result: FuzzResult) -> dict[str, np.ndarray]:
     index = np.flatnonzero(result.found)
-    arrays = {
+    arrays: dict[str, Any] = {
         "index": index,
         "original": subject.levels[index],
         "adversarial": result.adversarial[index],

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from jax import Array
 
 from hdc_jax import Fuzzer, FuzzResult, Status
 
@@ -22,12 +23,12 @@ _LIMITS = {
 _DIFFERENCE = "Original, difference and result. Red is brighter and blue darker, at full contrast."
 
 
-def mean(values: np.ndarray) -> float:
+def mean(values: np.ndarray | Array) -> float:
     """The mean, or NaN of nothing."""
     return float(np.mean(values, dtype=np.float64)) if len(values) else math.nan
 
 
-def median(values: np.ndarray) -> float:
+def median(values: np.ndarray | Array) -> float:
     """The median, or NaN of nothing."""
     return float(np.median(values)) if len(values) else math.nan
 
@@ -129,17 +130,18 @@ def _most_vulnerable(result: FuzzResult) -> np.ndarray:
 
 
 def _change(subject: Subject, fuzzer: Fuzzer, result: FuzzResult, i: int) -> str:
-    name = subject.class_name
-    if fuzzer.against is not None:
-        return f"{name(result.label_after[i])} against {name(result.other_label[i])}"
-    return f"{name(result.label_before[i])} → {name(result.label_after[i])}"
+    before, after, other = (
+        subject.class_name(int(labels[i]))
+        for labels in (result.label_before, result.label_after, result.other_label)
+    )
+    return f"{before} → {after}" if fuzzer.against is None else f"{after} against {other}"
 
 
 def _tile(subject: Subject, fuzzer: Fuzzer, result: FuzzResult, i: int) -> Tile:
     name = subject.data.names[i] if subject.data.names else f"#{i}"
     change = _change(subject, fuzzer, result, i)
     caption = f"{name}: {change}, L2 {result.l2[i]:.2g}, {result.l0[i]} px"
-    return triptych(subject.levels[i], result.adversarial[i], caption)
+    return triptych(subject.levels[i], np.asarray(result.adversarial[i]), caption)
 
 
 def _class_plot(per_class: dict[str, dict[str, Any]]) -> Plot:

@@ -40,11 +40,11 @@ def run(
             f"the fuzzer broke {first.found.sum()} of {total} inputs, and two halves need at least "
             "2; give more inputs, a larger --max-distance or another --strategy"
         )
-    taught, rest = _halves(first.found, seed)
+    taught, rest = _halves(np.asarray(first.found), seed)
     taught, held_out = taught[first.found[taught]], rest[first.found[rest]]
     labels = first.label_before if subject.data.y is None else subject.data.y
     hardened = learn(
-        runner, model, subject, first.adversarial[taught], labels[taught], epochs=epochs
+        runner, model, subject, np.asarray(first.adversarial[taught]), labels[taught], epochs=epochs
     )
     save_model(out, hardened)
 

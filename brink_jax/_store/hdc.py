@@ -43,7 +43,13 @@ def unpack(config: dict[str, Any], arrays: dict[str, np.ndarray]) -> hdc_jax.Mod
         ties=arrays["ties"],
     )
     # Prototypes are read back, since another device might round them differently.
-    kept = {name: jnp.asarray(arrays[name]) for name in ("grid", "accumulators", "prototypes")}
-    model = dataclasses.replace(model, memory=config["memory"], fidelity=config["fidelity"], **kept)
+    model = dataclasses.replace(
+        model,
+        grid=jnp.asarray(arrays["grid"]),
+        accumulators=jnp.asarray(arrays["accumulators"]),
+        prototypes=jnp.asarray(arrays["prototypes"]),
+        memory=config["memory"],
+        fidelity=config["fidelity"],
+    )
     model.check()
     return model

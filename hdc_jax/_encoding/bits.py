@@ -37,7 +37,7 @@ def unpack_bits(words: Array, dim: int) -> Array:
     return bits.reshape(*words.shape[:-1], 32 * words.shape[-1])[..., :dim]
 
 
-def count(columns: Sequence[Sequence[Array]]) -> list[Array]:
+def count(columns: Sequence[Sequence[Array]]) -> Planes:
     """Carry-save addition: the planes of a sum in which each word of `columns[i]` weighs 2**i."""
     planes: list[Array] = []
     carries: list[Array] = []

@@ -25,7 +25,8 @@ def make_grid(low: ArrayLike, high: ArrayLike, levels: int, shape: tuple[int, ..
     ends = [np.asarray(end, np.float64) for end in (low, high)]
     if any(end.shape not in ((), shape) for end in ends):
         raise ValueError(f"low and high must be numbers or have the input's shape, {shape}")
-    grid = np.linspace(*(end.ravel() for end in np.broadcast_arrays(*ends)), levels, axis=1)
+    first, last = np.broadcast_arrays(*ends)
+    grid = np.linspace(first.ravel(), last.ravel(), levels, axis=1)
     with np.errstate(over="ignore"):
         grid = grid.astype(np.float32)
     check_grid(grid, math.prod(shape))

@@ -71,8 +71,8 @@ class Oracle:
     def __post_init__(self) -> None:
         if self.target is not None and self.against is not None:
             raise ValueError("give a target or a second model, not both")
-        kind = None if self.target is None else jnp.result_type(self.target)
-        if kind is not None and (jnp.ndim(self.target) or not jnp.issubdtype(kind, jnp.integer)):
+        target = 0 if self.target is None else self.target
+        if jnp.ndim(target) or not jnp.issubdtype(jnp.result_type(target), jnp.integer):
             raise TypeError("the target must be one integer label")
 
     @property
