@@ -1,6 +1,6 @@
 """DeepZ on one of the paper's largest networks: time an image, peak memory, and share verified.
 
-    python benchmarks/deepz_large.py convbig|convsuper|skip MODEL [--images N]
+    python benchmarks/deepz_large.py convbig|convsuper|skip MODEL [--images N] [--examples N]
 
 If the file MODEL is not there, it is first trained, briefly and in a process of its own.
 """
@@ -21,9 +21,7 @@ import zono_jax
 
 MNIST = Path(__file__).resolve().parents[2] / "shared" / "data" / "mnist"
 EPS = 0.1
-TRAINING = (
-    f"--method certified --eps {EPS} --first 4800 --epochs 1 --batch-size 12 --learning-rate 0.0005"
-)
+TRAINING = f"--method certified --eps {EPS} --epochs 1 --batch-size 16 --learning-rate 0.0005"
 
 
 def main() -> None:
@@ -31,16 +29,20 @@ def main() -> None:
     parser.add_argument("architecture", choices=["convbig", "convsuper", "skip"])
     parser.add_argument("model", type=Path)
     parser.add_argument("--images", type=int, default=20)
+    parser.add_argument("--examples", default="60000", help="how many to train on")
     args = parser.parse_args()
     if not args.model.exists():
         train = [sys.executable, "-m", "brink_jax", "train", "classifier", *TRAINING.split()]
         train += [str(MNIST / "train-images-idx3-ubyte.gz"), "--architecture", args.architecture]
-        subprocess.run([*train, "--out", str(args.model)], check=True)
+        subprocess.run([*train, "--first", args.examples, "--out", str(args.model)], check=True)
 
     model = brink_jax.load_model(args.model)
     data = brink_jax.load_dataset(MNIST / "t10k-images-idx3-ubyte.gz").first(args.images)
     xs = data.x / np.float32(255)
-    correct = int((jax.vmap(model)(xs).argmax(1) == data.y).sum())
+    predicted = np.asarray(jax.jit(lambda f, xs: jax.vmap(f)(xs).argmax(1))(model, xs))
+    correct = int((predicted == data.y).sum())
+    if len(xs) > 1 and len(set(predicted)) == 1:
+        print("the model gives every image one class, so the counts below say nothing")
     print(f"{type(model).__name__}: {correct} of {len(xs)} correct")
     for method in ("interval", "deepz"):
         start = time.perf_counter()

@@ -182,6 +182,7 @@ def test_a_rule_of_the_users_own():
     ("shape", "kernel", "options"),
     [
         ((2, 3, 7, 8), (4, 3, 3, 2), {"window_strides": (2, 3), "padding": ((1, 0), (2, -1))}),
+        ((1, 2, 5, 4), (3, 2, 4, 4), {"window_strides": (2, 1)}),
         ((1, 2, 9), (5, 2, 3), {"window_strides": (1,), "padding": "SAME"}),
         ((1, 4, 5, 5), (6, 2, 2, 2), {"rhs_dilation": (2, 1), "feature_group_count": 2}),
         ((1, 2, 3, 3), (2, 2, 3, 3), {"lhs_dilation": (2, 2), "padding": ((2, 1), (1, 2))}),

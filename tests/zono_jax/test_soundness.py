@@ -127,7 +127,7 @@ def test_an_index_out_of_range_reads_what_jax_reads():
         return x[jnp.array([9])] - x.at[jnp.array([9])].add(x[:1], mode="promise_in_bounds")[1]
 
     lower, upper = np.float32([-10, 0, 5]), np.float32([10, 0, 7])
-    assert f(upper) == 7
+    assert f(jnp.asarray(upper)) == 7
     np.testing.assert_allclose(zono_jax.bounds(f, lower, upper), [[5], [7]], atol=1e-4)
 
 

@@ -72,6 +72,13 @@ def _without_strides(
 
     The transpose of a strided convolution would spend most of its time multiplying zeros.
     """
+    # A kernel that fits once, as where MATLAB writes a dense layer, folds whole.
+    strides = [
+        max(taps, stride) if sum(ends) + width - taps < stride else stride
+        for width, taps, stride, ends in zip(
+            x.shape[1:-1], kernel.shape[:-2], strides, padding, strict=True
+        )
+    ]
     x_config, kernel_config = [], []
     for width, taps, stride, (before, after) in zip(
         x.shape[1:-1], kernel.shape[:-2], strides, padding, strict=True
