@@ -79,7 +79,8 @@ def _fit(
         def update(fixed: tuple[Array, Array], batch: Array) -> tuple[tuple[Array, Array], None]:
             accumulators, fractions = fixed
             prototypes = _memory.prototypes_of(accumulators, model.ties, model.memory)
-            weights = _weights(prototypes, queries[batch], labels[batch], number > 0, weighted)
+            retraining = number >= int(weighted)  # A weighted first pass is number 0.
+            weights = _weights(prototypes, queries[batch], labels[batch], retraining, weighted)
             change = fractions + _weighted_sums(weights, queries[batch], model.dim)
             whole = (change + (1 << _FRACTION_BITS - 1)) >> _FRACTION_BITS
             return (accumulators + whole, change - (whole << _FRACTION_BITS)), None
@@ -92,7 +93,7 @@ def _fit(
         accumulators = lax.scan(add, accumulators, order.reshape(-1, batch_size))[0]
     if weighted or epochs:
         start = (accumulators, jnp.zeros_like(accumulators))
-        accumulators = lax.fori_loop(0 if weighted else 1, epochs + 1, epoch, start)[0]
+        accumulators = lax.fori_loop(0, weighted + epochs, epoch, start)[0]
     prototypes = _memory.prototypes_of(accumulators, model.ties, model.memory)
     return dataclasses.replace(
         model, accumulators=accumulators, prototypes=prototypes, fidelity="exact"
