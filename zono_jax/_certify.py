@@ -115,6 +115,8 @@ def certify(
             Status.OVERFLOW: ~holds,
         }
         margins = _margins(logits, label, deep=method != "interval")
+        # A compiled `min` may drop NaN, and would then give the label's own infinity.
+        margins = jnp.where(jnp.isnan(margins), -jnp.inf, margins)
         margins = jnp.where(jnp.arange(classes) == label, jnp.inf, margins)
         margins = jnp.where(jnp.stack(list(faults.values())).any(), -jnp.inf, margins)
         margin = margins.min()

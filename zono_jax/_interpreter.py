@@ -11,7 +11,8 @@ from jax.extend import core
 
 from zono_jax import _tracing as tracing
 from zono_jax._affine import Affine, rounded
-from zono_jax._rules import EXACT_ON_CONSTANTS, LINEAR, RULES, TAKE_CONDITIONS
+from zono_jax._rounding import is_subnormal
+from zono_jax._rules import DISCONTINUOUS, EXACT_ON_CONSTANTS, LINEAR, RULES, TAKE_CONDITIONS
 from zono_jax._rules.custom import Rules, apply_custom
 from zono_jax._rules.linear import rearranged
 from zono_jax._rules.operation import Condition, Operation, Refusal, Value
@@ -40,7 +41,7 @@ class Interpreter:
     def _check(self, x: Value) -> None:
         # Linear steps pass an inf or a NaN on. Others could hide it behind a finite interval.
         if isinstance(x, Affine):
-            extent = jnp.abs(x.lower) + jnp.abs(x.upper)
+            extent = jnp.abs(x.lower) + jnp.abs(x.upper) + jnp.abs(x.center)
             if x.chain is not None:
                 extent += 2 * x.chain.mass
             self._checks.append(jnp.isfinite(extent).all())
@@ -87,6 +88,10 @@ class Interpreter:
         certain = not any(isinstance(x, Affine | Condition) for x in args)
         floats = [d for d in op.dtypes if jnp.issubdtype(d, jnp.inexact)]
         if certain and (not floats or name in EXACT_ON_CONSTANTS) and name != "while":
+            if name in DISCONTINUOUS and floats:
+                # Whether a device flushes a subnormal would decide the result.
+                for x in args:
+                    op.require(~is_subnormal(jnp.asarray(x)))
             results = op.bind(*args)
         elif any(isinstance(x, Condition) for x in args) and name not in TAKE_CONDITIONS:
             raise Refusal("there is no rule for it on the result of a comparison")

@@ -81,12 +81,12 @@ def without_subnormals(lower: Array, upper: Array) -> tuple[Array, Array]:
     """The interval, with a subnormal end moved outward so that flushing cannot move it in."""
     least = floor(lower.dtype)
     return (
-        jnp.where(_is_subnormal(lower), -least, lower),
-        jnp.where(_is_subnormal(upper), least, upper),
+        jnp.where(is_subnormal(lower), -least, lower),
+        jnp.where(is_subnormal(upper), least, upper),
     )
 
 
-def _is_subnormal(x: Array) -> Array:
+def is_subnormal(x: Array) -> Array:
     # By the bits, since a comparison sees a subnormal as zero.
     info = jnp.finfo(x.dtype)
     bits = lax.bitcast_convert_type(lax.stop_gradient(x), jnp.dtype(f"uint{info.bits}")) << 1

@@ -42,7 +42,8 @@ def trace(f: Callable[[Array], Array], like: Array) -> tuple[core.Jaxpr, list[An
     try:
         # A new function each time: make_jaxpr caches by identity, and would hand back the old
         # weights of a model that was updated in place.
-        closed, output = jax.make_jaxpr(lambda x: f(x), return_shape=True)(spec)
+        with jax.default_matmul_precision("highest"):
+            closed, output = jax.make_jaxpr(lambda x: f(x), return_shape=True)(spec)
     except _STATE_ERRORS as error:
         raise UnsupportedOperation(
             f"the model changes its state or draws random numbers when called. {TRAINING_MODE}"

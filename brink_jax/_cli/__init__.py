@@ -1,7 +1,6 @@
 """The `brink` command. Each module here declares the flags of one subcommand."""
 
 import importlib
-import importlib.util
 import sys
 import traceback
 from collections.abc import Sequence
@@ -36,8 +35,7 @@ def _app() -> typer.Typer:
     train = _group("Train a model.")
     for group, prefix, names in ((app, "", _COMMANDS), (train, "train_", _TRAINED)):
         for name in names:
-            if importlib.util.find_spec(f".{prefix}{name}", __name__):
-                group.command(name)(importlib.import_module(f".{prefix}{name}", __name__).command)
+            group.command(name)(importlib.import_module(f".{prefix}{name}", __name__).command)
     app.add_typer(train, name="train")
     return app
 

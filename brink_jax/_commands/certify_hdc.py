@@ -103,7 +103,9 @@ def _radii(subject: Subject, eps: float) -> tuple[int, int]:
     """The levels that a change of `eps` can reach once quantised, and those that lie within it."""
     levels = min(eps, 1) * (subject.grid.shape[1] - 1)
     # A pixel lies on its level, and a feature anywhere up to half a level from it.
-    reach = math.floor(levels + 0.5 + _TYPED) if subject.is_image else math.ceil(levels - _TYPED)
+    # The factor only undoes the rounding in a product such as 2 / 255 * 255.
+    beyond = math.ceil(levels * (1 - 1e-15))
+    reach = math.floor(levels + 0.5 + _TYPED) if subject.is_image else beyond
     return reach, math.floor(levels + _TYPED)
 
 

@@ -12,7 +12,7 @@ from .._results import Gallery, Outcome, Section
 from .._runner import Runner
 from . import boundary, certify, fuzz, train_hdc
 
-_TILES = 10
+_TILES = 9
 
 
 def run(seed: int) -> Outcome:

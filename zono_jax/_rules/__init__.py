@@ -83,6 +83,11 @@ RULES: Mapping[str, Rule] = MappingProxyType(
 EXACT_ON_CONSTANTS = frozenset({*_MOVES, *_EXACT, "iota", "sort", "argmax", "argmin"})
 """These round nothing, so on exact constants they are simply run."""
 
+DISCONTINUOUS = frozenset(
+    {"gt", "ge", "lt", "le", "eq", "ne", "floor", "ceil", "sign", "argmax", "argmin"}
+)
+"""Those of them that can tell a subnormal from zero."""
+
 LINEAR = frozenset({*_MOVES, *_SUMS})
 """An inf or a NaN in an operand of these shows in the result."""
 

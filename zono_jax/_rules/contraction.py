@@ -34,10 +34,8 @@ class Product:
 
 
 def dot_general(op: Operation, x: Affine | Array, y: Affine | Array) -> Affine:
+    _check_arithmetic(op)
     x, y = lift(x), lift(y)
-    algorithm = op.params["precision"]
-    if isinstance(algorithm, lax.DotAlgorithm | lax.DotAlgorithmPreset):
-        raise Refusal(f"it asks for the algorithm {algorithm}, which no error bound here covers")
     dimensions = op.params["dimension_numbers"]
     summed, batch = dimensions
     x_free, y_free = (
@@ -53,6 +51,7 @@ def dot_general(op: Operation, x: Affine | Array, y: Affine | Array) -> Affine:
 def convolution(op: Operation, x: Affine | Array, kernel: Affine | Array) -> Affine:
     if op.params["batch_group_count"] != 1:
         raise Refusal("batch_group_count must be 1")
+    _check_arithmetic(op)
     x, kernel = lift(x), lift(kernel)
     numbers, groups = op.params["dimension_numbers"], op.params["feature_group_count"]
     outputs, inputs, *window = (kernel.center.shape[axis] for axis in numbers.rhs_spec)
@@ -62,6 +61,17 @@ def convolution(op: Operation, x: Affine | Array, kernel: Affine | Array) -> Aff
     apply = partial(convolve, op.params)
     product = Product(apply, partial(apply, for_transpose=True), taps * inputs, fan_outs, channels)
     return contracted(op, product, x, kernel)
+
+
+def _check_arithmetic(op: Operation) -> None:
+    precision = op.params["precision"]
+    if isinstance(precision, lax.DotAlgorithm | lax.DotAlgorithmPreset):
+        raise Refusal(f"it asks for the algorithm {precision}, which no error bound here covers")
+    # The model was traced at the highest precision, so a lower one is its own. A CPU has only one.
+    if jax.default_backend() != "cpu" and set(precision or ()) - {lax.Precision.HIGHEST}:
+        raise Refusal("it asks for less than the highest precision")
+    if not all(jnp.issubdtype(dtype, jnp.floating) for dtype in op.dtypes):
+        raise Refusal("an operand holds integers; cast it to floats first")
 
 
 def contracted(op: Operation, product: Product, x: Affine, y: Affine) -> Affine:

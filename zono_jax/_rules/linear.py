@@ -142,8 +142,12 @@ def summed(
     linear: Callable[..., Array], values: Sequence[Any], fan_in: int, fan_out: int
 ) -> Affine:
     """Apply `linear`, which adds up to `fan_in` elements into each of its results."""
-    xs = [rounded(x) for x in values]
-    mass = lax.stop_gradient(rounding.up(linear(*(x.size for x in xs)), fan_in))
+    chains = [lift(x) for x in values]
+    xs = [rounded(x) for x in chains]
+    # A compiler merges a sum of sums into one, whose terms are those of the inner sums.
+    fan_in *= max(1, *(sum(x.roundings.values()) for x in chains))
+    sizes = (jnp.maximum(x.size, chain.mass) for x, chain in zip(xs, chains, strict=True))
+    mass = lax.stop_gradient(rounding.up(linear(*sizes), fan_in))
     error = rounding.error(mass, fan_in)
     terms, noise = _node(linear, xs, fan_in, fan_out)
     return Affine(

@@ -1,0 +1,59 @@
+"""Cases where a rewrite by XLA, or its way with NaN and subnormals, could fake a proof."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import zono_jax
+
+pytestmark = pytest.mark.versions
+
+
+def test_nan_margins_are_not_lost_in_a_large_minimum():
+    x = np.full((512, 10), 0.1, np.float32)
+    x[:, 3] = 0.9
+
+    def wrong_label(x):
+        return zono_jax.certify(lambda x: jnp.where(x > 0, x, -jnp.inf), x, 0, 0.01)
+
+    assert not jax.jit(jax.vmap(wrong_label))(x).verified.any()
+
+
+@pytest.mark.parametrize("method", ["interval", "deepz"])
+def test_a_sum_of_sums_may_be_merged(method):
+    x = np.zeros((2, 32, 32), np.float32)
+    x[0] = 2.0**-24
+    x[:, 0, 0] = 1, -1
+
+    def total(x):
+        return x.sum(0).sum()
+
+    found = jax.jit(lambda x: zono_jax.bounds(total, x, x, method=method))(x)
+    for value in (1023 * 2.0**-24, jax.jit(total)(x)):
+        assert found.lower <= value <= found.upper
+
+
+def test_the_sign_of_a_subnormal_weight_is_not_taken_for_zero():
+    def signed(x):
+        return x * jnp.sign(np.float32([1e-39, 1]))
+
+    assert (zono_jax.bounds(signed, jnp.ones(2), jnp.ones(2)).upper >= 1).all()
+
+
+def test_a_lower_precision_is_refused_where_it_would_take_effect(monkeypatch):
+    def analyse(precision):
+        def product(x):
+            return jnp.dot(x, jnp.eye(2), precision=precision)
+
+        return jax.eval_shape(lambda x: zono_jax.bounds(product, x, x).lower, jnp.ones(2))
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert analyse(None).shape == (2,)
+    with pytest.raises(zono_jax.UnsupportedOperation, match="highest precision"):
+        analyse("bfloat16")
+
+
+def test_an_integer_matrix_is_refused_by_name():
+    with pytest.raises(zono_jax.UnsupportedOperation, match="integers"):
+        zono_jax.bounds(lambda x: x @ jnp.eye(2, dtype="int8"), jnp.ones(2), jnp.ones(2))
