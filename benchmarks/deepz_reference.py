@@ -10,16 +10,20 @@ The exit status is 1 if a count falls short by more than one, or a check fails.
 
 import argparse
 import csv
+import os
 import sys
 import time
 from pathlib import Path
 
 import jax
 import numpy as np
-import onnxruntime
 
 import brink_jax
 import zono_jax
+
+# onnxruntime reports usage unless this is set before it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime
 
 FOLDER = Path(__file__).resolve().parents[2] / "shared" / "verification"
 IMAGES, BATCH = 100, 20

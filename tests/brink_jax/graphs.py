@@ -1,14 +1,9 @@
 """Builds small ONNX models, and runs them in onnxruntime."""
 
-import os
-
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
-
-# Its official builds report usage over the network unless this is set when they start.
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
+from onnx import helper, numpy_helper
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 RUNTIME_ERRORS = (errors.Fail, errors.InvalidArgument, errors.RuntimeException)
