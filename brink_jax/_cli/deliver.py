@@ -51,7 +51,7 @@ def _quietly(work: "Callable[[], Outcome]") -> "Outcome":
 
 def _announce(context: typer.Context, outcome: "Outcome", where: str, *, json: bool) -> None:
     from .._results.folder import summary_json
-    from .._results.outcome import show
+    from .._results.outcome import plain, show
 
     for warning in outcome.warnings:
         print(f"brink: warning: {warning}", file=sys.stderr)
@@ -59,8 +59,8 @@ def _announce(context: typer.Context, outcome: "Outcome", where: str, *, json: b
         print(summary_json(outcome, _name(context), _provenance(context)))
     else:
         print(outcome.headline)
-        for key, value in outcome.summary.items():
-            if isinstance(value, str) or not hasattr(value, "__len__"):
+        for key, value in plain(outcome.summary).items():
+            if not isinstance(value, list | dict):
                 print(f"  {key}: {show(value)}")
         for topic, rule in outcome.summary.get("rules", {}).items():
             print(f"  rule for {topic}: {rule}")
