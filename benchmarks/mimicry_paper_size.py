@@ -2,7 +2,7 @@
 
     python benchmarks/mimicry_paper_size.py
 
-The weights are random, so the generator is unconditional in effect. To give two classes seeds, the
+The weights are random, so the two models share no classes. To give two classes seeds, the
 classifier's last layer splits the generator's images at their median.
 """
 
