@@ -61,13 +61,12 @@ def command(
         dataset = data_flags.read(data, shape, data_layout, scale, labels, class_names)
         plan = train_generator.Plan(preset, batch_size, augment, seed)
         return train_generator.run(
-            dataset,
+            dataset.first(first),
             data,
             out,
             plan,
             steps=steps,
             every=checkpoint_every,
-            first=first,
             critic=critic,
         )
 

@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 import zono_jax
@@ -13,6 +11,7 @@ import zono_jax
 from .._data import Dataset
 from .._errors import InputError
 from .._models.classifier import Classifier
+from .._models.levels import labels_of
 from .._models.pairing import chance_warnings, pair
 from .._results import Outcome
 from .._runner import Runner, input_keys
@@ -22,7 +21,6 @@ Clip = tuple[float, float] | None
 
 _METHODS = ("interval", "deepz")
 _BATCH_SIZE = 16
-_PREDICTIONS_A_CALL = 100
 
 
 def run(
@@ -48,8 +46,7 @@ def run(
     _check_range(data, clip, source)
 
     runner = Runner()
-    label_of = predict(runner, classifier)
-    predicted = label_of(data.x)
+    predicted = labels_of(runner, classifier, data.x)
     labels = predicted if data.y is None else data.y
     verdicts = Verdicts.untried(np.unique(eps), labels, predicted)
     job = _Job(runner, classifier, data, clip, batch_size or _BATCH_SIZE)
@@ -57,7 +54,7 @@ def run(
         verdicts = job.prove(verdicts, method)
     except zono_jax.UnsupportedOperation as error:
         raise InputError(f"{classifier.notes.source}: cannot be analysed: {error}") from error
-    verdicts = job.refute(verdicts, seed, label_of)
+    verdicts = job.refute(verdicts, seed)
 
     warnings = chance_warnings(int(verdicts.correct.sum()), len(data), classifier.n_classes)
     if unbounded := int(verdicts.overflow.any(1).sum()):
@@ -87,26 +84,6 @@ def as_floats(x: np.ndarray) -> np.ndarray:
 def default_clip(data: Dataset) -> Clip:
     """Pixels lie in [0, 1], and features anywhere."""
     return (0.0, 1.0) if data.x.ndim == 4 else None
-
-
-def predict(runner: Runner, model: Any) -> Callable[[np.ndarray], np.ndarray]:
-    """A function from rows of inputs to their labels, which is -1 where the logits hold NaN."""
-
-    def label(model: Any, x: jax.Array) -> jax.Array:
-        with jax.default_matmul_precision("highest"):
-            logits = model(x)
-        return jnp.where(jnp.isnan(logits).any(), -1, logits.argmax())
-
-    compiled = runner.jit(jax.vmap(label, (None, 0)))
-
-    def labels(xs: np.ndarray) -> np.ndarray:
-        chunks = (
-            xs.take(range(start, start + _PREDICTIONS_A_CALL), axis=0, mode="clip")
-            for start in range(0, len(xs), _PREDICTIONS_A_CALL)
-        )
-        return np.concatenate([compiled(model, as_floats(chunk)) for chunk in chunks])[: len(xs)]
-
-    return labels
 
 
 def _check_request(classifier: Classifier, eps: Sequence[float], method: str) -> None:
@@ -156,9 +133,7 @@ class _Job:
         margin = np.maximum.accumulate(margin[:, ::-1], axis=1)[:, ::-1]
         return dataclasses.replace(verdicts, margin=margin, overflow=overflow)
 
-    def refute(
-        self, verdicts: Verdicts, seed: int, label_of: Callable[[np.ndarray], np.ndarray]
-    ) -> Verdicts:
+    def refute(self, verdicts: Verdicts, seed: int) -> Verdicts:
         def attack(model: Any, example: Any) -> zono_jax.Attack:
             key, query = example
             return zono_jax.attack(key, model, *query, clip=self.clip)
@@ -169,7 +144,7 @@ class _Job:
         index, level = np.nonzero(wanted)
         keys = input_keys(seed, len(self.data))[index]
         attacks = self._map(attack, (keys, self._examples(verdicts, wanted)), "attacking")
-        after = label_of(attacks.adversarial)
+        after = labels_of(self.runner, self.classifier, attacks.adversarial)
         confirmed = np.flatnonzero(attacks.found & (after >= 0) & (after != verdicts.labels[index]))
         # An input's first counterexample is at its smallest eps, and serves the larger ones too.
         rows = confirmed[np.unique(index[confirmed], return_index=True)[1]]

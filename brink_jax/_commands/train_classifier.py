@@ -17,12 +17,13 @@ import zono_jax
 from .._data import Dataset
 from .._data.pixels import show
 from .._errors import InputError
+from .._models.levels import labels_of
 from .._models.pairing import check_labels
 from .._results import Outcome
 from .._runner import Runner, progress
 from .._store import save_model
 from .._store.classifier import ARCHITECTURES
-from .certify import as_floats, default_clip, predict
+from .certify import as_floats, default_clip
 
 _METHODS = ("plain", "pgd", "certified")
 #: The shares of the run between which eps and the robust loss's weight grow from zero.
@@ -77,7 +78,7 @@ def run(
     summary |= dataclasses.asdict(plan) | {"loss": loss}
     headline = f"Trained a {type(model).__name__} on {len(data):,} examples"
     if test is not None:
-        accuracy = float(np.mean(predict(runner, model)(test[0].x) == test[0].y))
+        accuracy = float(np.mean(labels_of(runner, model, test[0].x) == test[0].y))
         summary["test_accuracy"] = accuracy
         headline += f"; it gets {accuracy:.1%} of the test data right"
     return Outcome(f"{headline}.", summary | runner.timing | {"rules": data.rules})

@@ -46,11 +46,10 @@ def run(
     *,
     steps: int,
     every: int,
-    first: int | None,
     critic: Any,
 ) -> Outcome:
     """Train to step `steps`, from the last checkpoint if there is one, and store the average."""
-    images, labels, n_classes = _training_set(dataset, data, first)
+    images, labels, n_classes = _training_set(dataset, data)
     try:
         architecture, config = mimicry_jax.preset(plan.preset, images.shape[1:], n_classes)
     except ValueError as error:
@@ -101,15 +100,13 @@ def run(
     )
 
 
-def _training_set(
-    dataset: Dataset, data: str, first: int | None
-) -> tuple[np.ndarray, np.ndarray, int]:
-    images = dataset.x[:first]
+def _training_set(dataset: Dataset, data: str) -> tuple[np.ndarray, np.ndarray, int]:
+    images = dataset.x
     if images.ndim != 4 or images.dtype != np.uint8:
         raise InputError(f"{data}: holds features of shape {images.shape[1:]}, not images")
     if dataset.y is None:
         return images, np.zeros(len(images), np.int32), 0
-    labels = dataset.y[:first].astype(np.int32)
+    labels = dataset.y.astype(np.int32)
     return images, labels, int(labels.max()) + 1
 
 
