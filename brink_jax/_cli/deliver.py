@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import dataclasses
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from .._doubts import noting_doubts
 from .._errors import ResourceError
 
 if TYPE_CHECKING:
@@ -72,7 +74,7 @@ def _carry_out(
                 journal = Journal(destination.progress) if resumes else None
             # A user's own model may print, and standard output is for the summary alone.
             with recording(journal), contextlib.redirect_stdout(sys.stderr):
-                outcome = work()
+                outcome = _with_doubts(work)
             if destination is None:
                 return None
             place = out if is_file and out else destination.place(claim=True)
@@ -88,6 +90,17 @@ def _carry_out(
         raise
     finally:
         _RUN.reset(token)
+
+
+def _with_doubts(work: "Callable[[], Outcome]") -> "Outcome":
+    """The outcome, with each guess that could change it in its headline and its warnings."""
+    with noting_doubts() as doubts:
+        outcome = work()
+    return dataclasses.replace(
+        outcome,
+        headline=" ".join([outcome.headline, *(doubt.taken for doubt in doubts)]),
+        warnings=[*map(str, doubts), *outcome.warnings],
+    )
 
 
 def _announce(context: typer.Context, outcome: "Outcome", where: str, *, json: bool) -> None:

@@ -90,13 +90,24 @@ def choose_arrays(
             "FILE:NAME, or FILE:test for x_test and y_test."
         )
     if options.labels is None:
-        y_key = find(_LABELS)
+        y_key = _labels_beside(x_key, keys) or find(_LABELS)
         return x_key, None if y_key == x_key else y_key
     if options.labels != "none" and options.labels not in keys:
         raise InputError(
             f"--labels {options.labels} is neither a file nor an array here ({listed})."
         )
     return x_key, None if options.labels == "none" else options.labels
+
+
+def _labels_beside(inputs: str, keys: Collection[str]) -> str | None:
+    """`y_test` for `x_test`, `test_labels` for `test_images`, and so on."""
+    name, places = inputs.lower(), []
+    for stem in _INPUTS:
+        places += [("", name.removeprefix(stem))] * name.startswith(stem)
+        places += [(name.removesuffix(stem), "")] * name.endswith(stem)
+    wanted = {before + stem + after for before, after in places for stem in _LABELS}
+    found = [key for key in keys if key.lower() in wanted]
+    return found[0] if len(found) == 1 else None
 
 
 def _array(file: IO[bytes], stored: int, *, may_be_empty: bool = False) -> np.ndarray:

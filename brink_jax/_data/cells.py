@@ -1,6 +1,5 @@
 """Delimited text as people save it, cut into rows of cells and read as numbers."""
 
-import codecs
 import csv
 import re
 import unicodedata
@@ -10,29 +9,25 @@ from pathlib import Path
 import numpy as np
 
 from .._errors import InputError
+from .._text import decode
 from .limits import allowance, check_size, open_plain, read_up_to
 
 MAX_COLUMNS = 1_000_000
 DELIMITERS = {";": "semicolons", "\t": "tabs", "|": "bars", ",": "commas", " ": "spaces"}
+MISSING = {"", "?", "-", "na", "n/a", "nan", "null", "#n/a"}
 
+Row = tuple[int, list[str]]
+"""A line's number, and its cells."""
+
+#: The memory that a line takes while it is read, however short it is.
+_LINE_BYTES = 256
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 _COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
 def read_lines(path: Path) -> list[str]:
-    stored = path.stat().st_size
-    with open_plain(path) as file:
-        data = read_up_to(file, allowance(stored) + 1)
-    check_size(len(data), stored)
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", errors="replace")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252", errors="replace")
     # Control-Z ends a file that DOS tools wrote.
-    text = unicodedata.normalize("NFC", text.removesuffix("\x1a"))
+    text = unicodedata.normalize("NFC", decode(_read_bytes(path)).removesuffix("\x1a"))
     if control := re.search("[\0-\x08\x0e-\x1f]", text):
         if line := text.count("\n", 0, control.start()):
             raise InputError(f"line {line + 1} holds the control character {control[0]!r}.")
@@ -42,8 +37,36 @@ def read_lines(path: Path) -> list[str]:
     return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
 
 
+def _read_bytes(path: Path) -> bytearray:
+    stored = path.stat().st_size
+    with open_plain(path) as file:
+        data = read_up_to(file, allowance(stored) + 1)
+    check_size(len(data), stored)
+    lines, most = max(data.count(b"\n"), data.count(b"\r")), allowance(stored) // _LINE_BYTES
+    if lines > most:
+        raise InputError(
+            f"it would decode to {lines:,} lines, and the limit for a file of {stored:,} bytes is "
+            f"{most:,}."
+        )
+    return data
+
+
 def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
+
+
+def numbers_in(cells: list[str]) -> int:
+    return sum(is_number(cell.strip().replace("\N{MINUS SIGN}", "-")) for cell in cells)
+
+
+def value_of(cell: str) -> float:
+    """The value of a cell that `numbers_in` counts."""
+    return float(cell.replace("\N{MINUS SIGN}", "-").replace(",", "."))
+
+
+def key_of(cell: str) -> str:
+    """A heading, without its case and punctuation."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", cell).casefold())
 
 
 def find_delimiter(lines: list[str]) -> str:
@@ -63,7 +86,7 @@ def find_delimiter(lines: list[str]) -> str:
     return max(DELIMITERS, key=score)
 
 
-def split_rows(lines: list[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def split_rows(lines: list[str], delimiter: str) -> Iterator[Row]:
     """Each row's line number and cells, without blank rows, code fences and empty last cells."""
     for number, line in enumerate(lines, 1):
         if line.count(delimiter) > MAX_COLUMNS:

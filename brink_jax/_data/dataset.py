@@ -11,7 +11,8 @@ class Dataset:
     """Inputs, with their labels if the source has any.
 
     Attributes:
-        x: Images as uint8 `[N, H, W, C]`, or features as float32 `[N, F]`.
+        x: Images as uint8 `[N, H, W, C]`, features as float32 `[N, F]`, or signals with channels
+            as float32 `[N, A, B]`, with the axes in the file's order.
         y: Labels as int32 `[N]`, or None.
         names: Each input's file name, or None if the inputs are not files.
         classes: The name of each label, or None if the source has only numbers.
@@ -62,3 +63,5 @@ class Stored:
     #: The format itself says that `x` is uint8 NHWC.
     settled: bool = False
     features: tuple[str, ...] | None = None
+    #: What the names of a table's input columns say: "pixels", "features" or "either".
+    named_as: str | None = None

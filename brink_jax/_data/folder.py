@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +13,16 @@ from .._errors import InputError
 from .dataset import Options, Stored
 from .limits import MAX_BYTES
 
-SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
+SUFFIXES = {
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".ppm", ".pgm", ".pbm", ".pnm"),
+}
 MAX_PIXELS = 64_000_000
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_UNREAD_IMAGES = {".heic", ".heif", ".avif", ".jxl", ".svg", ".dcm"}
+_UNREAD_IMAGES = {".heic", ".heif", ".avif", ".jxl", ".jp2", ".tga", ".svg", ".dcm"}
+_SPLIT = re.compile(
+    r"(\w+[-_ ])?(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval)([-_ ]?set|[-_ ]\w+)?"
+)
 
 
 def read_images(path: Path, options: Options) -> Stored:
@@ -89,18 +96,23 @@ def _visible(folder: Path) -> list[Path]:
     return sorted((e for e in folder.iterdir() if not e.name.startswith(hidden)), key=order)
 
 
+def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """The files at any depth. A link to a folder is followed, unless it leads in a circle."""
+    above = (*above, folder.resolve())
+    for entry in _visible(folder):
+        if not entry.is_dir():
+            yield entry
+        elif entry.resolve() not in above:
+            yield from _walk(entry, above)
+
+
 def _list(root: Path) -> tuple[list[Path], list[Path]]:
     """The images, and the other files."""
-    entries = [e for top in _visible(root) for e in (_visible(top) if top.is_dir() else [top])]
+    entries = list(_walk(root))
     for entry in entries:
-        if entry.is_dir() and any(e.suffix.lower() in SUFFIXES for e in _visible(entry)):
-            raise InputError(
-                f"{_name(entry, root)} holds images two folders down. Give the folder that holds "
-                f"one folder for each class, such as {entry.parent}."
-            )
         if entry.suffix.lower() in _UNREAD_IMAGES:
             raise InputError(f"{_name(entry, root)} is in a format that we do not read. Use PNG.")
-    images = [e for e in entries if e.suffix.lower() in SUFFIXES and not e.is_dir()]
+    images = [entry for entry in entries if entry.suffix.lower() in SUFFIXES]
     return images, sorted(set(entries) - set(images))
 
 
@@ -113,10 +125,15 @@ def _classes(files: list[Path], root: Path) -> list[str] | None:
             f"{loose[0].name} lies beside the class folders, so it has no label. Move it, or give "
             "--labels none."
         )
-    classes = [file.parent.name for file in files]
-    if {name.lower() for name in classes} <= {"train", "test", "val", "valid", "validation"}:
+    classes = [file.relative_to(root).parts[0] for file in files]
+    if all(_SPLIT.fullmatch(name.lower()) for name in classes):
         raise InputError(
-            f"its folders are splits, not classes. Give one, such as {files[0].parent}."
+            f"its folders are splits, not classes. Give one, such as {root / classes[0]}."
+        )
+    if len(set(classes)) == 1 and all(file.parent.parent != root for file in files):
+        raise InputError(
+            f"all its images lie two folders down or more, in {classes[0]}. Give the folder that "
+            f"holds one folder for each class, such as {root / classes[0]}."
         )
     return classes
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._errors import InputError
-from .cells import is_number
+from .cells import MISSING, is_number, key_of
 
 MAX_LABEL = 1_000_000
 
@@ -70,3 +70,20 @@ def _numbers(y: np.ndarray) -> np.ndarray:
             f"or a whole number from 0 to {MAX_LABEL - 1:,}."
         )
     return values.astype(np.int32)
+
+
+def check_spelling(labels: list[tuple[int, str]]) -> None:
+    """Refuses labels that would become classes of their own by accident."""
+    seen: dict[str, tuple[int, str]] = {}
+    for line, text in labels:
+        if text.lower() in MISSING:
+            raise InputError(f"line {line} has no label" + (f", but {text!r}." if text else "."))
+        other = labels[0] if is_number(text) != is_number(labels[0][1]) else None
+        if other is None and not is_number(text):
+            first = seen.setdefault(key_of(text) or text, (line, text))
+            other = None if first[1] == text else first
+        if other is not None:
+            raise InputError(
+                f"line {other[0]} has the label {other[1][:30]!r}, and line {line} has "
+                f"{text[:30]!r}. If both are classes, list all classes with --class-names."
+            )

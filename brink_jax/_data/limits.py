@@ -36,7 +36,7 @@ def open_plain(path: Path) -> IO[bytes]:
 def read_up_to(file: IO[bytes], size: int) -> bytearray:
     """Like `file.read(size)`, but allocates only for bytes that are there."""
     data = bytearray()
-    while len(data) < size and (block := file.read(min(size - len(data), 1 << 24))):
+    while len(data) < size and (block := file.read(min(size - len(data), 1 << 20))):
         data += block
     return data
 

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from .._blame import blame
 from .._errors import InputError
 from .._foreign import refuse_foreign_data
@@ -16,6 +14,7 @@ from . import cifar, folder, named
 from .arrays import ZIP_DAMAGE, read_npy_array, read_npz
 from .dataset import Dataset, Options, Stored
 from .idx import is_idx, read_idx, read_idx_array
+from .label_table import read_label_table
 from .labels import settle_labels
 from .limits import open_plain
 from .matlab import read_mat
@@ -35,7 +34,7 @@ def load_dataset(
     labels: str | os.PathLike[str] | None = None,
     classes: Sequence[str] | None = None,
 ) -> Dataset:
-    """Reads images or features, and their labels if there are any.
+    """Reads images, features or signals, and their labels if there are any.
 
     Each option overrides a rule of docs/data.md, and the result's `rules` tells which were applied.
 
@@ -45,8 +44,8 @@ def load_dataset(
         shape: `(H, W)` or `(H, W, C)` for images, or `(F,)` for features. Image files are resized.
         layout: `"hwc"` or `"chw"`: how the file orders each image.
         scale: 1 or 255: the value of white.
-        labels: `"first"`, `"last"`, `"none"`, the name of a column or an array, or an IDX or .npy
-            file.
+        labels: `"first"`, `"last"`, `"none"`, the name of a column or an array, or an IDX, .npy
+            or CSV file.
         classes: The class names, in the order of the model's outputs.
 
     Raises:
@@ -64,8 +63,7 @@ def load_dataset(
         path, part = _locate(source)
         if options.labels not in (None, "none", "first", "last") and Path(options.labels).is_file():
             stored = _read(path, part, replace(options, labels="none"))
-            stored.y = _read_labels(Path(options.labels))
-            stored.rules["labels"] = f"from {Path(options.labels).name}"
+            _read_labels(Path(options.labels), stored, options)
         else:
             stored = _read(path, part, options)
             if options.labels == "none":
@@ -149,12 +147,17 @@ def _head(path: Path) -> bytes:
     raise InputError("the file is empty.")
 
 
-def _read_labels(path: Path) -> np.ndarray:
+def _read_labels(path: Path, stored: Stored, options: Options) -> None:
     with blame(path, *_DAMAGE):
         head = _head(path)
-        if not (is_idx(head) or head.startswith(_NPY)):
-            raise InputError("a file of labels is IDX or .npy.")
-        return read_idx_array(path) if is_idx(head) else read_npy_array(path)
+        if is_idx(head) or head.startswith(_NPY):
+            stored.y = read_idx_array(path) if is_idx(head) else read_npy_array(path)
+            stored.rules["labels"] = f"from {path.name}"
+        elif head.startswith(b"PK"):
+            raise InputError("a file of labels is IDX, .npy or CSV.")
+        else:
+            refuse_foreign_data(head)
+            read_label_table(path, stored, options)
 
 
 def _settle(stored: Stored, options: Options) -> Dataset:
@@ -162,7 +165,7 @@ def _settle(stored: Stored, options: Options) -> Dataset:
     if x.size == 0:
         raise InputError("it holds no inputs.")
     if not stored.settled:
-        x, applied = settle_inputs(x, options)
+        x, applied = settle_inputs(x, options, stored.named_as)
         rules |= applied
     elif options.scale == 1 or options.layout == "chw":
         raise InputError("its format fixes the scale and the layout, so leave those options out.")

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from .._doubts import doubt
 from .._errors import InputError
 from .dataset import Options
 
@@ -27,14 +28,16 @@ def show(shape: tuple[int, ...]) -> str:
     return "×".join(map(str, shape))
 
 
-def settle_inputs(x: np.ndarray, options: Options) -> tuple[np.ndarray, dict[str, str]]:
-    """uint8 NHWC images or float32 features, and the rules that were applied."""
+def settle_inputs(
+    x: np.ndarray, options: Options, named_as: str | None = None
+) -> tuple[np.ndarray, dict[str, str]]:
+    """uint8 NHWC images, or float32 features or signals, and the rules that were applied."""
     if x.dtype.kind not in "biuf":
         raise InputError("its inputs are text, and not numbers.")
     if not 2 <= x.ndim <= 4:
         raise InputError(
-            f"its inputs have shape {x.shape}. Expected rows [N, F] or images [N, H, W] or "
-            "[N, H, W, C]."
+            f"its inputs have shape {x.shape}. Expected rows [N, F], signals [N, C, T], or images "
+            "[N, H, W] or [N, H, W, C]."
         )
     if x.dtype.kind == "f" and not (finite := np.isfinite(x)).all():
         raise InputError(f"input {np.argwhere(~finite)[0, 0]} holds NaN or infinity.")
@@ -44,17 +47,77 @@ def settle_inputs(x: np.ndarray, options: Options) -> tuple[np.ndarray, dict[str
         raise InputError(f"each input has {width} values, which is not --shape {show(shape)}.")
     if shape is not None and len(shape) == 1:
         return _features(x.reshape(len(x), -1), options), {"shape": f"{width} features, as given"}
+    says_images = options.scale is not None or options.layout is not None
     if x.ndim == 2 and shape is None:
         square = square_shape(width)
         if square is None or (options.scale is None and not 0 <= x.min() <= x.max() <= 255):
             return _features(x, options), {"shape": f"{width} features, used as they are"}
+        if not says_images and _are_named_features(x, named_as):
+            rule = f"{width} features, used as they are, since they are not named like pixels"
+            return _features(x, options), {"shape": rule}
+    sides = x.shape[1:] if x.ndim == 3 or shape is None else shape
+    if len(sides) == 2 and shape in (None, sides) and not says_images and _are_signals(x, sides):
+        signals = _features(x, options).reshape(len(x), *sides)
+        return signals, {"shape": f"signals of {show(sides)}, used as they are"}
 
     levels, scale_rule = _levels(x, options.scale)
     if x.ndim == 2:
         images, rules = _from_rows(levels, options)
     else:
         images, rules = _from_axes(levels, options)
+    if shape is None and not says_images and named_as != "pixels" and _is_doubtful(x, images):
+        doubt(
+            f"The inputs were taken as {show(images.shape[1:])} images, with white at "
+            f"{scale_rule.split(',')[0].removeprefix('0–')}.",
+            f"They do not look like pictures. Give --shape {width} to use the values as they are, "
+            f"or --shape {','.join(map(str, images.shape[1:]))} if they are images.",
+        )
     return np.ascontiguousarray(images), rules | {"scale": scale_rule}
+
+
+def _are_named_features(rows: np.ndarray, named_as: str | None) -> bool:
+    """Names such as x1 and x2 leave it to the values, which then have to make pictures."""
+    if named_as != "either":
+        return named_as == "features"
+    return not _are_levels(rows) or not _look_like_pictures(
+        _from_rows(_levels(rows, None)[0], Options())[0]
+    )
+
+
+def _are_signals(x: np.ndarray, sides: tuple[int, ...]) -> bool:
+    """Whether inputs with two axes are neither pixels, nor pixels that were changed on the way."""
+    if _are_levels(x):
+        return False
+    if 0 <= x.min() <= x.max() <= 255:  # Resized images lie between the levels.
+        return sides[0] != sides[1] and min(sides) < _LEAST_SIDE
+    # Normalised images keep their 256 values.
+    return min(sides) < _LEAST_SIDE or len(np.unique(x[:256])) > 256
+
+
+def _are_levels(x: np.ndarray) -> bool:
+    if x.dtype.kind in "bu" and x.itemsize == 1:
+        return True
+    try:
+        _levels(x, None)
+    except InputError:
+        return False
+    return True
+
+
+def _is_doubtful(stored: np.ndarray, images: np.ndarray) -> bool:
+    """Whether the file's shape alone made these images, and they could be counts or signals."""
+    if stored.ndim == 3:
+        return 4 * min(stored.shape[1:]) <= max(stored.shape[1:])
+    return stored.ndim == 2 and not _look_like_pictures(images)
+
+
+def _look_like_pictures(images: np.ndarray) -> bool:
+    """Whether some pixel is bright, and pixels are more like those below them than distant ones."""
+    sample = images[:256].astype(np.int16)
+    near, far = (
+        np.abs(sample - np.roll(sample, rows, axis=1)).sum() for rows in (1, sample.shape[1] // 3)
+    )
+    return bool(images.max() >= 100 and near < 0.8 * far)
 
 
 def _features(x: np.ndarray, options: Options) -> np.ndarray:
@@ -86,7 +149,8 @@ def _levels(x: np.ndarray, scale: int | None) -> tuple[np.ndarray, str]:
         raise InputError(
             f"its pixels run from {low:g} to {high:g}, outside "
             + (f"0–{scale}. " if given else "both 0–1 and 0–255. ")
-            + "Give images that are not normalised, and the normalisation as --mean and --std."
+            + "Give images that are not normalised, and the normalisation as --mean and --std, "
+            f"or --shape {math.prod(x.shape[1:])} to use the values as they are."
         )
     rule = f"0–{scale}, {why}"
     if x.dtype.kind != "f":

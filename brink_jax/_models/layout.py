@@ -29,7 +29,10 @@ class Layout(NamedTuple):
     def accepts(self, shape: tuple[int, ...]) -> bool:
         if self.shape is None or shape == self.shape:
             return True
-        return self.flat and len(shape) in (1, 3) and math.prod(shape) == math.prod(self.shape)
+        if self.flat:
+            return math.prod(shape) == math.prod(self.shape)
+        axes = tuple(size for size in self.own or () if size != 1)
+        return len(axes) == 2 and shape in (axes, (math.prod(axes),))
 
     def arrange(self, x: jax.Array) -> jax.Array:
         if self.order == "chw" and x.ndim == 3:

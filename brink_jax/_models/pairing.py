@@ -1,11 +1,12 @@
 """Checks that a data set and a classifier belong together, before any long work."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from .._data import Dataset
-from .._data.pixels import show
+from .._data.pixels import show, square_shape
 from .._errors import InputError
 from .classifier import Classifier
 
@@ -16,17 +17,23 @@ _LEAST_INPUTS = 10
 def pair(classifier: Classifier, data: Dataset, source: object) -> tuple[Classifier, Dataset]:
     """Both, fitted to each other. `source` names the data in messages.
 
-    Grey images are repeated for a model of colour images. Any other mismatch is refused.
+    Grey images are repeated for a model of colour images, and a signal's two axes are put in the
+    model's order. Any other mismatch is refused.
     """
     have, want = data.x.shape[1:], classifier.input_shape
-    if want is not None and not classifier.layout.accepts(have):
+    if want is not None and not _fits(classifier, data):
         if (have, want) == ((*want[:2], 1), (*have[:2], 3)):
             rules = data.rules | {"channels": "grey, repeated for a model of colour images"}
             data = replace(data, x=np.repeat(data.x, 3, axis=3), rules=rules)
+        elif len(have) == 2 and classifier.layout.accepts(have[::-1]):
+            rules = data.rules | {
+                "channels": f"the axes swapped, for a model of {show(have[::-1])}"
+            }
+            data = replace(data, x=np.ascontiguousarray(data.x.swapaxes(1, 2)), rules=rules)
         else:
-            hint = (
-                f" --shape {','.join(map(str, want))} converts image files." if data.names else ""
-            )
+            flag = f" --shape {','.join(map(str, want))}"
+            hint = f"{flag} converts image files." if data.names and len(have) == 3 else ""
+            hint += f"{flag} reads them as pixels." if have == (math.prod(want),) else ""
             raise InputError(
                 f"{source}: its inputs are {_kind(have)}, but {classifier.notes.source} takes "
                 f"{_kind(want)}.{hint}"
@@ -37,8 +44,17 @@ def pair(classifier: Classifier, data: Dataset, source: object) -> tuple[Classif
     return classifier, data
 
 
+def _fits(classifier: Classifier, data: Dataset) -> bool:
+    layout, have = classifier.layout, data.x.shape[1:]
+    # Named columns for a model of square images could be pixels that were never scaled.
+    is_guess = data.features is not None and not data.rules.get("shape", "").endswith("as given")
+    if is_guess and not layout.flat and layout.shape == square_shape(have[0]):
+        return False
+    return layout.accepts(have)
+
+
 def _kind(shape: tuple[int, ...]) -> str:
-    return show(shape) + " features" * (len(shape) == 1)
+    return show(shape) + {1: " features", 2: " signals"}.get(len(shape), "")
 
 
 def check_labels(data: Dataset, n_classes: int, source: object) -> None:

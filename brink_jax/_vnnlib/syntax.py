@@ -10,6 +10,7 @@ from typing import TypeAlias
 from .._blame import blame, one_line
 from .._data.limits import open_plain, read_up_to
 from .._errors import InputError
+from .._text import decode
 
 #: A query on an ImageNet image has about 20 MB and 750,000 brackets.
 MAX_BYTES = 128 << 20
@@ -33,7 +34,7 @@ def read_text(path: Path) -> str:
     data = _read(path, MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise InputError(f"its text is over the limit of {MAX_BYTES:,} bytes.")
-    text = _decode(data)
+    text = decode(data)
     if "\0" in text:
         raise InputError("it is not text, so not a VNN-LIB file.")
     return text
@@ -41,7 +42,7 @@ def read_text(path: Path) -> str:
 
 def read_start(path: Path) -> str:
     with blame(path):
-        return _decode(_read(path, 1 << 16))
+        return decode(_read(path, 1 << 16))
 
 
 def _read(path: Path, size: int) -> bytearray:
@@ -54,12 +55,6 @@ def _read(path: Path, size: int) -> bytearray:
             return read_up_to(file, size)
     except (EOFError, zlib.error) as error:
         raise InputError(f"it is damaged or truncated ({one_line(error)}).") from error
-
-
-def _decode(data: bytearray) -> str:
-    # Only comments can hold more than ASCII, so their encoding does not matter.
-    wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
 
 
 def commands(text: str) -> Iterator[tuple[int, list[Tree]]]:

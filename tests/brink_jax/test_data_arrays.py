@@ -139,6 +139,49 @@ def test_the_arrays_of_an_npz(load, tmp_path):
     assert (len(named.first(3)), named.first(3).y.tolist()) == (3, [1, 0, 1])
 
 
+@pytest.mark.parametrize(
+    "names", ["x_{} y_{}", "{}_images {}_labels", "{}X {}Y", "data_{} labels_{}"]
+)
+def test_an_array_that_is_picked_brings_its_own_labels(load, names):
+    train, test = (names.format(split, split).split() for split in ("train", "test"))
+    arrays = dict(zip(train + test, (COLOUR, LABELS[::-1], GREY, LABELS), strict=True))
+    assert_holds(load(arrays | {"y": LABELS[::-1]}, part=f":{test[0]}"), GREY)
+
+
+@pytest.mark.parametrize("content", ["3\n0\n9\n1\n", "kind\r\n3\r\n0\r\n9\r\n1"])
+def test_labels_in_a_column_of_their_own(load, tmp_path, content):
+    (tmp_path / "y.csv").write_text(content)
+    assert_holds(load(GREY, labels=tmp_path / "y.csv"), GREY)
+
+
+@pytest.mark.parametrize(
+    "signals",
+    [
+        RNG.normal(size=(20, 128, 3)),
+        RNG.normal(size=(2, 32, 32)),
+        RNG.random((4, 2, 8), np.float32),
+        RNG.integers(-2000, 2000, (3, 6, 50), np.int16),
+    ],
+)
+def test_signals_with_channels_stay_as_they_are(load, signals):
+    np.testing.assert_array_equal(load(signals).x, np.float32(signals), strict=True)
+    rows = signals.reshape(len(signals), -1)
+    np.testing.assert_array_equal(load(rows, shape=signals.shape[1:]).x, np.float32(signals))
+
+
+def test_normalised_grey_images_are_not_signals(load):
+    with pytest.raises(InputError, match="not normalised"):
+        load((COLOUR[..., 0] / 255 - 0.13) / 0.31)
+
+
+@pytest.mark.parametrize("shape", [(5, 256), (5, 4, 100)])
+def test_counts_that_pass_for_images_bring_a_warning(load, shape):
+    counts, size = RNG.poisson(2, shape), np.prod(shape[1:])
+    with pytest.warns(UserWarning, match=f"taken as .* images, with white at 255.*--shape {size} "):
+        load(counts)
+    np.testing.assert_array_equal(load(counts, shape=(size,)).x, counts.reshape(5, -1))
+
+
 def test_cifar10_as_an_archive_a_folder_and_a_batch(load, tmp_path):
     assert_holds(load(ARCHIVE, part=":test"), COLOUR)
     assert load(ARCHIVE, part=":train").y.tolist() == [1, 2, 3, 4, 5]

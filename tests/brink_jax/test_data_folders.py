@@ -90,7 +90,8 @@ REFUSED = {
     },
     "a.heic is in a format": {"a.heic": b"x", "b.png": GREY},
     "loose.png lies beside": {"0/a.png": GREY, "loose.png": GREY},
-    "two folders down": {"test/0/a.png": GREY},
+    "two folders down": {"set/0/a.png": GREY, "set/1/a.png": GREY},
+    "are splits": {"training/0/a.png": GREY, "seg_test/0/a.png": GREY},
     "splits, not classes": {"train/a.png": GREY, "test/a.png": GREY},
     "no images. It holds d.csv": {"d.csv": b"1,2"},
 }
@@ -106,3 +107,63 @@ def test_refusals_name_the_file_and_the_cause(load, cause):
 @pytest.mark.parametrize("form", ["PNG", "JPEG", "BMP", "GIF", "TIFF"])
 def test_damage_gives_only_clear_errors(tmp_path, form):
     survivors(load_dataset, tmp_path / "a.png", damaged(encoded(COLOUR, form), 100))
+
+
+def test_a_class_has_every_image_below_its_folder(load, tmp_path):
+    names = ("a/1.png", "a/2024/jan/2.png", "a/2024/jan/10.jfif", "b/x/y/z/1.png")
+    data = load(dict.fromkeys(names, GREY))
+    assert (data.names, data.y.tolist(), data.classes) == (names, [0, 0, 0, 1], ("a", "b"))
+    (tmp_path / "a/2024/loop").symlink_to(tmp_path / "a")
+    assert load({}).names == names
+
+
+FILES = {f"images/{name}": GREY for name in ("1.png", "2.png", "10.png")}
+LABEL_TABLES = {
+    "names": "filename,label\n10.png,1\n1.png,2\n2.png,0\n",
+    "stems": "id,breed\n10,1\n1,2\n2,0\n",
+    "the label first": "label,id\n1,10\n2,1\n0,2\n",
+    "no header": "10.png,1\n1.png,2\n2.png,0\n",
+    "spaces": "10.png 1\n1.png 2\n2.png 0\n",
+    "paths": "path;kind\nC:\\set\\images\\10.png;1\n./1.png;2\nimages/2.png;0\n",
+    "pandas": ",file,kind\n1,10.png,1\n2,1.png,2\n10,2.png,0\n",
+    "more columns": "My set\n\nw,file,class\n5,10.png,1\n5,1.png,2\n5,2.png,0\n5,2.png,0\n",
+}
+
+
+def labelled(load, tmp_path, table):
+    load(FILES | {"labels.csv": table.encode("utf-8-sig")})
+    return load_dataset(tmp_path / "images", labels=tmp_path / "labels.csv")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", LABEL_TABLES)
+def test_each_file_has_the_label_of_its_row(load, tmp_path, form):
+    assert labelled(load, tmp_path, LABEL_TABLES[form]).y.tolist() == [2, 0, 1]
+
+
+def test_rows_for_other_files_are_told_and_keep_their_class(load, tmp_path):
+    with pytest.warns(UserWarning, match="1 rows of labels.csv were left out.*line 1"):
+        data = labelled(load, tmp_path, "7.png,ant\n10.png,cat\n1.png,dog\n2.png,cat\n")
+    assert (data.y.tolist(), data.classes) == ([2, 1, 1], ("ant", "cat", "dog"))
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ("1.png,0\n2.png,1\n", "no row for 1 of the inputs, such as 10.png"),
+        ("1.png,0\n2.png,1\n10.png,1\n1.png,1\n", "lines 1 and 4 give 1.png different"),
+        ("f,a,b\n1.png,0,1\n2.png,1,0\n10.png,1,0\n", "which column"),
+        ("1.png,0\n2.png,\n10.png,1\n", "line 2 has no label"),
+        ("1\n2\n10\n", "none of its rows"),
+    ],
+)
+def test_a_table_of_labels_that_does_not_fit_is_refused(load, tmp_path, table, cause):
+    with pytest.raises(InputError, match=f"labels.csv: .*{cause}"):
+        labelled(load, tmp_path, table)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_damage_to_a_table_of_labels_gives_only_clear_errors(load, tmp_path):
+    load(FILES)
+    copies = damaged(LABEL_TABLES["more columns"].encode(), 300)
+    survivors(lambda p: load_dataset(tmp_path / "images", labels=p), tmp_path / "l.csv", copies)

@@ -1,12 +1,18 @@
 import gzip
 import io
+import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
 
-from brink_jax import InputError, load_dataset
+from brink_jax import InputError, _bundled, load_dataset
+from brink_jax._data import table
 from brink_jax._models.pairing import check_held_out
 from tests.brink_jax.damage import damaged, survivors
+
+# The images here are noise, and rightly do not look like pictures.
+pytestmark = pytest.mark.filterwarnings("ignore:The inputs were taken as")
 
 RNG = np.random.default_rng(0)
 IMAGES = np.pad(RNG.integers(0, 256, (5, 14, 14), np.uint8), ((0, 0), (1, 1), (1, 1)))[..., None]
@@ -107,6 +113,16 @@ REFUSED = {
     "line 1, column 1 holds '.'": "?,?,1.5,cat\n0.5,1.5,2.5,dog\n0.5,1.5,2.5,cat\n",
     "line 2, column 1 is empty": "a,b,c,label\n,,1.5,cat\n0.5,1.5,2.5,dog\n",
     "no rows of numbers": text([HEADER]),
+    "line 1 .starting '3.5'. looks like data": "3.5,owl\n4.9,3,1.4,owl\n7,3.2,4.7,tit\n",
+    "line 1 .starting 'tit'. looks like data": "tit\nowl,4.9,3,1.4\ntit,7,3.2,4.7\n",
+    "line 2 .starting '3.5'. looks like data": "a,b,c,d,label\n3.5,?\n4.9,3,1.4,1,0\n",
+    "line 2 .starting '#REF!'. looks like data": "a,b,c\n#REF!,x,1\n4.9,3,1\n",
+    "line 4 is a row of totals": "date,a,y\n1/2/24,0.5,0\n1/2/24,1.5,1\nTotal,2,1\n",
+    "line 1 .starting 'x'. looks like data": "x,z,1.5,owl\n4.9,3,1.4,owl\n7,3.2,4.7,tit\n",
+    "first column differs in every row": "ann,0.5,1.5\nbob,2.5,1.5\n",
+    "last column differs in every row": "0.5,1.5,ann\n2.5,1.5,bob\n3.5,0.5,eve\n",
+    "which column.*sex, lived": "sex,fare,lived\nm,7.5,0\nf,8.5,1\nm,9.5,1\n",
+    "which column.*heat, busy": "date,heat,busy\n2024-01-01,0.5,1\n2024-01-02,1.5,0\n",
     "empty": "",
     "not IDX": b"\x7fELF\x02\x01\x01\x00",
     "limit of 1,000,000 columns": "0," * 1_000_002,
@@ -201,3 +217,105 @@ def test_damage_gives_only_clear_errors(tmp_path, form):
 def test_damage_to_a_small_table_gives_only_clear_errors(tmp_path):
     content = b'title\nid;a;"b";label\n1;0,5;2;cat\n2;1e3;4;dog\n'
     assert survivors(load_dataset, tmp_path / "d.csv", damaged(content, 1000))
+
+
+WORDS = [f"word_{a}{b}" for a in "abcdefghijklmnop" for b in "abcdefghijklmnop"]
+
+
+@pytest.mark.parametrize(
+    "names", [WORDS, *([f"{s}{i}" for i in range(256)] for s in ("gene", "x"))]
+)
+@pytest.mark.parametrize("rows", [RNG.poisson(1, (6, 256)), RNG.random((6, 256), np.float32)])
+def test_named_columns_that_are_not_pixels_are_features(load, names, rows):
+    with warnings.catch_warnings(action="error"):
+        data = load(text([names, *rows]))
+    np.testing.assert_array_equal(data.x, np.float32(rows), strict=True)
+    assert (data.y, data.features) == (None, tuple(names))
+
+
+def test_the_width_of_an_image_picks_no_label_among_named_features(load):
+    content = text([[*WORDS, "spam"], *RNG.poisson(1, (6, 257))])
+    with pytest.raises(InputError, match="which column"):
+        load(content)
+    assert load(content, labels="spam").features == tuple(WORDS)
+    assert load(content, labels="spam", shape=(16, 16)).x.shape == (6, 16, 16, 1)
+
+
+@pytest.mark.parametrize("stem", [None, "pixel", "V", "px_"])
+def test_real_pictures_need_no_telling_names(load, stem):
+    digits = load_dataset(_bundled.MNIST_TEST).x[:3]
+    header = [[f"{stem}{i}" for i in range(784)]] if stem else []
+    with warnings.catch_warnings(action="error"):
+        np.testing.assert_array_equal(load(text([*header, *digits.reshape(3, -1)])).x, digits)
+
+
+@pytest.mark.parametrize(
+    ("heading", "values"),
+    [
+        ("day", ["2024-01-01", "2024-01-01", "2024-01-02"]),
+        ("on", ["1/2/24", "1/2/24", "13/2/24"]),
+        ("at", ["5 Jan 2024", "5 Jan 2024", "6 Feb 2024"]),
+        ("clock", ["12:30", "12:30", "9:05:01"]),
+        ("patient_id", ["ann", "ann", "bob"]),
+        ("sample", ["S1", "S2", "S3"]),
+        ("who", [a + b for a in "abcde" for b in "abcde"]),
+    ],
+)
+def test_dates_and_identifiers_are_not_classes_unasked(load, heading, values):
+    rows = [[value, 0.5, 1.5 + i] for i, value in enumerate(values)]
+    for content in (
+        [[heading, "a", "b"], *rows],
+        [["a", "b", heading], *(r[1:] + r[:1] for r in rows)],
+    ):
+        data = load(text(content))
+        assert (data.y, data.features) == (None, ("a", "b"))
+        assert "left out, since it holds" in data.rules["table"]
+    assert load(text(content), labels=heading).classes == tuple(sorted(set(values)))
+    data = load(text([[heading, "a", "b", "kind"], *([*row, "owl"] for row in rows)]))
+    assert (data.classes, data.features) == (("owl",), ("a", "b"))
+
+
+def test_a_last_column_headed_name_holds_labels_or_files(load):
+    assert load("a,b,Name\n0.5,1.5,owl\n0.5,2.5,tit\n").classes == ("owl", "tit")
+    assert load("Name,a,b\ncm,cm\nowl,0.5,1.5\nowl,0.5,2.5\n").classes == ("owl",)
+    assert load("a,b,Name\n0.5,1.5,1\n0.5,2.5,0\n", labels="last").y.tolist() == [1, 0]
+    data = load("a,b,Name\n0.5,1.5,a.wav\n0.5,2.5,b.wav\n")
+    assert (data.y, data.names) == (None, ("a.wav", "b.wav"))
+
+
+def test_a_header_of_numbers_is_not_a_sample(load):
+    rows = "0.5,0.1,0.7,0.2\n0.25,0.9,0.3,0.5\n"
+    with warnings.catch_warnings(action="error"):
+        assert len(load("0,1,2,3\n" + rows)) == 2
+        assert load("kind,400,450,500\n1,0.5,0.1,0.7\n0,0.2,0.9,0.3\n", labels="kind").y.size == 2
+        assert len(load("1,2,3,4\n5,6,7,8\n", labels="none")) == 2
+        assert len(load("0.1,0.2,0.4,0.9\n" + rows)) == 3
+    with pytest.warns(UserWarning, match="Line 1 of the table was taken as its header"):
+        assert load("400,450,500,550\n" + rows).features == ("400", "450", "500", "550")
+    with pytest.warns(UserWarning, match="Line 1 of the table was taken as a sample"):
+        assert len(load("0,1,2,3\n5,1,7,2\n", labels="none")) == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("name", ["§", "°C", "Größe – µm", "½ €"])
+def test_a_name_is_read_as_it_was_written(load, encoding, name):
+    assert load(f"{name},b\n0.5,1.5\n".encode(encoding)).features == (name, "b")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"1,2,3\n" * 2_000_000, "2,000,000 lines"), ((b"1x," * 20_000 + b"\n") * 20, "no rows of")],
+    ids=["lines", "cells"],
+)
+def test_a_small_gzip_is_refused_in_little_more_memory_than_its_text(
+    load, monkeypatch, content, cause
+):
+    monkeypatch.setattr(table, "_SAMPLE_CELLS", 50_000)
+    packed = gzip.compress(content)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match=cause):
+            load(packed)
+        assert tracemalloc.get_traced_memory()[1] < 10 * len(content)
+    finally:
+        tracemalloc.stop()
