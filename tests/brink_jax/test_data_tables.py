@@ -115,7 +115,7 @@ REFUSED = {
     "no rows of numbers": text([HEADER]),
     "line 1 .starting '3.5'. looks like data": "3.5,owl\n4.9,3,1.4,owl\n7,3.2,4.7,tit\n",
     "line 1 .starting 'tit'. looks like data": "tit\nowl,4.9,3,1.4\ntit,7,3.2,4.7\n",
-    "line 2 .starting '3.5'. looks like data": "a,b,c,d,label\n3.5,?\n4.9,3,1.4,1,0\n",
+    "line 2 .starting '3.5'. looks like data": "a,b,c,d,label\n3.5,?\n" + "4.9,3,1.4,1,0\n" * 2,
     "line 2 .starting '#REF!'. looks like data": "a,b,c\n#REF!,x,1\n4.9,3,1\n",
     "line 4 is a row of totals": "date,a,y\n1/2/24,0.5,0\n1/2/24,1.5,1\nTotal,2,1\n",
     "line 1 .starting 'x'. looks like data": "x,z,1.5,owl\n4.9,3,1.4,owl\n7,3.2,4.7,tit\n",
