@@ -4,6 +4,7 @@ from ._algebra import bind, bundle, permute
 from ._build import from_arrays, init
 from ._certificate import Certificate, certify
 from ._fuzzing.falsifier import falsify
+from ._fuzzing.features import Features
 from ._fuzzing.fuzzer import Fuzzer, fuzz
 from ._fuzzing.result import FuzzResult
 from ._fuzzing.shrinking import shrink
@@ -13,6 +14,7 @@ from ._training import fit
 
 __all__ = [
     "Certificate",
+    "Features",
     "FuzzResult",
     "Fuzzer",
     "Model",

@@ -57,6 +57,11 @@ def in_chunks(
     return result.reshape(-1, *result.shape[2:])[:count]
 
 
+def lanes(width: int) -> int:
+    """How many searches of `width` predictions a step to run together. No result depends on it."""
+    return max(1, (128 if jax.default_backend() == "cpu" else 8192) // width)
+
+
 def until_done(step: Callable[[State], State], state: State, *, lanes: int) -> State:
     """Steps a named tuple until its `done` is set. `step` must leave a done state as it is.
 

@@ -107,6 +107,11 @@ class Model:
             raise ValueError("the encoder and the quantiser have different numbers of levels")
 
 
+def are_models(model: Any, other: Any) -> bool:
+    """Whether both are HDC models, or the second None, and so can be arguments under `jit`."""
+    return isinstance(model, Model) and isinstance(other, Model | None)
+
+
 def encode(model: Model, x: ArrayLike) -> Array:
     """The bipolar hypervector of one input, int8 `[dim]`."""
     return _encode(model, model.quantise(x))

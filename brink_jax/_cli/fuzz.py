@@ -19,6 +19,7 @@ def command(
     max_distance: fuzz_flags.MaxDistance = 1.0,
     norm: fuzz_flags.Norm = "l2",
     max_iterations: fuzz_flags.MaxIterations = 100,
+    max_queries: fuzz_flags.MaxQueries = None,
     guide: fuzz_flags.Guide = "margin",
     mutants: fuzz_flags.Mutants = 9,
     survivors: fuzz_flags.Survivors = 3,
@@ -40,6 +41,7 @@ def command(
     std: options.Std = None,
     layout: options.Layout = None,
     outputs: options.Outputs = None,
+    features: fuzz_flags.Features = None,
     shape: data_flags.Shape = None,
     data_layout: data_flags.DataLayout = None,
     scale: data_flags.Scale = None,
@@ -56,6 +58,7 @@ def command(
 
     def work() -> "Outcome":
         from .._commands import fuzz
+        from .._commands.fuzz_features import with_features
         from .._models.levels import open_models, second_model, subject_of
 
         models = open_models(
@@ -66,16 +69,10 @@ def command(
             outputs=outputs,
         )
         inputs = data_flags.read(data, shape, data_layout, scale, labels, class_names)
-        subject = subject_of(models[0], inputs, data, first)
+        subject = with_features(subject_of(models[0], inputs, data, first), features)
         fuzzer = fuzz.make_fuzzer(
             subject,
-            strategy=strategy,
-            max_distance=max_distance,
-            norm=norm,
-            max_iterations=max_iterations,
-            guide=guide,
-            mutants=mutants,
-            survivors=survivors,
+            **fuzz_flags.search_options(context),
             target=target,
             against=None if against is None else second_model(subject, models[1], data),
         )

@@ -1,8 +1,14 @@
 """The flags of the search, which `brink fuzz` and `brink harden` share."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
+
+_SEARCH = (
+    *("strategy", "max_distance", "norm", "max_iterations", "max_queries"),
+    *("guide", "mutants", "survivors"),
+)
 
 Strategy = Annotated[
     str,
@@ -43,3 +49,30 @@ Mutants = Annotated[
 Survivors = Annotated[
     int, typer.Option("--survivors", min=1, metavar="N", help="How many of them become parents.")
 ]
+MaxQueries = Annotated[
+    int | None,
+    typer.Option(
+        "--max-queries",
+        min=1,
+        max=10**7,
+        metavar="N",
+        help="The most predictions for an input, its own included.",
+    ),
+]
+Features = Annotated[
+    Path | None,
+    typer.Option(
+        "--features", metavar="FILE", help="A CSV table of each feature's move, range and kind."
+    ),
+]
+
+
+def is_typed(context: typer.Context, name: str) -> bool:
+    """Whether the user gave this flag."""
+    source = context.get_parameter_source(name)
+    return source is not None and source.name != "DEFAULT"
+
+
+def search_options(context: typer.Context) -> dict[str, Any]:
+    """The options of `hdc_jax.Fuzzer` that the user gave."""
+    return {name: context.params[name] for name in _SEARCH if is_typed(context, name)}

@@ -27,9 +27,11 @@ def command(
     max_distance: fuzz_flags.MaxDistance = 1.0,
     norm: fuzz_flags.Norm = "l2",
     max_iterations: fuzz_flags.MaxIterations = 100,
+    max_queries: fuzz_flags.MaxQueries = None,
     guide: fuzz_flags.Guide = "margin",
     mutants: fuzz_flags.Mutants = 9,
     survivors: fuzz_flags.Survivors = 3,
+    features: fuzz_flags.Features = None,
     shape: data_flags.Shape = None,
     data_layout: data_flags.DataLayout = None,
     scale: data_flags.Scale = None,
@@ -46,6 +48,7 @@ def command(
         import hdc_jax
 
         from .._commands import fuzz, harden
+        from .._commands.fuzz_features import with_features
         from .._models.levels import subject_of
         from .._models.load import load_model
 
@@ -54,16 +57,10 @@ def command(
             raise InputError(f"{model}: is not an HDC model, and no other kind can be hardened")
         inputs = data_flags.read(data, shape, data_layout, scale, labels, class_names)
         clean = read_test(test, shape, data_layout, scale, labels, class_names)
-        subject = subject_of(loaded, inputs, data, first)
+        subject = with_features(subject_of(loaded, inputs, data, first), features)
         fuzzer = fuzz.make_fuzzer(
             subject,
-            strategy=strategy,
-            max_distance=max_distance,
-            norm=norm,
-            max_iterations=max_iterations,
-            guide=guide,
-            mutants=mutants,
-            survivors=survivors,
+            **fuzz_flags.search_options(context),
         )
         return harden.run(loaded, subject, fuzzer, out, epochs=epochs, seed=seed, test=clean)
 

@@ -31,7 +31,8 @@ def command(
 ) -> None:
     """Run saved findings, or boundary candidates, against a model.
 
-    For --fail-under, a finding or a candidate passes if it no longer reproduces.
+    For --fail-under, a finding or a candidate passes if it no longer reproduces, and the model
+    does not get it wrong.
     """
 
     def work() -> "Outcome":

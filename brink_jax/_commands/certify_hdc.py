@@ -10,7 +10,7 @@ import hdc_jax
 
 from .._data import Dataset
 from .._errors import InputError
-from .._models.levels import Subject, subject_of
+from .._models.levels import Subject, labels_of, subject_of
 from .._models.pairing import chance_warnings
 from .._results import Gallery, Outcome, Section, Table
 from .._runner import Runner, input_keys
@@ -54,7 +54,7 @@ def run(
     correct = np.ones(total, bool) if data.y is None else proof.label == data.y
     verified, falsified = proof.verified & correct, np.zeros(total, bool)
 
-    index, witnesses, tiles = np.flatnonzero(correct & ~verified), subject.levels[:0], []
+    index, witnesses, tiles = np.flatnonzero(correct & ~verified), data.x[:0], []
     if index.size and attacked_radius != 0 and l0 != 0:
         attack = runner.map(
             lambda m, each: hdc_jax.falsify(each[0], m, each[1], linf=attacked_radius, l0=l0),
@@ -65,6 +65,8 @@ def run(
         )
         attack, _ = confirm(runner, subject.take(index), attack)
         index, witnesses = index[attack.found], np.asarray(attack.adversarial[attack.found])
+        if not subject.is_image:
+            index, witnesses = _in_own_units(runner, subject, proof.label, index, witnesses, eps)
         falsified[index] = True
         shown = zip(index[:_PICTURES], witnesses, attack.label_after[attack.found], strict=False)
         for i, witness, label in shown if subject.is_image else ():
@@ -91,12 +93,31 @@ def run(
             "falsified": falsified,
             "margin": margin,
             "counterexample_index": np.flatnonzero(falsified),
-            "counterexample": witnesses if subject.is_image else subject.features(witnesses),
+            "counterexample": witnesses,
         },
         sections=sections,
         warnings=chance_warnings(int(correct.sum()), total, subject.n_classes),
         gate_missed=fail_under is not None and counts["verified"] / total < fail_under,
     )
+
+
+def _in_own_units(
+    runner: Runner,
+    subject: Subject,
+    labels: np.ndarray,
+    index: np.ndarray,
+    levels: np.ndarray,
+    eps: float | None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The findings that hold as floats within `eps` of the user's own rows, and their inputs."""
+    rows, floats = subject.data.x[index], subject.floats(levels)
+    if eps is not None:
+        low, high = (subject.floats(np.full((1, *rows.shape[1:]), end)) for end in (0, -1))
+        reach = np.float32(eps) * (high - low)
+        floats = np.clip(floats, np.nextafter(rows - reach, rows), np.nextafter(rows + reach, rows))
+    floats = np.where(levels == subject.levels[index], rows, floats)
+    holds = labels_of(runner, subject.model, floats) != labels[index]
+    return index[holds], floats[holds]
 
 
 def _radii(subject: Subject, eps: float) -> tuple[int, int]:

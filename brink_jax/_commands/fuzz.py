@@ -1,5 +1,6 @@
 """`brink fuzz`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -16,10 +17,14 @@ from .._runner import Runner, input_keys
 from . import fuzz_report
 
 _SHRINK_CHUNK = 128
+#: With fewer inputs, one label for all says little.
+_MANY = 10
 
 
 def make_fuzzer(subject: Subject, **options: Any) -> Fuzzer:
     """A fuzzer whose options have been tried against the subject, with no prediction made."""
+    if "max_queries" in options:  # Only mutants inside the limit cost one.
+        options.setdefault("max_iterations", 4 * options["max_queries"])
     norm, limit, target = (options.get(name) for name in ("norm", "max_distance", "target"))
     if limit is not None and not limit > 0:
         raise InputError(f"--max-distance must be positive, not {limit:g}")
@@ -29,11 +34,11 @@ def make_fuzzer(subject: Subject, **options: Any) -> Fuzzer:
     if target is not None and not 0 <= target < subject.n_classes:
         raise InputError(f"--target {target}: the model's classes are 0 to {subject.n_classes - 1}")
     try:
-        fuzzer = Fuzzer(**options)
+        fuzzer = Fuzzer(features=subject.features, **options)
         jax.eval_shape(
             lambda both, example: _step(both, _init(both, example)),
             (fuzzer, subject.model),
-            (jax.random.key(0), subject.levels[0]),
+            (jax.random.key(0), subject.inputs[0]),
         )
     except ValueError as error:
         raise InputError(str(error)) from error
@@ -50,20 +55,26 @@ def run(
     fail_under: float | None = None,
 ) -> Outcome:
     """Fuzzes every input of the subject."""
-    runner, total = Runner(), len(subject.levels)
-    result = search(runner, subject, fuzzer, input_keys(seed, total), batch_size)
+    runner, total = Runner(), len(subject.inputs)
+    keys, extra = input_keys(seed, total), dict[str, Any]()
+    if shrink:
+        result, states = _lanes(runner, subject, fuzzer, keys, batch_size, _result_and_state)
+    else:
+        result = search(runner, subject, fuzzer, keys, batch_size)
     searching = runner.seconds
-    extra: dict[str, Any] = {}
     if shrink:
         extra["median_l0_before_shrinking"] = fuzz_report.median(result.l0[result.found])
-        result, extra["shrinking_queries"] = _shrink(runner, subject, fuzzer, result)
+        result, extra["shrinking_queries"] = _shrink(runner, subject, fuzzer, result, states)
     result, warnings = confirm(runner, subject, result)
+    warnings += [*subject.warnings, *_doubts(subject, result)]
 
     summary = fuzz_report.summary(subject, result, searching) | extra
+    passed = np.isin(result.status, (Status.NOT_FOUND, Status.ALREADY_TARGET))
     if subject.data.y is not None:
-        summary["correct"] = int(np.sum(result.label_before == subject.data.y))
+        correct = result.label_before == subject.data.y
+        summary["correct"], passed = int(correct.sum()), passed & correct
         warnings += chance_warnings(summary["correct"], total, subject.n_classes)
-    unbroken = np.isin(result.status, (Status.NOT_FOUND, Status.ALREADY_TARGET)).sum()
+    summary["passed"] = int(passed.sum())
     return Outcome(
         fuzz_report.headline(subject, fuzzer, result),
         summary | runner.timing | {"rules": subject.rules},
@@ -71,7 +82,7 @@ def run(
         arrays=_arrays(subject, fuzzer, result),
         sections=fuzz_report.sections(subject, fuzzer, result, summary),
         warnings=warnings,
-        gate_missed=fail_under is not None and unbroken / total < fail_under,
+        gate_missed=fail_under is not None and passed.mean() < fail_under,
     )
 
 
@@ -79,19 +90,7 @@ def search(
     runner: Runner, subject: Subject, fuzzer: Fuzzer, keys: jax.Array, batch_size: int | None = None
 ) -> FuzzResult:
     """The result of each input, with finished lanes refilled."""
-    predictions = 128 if jax.default_backend() == "cpu" else 8192
-    if isinstance(subject.model, hdc_jax.Model):
-        # Its steps are so quick that a long run needs wider ones, to pay for each call.
-        predictions = max(predictions, min(len(subject.levels) // 8, 512))
-    return runner.lanes(
-        _init,
-        _step,
-        lambda both, state: both[0].result(both[1], state),
-        (fuzzer, subject.model),
-        (keys, subject.levels),
-        lanes=batch_size or max(predictions // fuzzer.mutants, 1),
-        label="fuzzing",
-    )
+    return _lanes(runner, subject, fuzzer, keys, batch_size, _result)
 
 
 def confirm(runner: Runner, subject: Subject, result: FuzzResult) -> tuple[FuzzResult, list[str]]:
@@ -100,7 +99,7 @@ def confirm(runner: Runner, subject: Subject, result: FuzzResult) -> tuple[FuzzR
     if invalid := int(np.sum(result.status == Status.INVALID)):
         warnings.append(f"{invalid} inputs were not fuzzed, since their logits are not finite")
     index = np.flatnonzero(result.found)
-    inputs = np.concatenate([subject.levels[index], result.adversarial[index]])
+    inputs = np.concatenate([subject.inputs[index], result.adversarial[index]])
     before, after = np.split(labels_of(runner, subject.model, inputs), 2)
     lost = index[(before != result.label_before[index]) | (after != result.label_after[index])]
     if not lost.size:
@@ -111,12 +110,52 @@ def confirm(runner: Runner, subject: Subject, result: FuzzResult) -> tuple[FuzzR
     return _withdraw(subject, result, lost), warnings
 
 
+def _lanes(
+    runner: Runner,
+    subject: Subject,
+    fuzzer: Fuzzer,
+    keys: jax.Array,
+    batch_size: int | None,
+    result: Callable[[Any, Any], Any],
+) -> Any:
+    predictions = 128 if jax.default_backend() == "cpu" else 8192
+    if isinstance(subject.model, hdc_jax.Model):
+        # Its steps are so quick that a long run needs wider ones, to pay for each call.
+        predictions = max(predictions, min(len(subject.inputs) // 8, 512))
+    return runner.lanes(
+        _init,
+        _step,
+        result,
+        (fuzzer, subject.model),
+        (keys, subject.inputs),
+        lanes=batch_size or max(predictions // fuzzer.width, 1),
+        label="fuzzing",
+    )
+
+
+def _doubts(subject: Subject, result: FuzzResult) -> list[str]:
+    """Warnings for the ways in which few findings can mean little."""
+    warnings, labels = [], np.unique(result.label_before)
+    untried = (result.status == Status.NOT_FOUND) & (result.queries == 1) & (result.iterations > 0)
+    if untried.any():
+        warnings.append(
+            f"{untried.sum()} inputs were not tested, since no mutant of theirs was within the "
+            "limit; try a larger --max-distance, or another --norm"
+        )
+    if subject.data.y is None and len(labels) == 1 and len(result.found) >= _MANY:
+        warnings.append(
+            f"the model gives every input the label {subject.class_name(labels[0])}, and the "
+            "data has no labels to show whether that is right"
+        )
+    return warnings
+
+
 def _withdraw(subject: Subject, result: FuzzResult, index: np.ndarray) -> FuzzResult:
     result = jax.tree.map(np.copy, result)
     for field in (result.found, result.l0, result.l1, result.l2, result.linf):
         field[index] = 0
     result.status[index] = Status.INVALID
-    result.adversarial[index] = subject.levels[index]
+    result.adversarial[index] = subject.inputs[index]
     result.label_after[index] = result.label_before[index]
     return result
 
@@ -129,26 +168,34 @@ def _step(both: tuple[Fuzzer, Any], state: Any) -> Any:
     return both[0].step(both[1], state)
 
 
+def _result(both: tuple[Fuzzer, Any], state: Any) -> FuzzResult:
+    return both[0].result(both[1], state)
+
+
+def _result_and_state(both: tuple[Fuzzer, Any], state: Any) -> tuple[FuzzResult, Any]:
+    return _result(both, state), state._replace(key=jax.random.key_data(state.key))
+
+
+def _shrunk(both: tuple[Fuzzer, Any], state: Any) -> FuzzResult:
+    state = state._replace(key=jax.random.wrap_key_data(state.key))
+    return _result(both, both[0].shrink(both[1], state))
+
+
 def _shrink(
-    runner: Runner, subject: Subject, fuzzer: Fuzzer, result: FuzzResult
+    runner: Runner, subject: Subject, fuzzer: Fuzzer, result: FuzzResult, states: Any
 ) -> tuple[FuzzResult, int]:
     index = np.flatnonzero(result.found)
     if not index.size:
         return result, 0
+    states = jax.tree.map(lambda leaf: leaf[index], states)
     small = runner.map(
-        lambda both, pair: hdc_jax.shrink(
-            both[1], *pair, target=both[0].target, against=both[0].against
-        ),
-        (fuzzer, subject.model),
-        (subject.levels[index], result.adversarial[index]),
-        chunk=_SHRINK_CHUNK,
-        label="shrinking",
+        _shrunk, (fuzzer, subject.model), states, chunk=_SHRINK_CHUNK, label="shrinking"
     )
-    spent = int(small.queries.sum())
+    spent = int(np.sum(small.queries - result.queries[index]))
     small = small._replace(iterations=result.iterations[index], queries=result.queries[index])
     result = jax.tree.map(np.copy, result)
-    for whole, part in zip(result, small, strict=True):
-        whole[index[small.found]] = part[small.found]
+    for whole, part in zip(jax.tree.leaves(result), jax.tree.leaves(small), strict=True):
+        whole[index] = part
     return result, spent
 
 
@@ -156,16 +203,18 @@ def _arrays(subject: Subject, fuzzer: Fuzzer, result: FuzzResult) -> dict[str, n
     index = np.flatnonzero(result.found)
     arrays: dict[str, Any] = {
         "index": index,
-        "original": subject.levels[index],
+        "original": subject.inputs[index],
         "adversarial": result.adversarial[index],
         "label_before": result.label_before[index],
         "label_after": result.label_after[index],
     }
+    if subject.data.y is not None:
+        arrays["true_label"] = subject.data.y[index]
     if fuzzer.target is not None:
         arrays["target"] = np.full(len(index), fuzzer.target, np.int32)
     if fuzzer.against is not None:
         arrays["other_label"] = result.other_label[index]
-    if not subject.is_image:
+    if subject.features is not None:
         for name in ("original", "adversarial"):
-            arrays[f"{name}_features"] = subject.features(arrays[name])
+            arrays[f"{name}_features"], arrays[name] = arrays[name], subject.quantised(arrays[name])
     return arrays

@@ -10,6 +10,7 @@ from hdc_jax import Fuzzer, FuzzResult, Status
 
 from .._models.levels import Subject
 from .._results import Gallery, Plot, Section, Table, Tile, new_plot
+from . import fuzz_features
 
 _VULNERABLE = 12
 _PICTURES = 24
@@ -40,10 +41,11 @@ def headline(subject: Subject, fuzzer: Fuzzer, result: FuzzResult) -> str:
         goal = f"changes the label to {subject.class_name(int(np.asarray(fuzzer.target)))}"
     if fuzzer.against is not None:
         goal = "makes the two models disagree"
+    wrong = 0 if subject.data.y is None else np.sum(result.label_before != subject.data.y)
     return (
         f"Found a mutation that {goal} for {result.found.sum():,} of {len(result.found):,} "
         f"inputs, within {_LIMITS[fuzzer.norm].format(fuzzer.max_distance)}."
-    )
+    ) + f" The model gets {wrong:,} of the inputs wrong to begin with." * bool(wrong)
 
 
 def summary(subject: Subject, result: FuzzResult, seconds: float) -> dict[str, Any]:
@@ -71,7 +73,10 @@ def columns(subject: Subject, fuzzer: Fuzzer, result: FuzzResult) -> dict[str, A
     names = ["found", "label_before", "label_after"]
     names += ["other_label"] * (fuzzer.against is not None)
     names += ["iterations", "queries", "l0", "l1", "l2", "linf"]
-    return table | {name: getattr(result, name) for name in names}
+    table |= {name: getattr(result, name) for name in names}
+    if not subject.is_image:
+        table["change"] = [_done(subject, result, i) for i in table["index"]]
+    return table
 
 
 def sections(
@@ -99,9 +104,21 @@ def sections(
             parts.append(Gallery("Other findings", tiles, "The first in the data's order."))
     elif vulnerable:
         rows = [
-            [i, _change(subject, fuzzer, result, i), result.l0[i], result.l2[i]] for i in vulnerable
+            [
+                i,
+                _change(subject, fuzzer, result, i),
+                result.l0[i],
+                result.l2[i],
+                _done(subject, result, i),
+            ]
+            for i in vulnerable
         ]
-        parts.append(Table("The most vulnerable inputs", ["input", "labels", "L0", "L2"], rows))
+        titles = ["input", "labels", "L0", "L2", "change"]
+        parts.append(Table("The most vulnerable inputs", titles, rows))
+        index = np.flatnonzero(result.found)
+        parts.append(
+            fuzz_features.by_feature(subject, index, np.asarray(result.adversarial)[index])
+        )
     if vulnerable and len(per_class) <= _MOST_BARS:
         parts.append(_class_plot(per_class))
     rows = [[name, *(row[key] for key in keys)] for name, row in per_class.items()]
@@ -135,6 +152,11 @@ def _change(subject: Subject, fuzzer: Fuzzer, result: FuzzResult, i: int) -> str
         for labels in (result.label_before, result.label_after, result.other_label)
     )
     return f"{before} → {after}" if fuzzer.against is None else f"{after} against {other}"
+
+
+def _done(subject: Subject, result: FuzzResult, i: int) -> str:
+    """What was done to input `i`."""
+    return fuzz_features.changes(subject, i, np.asarray(result.adversarial[i]))
 
 
 def _tile(subject: Subject, fuzzer: Fuzzer, result: FuzzResult, i: int) -> Tile:

@@ -49,7 +49,7 @@ def run(
 
     before = subject.take(rest)
     after = dataclasses.replace(before, model=fitted(hardened, before.data, out))
-    inputs = np.concatenate([subject.levels[held_out], first.adversarial[held_out]])
+    inputs = np.concatenate([subject.inputs[held_out], first.adversarial[held_out]])
     fresh = fuzz.search(runner, after, fuzzer, keys[total + rest])
     summary: dict[str, Any] = {
         "total": total,

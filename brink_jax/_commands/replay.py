@@ -1,5 +1,7 @@
 """`brink replay`: saved findings or boundary candidates, against a model."""
 
+import csv
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +11,11 @@ import numpy as np
 import hdc_jax
 import mimicry_jax
 
+from .._blame import blame
 from .._data import Dataset
 from .._errors import InputError
 from .._models.levels import labels_of, paired
-from .._results import Gallery, Outcome, Tile
+from .._results import Gallery, Outcome, Section, Table, Tile
 from .._results.reading import read_results
 from .._runner import Runner
 from .fuzz_report import median, triptych
@@ -38,16 +41,16 @@ def run(results: Path, model: Any, *, fail_under: float | None = None) -> Outcom
 def _findings(path: Path, arrays: Arrays, model: Any, fail_under: float | None) -> Outcome:
     suffix = "_features" if "adversarial_features" in arrays else ""
     original, adversarial = (arrays.get(name + suffix) for name in ("original", "adversarial"))
-    dtype, rank = (np.float32, 2) if suffix else (np.uint8, 4)
+    dtype, ranks = (np.float32, (2, 3, 4)) if suffix else (np.uint8, (4,))
     if (
         original is None
         or adversarial is None
         or original.shape != adversarial.shape
-        or any(a.dtype != dtype or a.ndim != rank for a in (original, adversarial))
+        or any(a.dtype != dtype or a.ndim not in ranks for a in (original, adversarial))
         or not np.isfinite(original + adversarial).all()
     ):
         raise InputError(f"{path}: its findings are not uint8 NHWC images, or float32 features")
-    runner = Runner()
+    runner, arrays = Runner(), _with_true_labels(path, arrays)
     model, data, rules = paired(model, Dataset(np.concatenate([original, adversarial])), path)
     _check_labels(path, arrays, model.n_classes)
     before, after = np.split(labels_of(runner, model, data.x), 2)
@@ -70,15 +73,69 @@ def _findings(path: Path, arrays: Arrays, model: Any, fail_under: float | None) 
         "reproduced": int(reproduced.sum()),
         "same_label": int(np.sum(after == arrays["label_after"])),
     }
+    headline = f"{reproduced.sum():,} of {total:,} findings still {goal}."
+    sections: list[Section] = [Gallery("Findings that reproduce", tiles)] if tiles else []
     table = {"index": index, "reproduced": reproduced, "label_before": before, "label_after": after}
+    passed, warnings = ~reproduced, []
+    if (truth := arrays.get("true_label")) is not None:
+        right, was_right = before == truth, arrays["label_before"] == truth
+        passed &= right & (after == truth)
+        table["true_label"] = truth
+        summary |= {"correct": int(right.sum()), "regressed": int(np.sum(was_right & ~right))}
+        sections.insert(0, _by_class(truth, was_right, right, reproduced, passed))
+        if wrong := np.sum(~reproduced & ~passed):
+            headline += f" For {wrong:,} others, it gets the original or the finding wrong."
+        if summary["regressed"]:
+            warnings.append(
+                f"the model gets {summary['regressed']} originals wrong that the fuzzed model got "
+                f"right: {_classes(truth[was_right & ~right])}"
+            )
+    elif (moved := before != arrays["label_before"]).any():
+        warnings.append(
+            f"the model labels {moved.sum()} originals otherwise than the fuzzed model did "
+            f"({_classes(arrays['label_before'][moved])}), and the findings have no true labels "
+            "to show which is right"
+        )
+    table["passed"] = passed
     return Outcome(
-        f"{reproduced.sum():,} of {total:,} findings still {goal}.",
-        summary | runner.timing | {"rules": rules},
+        headline,
+        summary | {"passed": int(passed.sum())} | runner.timing | {"rules": rules},
         columns=table | {f"saved_{name}": arrays[name] for name in _FINDINGS[3:]},
         arrays=table,
-        sections=[Gallery("Findings that reproduce", tiles)] if tiles else [],
-        gate_missed=_misses(reproduced, fail_under),
+        sections=sections,
+        warnings=warnings,
+        gate_missed=_misses(passed, fail_under),
     )
+
+
+def _with_true_labels(path: Path, arrays: Arrays) -> Arrays:
+    """Folders from release 0.1.0 have the true labels in results.csv alone."""
+    table = path.with_name("results.csv")
+    if "true_label" in arrays or path.name != "arrays.npz" or not table.is_file():
+        return arrays
+    with blame(table, csv.Error, KeyError, TypeError, ValueError):
+        with table.open(encoding="utf-8-sig", newline="") as file:
+            reader = csv.DictReader(file)
+            if "true_label" not in (reader.fieldnames or ()):
+                return arrays
+            labels = {int(row["index"]): int(row["true_label"]) for row in reader}
+        return arrays | {"true_label": np.array([labels[i] for i in arrays["index"]], np.int32)}
+
+
+def _by_class(truth: np.ndarray, *counted: np.ndarray) -> Table:
+    header = ["originals right when fuzzed", "originals right now", "reproduced", "passed"]
+    rows = [
+        [c, np.sum(truth == c), *(a[truth == c].sum() for a in counted)] for c in np.unique(truth)
+    ]
+    note = "A finding passes if the model gets both it and its original right."
+    return Table("By true class", ["class", "findings", *header], rows, note)
+
+
+def _classes(labels: np.ndarray) -> str:
+    """The commonest of these labels, with their counts."""
+    counts = Counter(labels.tolist())
+    told = [f"{count} of class {label}" for label, count in counts.most_common(3)]
+    return ", ".join(told + ["…"] * (len(counts) > 3))
 
 
 def _candidates(path: Path, arrays: Arrays, model: Any, fail_under: float | None) -> Outcome:
@@ -102,6 +159,8 @@ def _candidates(path: Path, arrays: Arrays, model: Any, fail_under: float | None
 
     top = np.argsort(-probabilities, axis=1, kind="stable")[:, :2]
     reproduced = (np.sort(top, axis=1) == np.sort(np.stack([origin, target], 1), axis=1)).all(1)
+    # A candidate lies between two classes, so a third is wrong.
+    passed = ~reproduced & ((top[:, 0] == origin) | (top[:, 0] == target))
     tiles = [
         Tile(
             [images[i]],
@@ -112,6 +171,7 @@ def _candidates(path: Path, arrays: Arrays, model: Any, fail_under: float | None
     summary = {
         "total": len(index),
         "reproduced": int(reproduced.sum()),
+        "passed": int(passed.sum()),
         "median_boundary_distance": median(distance),
     }
     table = {"index": index, "reproduced": reproduced, "distance": distance}
@@ -122,7 +182,7 @@ def _candidates(path: Path, arrays: Arrays, model: Any, fail_under: float | None
         columns=table | {"origin": origin, "target": target},
         arrays=table | {"probabilities": probabilities},
         sections=[Gallery("Candidates, as this model sees them", tiles)] if tiles else [],
-        gate_missed=_misses(reproduced, fail_under),
+        gate_missed=_misses(passed, fail_under),
     )
 
 
@@ -134,11 +194,12 @@ def _judge(classifier: Any, candidate: tuple[jax.Array, ...]) -> tuple[jax.Array
 
 
 def _check_labels(path: Path, arrays: Arrays, n_classes: int) -> None:
-    for name in {"label_before", "label_after", "other_label", "origin", "target"} & set(arrays):
+    names = {"label_before", "label_after", "other_label", "true_label", "origin", "target"}
+    for name in names & set(arrays):
         labels = arrays[name]
         if labels.ndim != 1 or not np.isin(labels, np.arange(n_classes)).all():
             raise InputError(f"{path}: {name} does not lie in the model's {n_classes} classes")
 
 
-def _misses(reproduced: np.ndarray, fail_under: float | None) -> bool:
-    return bool(fail_under is not None and reproduced.size and np.mean(~reproduced) < fail_under)
+def _misses(passed: np.ndarray, fail_under: float | None) -> bool:
+    return bool(fail_under is not None and passed.size and passed.mean() < fail_under)

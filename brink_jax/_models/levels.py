@@ -1,4 +1,4 @@
-"""A model and a data set in the integer levels that the fuzzer works on."""
+"""A model and a data set as the fuzzer takes them."""
 
 import dataclasses
 import math
@@ -30,25 +30,36 @@ class Subject:
     """What is to be fuzzed.
 
     Attributes:
-        model: An HDC model, or a classifier of levels / 255.
+        model: An HDC model, or a classifier of levels / 255, or of floats.
         data: The inputs as they were read.
+        all_data: Those, and the ones that `--first` left out.
         levels: The inputs as levels. Those of an image are its pixels.
         grid: The float that each level stands for, `[1 or entries, levels]`.
         n_classes: The model's.
         rules: How each open point of the model and the data was settled.
+        features: What floats may become. With these, the fuzzer takes the floats themselves.
+        warnings: For the user, about what was settled.
     """
 
     model: Any
     data: Dataset
+    all_data: Dataset
     levels: np.ndarray
     grid: np.ndarray
     n_classes: int
     rules: dict[str, str]
+    features: hdc_jax.Features | None = None
+    warnings: Sequence[str] = ()
 
     @property
     def is_image(self) -> bool:
-        """Whether the inputs are images, and not features."""
-        return self.levels.ndim == 4
+        """Whether the inputs are images."""
+        return self.data.x.dtype == np.uint8
+
+    @property
+    def inputs(self) -> np.ndarray:
+        """What the fuzzer starts from, and so the form of its findings."""
+        return self.levels if self.features is None else self.data.x
 
     def take(self, index: np.ndarray) -> "Subject":
         """The same model, with some of the inputs."""
@@ -61,9 +72,14 @@ class Subject:
         )
         return dataclasses.replace(self, data=data, levels=self.levels[index])
 
-    def features(self, levels: np.ndarray) -> np.ndarray:
-        """The floats that rows of feature levels stand for."""
-        return self.grid[np.arange(levels.shape[1]) % len(self.grid), levels]
+    def floats(self, levels: np.ndarray) -> np.ndarray:
+        """The floats that inputs in levels stand for."""
+        entries = np.arange(math.prod(levels.shape[1:])).reshape(levels.shape[1:])
+        return self.grid[entries % len(self.grid), levels]
+
+    def quantised(self, floats: np.ndarray) -> np.ndarray:
+        """The nearest levels of float inputs."""
+        return _quantised(self.model, self.grid, floats)
 
     def class_name(self, label: int) -> str:
         """A label as the user knows it."""
@@ -82,19 +98,16 @@ def open_models(sources: Sequence[str], **flags: Any) -> list[Any]:
 def subject_of(model: Any, data: Dataset, source: object, first: int | None = None) -> Subject:
     """The `first` inputs of `data`, fitted to a model from `open_models`."""
     if isinstance(model, hdc_jax.Model):
-        return _hdc_subject(model, data.first(first), source)
+        return _hdc_subject(model, data, source, first)
     classifier, data = pair(model, data, source)
     assert classifier.n_classes is not None
-    rules = data.rules | classifier.rules
-    if data.x.ndim == 4:
-        data = data.first(first)
-        return Subject(classifier, data, data.x, _PIXELS, classifier.n_classes, rules)
-    low, high = feature_range(data.x, 256)
-    data = data.first(first)
-    grid = np.linspace(low, high, 256, axis=1).astype(np.float32)
-    levels = np.rint((data.x - low) / (high - low) * 255).astype(np.uint8)
-    rules["levels"] = "256 for each feature, over its range in the data"
-    return Subject(on_grid(classifier, grid), data, levels, grid, classifier.n_classes, rules)
+    rules, some = data.rules | classifier.rules, data.first(first)
+    grid, levels = _PIXELS, some.x
+    if data.x.dtype != np.uint8:
+        low, high = feature_range(data.x.reshape(len(data), -1), 256)
+        grid = np.linspace(low, high, 256, axis=1).astype(np.float32)
+        levels = _quantised(classifier, grid, some.x)
+    return Subject(classifier, some, data, levels, grid, classifier.n_classes, rules)
 
 
 def paired(model: Any, data: Dataset, source: object) -> tuple[Any, Dataset, dict[str, str]]:
@@ -114,10 +127,7 @@ def second_model(subject: Subject, model: Any, source: object) -> Any:
         raise InputError(
             f"--against: the two models have {subject.n_classes} and {model.n_classes} classes"
         )
-    if subject.is_image or isinstance(subject.model, hdc_jax.Model):
-        return model
-    is_hdc = isinstance(model, hdc_jax.Model)
-    return on_grid(hdc_jax.as_classifier(model) if is_hdc else model, subject.grid)
+    return model
 
 
 def fitted(model: hdc_jax.Model, data: Dataset, source: object) -> hdc_jax.Model:
@@ -131,7 +141,7 @@ def fitted(model: hdc_jax.Model, data: Dataset, source: object) -> hdc_jax.Model
     check_labels(data, model.n_classes, source)
     model = dataclasses.replace(model, shape=have)
     try:
-        return model.for_pixels() if data.x.ndim == 4 else model
+        return model.for_pixels() if data.x.dtype == np.uint8 else model
     except ValueError as error:
         raise InputError(f"{source}: holds images, and {error}") from error
 
@@ -141,11 +151,6 @@ def feature_range(features: np.ndarray, levels: int) -> tuple[np.ndarray, np.nda
     low, high = features.min(axis=0).astype(np.float64), features.max(axis=0).astype(np.float64)
     least = levels * 2.0**-20 * np.maximum(np.maximum(-low, high), 1e-20)
     return low, low + np.where(high > low, np.maximum(high - low, least), np.maximum(least, 1))
-
-
-def on_grid(classifier: Any, grid: np.ndarray) -> Any:
-    """A classifier of features, as one of levels / 255."""
-    return jax.tree_util.Partial(_on_grid, classifier, grid)
 
 
 def labels_of(runner: Runner, model: Any, xs: np.ndarray) -> np.ndarray:
@@ -169,17 +174,22 @@ def _label(model: Any, x: jax.Array) -> jax.Array:
     return jnp.where(jnp.isnan(logits).any(), -1, jnp.argmax(logits)).astype(jnp.int32)
 
 
-def _on_grid(classifier: Any, grid: jax.Array, x: jax.Array) -> jax.Array:
-    features = jnp.asarray(grid)[jnp.arange(len(x)), jnp.round(x * 255).astype(jnp.int32)]
-    return classifier(jnp.where(jnp.isnan(x), x, features))
+def _quantised(model: Any, grid: np.ndarray, floats: np.ndarray) -> np.ndarray:
+    if not isinstance(model, hdc_jax.Model):
+        low, high = (grid[:, end].astype(np.float64).reshape(floats.shape[1:]) for end in (0, -1))
+        return np.rint(np.clip((floats - low) / (high - low), 0, 1) * 255).astype(np.uint8)
+    if not len(floats):
+        return floats.astype(np.min_scalar_type(model.levels - 1))
+    return Runner().map(hdc_jax.Model.quantise, model, floats, chunk=4096, label="quantising")
 
 
-def _hdc_subject(model: hdc_jax.Model, data: Dataset, source: object) -> Subject:
-    rules = dict(data.rules)
-    if data.x.ndim == 4 and model.levels != 256:
+def _hdc_subject(model: hdc_jax.Model, data: Dataset, source: object, first: int | None) -> Subject:
+    rules, some = dict(data.rules), data.first(first)
+    if data.x.dtype == np.uint8 and model.levels != 256:
         rules["levels"] = f"8-bit pixels, which the model maps to its {model.levels} levels"
-    model, levels = fitted(model, data, source), data.x
-    if data.x.ndim != 4:
+    model, levels = fitted(model, some, source), some.x
+    grid = np.asarray(model.grid)
+    if data.x.dtype.kind == "f":
         rules["levels"] = f"{model.levels} for each feature, by the model's quantiser"
-        levels = Runner().map(hdc_jax.Model.quantise, model, data.x, chunk=4096, label="quantising")
-    return Subject(model, data, levels, np.asarray(model.grid), model.n_classes, rules)
+        levels = _quantised(model, grid, some.x)
+    return Subject(model, some, data, levels, grid, model.n_classes, rules)

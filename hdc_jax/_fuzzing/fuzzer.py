@@ -1,34 +1,25 @@
-"""Algorithm 1: mutate, predict, and let the fittest mutants survive."""
+"""The loop that every search shares: it asks the oracle, counts queries and keeps the finding."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from .._batching import until_done
-from .._model import Model
+from .._batching import lanes, until_done
+from .._model import are_models
 from .._status import Status
-from . import distances
-from .mutators import EXTRA_DRAWS, Strategy, mutator, random_draws
+from . import distances, shrinking, spaces
+from .evolution import GUIDES, Evolution
+from .features import Features
+from .mutators import Strategy
 from .oracle import Oracle
 from .result import FuzzResult, Record
+from .search import FuzzState, Search
 
-GUIDES = ("margin", "cosine", "none")
 _STATIC = {"static": True}
-
-
-class FuzzState(NamedTuple):
-    """A search between two steps. Only `done` and `key` are for callers to read."""
-
-    done: Array
-    key: Array
-    parents: Array
-    budget: Array
-    record: Record
 
 
 @jax.tree_util.register_dataclass
@@ -45,6 +36,8 @@ class Fuzzer:
     survivors: int = dataclasses.field(default=3, metadata=_STATIC)
     target: ArrayLike | None = None
     against: Any = None
+    max_queries: ArrayLike | None = None
+    features: Features | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.strategy, list):
@@ -55,81 +48,86 @@ class Fuzzer:
         if not 1 <= self.survivors <= self.mutants:
             raise ValueError(f"{self.survivors} cannot survive of {self.mutants} mutants")
 
+    @property
+    def width(self) -> int:
+        """The most queries that one step makes."""
+        return self.mutants
+
     def init(self, key: Array, model: Any, x: ArrayLike) -> FuzzState:
         """Predicts the original."""
-        oracle = Oracle(model, self.target, self.against)
-        x, valid = oracle.read(x)
-        limit = jnp.asarray(self.max_distance, jnp.float32)
-        verdict = oracle.judge(x, None, valid)
+        x, valid = spaces.read(model, x, self.features)
+        search, limit = self._search(model, x), jnp.asarray(self.max_distance, jnp.float32)
+        space, valid = search.space, valid & (self._query_limit() >= 1)
+        verdict = Oracle(model, self.target, self.against).judge(x, None, valid)
         status = jnp.select(
             [~(verdict.valid & (limit >= 0)), self._is_target(verdict.label), verdict.hit],
             [Status.INVALID, Status.ALREADY_TARGET, Status.FOUND],
             Status.NOT_FOUND,
         ).astype(jnp.int32)
         labels = (verdict.label, verdict.label, verdict.other_label)
-        record = Record(x, x, jnp.int32(0), valid.astype(jnp.int32), *labels, status)
-        parents = jnp.broadcast_to(x, (self.survivors, *x.shape))
-        budget = distances.budget(self.norm, x, limit, oracle.levels)
-        return FuzzState(self._is_over(record), key, parents, budget, record)
+        original = space.original.astype(space.dtype)
+        record = Record(original, jnp.int32(0), valid.astype(jnp.int32), *labels, status)
+        budget = distances.budget(self.norm, space.compared(original)[0], limit, space.levels)
+        parents, memory = search.start(key, budget, verdict)
+        done = (status != Status.NOT_FOUND) | self._is_spent(record)
+        return FuzzState(done, key, parents, budget, record, x, memory)
 
     def step(self, model: Any, state: FuzzState) -> FuzzState:
         """One iteration. A state that is done stays as it is."""
         oracle, record = Oracle(model, self.target, self.against), state.record
-        mutants, sizes, luck = self._mutate(state, oracle.levels)
-        allowed = (sizes <= state.budget) & ~state.done
-        verdicts = jax.vmap(oracle.judge, (0, None, 0))(mutants, record.label_before, allowed)
+        search = self._search(model, state.x)
+        proposal = search.propose(state)
+        asked = proposal.wanted & ~state.done
+        if self.max_queries is not None:
+            asked &= record.queries + jnp.cumsum(asked, dtype=jnp.int32) <= self.max_queries
+        inputs = jax.vmap(search.space.values)(proposal.mutants)
+        verdicts = jax.vmap(oracle.judge, (0, None, 0))(inputs, record.label_before, asked)
 
-        fitness = {"margin": verdicts.progress, "cosine": verdicts.remoteness}.get(self.guide, luck)
-        fittest = jnp.lexsort((-fitness, ~verdicts.valid))[: self.survivors]
-        # Where too few mutants are inside the limit, parents stay.
-        parents = jax.vmap(jax.lax.select)(verdicts.valid[fittest], mutants[fittest], state.parents)
-
-        nearest = jnp.argmin(jnp.where(verdicts.hit, sizes, jnp.inf))
+        hits = verdicts.hit & (proposal.sizes <= state.budget) & (record.status != Status.FOUND)
+        nearest = jnp.argmin(jnp.where(hits, proposal.sizes, jnp.inf))
         record = record._replace(
             iterations=record.iterations + ~state.done,
-            queries=record.queries + allowed.sum(dtype=jnp.int32),
+            queries=record.queries + asked.sum(dtype=jnp.int32),
         )
         finding = record._replace(
-            adversarial=mutants[nearest],
+            adversarial=proposal.mutants[nearest],
             label_after=verdicts.label[nearest],
             other_label=verdicts.other_label[nearest],
             status=jnp.int32(Status.FOUND),
         )
-        record = jax.tree.map(lambda a, b: jnp.where(verdicts.hit.any(), a, b), finding, record)
-        done = state.done | self._is_over(record)
-        return state._replace(done=done, parents=parents, record=record)
+        record = _either(hits.any(), finding, record)
+        kept = (state.parents, state.memory)
+        parents, memory = _either(state.done, kept, search.update(state, proposal, verdicts))
+        is_over = (record.status == Status.FOUND) & ~search.goes_on(memory)
+        done = state.done | is_over | self._is_spent(record)
+        return state._replace(done=done, parents=parents, record=record, memory=memory)
 
     def result(self, model: Any, state: FuzzState) -> FuzzResult:
         """What the search has found so far."""
-        return state.record.result(Oracle(model).levels)
+        return self._search(model, state.x).result(state)
 
-    def _mutate(self, state: FuzzState, levels: int) -> tuple[Array, Array, Array]:
-        """The mutants, the measure of each, and a random number for each."""
-        original = state.record.original.astype(jnp.int32)
-        mutate, needed = mutator(self.strategy, original.shape, levels), original.size + EXTRA_DRAWS
+    def shrink(self, model: Any, state: FuzzState) -> FuzzState:
+        """A finished search with a smaller finding, for up to 2,000 queries more.
 
-        def one(key: Array, draws: Array, parent: Array) -> tuple[Array, Array]:
-            mutant = mutate(key, draws[:needed], parent.astype(jnp.int32))
-            # Noise breaks these two limits almost always, so to discard it would end the search.
-            if self.norm == "linf":
-                mutant = distances.within_linf(original, mutant, jnp.maximum(state.budget, 0))
-            elif self.norm == "l0":
-                mutant = distances.within_l0(draws[needed:], original, parent, mutant, state.budget)
-            mutant = mutant.astype(parent.dtype)
-            return mutant, distances.measure(self.norm, original, mutant, levels)
+        They count towards `max_queries` too.
+        """
+        oracle, search = Oracle(model, self.target, self.against), self._search(model, state.x)
+        limit = jnp.minimum(state.record.queries + shrinking.QUERIES, self._query_limit())
+        return state._replace(record=shrinking.put_back(oracle, search.space, state.record, limit))
 
-        turn = 2 * state.record.iterations
-        keys = jax.random.split(jax.random.fold_in(state.key, turn), self.mutants)
-        count = needed + (original.size if self.norm == "l0" else 0) + 1
-        draws = random_draws(jax.random.fold_in(state.key, turn + 1), self.mutants, count)
-        parents = state.parents[np.arange(self.mutants) % self.survivors]
-        return *jax.vmap(one)(keys, draws, parents), draws[:, -1]
+    def _search(self, model: Any, x: Array) -> Search:
+        space = spaces.around(model, x, self.features)
+        return Evolution(space, self.norm, self.strategy, self.guide, self.mutants, self.survivors)
 
     def _is_target(self, label: Array) -> Array:
         return jnp.bool_(False) if self.target is None else label == self.target
 
-    def _is_over(self, record: Record) -> Array:
-        return (record.status != Status.NOT_FOUND) | ~(record.iterations < self.max_iterations)
+    def _query_limit(self) -> Array:
+        limit = jnp.inf if self.max_queries is None else self.max_queries
+        return jnp.floor(jnp.asarray(limit, jnp.float32))
+
+    def _is_spent(self, record: Record) -> Array:
+        return ~(record.iterations < self.max_iterations) | ~(record.queries < self._query_limit())
 
 
 def fuzz(
@@ -146,13 +144,17 @@ def fuzz(
     survivors: int = 3,
     target: ArrayLike | None = None,
     against: Any = None,
+    max_queries: ArrayLike | None = None,
+    features: Features | None = None,
+    shrink: bool = False,
 ) -> FuzzResult:
     """Searches for a mutation of one input that changes its label. No true label is needed.
 
     Args:
         key: With the model and the input, it fixes the result at any batch size.
         model: An HDC model, or any function from one input to logits, which gets levels / 255.
-        x: Integer levels. An HDC model also takes floats, and quantises them.
+        x: Integer levels. An HDC model also takes floats, and quantises them. With `features`,
+            floats that the model gets as they are.
         strategy: "gauss", "rand", "row_rand", "col_rand", "shift" or "mixed"; with a size, as in
             "gauss:16"; a function `(key, levels) -> levels`; or several, in a tuple or between
             commas.
@@ -167,6 +169,9 @@ def fuzz(
         survivors: How many of them become parents.
         target: Counts only this label as a finding.
         against: A second model. A finding is then an input on which the two disagree.
+        max_queries: The most inputs to predict, the original included.
+        features: What each float of `x` may become. The finding is then floats too.
+        shrink: Whether to reduce the finding, as `Fuzzer.shrink` does.
     """
     fuzzer = Fuzzer(
         strategy=strategy,
@@ -178,26 +183,22 @@ def fuzz(
         survivors=survivors,
         target=target,
         against=against,
+        max_queries=max_queries,
+        features=features,
     )
     # Anything else may be a closure, or be updated in place, so it is traced afresh.
     can_cache = isinstance(strategy, str) and are_models(model, against)
-    return (_cached_search if can_cache else _search)(key, model, x, fuzzer)
+    return (_cached_search if can_cache else _search)(key, model, x, fuzzer, shrink)
 
 
-def are_models(model: Any, against: Any) -> bool:
-    """Whether both are HDC models, and so can be arguments of a jitted function."""
-    return isinstance(model, Model) and isinstance(against, Model | None)
-
-
-def lanes(width: int) -> int:
-    """How many searches of `width` predictions a step to run together. No result depends on it."""
-    return max(1, (128 if jax.default_backend() == "cpu" else 8192) // width)
-
-
-def _search(key: Array, model: Any, x: ArrayLike, fuzzer: Fuzzer) -> FuzzResult:
+def _search(key: Array, model: Any, x: ArrayLike, fuzzer: Fuzzer, shrink: bool) -> FuzzResult:
     state = fuzzer.init(key, model, x)
-    state = until_done(lambda state: fuzzer.step(model, state), state, lanes=lanes(fuzzer.mutants))
-    return fuzzer.result(model, state)
+    state = until_done(lambda state: fuzzer.step(model, state), state, lanes=lanes(fuzzer.width))
+    return fuzzer.result(model, fuzzer.shrink(model, state) if shrink else state)
 
 
-_cached_search = jax.jit(_search)
+def _either(first: Array, a: Any, b: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(first, a, b), a, b)
+
+
+_cached_search = jax.jit(_search, static_argnums=4)

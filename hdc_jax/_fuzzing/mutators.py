@@ -34,24 +34,24 @@ def random_draws(key: Array, rows: int, count: int) -> Array:
 
 def gauss(pick: Array, noise: Array, x: Array, *, sigma: float) -> Array:
     """Adds Gaussian noise, rounded to levels, to every entry."""
-    return x + jnp.asarray(_normal_quantiles(sigma))[_below(_QUANTILES, noise)]
+    return x + jnp.asarray(_normal_quantiles(sigma))[below(_QUANTILES, noise)]
 
 
 def rand(pick: Array, noise: Array, x: Array, *, amplitude: int) -> Array:
     """Adds uniform noise, from `-amplitude` to `amplitude`, to every entry."""
-    return x + _below(2 * amplitude + 1, noise) - amplitude
+    return x + below(2 * amplitude + 1, noise) - amplitude
 
 
 def line_rand(pick: Array, noise: Array, x: Array, *, axis: int, levels: int) -> Array:
     """Draws one row (axis 0) or one column (axis 1) afresh."""
-    line = jax.lax.broadcasted_iota(jnp.int32, x.shape, axis) == _below(x.shape[axis], pick)
-    return jnp.where(line, _below(levels, noise), x)
+    line = jax.lax.broadcasted_iota(jnp.int32, x.shape, axis) == below(x.shape[axis], pick)
+    return jnp.where(line, below(levels, noise), x)
 
 
 def shift(pick: Array, noise: Array, x: Array, *, pixels: int) -> Array:
     """Rolls the image by `pixels`, up, down, left or right."""
     moved = [jnp.roll(x, step, axis) for axis in (0, 1) for step in (-pixels, pixels)]
-    return jax.lax.select_n(_below(4, pick), *moved)
+    return jax.lax.select_n(below(4, pick), *moved)
 
 
 def mutator(
@@ -77,13 +77,14 @@ def mutator(
         choice, pick, noise = draws[0], draws[1], draws[EXTRA_DRAWS:].reshape(x.shape)
         options = [part(pick, noise, x) for part in built_in]
         options += [_checked(part(key, x), x.shape) for part in custom]
-        return jnp.clip(jax.lax.select_n(_below(len(options), choice), *options), 0, levels - 1)
+        return jnp.clip(jax.lax.select_n(below(len(options), choice), *options), 0, levels - 1)
 
     return mutate
 
 
-def _below(bound: int, draws: Array) -> Array:
-    return (draws.astype(jnp.uint32) * bound >> 16).astype(jnp.int32)
+def below(bound: int | Array, draws: Array) -> Array:
+    """A uniform number under `bound`, which is at most 2**16, from each draw."""
+    return (draws.astype(jnp.uint32) * jnp.asarray(bound, jnp.uint32) >> 16).astype(jnp.int32)
 
 
 def _checked(mutant: Array, shape: tuple[int, ...]) -> Array:

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .. import _memory
-from .._model import Model, clamp, read_input, scores
+from .._model import Model, scores
 
 # Float logits differ in their last bits between batch sizes and devices. A label counts only if it
 # leads by this share of the largest logit, or of 1, so that a finding replays.
@@ -75,25 +75,8 @@ class Oracle:
         if jnp.ndim(target) or not jnp.issubdtype(jnp.result_type(target), jnp.integer):
             raise TypeError("the target must be one integer label")
 
-    @property
-    def levels(self) -> int:
-        """How many values an entry can have."""
-        return self.model.levels if isinstance(self.model, Model) else 256
-
-    def read(self, x: ArrayLike) -> tuple[Array, Array]:
-        """An input as levels, and whether it is valid."""
-        if isinstance(self.model, Model):
-            return read_input(self.model, x)
-        x = jnp.asarray(x)
-        if not jnp.issubdtype(x.dtype, jnp.integer):
-            raise TypeError(
-                f"the fuzzer takes integers from 0 to 255, not {x.dtype}, and gives the "
-                "classifier x / 255"
-            )
-        return clamp(x, 256)
-
     def judge(self, x: Array, before: Array | None, live: Array) -> Verdict:
-        """Judges levels against the original's label, or as the original if `before` is None."""
+        """Judges an input against the original's label, or as the original if `before` is None."""
         answer = self._ask(self.model, x, live)
         label, valid = answer.label, answer.valid
         before = label if before is None else before
@@ -124,7 +107,8 @@ class Oracle:
 
     def _ask(self, model: Any, x: Array, live: Array) -> _Answer:
         if isinstance(model, Model):
-            levels = x if model is self.model else model.quantise(self._floats(x))
+            is_own = model is self.model and jnp.issubdtype(x.dtype, jnp.integer)
+            levels = x if is_own else model.quantise(self._floats(x))
             return _Answer(scores(model, levels), live, _memory.cosine_unit(model.prototypes))
         # An input of NaN tells a black box that nobody needs the answer.
         with jax.default_matmul_precision("highest"):
@@ -137,6 +121,8 @@ class Oracle:
         return _Answer(logits, valid, jnp.float32(1))
 
     def _floats(self, x: Array) -> Array:
+        if jnp.issubdtype(x.dtype, jnp.floating):
+            return x
         if isinstance(self.model, Model):
             return self.model.dequantise(x)
         # A table, since XLA would turn a division into a product that rounds differently.

@@ -7,6 +7,7 @@ from jax import Array
 
 from .._status import Status
 from .distances import NORMS, distance
+from .spaces import Space
 
 
 class FuzzResult(NamedTuple):
@@ -14,7 +15,8 @@ class FuzzResult(NamedTuple):
 
     Attributes:
         found: Whether `adversarial` meets the goal.
-        adversarial: The finding as levels, or the original's levels if there is none.
+        adversarial: The finding, or the original if there is none: levels, or floats where the
+            search was given `features`.
         iterations: Rounds of mutation.
         queries: Inputs predicted, the original included.
         label_before: The model's label for the original.
@@ -42,9 +44,8 @@ class FuzzResult(NamedTuple):
 
 
 class Record(NamedTuple):
-    """The part of a search's state that becomes its result."""
+    """The part of a search's state that becomes its result. The finding is in levels."""
 
-    original: Array
     adversarial: Array
     iterations: Array
     queries: Array
@@ -53,9 +54,9 @@ class Record(NamedTuple):
     other_label: Array
     status: Array
 
-    def result(self, levels: int) -> FuzzResult:
+    def result(self, space: Space) -> FuzzResult:
         """The record, with its distances."""
-        fields = self._asdict()
-        original = fields.pop("original")
-        sizes = {norm: distance(norm, original, self.adversarial, levels) for norm in NORMS}
+        fields = self._asdict() | {"adversarial": space.values(self.adversarial)}
+        ends = space.compared(self.adversarial)
+        sizes = {norm: distance(norm, *ends, space.levels) for norm in NORMS}
         return FuzzResult(found=jnp.equal(self.status, Status.FOUND), **fields, **sizes)

@@ -1,5 +1,6 @@
 """Delta debugging: puts changed pixels back for as long as a finding remains one."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -7,13 +8,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from .._batching import until_done
+from .._batching import lanes, until_done
+from .._model import are_models
 from .._status import Status
 from .distances import changed_pixels
-from .fuzzer import are_models, lanes
 from .oracle import Oracle
 from .result import FuzzResult, Record
+from .spaces import Space, around, read
 
+QUERIES = 2000
 _TRIALS = 8
 _FIRST_GROUPS = 32
 
@@ -58,18 +61,25 @@ def _shrink(
     against: Any,
 ) -> FuzzResult:
     oracle = Oracle(model, target, against)
-    record = _confirm(oracle, x, adversarial)
-    count = changed_pixels(record.original, record.adversarial).sum(dtype=jnp.int32)
-    done = (count == 0) | ~(record.queries < max_queries)
-    state = _State(done, jnp.maximum(count // _FIRST_GROUPS, 1), jnp.int32(0), jnp.int32(0), record)
-    state = until_done(lambda s: _step(oracle, max_queries, s), state, lanes=lanes(_TRIALS))
-    return state.record.result(oracle.levels)
-
-
-def _confirm(oracle: Oracle, x: ArrayLike, adversarial: ArrayLike) -> Record:
-    (x, x_is_valid), (adversarial, is_valid) = oracle.read(x), oracle.read(adversarial)
+    (x, x_is_valid), (adversarial, is_valid) = (read(model, a, None) for a in (x, adversarial))
     if x.shape != adversarial.shape:
         raise ValueError(f"the original is {x.shape} and the finding is {adversarial.shape}")
+    space, record = around(model, x, None), _confirm(oracle, x, adversarial, x_is_valid, is_valid)
+    return put_back(oracle, space, record, max_queries).result(space)
+
+
+def put_back(oracle: Oracle, space: Space, record: Record, max_queries: ArrayLike) -> Record:
+    """The record with fewer changes, for as long as its `queries` stay within `max_queries`."""
+    count = changed_pixels(space.original, record.adversarial).sum(dtype=jnp.int32)
+    done = (count == 0) | ~(record.queries < max_queries)
+    state = _State(done, jnp.maximum(count // _FIRST_GROUPS, 1), jnp.int32(0), jnp.int32(0), record)
+    step = functools.partial(_step, oracle, space, max_queries)
+    return until_done(step, state, lanes=lanes(_TRIALS)).record
+
+
+def _confirm(
+    oracle: Oracle, x: Array, adversarial: Array, x_is_valid: Array, is_valid: Array
+) -> Record:
     before = oracle.judge(x, None, x_is_valid)
     after = oracle.judge(adversarial, before.label, is_valid)
     is_target = jnp.bool_(False) if oracle.target is None else before.label == oracle.target
@@ -80,7 +90,6 @@ def _confirm(oracle: Oracle, x: ArrayLike, adversarial: ArrayLike) -> Record:
     ).astype(jnp.int32)
     found = status == Status.FOUND
     return Record(
-        original=x,
         adversarial=jnp.where(found, adversarial, x),
         iterations=jnp.int32(0),
         queries=x_is_valid.astype(jnp.int32) + is_valid,
@@ -91,22 +100,24 @@ def _confirm(oracle: Oracle, x: ArrayLike, adversarial: ArrayLike) -> Record:
     )
 
 
-def _step(oracle: Oracle, max_queries: ArrayLike, state: _State) -> _State:
+def _step(oracle: Oracle, space: Space, max_queries: ArrayLike, state: _State) -> _State:
     """Tries to put back each of a few groups, and keeps the trial that is furthest past the goal.
 
     That is what makes it quick: pixels that worked against the finding go first, and the margin
     that they free pays for the others.
     """
-    record = state.record
-    changed = changed_pixels(record.original, record.adversarial)
+    record, original = state.record, space.original.astype(space.dtype)
+    changed = changed_pixels(original, record.adversarial)
     groups = jnp.maximum(-(-changed.sum(dtype=jnp.int32) // state.size), 1)
     group = (jnp.cumsum(changed, dtype=jnp.int32) % groups).reshape(changed.shape)
     offsets = jnp.arange(_TRIALS, dtype=jnp.int32)
-    trials = jax.vmap(lambda g: jnp.where(group == g, record.original, record.adversarial))(
+    trials = jax.vmap(lambda g: jnp.where(group == g, original, record.adversarial))(
         (state.cursor + offsets) % groups
     )
     live = ~state.done & (offsets < groups) & (record.queries + offsets < max_queries)
-    verdicts = jax.vmap(oracle.judge, (0, None, 0))(trials, record.label_before, live)
+    live &= jax.vmap(space.holds)(trials)
+    inputs = jax.vmap(space.values)(trials)
+    verdicts = jax.vmap(oracle.judge, (0, None, 0))(inputs, record.label_before, live)
 
     success, best = verdicts.hit.any(), jnp.lexsort((-verdicts.progress, ~verdicts.hit))[0]
     record = record._replace(
