@@ -33,7 +33,11 @@ def load_checkpoint(
     path: Path, like: mimicry_jax.TrainState, settings: dict[str, Any]
 ) -> tuple[mimicry_jax.TrainState, list[Any]]:
     """The stored state and measurements, provided that the same settings made them."""
-    kind, config, arrays = _store.read(path)
+    try:
+        kind, config, arrays = _store.read(path)
+    except InputError as error:
+        error.add_note(f"Restore it from a copy, or delete {path.parent} to start again.")
+        raise
     if kind != _KIND:
         raise InputError(f"{path}: holds a {kind}, not a {_KIND}")
     for name, value in plain(settings).items():

@@ -1,15 +1,18 @@
 """Where a command's results go, and where its unfinished work waits until they are written."""
 
+import contextlib
 import json
 import os
 import shutil
 from pathlib import Path
 from typing import Any
 
-from ._atomic import check_new_file, check_writable, write_bytes
+from ._atomic import check_new_file, remove_partials, write_bytes
 from ._errors import InputError
+from ._lock import NAME as LOCK
+from ._lock import FolderLock, Held
 from ._provenance import Provenance
-from ._results.folder import PROGRESS, choose_folder
+from ._results.folder import PROGRESS, choose_folder, default_folders
 from ._results.outcome import plain, show
 
 FORMAT_VERSION = 1
@@ -19,8 +22,9 @@ _RECORD = "run.json"
 class Destination:
     """A result folder, or a model file, for one run of a command.
 
-    Nothing is made on disk until there is work to keep. The folder of that work then gets a record
-    of the settings and the inputs, and no other run may use the place unless told to overwrite it.
+    The run holds a lock on the folder of its unfinished work until it is closed. Once there is
+    work to keep, that folder gets a record of the settings and the inputs, and no later run may
+    use the place unless told to overwrite it.
     """
 
     def __init__(
@@ -28,20 +32,33 @@ class Destination:
     ) -> None:
         self._out, self._run, self._overwrite, self._is_file = out, run, overwrite, is_file
         self._claimed: Path | None = None
-        self._choose(with_inputs=False)
+        self._lock: FolderLock | None = None
+        if out is None:
+            choose_folder(None, run.name, overwrite=overwrite)
+            return
+        try:
+            self._check(out, with_inputs=False)
+            self._hold(out)
+            self._check(out, with_inputs=False)  # Another run may have ended meanwhile.
+        except BaseException as error:
+            self.close()
+            if isinstance(error, OSError):
+                raise InputError(f"{out}: cannot write: {error.strerror}") from error
+            raise
 
     def progress(self, claim: bool) -> Path:
-        """The folder of unfinished work. With `claim`, it is made if need be."""
+        """The folder of unfinished work. With `claim`, it gets its record if need be."""
         return self._progress_of(self.place(claim=claim))
 
     def place(self, *, claim: bool) -> Path:
         """The result folder or the model file. Call it once the inputs have been read."""
         if self._claimed is not None:
             return self._claimed
-        place = self._choose(with_inputs=True)
+        self._out = place = self._out or self._hold_default()
+        self._check(place, with_inputs=True)
         progress = self._progress_of(place)
         if self._difference(progress, with_inputs=True):
-            shutil.rmtree(progress)
+            _empty(progress)
         if claim:
             text = json.dumps(self._identity(with_inputs=True), indent=2)
             write_bytes(progress / _RECORD, text.encode())
@@ -50,10 +67,17 @@ class Destination:
 
     def finish(self) -> None:
         """Removes the unfinished work, now that the results are whole."""
-        # A model file has been written by now, so its place cannot be chosen again.
-        place = self._claimed or self._out
-        if place is not None and (self._progress_of(place) / _RECORD).exists():
-            shutil.rmtree(self._progress_of(place), ignore_errors=True)
+        assert self._out is not None
+        with contextlib.suppress(OSError):
+            _empty(self._progress_of(self._out))
+            if self._is_file:
+                remove_partials(self._out)
+
+    def close(self) -> None:
+        """Lets other runs have the place."""
+        if self._lock is not None:
+            self._lock.release()
+            self._lock = None
 
     @property
     def has_saved_work(self) -> bool:
@@ -63,27 +87,51 @@ class Destination:
     def _progress_of(self, place: Path) -> Path:
         return place.with_name(f"{place.name}.{PROGRESS}") if self._is_file else place / PROGRESS
 
-    def _choose(self, *, with_inputs: bool) -> Path:
-        if self._out is None:
-            for progress in sorted(Path().glob(f"brink-{self._run.name}*/{PROGRESS}")):
-                if self._difference(progress, with_inputs=with_inputs) == "":
-                    return progress.parent
-            return choose_folder(None, self._run.name, overwrite=self._overwrite)
-        difference = None
-        if self._out.name or not self._is_file:
-            difference = self._difference(self._progress_of(self._out), with_inputs=with_inputs)
-        if difference and not self._overwrite:
+    def _hold(self, place: Path) -> None:
+        try:
+            self._lock = FolderLock(self._progress_of(place))
+        except Held:
             raise InputError(
-                f"{self._out}: has an unfinished run with {difference}; repeat that command to "
+                f"{place}: another run is writing it now; wait for that, or choose another --out"
+            ) from None
+
+    def _hold_default(self) -> Path:
+        """This command's own unfinished folder, or else a new one."""
+        name = self._run.name
+        for progress in sorted(Path().glob(f"brink-{name}*/{PROGRESS}")):
+            if self._difference(progress, with_inputs=True) == "":
+                with contextlib.suppress(Held):
+                    self._lock = FolderLock(progress)
+                    return progress.parent
+        if self._overwrite:
+            self._hold(place := next(default_folders(name)))
+            return place
+        for place in default_folders(name):
+            with contextlib.suppress(Held):
+                if _is_unused(place):
+                    self._lock = FolderLock(place / PROGRESS)
+                    if _is_unused(place):
+                        break
+                    self.close()
+        return place
+
+    def _check(self, out: Path, *, with_inputs: bool) -> None:
+        difference = None
+        if out.name or not self._is_file:
+            difference = self._difference(self._progress_of(out), with_inputs=with_inputs)
+        if difference and not self._overwrite:
+            if self._lock is None:
+                self._hold(out)  # That run may be under way, and not unfinished.
+            raise InputError(
+                f"{out}: has an unfinished run with {difference}; repeat that command to "
                 "finish it, choose another --out, or pass --overwrite to drop it"
             )
         overwrite = self._overwrite or difference == ""
-        if not self._is_file:
-            return choose_folder(self._out, self._run.name, overwrite=overwrite)
-        # Once the work has begun, a file at that place is this run's own.
-        check_new_file(self._out, overwrite=overwrite or with_inputs)
-        check_writable(self._progress_of(self._out) / _RECORD)
-        return self._out
+        if self._is_file:
+            # Once the work has begun, a file at that place is this run's own.
+            check_new_file(out, overwrite=overwrite or with_inputs)
+        else:
+            choose_folder(out, self._run.name, overwrite=overwrite)
 
     def _identity(self, *, with_inputs: bool) -> dict[str, Any]:
         inputs = self._run.inputs() if with_inputs else {}
@@ -119,6 +167,23 @@ class Destination:
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return "a damaged record"
         return ""
+
+
+def _empty(progress: Path) -> None:
+    """Removes all but the lock. The record goes last, so that no work outlives it."""
+    for path in sorted(progress.iterdir(), key=lambda path: path.name == _RECORD):
+        if path.is_dir():
+            shutil.rmtree(path)
+        elif path.name != LOCK:
+            path.unlink()
+
+
+def _is_unused(folder: Path) -> bool:
+    """Whether it holds no more than a run leaves that is killed before its first save."""
+    spare = (folder / PROGRESS, folder / PROGRESS / LOCK)
+    if not folder.is_dir():
+        return not os.path.lexists(folder)
+    return all(path in spare for path in folder.rglob("*"))
 
 
 def _content(entry: dict[str, str] | None) -> Any:

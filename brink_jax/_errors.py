@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class ResourceError(InputError):
     """The disk, the memory or another host gave out. The same command may yet succeed."""
+
+
+class Unsupported(InputError):
+    """The model may be valid, but we cannot import it."""

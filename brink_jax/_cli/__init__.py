@@ -1,7 +1,8 @@
 """The `brink` command. Each module here declares the flags of one subcommand."""
 
+import errno
+import gc
 import importlib
-import io
 import sys
 import traceback
 from collections.abc import Sequence
@@ -10,40 +11,73 @@ import typer
 
 from .._errors import InputError
 from . import common
+from .process import guarded_streams, interruptions
 
 _COMMANDS = (
     *("demo", "certify", "verify", "fuzz", "harden", "boundary"),
     *("replay", "convert", "selfcheck", "supports"),
 )
 _TRAINED = ("hdc", "classifier", "generator")
+_INTERRUPTED = 130
+_YOUNG_OBJECTS = 100_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status: 1 for a gate, 2 for bad input, 3 for a bug."""
-    args = list(sys.argv[1:] if argv is None else argv)
-    for stream in (sys.stdout, sys.stderr):
-        # Class names and signs such as × may not fit the terminal's encoding.
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    if argv is None:
+        # Importing and tracing make millions of objects that stay, so collections find little.
+        gc.set_threshold(_YOUNG_OBJECTS)
+    with guarded_streams() as output, interruptions() as signals:
+        status = _status(list(sys.argv[1:] if argv is None else argv), signals)
+        output.flush()
+        # A reader that has left, such as `head`, has what it wanted.
+        if output.error and output.error.errno != errno.EPIPE and status < 2:
+            print(f"brink: cannot write standard output: {output.error.strerror}", file=sys.stderr)
+            status = 2
+    if argv is None:
+        gc.freeze()  # Spares the last collection, as the process ends.
+    return status
+
+
+def _status(args: list[str], signals: list[int]) -> int:
     try:
-        _app()(args, prog_name="brink", obj=args)
+        _app(args[:1])(args, prog_name="brink", obj=args)
     except SystemExit as stop:
-        return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
-    except InputError as error:
-        print(f"brink: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
-        return 2
-    except Exception:
-        traceback.print_exc()
-        print("brink: this is a fault in Brink; please report it.", file=sys.stderr)
-        return 3
+        status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+        return 128 + signals[0] if signals and status == _INTERRUPTED else status
+    except (Exception, KeyboardInterrupt) as error:
+        # An import or a callback turns an interruption into an error of its own.
+        if signals or isinstance(error, KeyboardInterrupt):
+            return 128 + signals[0] if signals else _INTERRUPTED
+        return _explain(error)
     return 0
 
 
-def _app() -> typer.Typer:
+def _explain(error: Exception) -> int:
+    if isinstance(error, InputError):
+        cause = str(error)
+    elif isinstance(error, OSError) and error.filename is not None:
+        cause = f"{error.filename}: {error.strerror}"
+    elif isinstance(error, MemoryError):
+        cause = "the memory gave out"
+    else:
+        traceback.print_exception(error)
+        print("brink: this is a fault in Brink; please report it.", file=sys.stderr)
+        return 3
+    print(f"brink: {cause}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+    return 2
+
+
+def _app(first_word: Sequence[str] = ()) -> typer.Typer:
+    """With all commands, unless the first word names one."""
     app = _group("Find where a classifier's decision changes, or prove that it does not.")
     app.callback()(common.flags)
+    named = [word for word in first_word if word in _COMMANDS]
     train = _group("Train a model.")
-    for group, prefix, names in ((app, "", _COMMANDS), (train, "train_", _TRAINED)):
+    for group, prefix, names in (
+        (app, "", named or _COMMANDS),
+        (train, "train_", () if named else _TRAINED),
+    ):
         for name in names:
             group.command(name)(importlib.import_module(f".{prefix}{name}", __name__).command)
     app.add_typer(train, name="train")

@@ -1,6 +1,7 @@
 """The flags of `brink certify`."""
 
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -73,21 +74,20 @@ def command(
     """
 
     def work() -> "Outcome":
-        import hdc_jax
-
-        from .._commands import certify, certify_hdc
-        from .._models.levels import open_models
+        from .._store import package_of
 
         radii = options.numbers(",".join(eps), "--eps") if eps else None
-        (loaded,) = open_models(
-            [model],
+        loaded = _open(
+            model,
             mean=options.numbers(mean, "--mean"),
             std=options.numbers(std, "--std"),
             layout=layout,
             outputs=outputs,
         )
         inputs = data_flags.read(data, shape, data_layout, scale, labels, class_names).first(first)
-        if isinstance(loaded, hdc_jax.Model):
+        if package_of(loaded) == "hdc_jax":
+            from .._commands import certify_hdc
+
             for flag, value in (
                 ("--method", method),
                 ("--timeout", timeout),
@@ -106,6 +106,8 @@ def command(
             raise InputError(f"{model}: --l0 applies to HDC models only")
         if radii is None:
             raise InputError("--eps is needed, such as --eps 0.1 or --eps 2/255")
+        from .._commands import certify
+
         return certify.run(
             loaded,
             inputs,
@@ -120,6 +122,18 @@ def command(
         )
 
     to_folder(context, work, out=out, overwrite=overwrite, json=json)
+
+
+def _open(source: str, **flags: Any) -> Any:
+    """Only a file of Brink's can be an HDC model, so no other waits for hdc_jax."""
+    from .._models.classifier import load_classifier
+    from .._store import is_stored
+
+    if not is_stored(Path(source)):
+        return load_classifier(source, **flags)
+    from .._models.levels import open_models
+
+    return open_models([source], **flags)[0]
 
 
 def _clip(text: str | None) -> tuple[float, float] | None:

@@ -62,7 +62,7 @@ def _carry_out(
     from .._destination import Destination
     from .._results.folder import write_folder
     from .._runner import Journal, hosts, recording
-    from .._runner.cache import keep_programs
+    from .._runner.cache import healing, keep_programs
 
     keep_programs(small_ones=True)
     run, destination, journal = _run_of(context), None, None
@@ -73,7 +73,7 @@ def _carry_out(
                 destination = Destination(out, run, overwrite=overwrite, is_file=is_file)
                 journal = Journal(destination.progress) if resumes else None
             # A user's own model may print, and standard output is for the summary alone.
-            with recording(journal), contextlib.redirect_stdout(sys.stderr):
+            with recording(journal), healing(), contextlib.redirect_stdout(sys.stderr):
                 outcome = _with_doubts(work)
             if destination is None:
                 return None
@@ -90,6 +90,8 @@ def _carry_out(
         raise
     finally:
         _RUN.reset(token)
+        if destination is not None:
+            destination.close()
 
 
 def _with_doubts(work: "Callable[[], Outcome]") -> "Outcome":

@@ -78,10 +78,11 @@ def command(
         return
     if out is None:
         from .._results.folder import summary_json
-        from .._runner.cache import keep_programs
+        from .._runner.cache import healing, keep_programs
 
         keep_programs(small_ones=True)
-        outcome = work()
+        with healing():
+            outcome = work()
         for warning in outcome.warnings:
             print(f"brink: warning: {warning}", file=sys.stderr)
         if json:

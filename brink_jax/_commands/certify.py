@@ -12,8 +12,8 @@ import zono_jax
 from .._data import Dataset
 from .._errors import InputError
 from .._models.classifier import Classifier
-from .._models.levels import labels_of
 from .._models.pairing import chance_warnings, pair
+from .._models.predicting import has_lost, own_labels, scores_of
 from .._results import Outcome
 from .._runner import Runner, input_keys, one_by_one
 from .certify_report import Verdicts, describe
@@ -51,7 +51,7 @@ def run(
     _check_range(data, clip, source)
 
     runner = Runner()
-    predicted = labels_of(runner, classifier, data.x)
+    predicted = own_labels(classifier, scores_of(runner, classifier, data.x))
     labels = predicted if data.y is None else data.y
     verdicts = Verdicts.untried(np.unique(eps), labels, predicted)
     job = _Job(runner, classifier, data, clip, batch_size or _BATCH_SIZE)
@@ -144,7 +144,9 @@ class _Job:
         margin, overflow = verdicts.margin.copy(), verdicts.overflow.copy()
         if wanted.any():
             found = self._map(certify, self._examples(verdicts, wanted), f"certifying by {method}")
-            margin[wanted] = found.margin
+            # A lead that the dropped head could round away proves nothing.
+            is_clear = found.margin > self.classifier.tie_margin
+            margin[wanted] = np.where(is_clear, found.margin, np.minimum(found.margin, 0))
             overflow[wanted] = found.status == zono_jax.Status.OVERFLOW
         return dataclasses.replace(verdicts.with_margins(margin), overflow=overflow)
 
@@ -168,7 +170,9 @@ class _Job:
 
         def decide(example: tuple[np.ndarray, ...]) -> tuple[float, bool, np.ndarray]:
             x, label, eps = example
-            parts = region(x, eps), zono_jax.misclassified(label, classes)
+            unsafe = zono_jax.misclassified(label, classes)
+            limits = unsafe.limits + np.float32(self.classifier.tie_margin)
+            parts = region(x, eps), unsafe.coefficients, limits
             problem = Problem(*jax.tree.leaves(parts))
             compiled = decider.compile_seconds
             decision = decider.decide(
@@ -176,7 +180,7 @@ class _Job:
                 [problem],
                 timeout=timeout,
                 seed=seed,
-                accept=lambda _, x, y: bool(y.argmax() != label),
+                accept=lambda _, x, y: bool(has_lost(self.classifier, y[None], label[None])[0]),
             )
             self.runner.seconds += decision.seconds
             self.runner.compile_seconds += decider.compile_seconds - compiled
@@ -196,7 +200,7 @@ class _Job:
                 like=(np.float32(0), False, x),
                 model=self.classifier,
                 x=x,
-                settings=(timeout, seed, self.clip),
+                settings=(timeout, seed, self.clip, self.classifier.tie_margin),
                 label="branching",
             )
             verdicts = self._confirmed(verdicts.with_margins(margin), wanted, found, points)
@@ -207,8 +211,9 @@ class _Job:
     ) -> Verdicts:
         """Adds the points that were found, if the model, run again, gives them another label."""
         index, level = np.nonzero(wanted)
-        after = labels_of(self.runner, self.classifier, points)
-        kept = found & (after >= 0) & (after != verdicts.labels[index])
+        logits = scores_of(self.runner, self.classifier, points)
+        after = own_labels(self.classifier, logits)
+        kept = found & has_lost(self.classifier, logits, verdicts.labels[index])
         return verdicts.with_counterexamples(index[kept], level[kept], points[kept], after[kept])
 
     def _examples(self, verdicts: Verdicts, wanted: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from .._data import Dataset
-from .._results import COLOURS, Gallery, Outcome, Plot, Section, Table, Tile, new_plot, sweep_plot
+from .._results import COLOURS, Gallery, Histogram, Outcome, Section, Table, Tile, sweep_plot
 
 _TILES = 24
 
@@ -145,28 +145,24 @@ def describe(verdicts: Verdicts, data: Dataset) -> Outcome:
     return Outcome(headline, summary, columns, arrays, sections)
 
 
-def _margin_plot(margin: np.ndarray, states: dict[str, np.ndarray]) -> Plot:
+def _margin_plot(margin: np.ndarray, states: dict[str, np.ndarray]) -> Histogram:
     finite = np.isfinite(margin)
     # Loose bounds have a long tail, which would squeeze all the others into one bar.
     spread = max(float(margin[finite].max()), float(np.median(np.abs(margin[finite]))), 1e-6)
     shown = np.maximum(margin, -3 * spread)
     width = (max(shown[finite].max(), 0) - min(shown[finite].min(), 0)) / 30 or 1
     ends = np.floor(shown[finite].min() / width), np.floor(shown[finite].max() / width) + 2
-    figure, axes = new_plot(xlabel="proved margin", ylabel="inputs")
-    axes.hist(
-        [shown[state[:, -1] & finite] for state in states.values()],
-        bins=np.arange(*ends) * width,
-        stacked=True,
-        label=list(states),
-        color=[COLOURS[name] for name in states],
-    )
-    axes.axvline(0, color="black", linewidth=0.8)
-    axes.yaxis.get_major_locator().set_params(integer=True)
-    axes.legend(frameon=False)
+    edges = np.arange(*ends) * width
+    counts = {
+        name: np.histogram(shown[state[:, -1] & finite].clip(edges[0], edges[-1]), edges)[
+            0
+        ].tolist()
+        for name, state in states.items()
+    }
     note = "A lower bound on the label's logit less any other, anywhere in the region."
     if (shown > margin)[finite].any():
         note += " The first bar also holds those further left."
-    return Plot("Margins", figure, note)
+    return Histogram("Margins", edges.tolist(), counts, COLOURS, "proved margin", "inputs", note)
 
 
 def _galleries(verdicts: Verdicts, data: Dataset) -> list[Gallery]:

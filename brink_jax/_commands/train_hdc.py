@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,12 @@ from .._errors import InputError
 from .._models.levels import Subject, feature_range, fitted, labels_of, subject_of
 from .._models.pairing import check_held_out
 from .._results import Outcome
-from .._runner import Runner
+from .._runner import Runner, Snapshot, progress
+from .._runner.rows import to_host
 from .._store import save_model
+
+#: Examples between two chances to save.
+CHUNK = 8192
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -94,8 +99,36 @@ def learn(
     **options: Any,
 ) -> hdc_jax.Model:
     """`model`, after fitting inputs in the levels of a subject that was made from it."""
-    learnt = runner.jit(functools.partial(hdc_jax.fit, **options))(subject.model, levels, labels)
+    if any(options.values()):
+        fit = runner.jit(functools.partial(hdc_jax.fit, **options))
+        learnt = fit(subject.model, levels, labels)
+    else:
+        learnt = _add(runner, subject.model, levels, np.asarray(labels, np.int32))
     return dataclasses.replace(learnt, encoder=model.encoder, grid=model.grid, shape=model.shape)
+
+
+def _add(
+    runner: Runner, model: hdc_jax.Model, levels: np.ndarray, labels: np.ndarray
+) -> hdc_jax.Model:
+    """The single pass, in chunks of one size. Its sums are exact, so the chunks change nothing."""
+    size = math.ceil(len(levels) / math.ceil(len(levels) / CHUNK))
+    fit, snapshot = (
+        runner.jit(hdc_jax.fit),
+        Snapshot("training", (to_host(model), levels, labels, size)),
+    )
+    done, sums = snapshot.restore((np.int64(0), model.accumulators))
+    with snapshot, progress(len(levels), "training", initial=int(done)) as bar:
+        for start in range(int(done), len(levels), size):
+            rows = np.arange(start, start + size)
+            # A label of -1 leaves out the rows that fill the last chunk.
+            ys = np.where(rows < len(levels), labels.take(rows, mode="clip"), np.int32(-1))
+            xs = levels.take(rows, axis=0, mode="clip")
+            learnt = fit(dataclasses.replace(model, accumulators=sums), xs, ys)
+            sums = learnt.accumulators
+            if start + size < len(levels):
+                snapshot.offer((np.int64(start + size), sums))
+                bar.update(size)
+    return learnt
 
 
 def accuracy(runner: Runner, subject: Subject) -> float:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._errors import InputError
+from .lone_output import note_threshold
 from .outputs import answered, check_outputs, look_like_probabilities, to_logits, within_unit_range
 
 
@@ -55,6 +56,8 @@ class BlackBox:
             return np.full((count, self.n_classes), np.nan, np.float32)
         if self.outputs is None:
             self.outputs = "probabilities" if look_like_probabilities(known) else "logits"
+            if lone:
+                note_threshold(self.outputs)
         if self.outputs == "probabilities" and not within_unit_range(known):
             raise InputError(
                 f"the black box was taken to return probabilities, but it returned {known.min():g} "

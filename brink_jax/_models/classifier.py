@@ -5,26 +5,27 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-import hdc_jax
-import mimicry_jax
-
-from .. import _onnx
 from .._blame import blame, one_line
 from .._data.pixels import show
-from .._errors import InputError
+from .._errors import InputError, Unsupported
+from .._store import package_of
 from .black_box import BlackBox
 from .imported import import_model, names_object
 from .layout import Layout, find_layout
 from .load import load_model
+from .lone_output import settle_lone_output
 from .outputs import answered, check_outputs, look_like_probabilities, to_logits
 
-#: A graph that ends in one of these cannot have normalised its outputs.
+if TYPE_CHECKING:
+    from .._onnx import Network
+
+#: A graph that ends in one of these has normalised its outputs only if it holds a softmax.
 _UNBOUNDED = {"Gemm", "MatMul", "Conv", "Add", "Relu"}
 
 
@@ -49,6 +50,8 @@ class Classifier:
     outputs: str | None = field(metadata={"static": True})
     n_classes: int | None = field(metadata={"static": True})
     notes: _Notes = field(metadata={"static": True})
+    #: The final operator that was dropped from the model, such as "Softmax".
+    head: str | None = field(default=None, metadata={"static": True})
 
     @property
     def input_shape(self) -> tuple[int, ...] | None:
@@ -64,6 +67,19 @@ class Classifier:
     def is_black_box(self) -> bool:
         """Whether it runs outside JAX, so that nothing can be proved about it."""
         return isinstance(self.model, BlackBox)
+
+    @property
+    def tie_margin(self) -> float:
+        """The lead that a logit needs, so that the dropped head cannot round it to a tie."""
+        if self.head is None:
+            return 0.0
+        import zono_jax
+
+        # Each of two scores has the relative error of an exp, a reciprocal and a product. Its
+        # logarithm, which is at most log(n) near a tie, has as much for each unit of its size.
+        allowed = zono_jax.allowances()
+        error = allowed.function + allowed.reciprocal + allowed.unit
+        return 2 * error * (1 + math.log(self.n_classes or 2))
 
     def __call__(self, x: jax.Array) -> jax.Array:
         with blame(self.notes.source):
@@ -127,7 +143,10 @@ class Classifier:
         if len(answered(rows)) == 0:
             raise InputError("it returns NaN.")
         outputs, rules = self.outputs, self.rules
-        if outputs is None:
+        if outputs is None and rows.shape[1] == 1 and not self.is_black_box:
+            own = jax.tree_util.Partial(_own_output, self)
+            outputs, rules["outputs"] = settle_lone_output(own, self.input_shape, answered(rows))
+        elif outputs is None:
             outputs = seen = (
                 "probabilities" if look_like_probabilities(answered(rows)) else "logits"
             )
@@ -136,6 +155,10 @@ class Classifier:
             rules["outputs"] = f"{seen}, by what it returns on {len(probes)} probes"
         notes = replace(self.notes, rules=rules)
         return replace(self, outputs=outputs, n_classes=n_classes, notes=notes)
+
+
+def _own_output(classifier: Classifier, x: jax.Array) -> jax.Array:
+    return classifier.model(classifier._prepare(x))
 
 
 def load_classifier(
@@ -226,13 +249,15 @@ def _from_object(model: Any, layout: str | None, outputs: str | None) -> Classif
 
 
 def _from_stored(model: Any, layout: str | None, outputs: str | None) -> Classifier:
-    if isinstance(model, mimicry_jax.Generator):
+    if package_of(model) == "mimicry_jax":
         raise InputError("it holds a generator, and not a classifier.")
     if layout == "chw" or outputs == "probabilities":
         raise InputError("Brink's own models take HWC and return logits, so leave those flags out.")
     arranged = Layout(None, "hwc", model.shape)
-    if not isinstance(model, hdc_jax.Model):
+    if package_of(model) != "hdc_jax":
         return _assemble(model, arranged, "logits", model.n_classes, outputs="logits")
+    import hdc_jax
+
     if len(model.shape) < 3:
         arranged, _ = find_layout(model.shape, "hwc", "")
     rule = "logits: the HDC model's cosines times 100"
@@ -243,16 +268,18 @@ def _from_stored(model: Any, layout: str | None, outputs: str | None) -> Classif
 def _from_file(path: str, layout: str | None, outputs: str | None) -> Classifier:
     try:
         model = load_model(path)
-    except _onnx.Unsupported as refusal:
+    except Unsupported as refusal:
         return _from_runtime(path, layout, outputs, refusal)
     with blame(path):
-        adapt = _from_network if isinstance(model, _onnx.Network) else _from_stored
+        adapt = _from_network if package_of(model) == "brink_jax" else _from_stored
         return adapt(model, layout, outputs)
 
 
 def _from_runtime(
     path: str, layout: str | None, outputs: str | None, refusal: InputError
 ) -> Classifier:
+    from .. import _onnx
+
     model = _onnx.read_model(Path(path))
     try:
         session = _onnx.Session(model)
@@ -271,15 +298,17 @@ def _from_runtime(
     return _assemble(box, arranged, outputs and "logits", box.n_classes, **rules)
 
 
-def _from_network(network: _onnx.Network, layout: str | None, outputs: str | None) -> Classifier:
+def _from_network(network: "Network", layout: str | None, outputs: str | None) -> Classifier:
     rules = {"outputs": f"{outputs}, as given"} if outputs else {}
     arranged, rules["layout"] = find_layout(network.input_shape, layout, network.origin.producer)
     n_classes = _count_classes(network.output_shape)
-    headless, head = network.without_head()
-    if head is not None and outputs != "logits":
+    headless, head = (network, None) if outputs == "logits" else network.without_head()
+    is_lone = math.prod(network.output_shape) == 1
+    has_softmax = any(step.operator == "Softmax" for step in network.program.steps)
+    if head is not None:
         network, outputs, rules["outputs"] = headless, "logits", f"logits, before its final {head}"
-    elif outputs is None and network.last_operator in _UNBOUNDED:
+    elif outputs is None and network.last_operator in _UNBOUNDED and not (is_lone or has_softmax):
         outputs, rules["outputs"] = "logits", f"logits, since it ends in {network.last_operator}"
-    if math.prod(network.output_shape) == 1:
+    if is_lone:
         rules["lone_output"] = "it speaks for class 1, against class 0"
-    return _assemble(network, arranged, outputs, n_classes, **rules)
+    return replace(_assemble(network, arranged, outputs, n_classes, **rules), head=head)

@@ -28,7 +28,7 @@ def import_model(source: str) -> Any:
     where, _, name = source.rpartition(":")
     try:
         module = _import(where)
-    except Exception as error:  # The user's code may raise anything.
+    except (Exception, SystemExit) as error:  # The user's code may raise anything.
         cause = f"{type(error).__name__}: {one_line(error)}"
         raise InputError(f"importing {where} failed ({cause}).") from error
     try:

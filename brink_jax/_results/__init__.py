@@ -1,12 +1,13 @@
 """What a command found, and how that is written down."""
 
-from .outcome import Gallery, Outcome, Plot, Section, Table, Tile
+from .outcome import Gallery, Histogram, Outcome, Plot, Section, Table, Tile
 from .pictures import new_plot
 from .sweep import COLOURS, sweep_plot
 
 __all__ = [
     "COLOURS",
     "Gallery",
+    "Histogram",
     "Outcome",
     "Plot",
     "Section",

@@ -1,17 +1,19 @@
 """The result folder: summary.json, results.csv, arrays.npz and report.html."""
 
+import contextlib
 import csv
 import io
 import itertools
 import json
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
-from .._atomic import check_writable, replacing, write_bytes
-from .._errors import InputError
+from .._atomic import check_writable, replacing, sync_folder, write_bytes
+from .._errors import InputError, ResourceError
 from .outcome import Outcome, plain
 from .pictures import to_png
 from .report import render
@@ -29,14 +31,18 @@ _STALE = (
 )
 
 
+def default_folders(name: str) -> Iterator[Path]:
+    """brink-NAME, brink-NAME-2 and so on."""
+    return (Path(f"brink-{name}" + (f"-{n}" if n > 1 else "")) for n in itertools.count(1))
+
+
 def choose_folder(out: Path | None, name: str, *, overwrite: bool) -> Path:
     """The folder for the command `name`, checked before any work is done.
 
     Without `out` it is brink-NAME, or the first of brink-NAME-2 and so on that is free.
     """
     if out is None:
-        names = (Path(f"brink-{name}" + (f"-{n}" if n > 1 else "")) for n in itertools.count(1))
-        out = next(path for path in names if overwrite or not path.exists())
+        out = next(path for path in default_folders(name) if overwrite or not path.exists())
     if out.exists() and not out.is_dir():
         raise InputError(f"{out}: is a file; --out names a folder here")
     if out.exists() and any(path.name != PROGRESS for path in out.iterdir()) and not overwrite:
@@ -58,20 +64,46 @@ def summary_json(outcome: Outcome, name: str, run: Mapping[str, Any]) -> str:
 
 
 def write_folder(folder: Path, outcome: Outcome, name: str, run: Mapping[str, Any]) -> None:
-    """Write the results. summary.json comes last, so that it marks a complete folder."""
-    (folder / "summary.json").unlink(missing_ok=True)
+    """Write the results. Earlier ones stay whole until all the new ones are on the disk."""
+    staged = folder / PROGRESS / "results"
+    shutil.rmtree(staged, ignore_errors=True)
+    try:
+        _write_files(staged, outcome, name, run)
+        _move_files(staged, folder)
+    except OSError as error:
+        raise ResourceError(f"{folder}: cannot write: {error.strerror or error}") from error
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            staged.parent.rmdir()
+
+
+def _write_files(folder: Path, outcome: Outcome, name: str, run: Mapping[str, Any]) -> None:
     with replacing(folder / "arrays.npz") as file:
         np.savez_compressed(file, **cast(Mapping[str, Any], outcome.arrays))
     write_bytes(folder / "results.csv", _csv(outcome.columns).encode(errors="backslashreplace"))
-    for pattern in _STALE:
-        for stale in folder.glob(pattern):
-            stale.unlink()
     for path, text in outcome.texts.items():
         write_bytes(folder / path, text.encode(errors="backslashreplace"))
     for row, image in outcome.images.items():
         write_bytes(folder / "images" / f"candidate-{row:05}.png", to_png(image))
     write_bytes(folder / "report.html", render(outcome, name, run).encode(errors="replace"))
     write_bytes(folder / "summary.json", summary_json(outcome, name, run).encode() + b"\n")
+
+
+def _move_files(staged: Path, folder: Path) -> None:
+    """summary.json goes first and comes last, so that it marks a folder of one run."""
+    files = [path.relative_to(staged) for path in sorted(staged.rglob("*")) if path.is_file()]
+    for parent in {path.parent for path in files}:
+        (folder / parent).mkdir(exist_ok=True)
+    (folder / "summary.json").unlink(missing_ok=True)
+    for pattern in _STALE:
+        for stale in folder.glob(pattern):
+            stale.unlink()
+    for path in files:
+        if path != Path("summary.json"):
+            (staged / path).replace(folder / path)
+    sync_folder(folder)
+    (staged / "summary.json").replace(folder / "summary.json")
 
 
 def _csv(columns: Mapping[str, Any]) -> str:

@@ -44,7 +44,26 @@ class Plot:
     note: str = ""
 
 
-Section = Table | Gallery | Plot
+@dataclasses.dataclass(frozen=True)
+class Histogram:
+    """Stacked counts, which the page draws by itself.
+
+    Attributes:
+        edges: Of the bins, which are equally wide.
+        counts: For each series by name, its count in each bin.
+        colours: Of each series.
+    """
+
+    title: str
+    edges: Sequence[float]
+    counts: Mapping[str, Sequence[int]]
+    colours: Mapping[str, str]
+    xlabel: str
+    ylabel: str
+    note: str = ""
+
+
+Section = Table | Gallery | Plot | Histogram
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image
 
 
 def to_png(image: ArrayLike, *, largest_side: int | None = None) -> bytes:
     """An HW or HWC image, uint8 or floats in [0, 1]. Other than 3 channels lie side by side."""
+    from PIL import Image
+
     image = np.asarray(image)
     if image.dtype != np.uint8:
         image = np.rint(255 * np.clip(np.nan_to_num(image), 0, 1)).astype(np.uint8)

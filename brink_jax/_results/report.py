@@ -6,6 +6,7 @@ from typing import Any
 
 import jinja2
 
+from .histogram import to_svg
 from .outcome import Outcome, plain, show
 from .pictures import figure_to_png, to_png
 
@@ -26,6 +27,7 @@ def render(outcome: Outcome, name: str, run: Mapping[str, Any]) -> str:
         show=show,
         image=lambda image: _data_url(to_png(image, largest_side=_LARGEST_SIDE)),
         figure=lambda figure: _data_url(figure_to_png(figure)),
+        histogram=lambda section: _data_url(to_svg(section).encode(), "svg+xml"),
     )
     summary = plain(outcome.summary)
     rules = summary.pop("rules", {})
@@ -33,5 +35,5 @@ def render(outcome: Outcome, name: str, run: Mapping[str, Any]) -> str:
     return template.render(outcome=outcome, name=name, run=run, summary=summary, rules=rules)
 
 
-def _data_url(png: bytes) -> str:
-    return "data:image/png;base64," + base64.b64encode(png).decode()
+def _data_url(picture: bytes, kind: str = "png") -> str:
+    return f"data:image/{kind};base64," + base64.b64encode(picture).decode()

@@ -1,7 +1,7 @@
 """Long runs: chunks, devices, hosts, and finished work on disk."""
 
 from .journal import Journal, recording
-from .ledger import progress
+from .meter import progress
 from .python import once, one_by_one
 from .runner import Runner, input_keys
 from .snapshot import Snapshot

@@ -2,12 +2,17 @@
 
 import contextlib
 import os
+import re
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
 _MOST_BYTES = 2 << 30
+_TROUBLE = r"Error (?:reading|writing) persistent compilation cache entry for '([^']+)'"
 
 
 def keep_programs(*, small_ones: bool = False) -> None:
@@ -26,6 +31,34 @@ def keep_programs(*, small_ones: bool = False) -> None:
             compilation_cache.reset_cache()
             compilation_cache.set_cache_dir(str(folder))
             _prune(folder)
+
+
+@contextlib.contextmanager
+def healing() -> Iterator[None]:
+    """Inside, a cached program that cannot be read or written is dropped, with no warning.
+
+    JAX warns and compiles, but never replaces a file, so it would do so on every run.
+    """
+    with warnings.catch_warnings():
+        show = warnings.showwarning
+
+        def heal(message: Any, *rest: Any, **options: Any) -> None:
+            if trouble := re.match(_TROUBLE, str(message)):
+                _drop(trouble[1])
+            else:
+                show(message, *rest, **options)
+
+        warnings.filterwarnings("always", _TROUBLE)
+        warnings.showwarning = heal
+        yield
+
+
+def _drop(name: str) -> None:
+    """JAX names the function and not the file, so the function's other programs go too."""
+    with contextlib.suppress(OSError):
+        for path in Path(jax.config.values["jax_compilation_cache_dir"]).glob("*-cache"):
+            if name in (path.name.removesuffix("-cache"), path.name.rsplit("-", 2)[0]):
+                path.unlink(missing_ok=True)
 
 
 def _prune(folder: Path) -> None:

@@ -15,25 +15,11 @@ from tqdm import tqdm
 from .._errors import InputError
 from . import hosts
 from .journal import Arrays, Journal, decode, encode, stage_name
+from .meter import progress
 from .rows import PyTree, as_bytes, from_bytes
 
 #: The least and the most seconds between two saves. Between them it is 1% of the time so far.
 INTERVAL = (2.0, 60.0)
-
-
-def progress(total: int, label: str, *, initial: int = 0, show: bool = True) -> tqdm:
-    """A bar on standard error, with the time left, which shows only if the work takes a while."""
-    return tqdm(
-        total=total,
-        desc=label,
-        initial=initial,
-        delay=2,
-        mininterval=1 if sys.stderr.isatty() else 5,
-        miniters=0,
-        smoothing=0,
-        leave=False,
-        disable=not show,
-    )
 
 
 class Clock:

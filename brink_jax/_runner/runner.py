@@ -15,7 +15,7 @@ from .._atomic import check_writable
 from .._models.black_box import BlackBox
 from . import hosts, journal
 from . import lanes as lanes_module
-from .cache import keep_programs
+from .cache import healing, keep_programs
 from .devices import Team, assemble, is_out_of_memory, out_of_memory
 from .fingerprint import calls_host, fingerprint
 from .lanes import Function, Search
@@ -214,7 +214,8 @@ class Runner:
     @contextlib.contextmanager
     def _compiling(self) -> Iterator[None]:
         start = time.perf_counter()
-        yield
+        with healing():
+            yield
         self.compile_seconds += time.perf_counter() - start
 
     def _run(self, program: Any, *args: PyTree) -> PyTree:

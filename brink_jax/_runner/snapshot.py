@@ -48,7 +48,7 @@ class Snapshot:
         pass
 
     def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
-        if kind is KeyboardInterrupt and self._state is not None:
+        if kind is not None and issubclass(kind, KeyboardInterrupt) and self._state is not None:
             with contextlib.suppress(InputError):
                 self._save()
 

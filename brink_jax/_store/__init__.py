@@ -4,10 +4,12 @@ Each kind is a module here, with `KIND`, `owns(model)`, `pack(model)`, which giv
 for JSON and named arrays, and `unpack(config, arrays)`.
 """
 
+import hashlib
 import importlib
 import json
 import os
 import pkgutil
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -24,7 +26,8 @@ FORMAT_VERSION = 1
 
 def save_model(path: str | os.PathLike[str], model: Any) -> None:
     """Write a generator, an HDC model or one of Brink's classifiers, for `load_model`."""
-    kind = next((kind for kind in _kinds().values() if kind.owns(model)), None)
+    likely = {"zono_jax": "classifier", "hdc_jax": "hdc"}.get(package_of(model))
+    kind = next((kind for kind in _kinds(likely) if kind.owns(model)), None)
     if kind is None:
         raise InputError(
             f"{path}: cannot store a {type(model).__name__}; it is no model of Brink's"
@@ -35,10 +38,10 @@ def save_model(path: str | os.PathLike[str], model: Any) -> None:
 def load_stored(path: Path) -> Any:
     """What `save_model` wrote."""
     name, config, arrays = read(path)
-    if name not in _kinds():
+    if (kind := next((kind for kind in _kinds(name) if name == kind.KIND), None)) is None:
         raise InputError(f"{path}: holds a {name!r}, which is not a model that this Brink knows")
     try:
-        return _kinds()[name].unpack(config, arrays)
+        return kind.unpack(config, arrays)
     except (KeyError, TypeError, ValueError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{path}: not a whole {name}: {cause}") from error
@@ -65,6 +68,7 @@ def write(path: Path, kind: str, config: dict[str, Any], arrays: dict[str, Any])
     }
     # safetensors writes an array's memory as it lies, whatever its strides.
     plain = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    metadata["sha256"] = _checksum(metadata, plain)
     write_bytes(path, safetensors.numpy.save(plain, metadata))
 
 
@@ -84,14 +88,31 @@ def read(path: Path) -> tuple[str, dict[str, Any], dict[str, np.ndarray]]:
             f"{path}: has format version {version}, and this Brink reads up to "
             f"{FORMAT_VERSION}; upgrade Brink"
         )
+    # Files of the first release have none.
+    if "sha256" in metadata and metadata["sha256"] != _checksum(metadata, arrays):
+        raise InputError(f"{path}: damaged: its contents do not match its checksum")
     for name, array in arrays.items():
         if not np.isfinite(array).all():
             raise InputError(f"{path}: {name!r} holds NaN or infinity")
     return kind, config, arrays
 
 
-def _kinds() -> dict[str, ModuleType]:
-    modules = [
-        importlib.import_module(f".{m.name}", __name__) for m in pkgutil.iter_modules(__path__)
-    ]
-    return {module.KIND: module for module in modules}
+def package_of(model: Any) -> str:
+    """The package that defines its class, which tells its kind without importing the others."""
+    return type(model).__module__.partition(".")[0]
+
+
+def _checksum(metadata: dict[str, str], arrays: dict[str, np.ndarray]) -> str:
+    names = sorted(arrays)
+    forms = [(name, arrays[name].dtype.name, arrays[name].shape) for name in names]
+    digest = hashlib.sha256(json.dumps([metadata["kind"], metadata["config"], forms]).encode())
+    for name in names:
+        digest.update(arrays[name].reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()
+
+
+def _kinds(likely: str | None) -> Iterator[ModuleType]:
+    """Each imports its core, so they come one by one, and the likely one first."""
+    names = [module.name for module in pkgutil.iter_modules(__path__)]
+    for name in sorted(names, key=lambda name: name != likely):
+        yield importlib.import_module(f".{name}", __name__)

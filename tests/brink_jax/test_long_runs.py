@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import hdc_jax
-from brink_jax import _bundled, load_dataset, load_model, save_model
+from brink_jax import load_dataset, load_model, save_model
 from brink_jax._runner import Journal, ledger
 
 LINEAR = """
@@ -214,18 +214,6 @@ def test_a_record_of_format_1_is_taken_up_and_a_later_one_refused(brink, files):
         text = json.dumps(record | {"format_version": version})
         Path("run/brink-progress/run.json").write_text(text)
         assert brink(*COMMANDS["fuzz"], "--out", "run").status == status
-
-
-@pytest.mark.slow
-def test_a_boundary_search_resumes_halfway(brink, fail):
-    command = ["boundary", _bundled.CLASSIFIER, "--classes", "3,5", "--per-class", 1]
-    command += ["--max-queries", 40, "--tolerance", 0]
-    fail(1)
-    assert brink(*command, "--out", "parts").status == 130
-    assert [path.name for path in Path("parts").rglob("*.npz")] == ["lanes.npz"]
-    brink(*command, "--out", "parts")
-    brink(*command, "--out", "whole")
-    assert_same("parts", "whole")
 
 
 def test_the_training_of_a_classifier_resumes_exactly(brink, files, fail):

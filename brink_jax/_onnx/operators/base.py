@@ -9,15 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..._errors import InputError
+from ..._errors import Unsupported as Unsupported
 
 #: A NumPy array while constants are evaluated, where int64 has to stay exact; else a JAX array.
 Tensor = Any
 
 MAX_ELEMENTS = 1 << 28
-
-
-class Unsupported(InputError):
-    """The model may be valid, but we cannot import it."""
 
 
 def refuse_training() -> NoReturn:

@@ -1,0 +1,109 @@
+"""Lone outputs, and heads that are dropped: verdicts are about the model's own decision."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from brink_jax import black_box, load_classifier
+from tests.brink_jax import graphs
+from tests.brink_jax.graphs import node
+
+QUICK = ("--eps", 0.5, "--method", "interval")
+
+
+def chain(*operators, **weights):
+    """`x @ w`, and then each operator, with the weight of its name if there is one."""
+    names = [f"t{i}" for i in range(len(operators))] + ["y"]
+    nodes = [node("MatMul", ["x", "w"], names[:1])]
+    for operator, before, after in zip(operators, names, names[1:], strict=False):
+        nodes.append(node(operator, [before] + [operator] * (operator in weights), [after]))
+    return graphs.save(graphs.model(nodes, [1, 2], **weights), Path("m.onnx"))
+
+
+def certify(brink, model, x, y, *flags):
+    np.savez("d.npz", x=np.float32(x), y=y)
+    done = brink("certify", model, "d.npz", "--out", "o", "--overwrite", *flags)
+    assert done.status == 0, done.err
+    with open("o/results.csv") as file:
+        return [row["verdict"] for row in csv.DictReader(file)], done.out.splitlines()[0], done.err
+
+
+@pytest.mark.parametrize(
+    ("operators", "weights"),
+    [
+        (("Sigmoid", "Mul", "Add"), {"Mul": 0.9, "Add": 0.05}),
+        (("Tanh", "Add", "Mul", "Relu"), {"Add": 1.0, "Mul": 0.5}),
+    ],
+)
+def test_the_graph_shows_that_a_lone_output_is_a_probability(brink, operators, weights):
+    path = chain(*operators, w=[[3.0], [1]], **weights)
+    assert graphs.run(path, np.float32([[-0.4, -0.4]])) < 0.5
+    verdicts, headline, said = certify(brink, path, [[0.1, 0.1], [1, 1]], [1, 1], *QUICK)
+    assert (verdicts, "threshold" in headline + said) == (["falsified", "verified"], False)
+
+
+def test_a_lone_output_of_no_known_range_names_its_threshold(brink):
+    Path("m.py").write_text("def f(x):\n    return (0.3 * x[0] + 0.2 * x[1] + 0.1)[None]\n")
+    for model in ("m.py:f", chain("Add", w=[[0.3], [0.2]], Add=0.1)):
+        verdicts, headline, said = certify(brink, model, [[-0.5, 0]], [0], *QUICK)
+        assert verdicts == ["falsified"]
+        assert "above the threshold 0." in headline
+        assert "regression" in said
+        assert "threshold 0." in json.loads(Path("o/summary.json").read_text())["warnings"][0]
+    _, headline, said = certify(brink, model, [[-0.5, 0]], [0], *QUICK, "--outputs", "logits")
+    assert "threshold" not in headline + said
+
+
+def test_a_probability_that_nothing_proves_is_a_guess(brink):
+    Path("m.py").write_text("import jax.numpy as np\nf = lambda x: np.sin(x[:1]) ** 2\n")
+    with pytest.warns(UserWarning, match="threshold 0.5"):
+        assert load_classifier("m.py:f").for_inputs((2,)).outputs == "probabilities"
+    with pytest.warns(UserWarning, match="threshold 0.5"):
+        black_box(lambda xs: xs[:, :1], 2).on_batch(np.float32([[0.2, 0.3]]))
+
+
+@pytest.mark.parametrize(
+    ("head", "method"),
+    [
+        (("Softmax",), "deepz"),
+        (("Softmax",), "complete"),
+        (("LogSoftmax",), "interval"),
+        (("Softmax", "Log"), "interval"),
+        (("Sigmoid",), "interval"),
+    ],
+)
+def test_a_lead_that_the_head_rounds_away_proves_nothing(brink, head, method):
+    is_lone = head == ("Sigmoid",)
+    path = chain(*head, w=np.array([[0, 1e-6], [0, 0]])[:, int(is_lone) :])
+    tied = graphs.run(path, np.float32([[0.011, 0]]))[0]
+    assert tied[-1] == (0.5 if is_lone else tied[0])
+    flags = "--eps", 0.99, "--method", method, *(["--timeout", 1] * (method == "complete"))
+    verdicts, _, _ = certify(
+        brink, path, [[1, 0], [1e5, 0], [0.01, 0], [-0.98, 0]], [1, 1, 1, 0], *flags
+    )
+    # The last can give class 1 the larger logit, but the head's tie keeps it at class 0.
+    assert verdicts == ["unknown", "verified", "misclassified", "unknown"]
+
+
+@pytest.mark.parametrize("operator", ["Softmax", "LogSoftmax"])
+@pytest.mark.parametrize("classes", [2, 1000])
+def test_onnxruntime_keeps_a_lead_of_the_tie_margin(tmp_path, operator, classes):
+    model = graphs.model([node(operator, ["x"], ["y"])], ["N", classes])
+    margin = load_classifier(graphs.save(model, tmp_path / "m.onnx")).tie_margin
+    logits = np.random.default_rng(0).uniform(-1e-3, 0, (500, classes)).astype(np.float32)
+    logits[:, -1] = logits[:, :-1].max(1) + np.float32(margin)
+    assert 0 < margin < 1e-2
+    assert (graphs.run(model, logits).argmax(1) == classes - 1).all()
+
+
+@pytest.mark.parametrize("stored", [(0, 1, 2), (0, 2, 1), None])
+def test_signals_are_certified_as_they_are(brink, stored):
+    model = graphs.dense([1, 2, 8])
+    x = np.random.default_rng(0).standard_normal((4, 2, 8), np.float32)
+    y = [graphs.run(model, signal[None]).argmax() for signal in x]
+    rows = x.reshape(4, 16) if stored is None else x.transpose(stored)
+    verdicts, _, said = certify(brink, graphs.save(model, Path("m.onnx")), rows, y, "--eps", 1e-4)
+    assert (verdicts, said) == (["verified"] * 4, "")
