@@ -22,6 +22,7 @@ from .._atomic import write_bytes
 from .._errors import InputError
 
 FORMAT_VERSION = 1
+_ALTERED = "damaged: its contents do not match its checksum"
 
 
 def save_model(path: str | os.PathLike[str], model: Any) -> None:
@@ -37,14 +38,17 @@ def save_model(path: str | os.PathLike[str], model: Any) -> None:
 
 def load_stored(path: Path) -> Any:
     """What `save_model` wrote."""
-    name, config, arrays = read(path)
+    name, config, arrays, is_intact = _read(path)
     if (kind := next((kind for kind in _kinds(name) if name == kind.KIND), None)) is None:
         raise InputError(f"{path}: holds a {name!r}, which is not a model that this Brink knows")
     try:
-        return kind.unpack(config, arrays)
+        model = kind.unpack(config, arrays)
     except (KeyError, TypeError, ValueError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{path}: not a whole {name}: {cause}") from error
+    if not is_intact:  # Last, since the causes above say more.
+        raise InputError(f"{path}: {_ALTERED}")
+    return model
 
 
 def is_stored(path: Path) -> bool:
@@ -74,6 +78,13 @@ def write(path: Path, kind: str, config: dict[str, Any], arrays: dict[str, Any])
 
 def read(path: Path) -> tuple[str, dict[str, Any], dict[str, np.ndarray]]:
     """The kind, the configuration and the arrays of a file of ours."""
+    kind, config, arrays, is_intact = _read(path)
+    if not is_intact:
+        raise InputError(f"{path}: {_ALTERED}")
+    return kind, config, arrays
+
+
+def _read(path: Path) -> tuple[str, dict[str, Any], dict[str, np.ndarray], bool]:
     try:
         with safetensors.safe_open(path, "np") as file:
             metadata = file.metadata() or {}
@@ -88,13 +99,12 @@ def read(path: Path) -> tuple[str, dict[str, Any], dict[str, np.ndarray]]:
             f"{path}: has format version {version}, and this Brink reads up to "
             f"{FORMAT_VERSION}; upgrade Brink"
         )
-    # Files of the first release have none.
-    if "sha256" in metadata and metadata["sha256"] != _checksum(metadata, arrays):
-        raise InputError(f"{path}: damaged: its contents do not match its checksum")
     for name, array in arrays.items():
         if not np.isfinite(array).all():
             raise InputError(f"{path}: {name!r} holds NaN or infinity")
-    return kind, config, arrays
+    # Files of the first release have no checksum.
+    is_intact = "sha256" not in metadata or metadata["sha256"] == _checksum(metadata, arrays)
+    return kind, config, arrays, is_intact
 
 
 def package_of(model: Any) -> str:
