@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from brink_jax import InputError, _store, load_model
 from brink_jax._checkpoint import load_checkpoint
@@ -87,8 +88,10 @@ def test_zeroed_bytes_in_a_stored_file_are_refused():
     _store.write(Path("checkpoint"), "training checkpoint", {"settings": {}}, {"w": weights})
     readers = {"hdc": load_model, "checkpoint": lambda path: load_checkpoint(path, None, {})}
     for path, load in zip(map(Path, readers), readers.values(), strict=True):
-        whole = path.read_bytes()
-        path.write_bytes(whole[:-600] + bytes(400) + whole[-200:])
+        # Zeros are valid values of these two arrays, so only a checksum can tell.
+        arrays = safetensors.numpy.load_file(path)
+        part = arrays.get("accumulators", weights).tobytes()[:400]
+        path.write_bytes(path.read_bytes().replace(part, bytes(400)))
         with pytest.raises(InputError, match="checksum"):
             load(path)
 
