@@ -1,17 +1,22 @@
 """DeepZ: proofs, sound in floating point, that a classifier's decision does not change."""
 
-from zono_jax._allowances import Allowances, allowances
-from zono_jax._architectures import FFNN, ConvBig, ConvMed, ConvSmall, ConvSuper, Skip
-from zono_jax._attack import Attack, attack
-from zono_jax._bounds import bounds
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from zono_jax._api.attack import Attack, attack
+from zono_jax._api.bounds import bounds
+from zono_jax._api.certify import Certificate, Status, certified_radius, certify
+from zono_jax._api.losses import adversarial_loss, certified_loss
+from zono_jax._api.zonotope import Zonotope, from_box, propagate
 from zono_jax._branch.unsafe import Unsafe, misclassified
 from zono_jax._branch.verifier import Verdict, Verifier, VerifierState, verify
-from zono_jax._certify import Certificate, Status, certified_radius, certify
-from zono_jax._losses import adversarial_loss, certified_loss
-from zono_jax._region import Region, region
-from zono_jax._rules.custom import Bounds, Relaxation
-from zono_jax._tracing import UnsupportedOperation
-from zono_jax._zonotope import Zonotope, from_box, propagate
+from zono_jax._engine.rules.custom import Relaxation
+from zono_jax._floats.allowances import Allowances, allowances
+from zono_jax._floats.regions import Bounds, Region, region
+from zono_jax._graph.tracing import UnsupportedOperation
+
+if TYPE_CHECKING:
+    from zono_jax._api.architectures import FFNN, ConvBig, ConvMed, ConvSmall, ConvSuper, Skip
 
 __all__ = [
     "FFNN",
@@ -46,3 +51,14 @@ __all__ = [
     "region",
     "verify",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    # The architectures need Flax, which takes longer to import than a small model to certify.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module("zono_jax._api.architectures"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -10,7 +10,7 @@ from jax import lax
 
 import zono_jax
 from tests.zono_jax.trials import check_bounds, draw
-from zono_jax._rules import convolution
+from zono_jax._engine import convolution
 
 RNG = np.random.default_rng(0)
 IMAGE = RNG.uniform(size=(6, 6, 1)).astype(np.float32)

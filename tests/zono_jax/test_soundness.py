@@ -1,5 +1,7 @@
 """Each rule against high-precision arithmetic, and against the float evaluation."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,8 +10,10 @@ from jax import lax
 
 import zono_jax
 from tests.zono_jax.trials import check_bounds, check_zonotope, draw
-from zono_jax import _bounds, _rounding
-from zono_jax._rules import RULES
+from zono_jax._engine import policy
+from zono_jax._engine.rules import RULES
+from zono_jax._floats import rounding
+from zono_jax._graph.layers import lowered
 
 
 def join(*parts):
@@ -60,6 +64,9 @@ CASES = {
     "product": lambda x, w: x * x[::-1],
     "matrix product": lambda x, w: x.reshape(2, 3) @ x.reshape(3, 2),
     "powers": lambda x, w: join(jnp.square(x[:3]), x[3:] ** 3),
+    "gelu": lambda x, w: jax.nn.gelu(x * w[0]),
+    "softmax": lambda x, w: jax.nn.softmax(x[:3] + w[0, :3]),
+    "standardize": lambda x, w: jax.nn.standardize(x[:3] * w[0, :3]),
     "division": lambda x, w: x[:3] / x[3:],
 }
 POSITIVE = {
@@ -104,8 +111,16 @@ HULLS = {
 
 
 @pytest.fixture
+def new_programs():
+    """Stages are kept by what they compute, so a changed constant needs them traced anew."""
+    jax.clear_caches()
+    yield
+    jax.clear_caches()
+
+
+@pytest.fixture
 def hulls_alone(monkeypatch):
-    monkeypatch.setitem(_bounds._METHODS, "tight", (_bounds.HULLS,))
+    monkeypatch.setitem(policy.METHODS, "tight", (policy.HULLS,))
 
 
 @pytest.mark.parametrize("name", HULLS)
@@ -113,8 +128,8 @@ def test_hulls_hold(hulls_alone, name):
     check_bounds(HULLS[name], draw(5), method="tight")
 
 
-def test_the_hulls_fail_without_the_rounding_terms(hulls_alone, monkeypatch):
-    monkeypatch.setattr(_rounding, "unit", lambda dtype: 0.0)
+def test_the_hulls_fail_without_the_rounding_terms(hulls_alone, new_programs, monkeypatch):
+    monkeypatch.setattr(rounding, "unit", lambda dtype: 0.0)
     with pytest.raises(AssertionError, match="unsound"):
         check_bounds(HULLS["relu"], draw(5), method="tight")
 
@@ -129,18 +144,13 @@ def test_float64_holds_and_is_as_tight_as_float64():
 
 
 def test_every_rule_that_rounds_is_in_a_case():
-    def names(jaxpr):
-        for eqn in jaxpr.eqns:
-            yield eqn.primitive.name
-            for key in {"jaxpr", "call_jaxpr"} & set(eqn.params):
-                yield from names(eqn.params[key].jaxpr)
-
     x, w = jnp.zeros(6), jnp.zeros((6, 6))
-    seen = {name for f in ALL.values() for name in names(jax.make_jaxpr(f)(x, w).jaxpr)}
+    networks = (lowered(partial(f, w=w), x, frozenset())[0] for f in ALL.values())
+    seen = {call.name for network in networks for call in network.calls} - {"store"}
     untested = {RULES[name] for name in RULES} - {RULES[name] for name in seen & set(RULES)}
     # These only pass values on, or negate the result of a rule that is tested.
-    trivial = ("copy", "is_finite", "ne", "reduce_max", "reduce_window_min")
-    assert untested <= {RULES[name] for name in trivial}
+    trivial = ("store", "is_finite", "ne")
+    assert untested == {RULES[name] for name in trivial}
 
 
 def test_a_long_sum_is_covered_in_its_worst_order():
@@ -184,9 +194,11 @@ def test_a_bias_may_start_the_sum():
         ("floor", check_zonotope, "dense"),
     ],
 )
-def test_the_checks_fail_without_the_rounding_terms(monkeypatch, switched_off, check, name):
+def test_the_checks_fail_without_the_rounding_terms(
+    new_programs, monkeypatch, switched_off, check, name
+):
     if switched_off == "floor" and jax.jit(jnp.multiply)(np.float32(1e-39), np.float32(1e30)) != 0:
         pytest.skip("this device keeps subnormals, so it needs no allowance for them")
-    monkeypatch.setattr(_rounding, switched_off, lambda dtype: 0.0)
+    monkeypatch.setattr(rounding, switched_off, lambda dtype: 0.0)
     with pytest.raises(AssertionError, match="unsound"):
         check(ALL[name], draw(2))

@@ -6,15 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from zono_jax import _dual as dual
-from zono_jax._affine import box
-from zono_jax._backward import Pass
-from zono_jax._bounds import Function, Push
-from zono_jax._branch.unsafe import Unsafe, moved_weights, room
-from zono_jax._rules.operation import Domain
-from zono_jax._tighten import tightened
+from zono_jax._branch.unsafe import Unsafe, clause_bounds, moved_weights
+from zono_jax._engine import tuning
+from zono_jax._engine.model import Function, Model
+from zono_jax._engine.rules.operation import Domain
 
-_UNTUNED_HULLS = Domain(tightened, bends=True)
+_UNTUNED_HULLS = Domain(True, hulls=True)
 _STEPS = 6
 _SAMPLES = 16
 
@@ -34,22 +31,22 @@ def whole(lower: Array, upper: Array, unsafe: Unsafe) -> Part:
     return jax.tree.map(lambda x: x[None], Part(lower, upper, every, jnp.ones_like(unsafe.limits)))
 
 
-def examined(push: Push, unsafe: Unsafe, part: Part) -> tuple[Part, Array]:
-    """The part with what was learnt of it, and the room of each clause in it."""
-    y, holds = push(box(part.lower, part.upper), _UNTUNED_HULLS)
-    backward = Pass(y)
+def examined(model: Model, unsafe: Unsafe, part: Part) -> tuple[Part, Array]:
+    """The part with what was learnt of it, and the bound of each clause in it."""
+    analysis = model.over_box(part.lower, part.upper, _UNTUNED_HULLS)
+    backward = analysis.pass_from(model.network.output)
 
     def objective(parameters: Parameters) -> Array:
-        dials, weights = parameters
-        return room(backward, unsafe, weights, dials)[0]
+        duals, weights = parameters
+        return clause_bounds(backward, unsafe, weights, duals)[0]
 
     def move(now: Parameters, direction: Parameters) -> Parameters:
-        return dual.moved_slopes(now[0], direction[0]), moved_weights(now[1], direction[1])
+        return tuning.moved_slopes(now[0], direction[0]), moved_weights(now[1], direction[1])
 
-    start = dual.first_dials(backward, len(part.open)), part.weights
-    rooms, (_, weights), _ = dual.lowest(objective, start, move, _STEPS)
-    rooms = jnp.where(part.open, jnp.where(holds, rooms, jnp.inf), -jnp.inf)
-    return part._replace(open=~(rooms < 0), weights=weights), rooms
+    start = tuning.first_duals(backward, len(part.open)), part.weights
+    bounds, (_, weights), _ = tuning.lowest(objective, start, move, _STEPS)
+    bounds = jnp.where(part.open, jnp.where(backward.holds, bounds, jnp.inf), -jnp.inf)
+    return part._replace(open=~(bounds < 0), weights=weights), bounds
 
 
 def halved(

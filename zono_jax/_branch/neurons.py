@@ -10,21 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from zono_jax import _dual as dual
-from zono_jax._affine import Affine, Bend, box, intersect
-from zono_jax._backward import Pass
-from zono_jax._bounds import HULLS, Push
-from zono_jax._branch.unsafe import Unsafe, moved_weights, room
+from zono_jax._branch.unsafe import Unsafe, clause_bounds, moved_weights
+from zono_jax._engine import tuning
+from zono_jax._engine.graph import Pass
+from zono_jax._engine.model import Model
+from zono_jax._engine.policy import HULLS
+from zono_jax._relaxations.crown import Hull
 
 _STEPS = 16
 _CANDIDATES = 4
 _SLOPE_RATE, _BETA_RATE = 0.2, 0.3
 # A part with nothing left to split is a linear program. It gets a few turns of longer tuning.
 _TRIES, _LONG_STEPS = 6, 200
-# Only small networks are split to the end and need exact dials. Large ones need the memory.
+# Only small networks are split to the end and need exact duals. Large ones need the memory.
 _MANY_NEURONS = 2048
 
-Intervals = list[tuple[Array, Array]]
 Parameters = tuple[list[Array], Array]
 
 
@@ -34,88 +34,73 @@ class Part(NamedTuple):
     clause: Array
     sides: list[Array]
     # The rest is where tuning starts, and comes from the parent.
-    dials: list[Array]
+    duals: list[Array]
     weights: Array
     scales: list[Array]
     """The usual size of a coefficient in each layer, and so of a β."""
     tries: Array
 
 
-def whole(push: Push, lower: Array, upper: Array, unsafe: Unsafe) -> tuple[Part, Intervals, Array]:
-    """A part for each clause, the intervals that the analysis found, and whether they hold."""
-    intervals: Intervals = []
-
-    def recorded(x: Affine, wanted: Array | None) -> Affine:
-        assert HULLS.narrow is not None
-        x = HULLS.narrow(x, wanted)
-        intervals.append((x.lower, x.upper))
-        return x
-
-    y, holds = push(box(lower, upper), HULLS._replace(narrow=recorded))
+def whole(model: Model, lower: Array, upper: Array, unsafe: Unsafe) -> tuple[Part, Pass]:
+    """A part for each clause, and the pass from the output, with the hulls of the whole box."""
+    backward = model.over_box(lower, upper, HULLS).pass_from(model.network.output)
     count = len(unsafe.limits)
-    dials = dual.first_dials(Pass(y), count)
-    large = sum(dial.shape[1] for dial in dials) > _MANY_NEURONS
+    duals = tuning.first_duals(backward, count)
+    large = sum(dual.shape[1] for dual in duals) > _MANY_NEURONS
     part = Part(
         jnp.arange(count, dtype=jnp.int32),
-        [jnp.zeros(dial.shape, jnp.int8) for dial in dials],
-        [dial.astype(jnp.bfloat16 if large else dial.dtype) for dial in dials],
+        [jnp.zeros(dual.shape, jnp.int8) for dual in duals],
+        [dual.astype(jnp.bfloat16 if large else dual.dtype) for dual in duals],
         jnp.ones_like(unsafe.limits),
-        [jnp.zeros((count, 1), lower.dtype) for _ in dials],
+        [jnp.zeros((count, 1), lower.dtype) for _ in duals],
         jnp.zeros(count, jnp.int32),
     )
-    return part, intervals, holds
+    return part, backward
 
 
-def examined(
-    push: Push, lower: Array, upper: Array, intervals: Intervals, unsafe: Unsafe, parts: Part
-) -> tuple[tuple[Part, Part], Array, Array]:
-    """For a batch of parts: two children of each, its room, and how many of the children count."""
-    known = iter(intervals)
-    y, holds = push(
-        box(lower, upper), HULLS._replace(narrow=lambda x, _: intersect(x, *next(known)))
-    )
-    backward = Pass(y)
+def examined(backward: Pass, unsafe: Unsafe, parts: Part) -> tuple[tuple[Part, Part], Array, Array]:
+    """For a batch of parts: two children of each, its bound, and how many children count."""
     clauses = jax.tree.map(lambda x: x[parts.clause], unsafe)
 
     def objective(parameters: Parameters) -> Array:
-        return room(backward, clauses, parameters[1], parameters[0], parts.sides)[0]
+        return clause_bounds(backward, clauses, parameters[1], parameters[0], parts.sides)[0]
 
     def move(now: Parameters, direction: Parameters) -> Parameters:
-        dials = [
+        duals = [
             jnp.where(
                 side == 0,
-                jnp.clip(dial - _SLOPE_RATE * way, 0, 1),
-                jnp.maximum(dial - _BETA_RATE * scale * way, 0),
+                jnp.clip(dual - _SLOPE_RATE * way, 0, 1),
+                jnp.maximum(dual - _BETA_RATE * scale * way, 0),
             )
-            for dial, way, side, scale in zip(
+            for dual, way, side, scale in zip(
                 now[0], direction[0], parts.sides, parts.scales, strict=True
             )
         ]
-        return dials, moved_weights(now[1], direction[1])
+        return duals, moved_weights(now[1], direction[1])
 
-    start = [dial.astype(lower.dtype) for dial in parts.dials], parts.weights
+    start = [dual.astype(backward.dust.dtype) for dual in parts.duals], parts.weights
     steps = jnp.where(parts.tries.any(), _LONG_STEPS, _STEPS)
-    rooms, (dials, weights), last = dual.lowest(objective, start, move, steps, to_zero=True)
-    rooms = jnp.where(holds, rooms, jnp.inf)
-    parts = parts._replace(dials=dials, weights=weights)
-    halves, split = (parts, parts), jnp.zeros(len(rooms), bool)
-    if any(dial.size for dial in dials):
+    bounds, (duals, weights), last = tuning.lowest(objective, start, move, steps, to_zero=True)
+    bounds = jnp.where(backward.holds, bounds, jnp.inf)
+    parts = parts._replace(duals=duals, weights=weights)
+    halves, split = (parts, parts), jnp.zeros(len(bounds), bool)
+    if any(dual.size for dual in duals):
         halves, split = _best_halves(backward, clauses, parts)
 
-    again = parts._replace(dials=last[0], weights=last[1], tries=parts.tries + 1)
+    again = parts._replace(duals=last[0], weights=last[1], tries=parts.tries + 1)
 
     def chosen(half: Array, same: Array) -> Array:
         return jnp.where(jnp.expand_dims(split, range(1, half.ndim)), half, same)
 
     first = jax.tree.map(chosen, halves[0], again)
     counts = jnp.where(split, 2, again.tries < _TRIES)
-    return (first, halves[1]), rooms, jnp.where(holds, counts, 0)
+    return (first, halves[1]), bounds, jnp.where(backward.holds, counts, 0)
 
 
 def _best_halves(backward: Pass, clauses: Unsafe, parts: Part) -> tuple[tuple[Part, Part], Array]:
-    """Tries the neurons whose chords cost most, and splits the one that leaves the least room."""
-    hulls = dual.hulls(backward)
-    _, met = room(backward, clauses, parts.weights, parts.dials, parts.sides)
+    """Tries the neurons whose chords cost most, and splits the one that gains most."""
+    hulls = tuning.hulls(backward)
+    _, met = clause_bounds(backward, clauses, parts.weights, parts.duals, parts.sides)
     # Splits can cut a layer off from the output, and its β still have to move.
     scales = [
         jnp.maximum(jnp.abs(c).mean(1, keepdims=True), 0.9 * before)
@@ -127,7 +112,7 @@ def _best_halves(backward: Pass, clauses: Unsafe, parts: Part) -> tuple[tuple[Pa
 
     def left_over(neuron: Array, side: Array) -> Array:
         half = _held(parts, met, neuron, side)
-        return room(backward, clauses, half.weights, half.dials, half.sides)[0]
+        return clause_bounds(backward, clauses, half.weights, half.duals, half.sides)[0]
 
     both = jnp.array([-1, 1], jnp.int8)
     left = jax.vmap(jax.vmap(left_over, (1, None), 1), (None, 0))(neurons, both)
@@ -136,23 +121,23 @@ def _best_halves(backward: Pass, clauses: Unsafe, parts: Part) -> tuple[tuple[Pa
     return (_held(parts, met, neuron, both[0]), _held(parts, met, neuron, both[1])), cost >= 0
 
 
-def _chord_cost(hull: Bend, c: Array, side: Array) -> Array:
+def _chord_cost(hull: Hull, c: Array, side: Array) -> Array:
     """What the chord above each neuron adds to the bound, or -1 if it cannot be split."""
-    assert hull.kinked is not None
+    assert hull.unstable is not None
     left, kink, right = hull.places
     height = (right - kink) * (kink - left) / (right - left)
     cost = jnp.where(c > 0, c, -1e-3 * c) * height
-    return jnp.where(hull.kinked & (side == 0), jnp.nan_to_num(cost), -1)
+    return jnp.where(hull.unstable & (side == 0), jnp.nan_to_num(cost), -1)
 
 
 def _held(parts: Part, met: list[Array], neuron: Array, side: Array) -> Part:
     """Each part with one more neuron, counted across the layers, held to `side`."""
-    sides, dials = [], []
+    sides, duals = [], []
     firsts = np.cumsum([0] + [c.shape[1] for c in met[:-1]]).tolist()
-    for first, c, before, dial in zip(firsts, met, parts.sides, parts.dials, strict=True):
+    for first, c, before, dual in zip(firsts, met, parts.sides, parts.duals, strict=True):
         here = first + jnp.arange(c.shape[1])[None] == neuron[:, None]
         # This β keeps the parent's multiplier, where one that is not negative can.
-        beta = jnp.maximum(-c, 0) * jnp.where(side > 0, 1 - dial, dial)
+        beta = jnp.maximum(-c, 0) * jnp.where(side > 0, 1 - dual, dual)
         sides.append(jnp.where(here, side, before))
-        dials.append(jnp.where(here, beta, dial))
-    return parts._replace(sides=sides, dials=dials)
+        duals.append(jnp.where(here, beta, dual))
+    return parts._replace(sides=sides, duals=duals)

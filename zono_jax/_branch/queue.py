@@ -36,15 +36,15 @@ def popped(queue: Queue, lanes: int) -> tuple[Queue, Any, Array]:
 
 
 def pushed(
-    queue: Queue, children: tuple[Any, Any], counts: Array, room: Array, kept: Array
+    queue: Queue, children: tuple[Any, Any], counts: Array, bounds: Array, kept: Array
 ) -> Queue:
-    """The first `counts` children of each lane that is `kept`, with those of most `room` on top.
+    """The first `counts` children of each lane that is `kept`, with the highest `bounds` on top.
 
     A lane without children, or whose children do not fit, is lost.
     """
     capacity = len(jax.tree.leaves(queue.entries)[0])
     counts = jnp.where(kept, counts, 0).astype(jnp.int32)
-    order = jnp.argsort(room)
+    order = jnp.argsort(bounds)
     first = queue.length + jnp.cumsum(counts[order])[jnp.argsort(order)] - counts
     places = jnp.concatenate([jnp.where(counts > i, first + i, capacity) for i in range(2)])
 

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from zono_jax import _dual as dual
-from zono_jax import _rounding as rounding
-from zono_jax._backward import Pass
-from zono_jax._certify import checked_label
+from zono_jax._engine import tuning
+from zono_jax._engine.graph import Pass
+from zono_jax._floats import rounding
+from zono_jax._floats.regions import checked_label
 
 _WEIGHT_RATE = 0.25
 
@@ -44,11 +44,11 @@ def misclassified(label: ArrayLike, n_classes: int) -> Unsafe:
     return Unsafe(rows[:, None], jnp.zeros((n_classes - 1, 1), rows.dtype))
 
 
-def room(
+def clause_bounds(
     backward: Pass,
     clauses: Unsafe,
     weights: Array,
-    dials: list[Array] | None,
+    duals: list[Array],
     sides: list[Array] | None = None,
 ) -> tuple[Array, list[Array]]:
     """For each clause, an upper bound on a weighted mean of its `limits - coefficients @ y`.
@@ -56,11 +56,11 @@ def room(
     Below zero, some atom fails at every input, whichever non-negative weights were taken. The
     coefficients met at each kink come with it.
     """
-    center, size = backward.root.center.ravel(), backward.root.size.ravel()
+    center, size = backward.x.center.ravel(), backward.x.size.ravel()
     weights = jnp.where(weights < 0, 0, weights)
     weights = weights / jnp.maximum(weights.sum(1, keepdims=True), 1e-10)
     rows = -(weights[:, :, None] * clauses.coefficients).sum(1)
-    reach, met = dual.ceiling(backward, rows, dials, sides)
+    reach, met = tuning.bound_with(backward, rows, duals, sides)
     value = (weights * clauses.limits).sum(1) + (rows * center[None]).sum(1) + reach
 
     lengths = rounding.size(weights)[:, :, None] * rounding.size(clauses.coefficients)

@@ -10,13 +10,15 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from zono_jax import _rounding as rounding
-from zono_jax._bounds import Function, Push, analysed, as_box
+from zono_jax._attack.witness import Candidate, hunted
 from zono_jax._branch import inputs, neurons
 from zono_jax._branch.queue import Queue, popped, pushed, queue_of
 from zono_jax._branch.unsafe import Unsafe
-from zono_jax._branch.witness import Candidate, hunted
-from zono_jax._rules.custom import Rules
+from zono_jax._engine.graph import Pass
+from zono_jax._engine.model import Function, Model, analysed
+from zono_jax._engine.rules.custom import Rules
+from zono_jax._floats import rounding
+from zono_jax._floats.regions import as_box
 
 FEW_INPUTS = 16
 _DEPTH = 128
@@ -24,7 +26,7 @@ _ATTACK_LANES, _ATTACK_STEPS, _ATTACK_EVERY = 16, 40, 8
 _LANE_STEPS = 5
 
 _Branched = tuple[tuple[Any, Any], Array, Array, Candidate]
-"""Each lane's two children, its clauses' room and how many children count; and the best input."""
+"""Each lane's two children, its clauses' bounds and how many children count; and the best input."""
 
 
 @jax.tree_util.register_dataclass
@@ -36,7 +38,8 @@ class VerifierState:
     box: tuple[Array, Array]
     inner: tuple[Array, Array]
     unsafe: Unsafe
-    intervals: neurons.Intervals
+    intervals: Pass | None
+    """For splits of neurons: those of the whole box, as the hulls that were built on them."""
     queue: Queue
     best: Candidate
     margin: Array
@@ -66,10 +69,7 @@ class Verdict:
 
 @dataclass(frozen=True, kw_only=True)
 class Verifier:
-    """Branch and bound, a step at a time. Give every step the model that `init` had.
-
-    With max pooling, take all steps with one compiled function: a split names a pool's winner.
-    """
+    """Branch and bound, a step at a time. Give every step the model that `init` had."""
 
     split: str = "auto"
     """"inputs" or "neurons"; "auto" splits the inputs if there are at most 16."""
@@ -107,20 +107,15 @@ class Verifier:
         least, most = _within(least, most, lower, upper)
         unsafe = _checked(unsafe, f, lower)
 
-        intervals: neurons.Intervals = []
+        intervals = None
         valid = jnp.all((lower <= upper) & jnp.isfinite(lower) & jnp.isfinite(upper))
         parts: inputs.Part | neurons.Part
         if self.split == "inputs" or (self.split == "auto" and lower.size <= FEW_INPUTS):
             parts = inputs.whole(lower, upper, unsafe)
         else:
-            parts, intervals, holds = analysed(
+            parts, intervals = analysed(
                 f, lower, neurons.whole, lower, upper, unsafe, rules=self.rules
             )
-            # An interval that may not hold is no interval.
-            intervals = [
-                (jnp.where(holds, low, -jnp.inf), jnp.where(holds, high, jnp.inf))
-                for low, high in intervals
-            ]
         roots = len(parts.weights)
         capacity = max(self.capacity or _DEPTH * self.lanes + roots, roots)
         return VerifierState(
@@ -141,14 +136,14 @@ class Verifier:
         key, subkey = jax.random.split(state.key)
         queue, parts, live = popped(state.queue, self.lanes)
         branch = self._on_inputs if isinstance(parts, inputs.Part) else self._on_neurons
-        children, rooms, counts, best = branch(subkey, f, state, parts)
-        closed = live[:, None] & (rooms < 0)
+        children, bounds, counts, best = branch(subkey, f, state, parts)
+        closed = live[:, None] & (bounds < 0)
         return replace(
             state,
             key=key,
-            queue=pushed(queue, children, counts, rooms.max(1), live & ~closed.all(1)),
+            queue=pushed(queue, children, counts, bounds.max(1), live & ~closed.all(1)),
             best=best,
-            margin=jnp.minimum(state.margin, jnp.where(closed, -rooms, jnp.inf).min()),
+            margin=jnp.minimum(state.margin, jnp.where(closed, -bounds, jnp.inf).min()),
             steps=state.steps + 1,
             subproblems=state.subproblems + live.sum(dtype=jnp.int32),
         )
@@ -161,34 +156,34 @@ class Verifier:
         return Verdict(verified, falsified, margin, state.best.x, state.subproblems)
 
     def _on_inputs(self, key: Array, f: Function, state: VerifierState, parts: Any) -> _Branched:
-        def each(push: Push, unsafe: Unsafe, parts: inputs.Part) -> tuple[inputs.Part, Array]:
-            return jax.vmap(partial(inputs.examined, push, unsafe))(parts)
+        def each(model: Model, unsafe: Unsafe, parts: inputs.Part) -> tuple[inputs.Part, Array]:
+            return jax.vmap(partial(inputs.examined, model, unsafe))(parts)
 
         unsafe, (attack_key, cut_key) = state.unsafe, jax.random.split(key)
-        parts, rooms = analysed(f, state.box[0], each, unsafe, parts, rules=self.rules)
-        hardest, boxes = rooms.argmax(1), (parts.lower, parts.upper)
+        parts, bounds = analysed(f, state.box[0], each, unsafe, parts, rules=self.rules)
+        hardest, boxes = bounds.argmax(1), (parts.lower, parts.upper)
         halves, split = jax.vmap(partial(inputs.halved, cut_key, f, unsafe))(parts, hardest)
-        best = hunted(attack_key, f, unsafe, state.inner, state.best, boxes, hardest, _LANE_STEPS)
-        return halves, rooms, 2 * split, best
+        best = hunted(
+            attack_key, f, unsafe.excess, state.inner, state.best, boxes, hardest, _LANE_STEPS
+        )
+        return halves, bounds, 2 * split, best
 
     def _on_neurons(self, key: Array, f: Function, state: VerifierState, parts: Any) -> _Branched:
-        given = *state.box, state.intervals, state.unsafe, parts
-        children, rooms, counts = analysed(
-            f, state.box[0], neurons.examined, *given, rules=self.rules
-        )
+        assert state.intervals is not None
+        children, bounds, counts = neurons.examined(state.intervals, state.unsafe, parts)
 
         def attacked() -> Candidate:
             lanes = min(_ATTACK_LANES, self.lanes)
             lower, upper = (jnp.broadcast_to(end, (lanes, *end.shape)) for end in state.box)
             # Of the harder half, as copies fill the lanes while the queue is short.
-            hard = parts.clause[jnp.argsort(-rooms)[jnp.arange(lanes) * self.lanes // (2 * lanes)]]
+            hard = parts.clause[jnp.argsort(-bounds)[jnp.arange(lanes) * self.lanes // (2 * lanes)]]
             region = state.inner
             return hunted(
-                key, f, state.unsafe, region, state.best, (lower, upper), hard, _ATTACK_STEPS
+                key, f, state.unsafe.excess, region, state.best, (lower, upper), hard, _ATTACK_STEPS
             )
 
         due = (state.steps < _ATTACK_EVERY) | (state.steps % _ATTACK_EVERY == 0)
-        return children, rooms[:, None], counts, lax.cond(due, attacked, lambda: state.best)
+        return children, bounds[:, None], counts, lax.cond(due, attacked, lambda: state.best)
 
 
 def _within(least: Array, most: Array, lower: Array, upper: Array) -> tuple[Array, Array]:

@@ -1,0 +1,110 @@
+"""Rows that are kept on receptive fields against rows over whole feature maps."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import zono_jax
+from zono_jax._engine import patches, policy
+from zono_jax._engine.rules.operation import Domain
+
+RNG = np.random.default_rng(0)
+KERNELS = [RNG.normal(size=s).astype("f") / 2 for s in [(3, 2, 2, 3), (2, 3, 3, 4), (2, 2, 4, 2)]]
+X = RNG.normal(size=(21, 18, 2)).astype("f")
+
+
+def channels_last(x):
+    """With strides, uneven padding, cropping, and a batch axis that comes and goes."""
+    layers = [((2, 1), ((1, 2), (0, 1))), ((1, 2), ((0, 1), (2, -1))), ((1, 1), "VALID")]
+    for kernel, (strides, padding) in zip(KERNELS, layers, strict=True):
+        layout = "NHWC", "HWIO", "NHWC"
+        y = lax.conv_general_dilated(x[None], kernel, strides, padding, dimension_numbers=layout)
+        x = y[0] if kernel is KERNELS[-1] else jax.nn.relu(y[0] + 0.1)
+    return x
+
+
+def channels_first(x):
+    """With the image turned between two layers, in the way that a window has to follow."""
+    x = jax.nn.relu(lax.conv(x.transpose(2, 0, 1)[None], KERNELS[0].T, (1, 1), "SAME"))
+    layout = "NHWC", "HWIO", "NCHW"
+    x = x.transpose(0, 2, 3, 1)
+    return lax.conv_general_dilated(x, KERNELS[1], (2, 2), "SAME", dimension_numbers=layout)
+
+
+def mirrored(x):
+    """Rows and columns change places, which no window follows."""
+    x = jax.nn.relu(lax.conv(x.transpose(2, 0, 1)[None], KERNELS[0].T, (1, 1), "SAME"))
+    return lax.conv(x.swapaxes(2, 3), KERNELS[1].T, (1, 1), "VALID")
+
+
+def same(x, kernel, **options):
+    layout = "NHWC", "HWIO", "NHWC"
+    y = lax.conv_general_dilated(
+        x[None], kernel, (1, 1), "SAME", dimension_numbers=layout, **options
+    )
+    return y[0]
+
+
+def residual(x):
+    """A join of windows of two sizes, one of them behind a dilated depthwise convolution."""
+    x = jax.nn.relu(same(x, KERNELS[0]))
+    y = same(x, KERNELS[1][:, :2, :1, :3], feature_group_count=3, rhs_dilation=(2, 1))
+    return same(jax.nn.relu(x - 0.5 * y), KERNELS[1])
+
+
+def pooled(x):
+    """Pools that overlap and hang over the edge."""
+    x, ends = same(x, KERNELS[0]), ((1, 1), (0, 1), (0, 0))
+    x = lax.reduce_window(jax.nn.relu(x), -jnp.inf, lax.max, (3, 2, 1), (2, 1, 1), ends)
+    x = lax.reduce_window(x, 0.0, lax.add, (2, 3, 1), (1, 2, 1), ends) / 6
+    return same(x, KERNELS[1])
+
+
+@pytest.mark.parametrize(
+    ("f", "method", "functions"),
+    [
+        pytest.param(channels_last, "deepz", "contraction", marks=pytest.mark.versions),
+        (channels_first, "tight", "contraction plain"),
+        (mirrored, "deepz", "contraction plain"),
+        (residual, "deepz", "contraction"),
+        pytest.param(pooled, "deepz", "contraction window_sum winners", marks=pytest.mark.versions),
+    ],
+)
+def test_patches_give_the_bounds_of_whole_maps(monkeypatch, f, method, functions):
+    monkeypatch.setitem(policy.METHODS, "tight", (Domain(True, hulls=True),))
+    through, passed, boxes = patches.through, set(), []
+
+    def noted(vertex, *args):
+        passed.update(each.function.__name__ for each in vertex.maps if each)
+        boxes.append(vertex.is_box)
+        return through(vertex, *args)
+
+    monkeypatch.setattr(patches, "through", noted)
+    lower, upper = zono_jax.bounds(f, X - 0.2, X + 0.2, method=method)
+    assert passed == set(functions.split())
+    assert boxes[-1] == (f is not mirrored)  # the output's patches reach the input
+    monkeypatch.setattr(patches, "plan", lambda _: None)
+    whole = zono_jax.bounds(f, X - 0.2, X + 0.2, method=method)
+    np.testing.assert_allclose([lower, upper], whole, atol=1e-3)
+
+    corners = X + np.float32(0.2) * RNG.choice(np.float32([-1, 1]), (50, *X.shape))
+    ys = jax.jit(jax.vmap(f))(corners)
+    assert jnp.all((lower <= ys.min(0)) & (ys.max(0) <= upper))
+
+
+def test_a_patch_that_covers_the_map_gives_way_to_dense_rows(monkeypatch):
+    kernel, x = KERNELS[0][:, :, :, :2], X[:6, :5]
+
+    def f(x):
+        for _ in range(4):
+            x = same(x, kernel)
+        return x
+
+    dense, widened = patches.dense, []
+    monkeypatch.setattr(patches, "dense", lambda rows: widened.append(rows.window) or dense(rows))
+    lower, upper = zono_jax.bounds(f, x - 1, x + 1)
+    assert {window.size for window in widened} == {(7, 4)}
+    radius = np.abs(np.float64(jax.jit(jax.jacfwd(f))(x))).sum((3, 4, 5))
+    np.testing.assert_allclose([lower, upper], [f(x) - radius, f(x) + radius], rtol=2e-3)

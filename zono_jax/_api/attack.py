@@ -1,0 +1,78 @@
+"""The search for a counterexample in an L∞ ball."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from zono_jax._api.certify import checked_query, count_classes
+from zono_jax._attack.descent import anywhere, descend
+from zono_jax._attack.unstrided import unstrided
+from zono_jax._engine.model import Function
+from zono_jax._floats.regions import Clip, clip_limits, inner_region
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Attack:
+    """The outcome of `attack`."""
+
+    found: Array
+    """Whether `adversarial` is in the region and another class has a larger logit there."""
+    adversarial: Array
+    """The input with the least margin that was seen."""
+    label: Array
+    """The model's class for it."""
+    margin: Array
+    """The true label's logit there, less the largest other."""
+
+
+def attack(
+    key: Array,
+    f: Function,
+    x: ArrayLike,
+    label: ArrayLike,
+    eps: ArrayLike,
+    *,
+    clip: Clip = (0.0, 1.0),
+    steps: int = 22,
+    restarts: int = 4,
+) -> Attack:
+    """Look for an input within `eps` of `x`, and within `clip`, that is not classified as `label`.
+
+    The first run lowers the margin to whichever class is nearest. Each further one aims at one
+    class, starting with the likeliest. Finding nothing proves nothing.
+    """
+    if steps < 1 or restarts < 1:
+        raise ValueError(f"steps and restarts must be at least 1, not {steps} and {restarts}")
+    x, label, eps = checked_query(x, label, eps)
+    lower, upper = inner_region(x, eps, clip)
+
+    def margins(point: Array, model: Function = f) -> Array:
+        logits = model(point)
+        classes = jnp.arange(count_classes(logits.shape))
+        logits = logits.ravel().astype(point.dtype)
+        return jnp.where(classes == label, jnp.inf, logits[label] - logits)
+
+    with jax.default_matmul_precision("highest"):
+        rivals, quick = jnp.argsort(margins(x)), unstrided(f, x)
+
+        def run(key: Array, index: Array) -> Array:
+            rival = rivals[(index - 1) % (len(rivals) - 1)]
+
+            def objective(point: Array) -> Array:
+                gaps = margins(point, quick)
+                return jnp.where(index == 0, gaps.min(), gaps[rival])
+
+            return descend(anywhere(key, lower, upper), objective, lower, upper, steps)[1]
+
+        points = jax.vmap(run)(jax.random.split(key, restarts), jnp.arange(restarts))
+        points = jnp.concatenate([x[None], points])
+        lowest = jax.vmap(lambda point: margins(point).min())(points)
+        best = lax.stop_gradient(points[jnp.argmin(jnp.where(jnp.isnan(lowest), jnp.inf, lowest))])
+        margin, predicted = margins(best).min(), f(best).argmax()
+    least, most = clip_limits(clip, x)
+    valid = jnp.all((eps >= 0) & (x >= least) & (x <= most)) & (label >= 0) & (label < len(rivals))
+    return Attack(valid & (margin < 0) & (predicted != label), best, predicted, margin)

@@ -1,0 +1,205 @@
+"""Proofs that a classifier keeps its label throughout an L∞ ball."""
+
+import enum
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from zono_jax._engine.backward import swept
+from zono_jax._engine.forms import Value
+from zono_jax._engine.graph import Pass
+from zono_jax._engine.model import Function, Model, analysed
+from zono_jax._engine.policy import OUTPUT_STEPS, chunk, domains
+from zono_jax._engine.rules.custom import Rules
+from zono_jax._engine.stages import in_turn, is_staged, stage
+from zono_jax._engine.tuning import tuned_bound
+from zono_jax._floats import rounding
+from zono_jax._floats.regions import Clip, checked_ball, checked_label, clip_limits, outer_region
+
+
+class Status(enum.IntEnum):
+    """The values of `Certificate.status`."""
+
+    VERIFIED = 0
+    UNKNOWN = 1
+    """The bounds are too loose for a proof, or the label does change."""
+    INVALID_LABEL = 2
+    """The label is not one of the model's classes."""
+    INVALID_EPS = 3
+    """eps is negative or NaN."""
+    OUTSIDE_CLIP = 4
+    """The input lies outside `clip`, or is NaN. Scale it, or pass another `clip`."""
+    OVERFLOW = 5
+    """Somewhere in the region the model may overflow or give NaN."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Certificate:
+    """The outcome of `certify`."""
+
+    verified: Array
+    margin: Array
+    """The least of `margins`. The input is verified when it is above zero."""
+    margins: Array
+    """For each class, a lower bound on the label's logit less its own; inf for the label."""
+    status: Array
+
+
+def checked_query(x: ArrayLike, label: ArrayLike, eps: ArrayLike) -> tuple[Array, Array, Array]:
+    """The three as arrays, or an error that names what is wrong with their shapes or dtypes."""
+    x, eps = checked_ball(x, eps)
+    return x, checked_label(label), eps
+
+
+def count_classes(shape: tuple[int, ...]) -> int:
+    if not shape or shape[-1] < 2 or np.prod(shape) != shape[-1]:
+        raise ValueError(
+            f"the model must map one input to a vector of two or more logits, not to shape {shape}"
+        )
+    return shape[-1]
+
+
+def certify(
+    f: Function,
+    x: ArrayLike,
+    label: ArrayLike,
+    eps: ArrayLike,
+    *,
+    clip: Clip = (0.0, 1.0),
+    method: str = "deepz",
+    rules: Rules | None = None,
+) -> Certificate:
+    """Try to prove that `label` has the largest logit at every input within `eps` of `x`.
+
+    The region is `x ± eps` within `clip`, and `clip=None` does not clip.
+    """
+    x, label, eps = checked_query(x, label, eps)
+    chosen = domains(method)
+
+    def work(model: Model, x: Array, label: Array, eps: Array, limits: Any) -> Certificate:
+        output = model.network.output
+        count_classes(model.network.types[output].shape)
+        region, found = _region(x, eps, limits), []
+        for domain in chosen:
+            analysis = model.over_box(*region, domain)
+            # A margin is the best of the intervals', the last layer's and the whole network's.
+            passes = [] if domain.hulls else [analysis.pass_from(output, 1, centered=False)]
+            passes += [analysis.pass_from(output)] if domain.relational else []
+            gains = [_gains(backward, label, analysis.lanes) for backward in passes]
+            found.append((analysis.values[output], gains, analysis.ledger.dust))
+        return _certificate(found, x, label, eps, limits)
+
+    return analysed(f, x, work, x, label, eps, clip_limits(clip, x), rules=rules)
+
+
+@stage()
+def _region(x: Array, eps: Array, limits: tuple[Array, Array]) -> tuple[Array, Array]:
+    return outer_region(x, eps, *rounding.without_subnormals(*limits))
+
+
+def _gains(backward: Pass, label: Array, lanes: int | None) -> Array:
+    """For each logit, a bound on what it gains on the label's, from the center; and some more."""
+    classes = backward.x.center.size
+    size = (
+        classes
+        if backward.kinks and classes <= 128
+        else chunk(classes, backward.width, lanes, False)
+    )
+
+    def bound(first: Any) -> Array:
+        rows, start = _differences(label, first, backward.dust, size=size, classes=classes)
+        if backward.kinks:
+            return tuned_bound(rows, backward, steps=OUTPUT_STEPS)
+        return swept(backward, rows, start)[0]
+
+    return in_turn(bound, range(0, classes, size))
+
+
+@stage("size", "classes")
+def _differences(
+    label: Array, first: Any, dust: Array, *, size: int, classes: int
+) -> tuple[Array, Array]:
+    rivals, own = (
+        jax.nn.one_hot(i, classes, dtype=dust.dtype)
+        for i in (first + jnp.arange(size), label[None])
+    )
+    return rivals - own, jnp.broadcast_to(dust, size)
+
+
+def _margins(logits: Value, gains: list[Array], label: Array) -> Array:
+    center, lower, upper, size = (
+        a.ravel() for a in (logits.center, logits.lower, logits.upper, logits.size)
+    )
+    margins = lower[label] - upper - rounding.error(size[label] + size, 1)
+    for padded in gains:
+        gain = padded[: len(center)]
+        bound = (
+            center[label] - center - gain - rounding.error(size[label] + size + jnp.abs(gain), 3)
+        )
+        margins = jnp.where((bound > margins) & jnp.isfinite(gain), bound, margins)
+    return margins
+
+
+@stage()
+def _certificate(
+    found: list[tuple[Value, list[Array], Array]], x: Array, label: Array, eps: Array, limits: Any
+) -> Certificate:
+    bounds, holding = [], []
+    for logits, gains, dust in found:
+        bound, holds = _margins(logits, gains, label), jnp.isfinite(dust)
+        # A compiled `min` may drop NaN, and would then give the label's own infinity.
+        bounds.append(jnp.where(holds & ~jnp.isnan(bound), bound, -jnp.inf))
+        holding.append(holds)
+    classes, (least, most) = len(bounds[0]), rounding.without_subnormals(*limits)
+    faults = {
+        Status.INVALID_LABEL: (label < 0) | (label >= classes),
+        Status.INVALID_EPS: ~jnp.all(eps >= 0),
+        Status.OUTSIDE_CLIP: ~jnp.all((x >= least) & (x <= most)),
+        Status.OVERFLOW: ~jnp.stack(holding).any(),
+    }
+    margins = jnp.where(jnp.arange(classes) == label, jnp.inf, reduce(jnp.maximum, bounds))
+    margins = jnp.where(jnp.stack(list(faults.values())).any(), -jnp.inf, margins)
+    margin = margins.min()
+    outcome = jnp.where(margin > 0, Status.VERIFIED.value, Status.UNKNOWN.value)
+    status = jnp.select(list(faults.values()), [fault.value for fault in faults], outcome)
+    return Certificate(margin > 0, margin, margins, status.astype(jnp.int32))
+
+
+def certified_radius(
+    f: Function,
+    x: ArrayLike,
+    label: ArrayLike,
+    *,
+    max_eps: ArrayLike = 1.0,
+    steps: int = 16,
+    clip: Clip = (0.0, 1.0),
+    method: str = "deepz",
+    rules: Rules | None = None,
+) -> Array:
+    """The largest eps that `certify` proved in a bisection of `steps` steps below `max_eps`.
+
+    It is 0 if none was proved, which says nothing of `x` itself.
+    """
+    if steps < 0:
+        raise ValueError(f"steps must not be negative, but is {steps}")
+    x, label, max_eps = checked_query(x, label, max_eps)
+    if max_eps.ndim:
+        raise ValueError(f"max_eps must be one number, not of shape {max_eps.shape}")
+
+    def bisect(step: Any, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        proved, failed = ends
+        eps = jnp.where(step == 0, failed, (proved + failed) / 2)
+        verified = certify(f, x, label, eps, clip=clip, method=method, rules=rules).verified
+        return jnp.where(verified, eps, proved), jnp.where(verified, failed, eps)
+
+    ends = jnp.zeros_like(max_eps), max_eps
+    if is_staged():
+        return reduce(lambda ends, step: bisect(step, ends), range(steps + 1), ends)[0]
+    return lax.fori_loop(0, steps + 1, bisect, ends)[0]

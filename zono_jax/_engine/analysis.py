@@ -1,0 +1,122 @@
+"""One analysis: a forward step for each layer, with a backward pass before it where that helps."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import jax
+
+from zono_jax._engine import policy
+from zono_jax._engine.forms import Value
+from zono_jax._engine.forward import Custom, Ledger, Outcome, forward, staged_forward
+from zono_jax._engine.graph import Graph, Pass
+from zono_jax._engine.rules.operation import Condition, Domain
+from zono_jax._engine.tighten import tightened
+from zono_jax._engine.vertices import Vertex, absorbed, can_absorb
+from zono_jax._graph.layers import Kind, Step
+
+_log = logging.getLogger("zono_jax")
+
+
+@dataclass
+class Analysis:
+    """What is known of each variable so far."""
+
+    domain: Domain
+    custom: Custom
+    weights: Mapping[int, Any]
+    ledger: Ledger
+    lanes: int | None
+    """How many examples each stage takes, or None inside `jit`."""
+    graph: Graph = field(default_factory=Graph)
+    values: dict[int, Any] = field(default_factory=dict)
+    nodes: dict[int, int] = field(default_factory=dict)
+    """For a variable that varies, its place in the graph."""
+    tight: set[int] = field(default_factory=set)
+    """The variables whose intervals no pass would improve."""
+    tightens: bool = True
+
+    def copy(self) -> "Analysis":
+        parts = self.graph.copy(), dict(self.values), dict(self.nodes), set(self.tight)
+        return Analysis(
+            self.domain, self.custom, self.weights, self.ledger, self.lanes, *parts, self.tightens
+        )
+
+    def define(self, variable: int, value: Any, node: int | None) -> None:
+        self.values[variable] = value
+        self.tight.discard(variable)
+        if node is not None:
+            self.nodes[variable], self.graph.values[node] = node, value
+            if self.graph.is_of_boxes(node):
+                self.tight.add(variable)
+
+    def pass_from(self, variable: int, depth: float = math.inf, *, centered: bool = True) -> Pass:
+        root = self.nodes[variable]
+        return self.graph.pass_from(root, self.ledger.dust, depth=depth, centered=centered)
+
+    def tighten(self, variable: int, wanted: Any, task: str, depth: float = math.inf) -> None:
+        value = tightened(
+            self.pass_from(variable, depth), wanted, self.domain.steps, self.lanes, task
+        )
+        self.define(variable, value, self.nodes[variable])
+        if wanted is None:
+            self.tight.add(variable)
+
+    def run(self, step: Step, task: str = "") -> None:
+        """The layer says where it wants tighter inputs, and then runs again on those."""
+        outcome = self._forward(step, task)
+        wanted = {step.inputs[i]: where for i, where in outcome.wanted.items()}
+        loose = [x for x in wanted if x not in self.tight]
+        if loose and self.tightens and self.domain.relational:
+            depth = policy.WRITTEN_OUT_DEPTH if self.lanes is None else math.inf
+            for x in loose:
+                self.tighten(x, wanted[x], task, depth)
+            outcome = self._forward(step, task)
+        self._record(step, outcome)
+
+    def _forward(self, step: Step, task: str) -> Outcome:
+        _log.debug("%s, %s", task, step.layer.kind.value)
+        given = [self.values.get(x, self.weights.get(x)) for x in step.inputs]
+        values = [x if isinstance(x, Value | Condition) else None for x in given]
+        weights = [x if value is None else None for x, value in zip(given, values, strict=True)]
+        varying = [
+            (x, sole) for x, sole in zip(step.inputs, step.sole, strict=True) if x in self.nodes
+        ]
+        # Elements that share no symbol, and that nothing else reads, need none of their past.
+        is_lone_box = (
+            len(varying) == 1 and varying[0][1] and self.graph.is_box(self.nodes[varying[0][0]])
+        )
+        options: dict[str, Any] = {"layer": step.layer, "domain": replace(self.domain, steps=0)}
+        options["as_box"] = is_lone_box and step.layer.separate
+        if step.layer.kind is Kind.CUSTOM:  # a user's function has no content to key a program on
+            return jax.jit(partial(forward, custom=self.custom, **options))(
+                values, weights, self.ledger
+            )
+        return staged_forward(values, weights, self.ledger, **options)
+
+    def _record(self, step: Step, outcome: Outcome) -> None:
+        self.ledger = outcome.ledger
+        places = [self.nodes.get(x) for x in step.inputs]
+        links = [source for sources in outcome.sources for source in sources]
+        once = {places[i] for i, sole in enumerate(step.sole) if sole and links.count(i) == 1}
+        for vertex, sources in zip(outcome.vertices, outcome.sources, strict=True):
+            places.append(self._added(vertex, [places[i] for i in sources], once))
+        for y, value, place, anchor in zip(
+            step.outputs, outcome.results, outcome.places, outcome.anchors, strict=True
+        ):
+            self.define(y, value, None if place is None else places[place])
+            if anchor is not None and step.inputs[anchor] in self.tight:
+                self.tight.add(y)
+
+    def _added(self, vertex: Vertex, sources: list[Any], once: set[int | None]) -> int:
+        """Add it to the graph, in place of those of its sources that only it reads."""
+        for link, source in reversed(list(enumerate(sources))):
+            inner = self.graph.nodes[source]
+            if source in once and isinstance(inner, Vertex) and can_absorb(vertex, link, inner):
+                vertex = absorbed(vertex, link, inner, self.ledger.dust)
+                sources[link : link + 1] = self.graph.sources[source]
+                self.graph.nodes[source] = None
+        return self.graph.add(vertex, tuple(sources))

@@ -1,0 +1,154 @@
+"""The backward step: rows of coefficients, from an array back to the noise symbols.
+
+Coefficients stay flat, since XLA fuses sums over one axis and not over several.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from zono_jax._engine import patches
+from zono_jax._engine.crossing import Choice, crossed, dot
+from zono_jax._engine.forms import scaled, total
+from zono_jax._engine.graph import Loop, Node, Pass, Port, Sources
+from zono_jax._engine.patches import Patches
+from zono_jax._engine.stages import stage
+from zono_jax._engine.vertices import Vertex
+from zono_jax._floats import rounding
+
+Path = tuple[int, ...]
+Rows = Array | Patches
+
+
+def swept(
+    backward: Pass, rows: Rows, bound: Array, choices: dict[Path, Choice] | None = None
+) -> tuple[Array, dict[Path, Array]]:
+    """`bound` plus one on each `row · (x - x.center)`, and the coefficients met at each choice.
+
+    `bound` has to hold the pass's dust. A result that is not finite says nothing.
+    """
+    waiting: dict[int, Any] = {len(backward.nodes) - 1: rows}
+    return _sweep(backward.nodes, backward.sources, 0, waiting, bound, choices or {})
+
+
+def upper_bound(
+    backward: Pass, rows: Array, choices: dict[Path, Choice] | None = None
+) -> tuple[Array, dict[Path, Array]]:
+    """The same from the start, with inf where nothing is known."""
+    bound, met = swept(backward, rows, jnp.broadcast_to(backward.dust, len(rows)), choices)
+    return jnp.where(jnp.isfinite(bound), bound, jnp.inf), met
+
+
+def generators(backward: Pass, rows: Array) -> tuple[Array, Array]:
+    """The rows' generators, oldest symbols first, and each row's own rounding error."""
+    blocks, errors = [], [jnp.broadcast_to(backward.dust, len(rows))]
+
+    def note(rows: Array, vertex: Vertex) -> None:
+        blocks.append(rows * vertex.radius[None])
+        own = rounding.error(vertex.radius, 1) + (0 if vertex.slack is None else vertex.slack)
+        errors.append(dot(jnp.abs(rows), own[None]))
+
+    waiting = {len(backward.nodes) - 1: rows}
+    _sweep(backward.nodes, backward.sources, 0, waiting, errors[0], {}, note)
+    error = rounding.up(total(errors), backward.width + len(errors) + 1)
+    return jnp.concatenate(blocks[::-1], axis=1), error
+
+
+def _sweep(
+    nodes: Sequence[Node | None],
+    sources: Sequence[Sources],
+    first: int,
+    waiting: dict[int, Any],
+    bound: Array,
+    choices: dict[Path, Choice],
+    note: Callable[[Array, Vertex], None] | None = None,
+) -> tuple[Array, dict[Path, Array]]:
+    """`waiting` has the coefficients on each node, counted from `first`. It keeps those before."""
+    met: dict[Path, Array] = {}
+    for index in reversed(range(len(nodes))):
+        node, rows = nodes[index], waiting.pop(first + index, None)
+        if node is None:
+            continue
+        parts: Sequence[Any]
+        if isinstance(node, Port):
+            waiting.setdefault(sources[index][0], {})[node.entry] = _dense(rows)
+            continue
+        if isinstance(node, Loop):
+            inner = {path[1:]: x for path, x in choices.items() if path[0] == index}
+            bound, parts, found = _through_loop(node, rows, bound, inner)
+            met |= {(index, *path): x for path, x in found.items()}
+        elif isinstance(rows, Patches) and (windows := patches.behind(node, rows.window)):
+            bound, parts = patches.through(node, rows, windows, bound)
+        else:
+            rows = _dense(rows)
+            if (index,) in choices:
+                met[index,] = rows
+            if note is not None:
+                note(rows, node)
+            bound, parts = _through(rows, bound, node, choices.get((index,), Choice()))
+        for source, part in zip(sources[index], parts, strict=True):
+            if source is not None and part is not None:
+                waiting[source] = _joined(waiting[source], part) if source in waiting else part
+    return bound, met
+
+
+@stage(hot=True)
+def _through(
+    rows: Array, bound: Array, vertex: Vertex, choice: Choice
+) -> tuple[Array, list[Array]]:
+    as_rows = jax.tree.map(lambda x: x[None], replace(vertex, weights=()))
+    bound, rows = crossed(rows, bound, as_rows, choice)
+    return bound, [
+        scaled(None if weights is None else weights[None], rows)
+        if each is None
+        else each.transpose(weights, rows)
+        for each, weights in zip(vertex.maps, vertex.weights, strict=True)
+    ]
+
+
+def _dense(rows: Rows) -> Array:
+    return patches.dense(rows) if isinstance(rows, Patches) else rows
+
+
+_added = stage(hot=True)(lambda x, y: x + y)
+
+
+def _joined(x: Rows, y: Rows) -> Rows:
+    if isinstance(x, Patches) and isinstance(y, Patches) and (union := patches.joined(x, y)):
+        return union
+    return _added(_dense(x), _dense(y))
+
+
+def _through_loop(
+    loop: Loop, ports: dict[int, Array], bound: Array, choices: dict[Path, Choice]
+) -> tuple[Array, list[Array | None], dict[Path, Array]]:
+    """One turn at a time, from the last that was made. A choice has the turns side by side."""
+    count, turns = len(bound), len(jax.tree.leaves(loop.vertices)[0])
+
+    def filled(given: dict[int, Array]) -> dict[int, Array]:
+        live = {i: size for i, size in enumerate(loop.sizes) if size is not None}
+        return {i: given.get(i, jnp.zeros((count, size), bound.dtype)) for i, size in live.items()}
+
+    def turn(state: tuple[dict[int, Array], Array], given: Any) -> tuple[Any, dict[Path, Array]]:
+        (entries, bound), (_, vertices, choices) = state, given
+        waiting = {loop.exits[i] if i < len(loop.exits) else i: x for i, x in entries.items()}
+        bound, met = _sweep(vertices, loop.sources, len(loop.sizes), waiting, bound, choices)
+        return (filled(waiting), bound), met
+
+    def if_made(state: Any, given: Any) -> tuple[Any, dict[Path, Array]]:
+        unmet = {path: jnp.zeros_like(choice.dual) for path, choice in given[2].items()}
+        return lax.cond(given[0] < loop.done, turn, lambda state, _: (state, unmet), state, given)
+
+    by_turn = jax.tree.map(lambda x: x.reshape(count, turns, -1).swapaxes(0, 1), choices)
+    (entries, bound), met = lax.scan(
+        turn if loop.done is None else if_made,
+        (filled(ports), bound),
+        (jnp.arange(turns), loop.vertices, by_turn),
+        reverse=True,
+    )
+    met = jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(count, -1), met)
+    return bound, [entries.get(i) for i in range(len(loop.sizes))], met

@@ -1,0 +1,141 @@
+"""Convolutions as sums of products.
+
+A GPU library may pick a Winograd or FFT convolution, whose error no dot-product bound covers.
+"""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+
+def windows(
+    x: Array,
+    filler: Any,
+    window: Sequence[int],
+    strides: Sequence[int],
+    padding: Sequence[tuple[int, int]],
+    base_dilation: Sequence[int],
+    window_dilation: Sequence[int],
+) -> list[Array]:
+    """For each position within a sliding window, what every window holds there."""
+    config = [(*ends, step - 1) for ends, step in zip(padding, base_dilation, strict=True)]
+    x = lax.pad(x, jnp.asarray(filler, x.dtype), config)
+    dilation, steps = np.array(window_dilation), np.array(strides)
+    counts = np.maximum((np.array(x.shape) - (np.array(window) - 1) * dilation - 1) // steps + 1, 0)
+    taps = list(itertools.product(*map(range, window)))
+    if not counts.all():
+        return [jnp.zeros(tuple(counts), x.dtype)] * len(taps)
+    starts = [np.array(tap) * dilation for tap in taps]
+    extent = (counts - 1) * steps + 1
+    return [lax.slice(x, s.tolist(), (s + extent).tolist(), tuple(strides)) for s in starts]
+
+
+def convolve(
+    params: Mapping[str, Any], x: Array, kernel: Array, *, for_transpose: bool = False
+) -> Array:
+    """`lax.conv_general_dilated` with these parameters, by plain sums of products."""
+    (n, c, *space), (o, i, *taps), (out_n, out_c, *out_space) = params["dimension_numbers"]
+    x, kernel = x.transpose(n, *space, c), kernel.transpose(*taps, i, o)
+    dilated = max(*params["lhs_dilation"], *params["rhs_dilation"], 1) > 1
+    # XLA's CPU convolution is a plain sum too, but wrong where the padding is negative. That of a
+    # transposed convolution can be so whatever the original's is.
+    crops = min((end for ends in params["padding"] for end in ends), default=0) < 0
+    if for_transpose and not dilated and params["feature_group_count"] == 1:
+        y = _as_shifted_products(
+            *_without_strides(x, kernel, params["window_strides"], params["padding"])
+        )
+    elif jax.default_backend() == "cpu" and not (for_transpose or crops):
+        y = _direct(params, x, kernel)
+    else:
+        y = _as_products(params, x, kernel)
+    return y.transpose(np.argsort([out_n, *out_space, out_c]))
+
+
+def _direct(params: Mapping[str, Any], x: Array, kernel: Array) -> Array:
+    keys = "window_strides", "padding", "lhs_dilation", "rhs_dilation", "feature_group_count"
+    options = {key: params[key] for key in keys}
+    space, last = tuple(range(x.ndim - 2)), x.ndim - 1
+    layout = (0, last, *(axis + 1 for axis in space))
+    numbers = lax.ConvDimensionNumbers(layout, (last, last - 1, *space), layout)
+    return lax.conv_general_dilated(
+        x, kernel, dimension_numbers=numbers, precision="highest", **options
+    )
+
+
+def _without_strides(
+    x: Array, kernel: Array, strides: Sequence[int], padding: Sequence[tuple[int, int]]
+) -> tuple[Array, Array]:
+    """The same convolution with each stride's worth of pixels folded into the channels.
+
+    The transpose of a strided convolution would spend most of its time multiplying zeros.
+    """
+    # A kernel that fits once, as where MATLAB writes a dense layer, folds whole.
+    strides = [
+        max(taps, stride) if sum(ends) + width - taps < stride else stride
+        for width, taps, stride, ends in zip(
+            x.shape[1:-1], kernel.shape[:-2], strides, padding, strict=True
+        )
+    ]
+    x_config, kernel_config = [], []
+    for width, taps, stride, (before, after) in zip(
+        x.shape[1:-1], kernel.shape[:-2], strides, padding, strict=True
+    ):
+        places, extra = max((before + width + after - taps) // stride + 1, 0), -taps % stride
+        x_config.append((before, (places - 1) * stride + taps + extra - before - width, 0))
+        kernel_config.append((0, extra, 0))
+    none, zero = (0, 0, 0), jnp.zeros((), x.dtype)
+
+    def folded(y: Array, first: int) -> Array:
+        last = first + len(strides)
+        split = [n for w, s in zip(y.shape[first:last], strides, strict=True) for n in (w // s, s)]
+        y = y.reshape(*y.shape[:first], *split, *y.shape[last:])
+        within = range(first + 1, first + len(split), 2)
+        y = jnp.moveaxis(y, within, range(last, last + len(strides)))
+        return lax.collapse(y, last, last + len(strides) + 1)
+
+    x = folded(lax.pad(x, zero, [none, *x_config, none]), 1)
+    return x, folded(lax.pad(kernel, zero, [*kernel_config, none, none]), 0)
+
+
+def _as_shifted_products(x: Array, kernel: Array) -> Array:
+    """A convolution of stride 1 without padding, whose transpose is one matrix product.
+
+    XLA's convolutions for CPUs are several times slower than that inside a loop.
+    """
+    *window, inputs, outputs = kernel.shape
+    taps = list(itertools.product(*map(range, window)))
+    places = [max(width - w + 1, 0) for width, w in zip(x.shape[1:-1], window, strict=True)]
+
+    def shifted(y: Array, tap: tuple[int, ...]) -> Array:
+        return y[:, *(slice(t, t + count) for t, count in zip(tap, places, strict=True))]
+
+    if inputs < outputs:  # copy whichever side has fewer channels
+        columns = jnp.concatenate([shifted(x, tap) for tap in taps], -1)
+        return jnp.dot(columns, kernel.reshape(-1, outputs), precision="highest")
+    weights = jnp.moveaxis(kernel, -2, 0).reshape(inputs, -1)
+    parts = jnp.split(jnp.dot(x, weights, precision="highest"), len(taps), axis=-1)
+    return reduce(jnp.add, map(shifted, parts, taps))
+
+
+def _as_products(params: Mapping[str, Any], x: Array, kernel: Array) -> Array:
+    patches = windows(
+        x,
+        0,
+        (1, *kernel.shape[:-2], 1),
+        (1, *params["window_strides"], 1),
+        ((0, 0), *params["padding"], (0, 0)),
+        (1, *params["lhs_dilation"], 1),
+        (1, *params["rhs_dilation"], 1),
+    )
+    groups, inputs = params["feature_group_count"], kernel.shape[-2]
+    places = patches[0].shape[:-1]
+    columns = jnp.concatenate([p.reshape(*places, groups, inputs) for p in patches], axis=-1)
+    weights = kernel.reshape(len(patches) * inputs, groups, -1)
+    y = jnp.einsum("...gi,igo->...go", columns, weights, precision="highest")
+    return y.reshape(*places, kernel.shape[-1])

@@ -1,0 +1,173 @@
+"""The forward step: one layer's rules, applied to the values before it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from zono_jax._engine.forms import Form, Value, opened, total
+from zono_jax._engine.rules import (
+    DISCONTINUOUS,
+    EXACT_ON_CONSTANTS,
+    PASS_FAULTS_ON,
+    RULES,
+    TAKE_CONDITIONS,
+)
+from zono_jax._engine.rules.custom import apply_custom
+from zono_jax._engine.rules.operation import Condition, Domain, Notes, Operand, Operation, Refusal
+from zono_jax._engine.stages import stage
+from zono_jax._engine.vertices import Collector, Vertex
+from zono_jax._floats import rounding
+from zono_jax._floats.regions import ANALYSED_DTYPES
+from zono_jax._graph.layers import Layer
+from zono_jax._graph.program import Block, Literal
+
+Custom = Mapping[str, Callable[..., Any]]
+
+
+class Ledger(NamedTuple):
+    """Two running totals."""
+
+    dust: Array
+    """What all the coefficients that a backward pass flushes to zero can add up to.
+
+    That is the smallest normal number, with room to spare, times all that they could multiply. So
+    it is finite only if nothing so far may overflow or be undefined.
+    """
+    roundings: Array
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Outcome:
+    """What a layer gives."""
+
+    results: tuple[Any, ...]
+    vertices: tuple[Vertex, ...]
+    wanted: dict[int, Array | None]
+    ledger: Ledger
+    sources: tuple[tuple[int, ...], ...] = field(metadata={"static": True})
+    """For each vertex. They count the layer's inputs first, and then its vertices."""
+    places: tuple[int | None, ...] = field(metadata={"static": True})
+    """For each result that varies, its vertex, counted likewise."""
+    anchors: tuple[int | None, ...] = field(metadata={"static": True})
+
+
+def forward(
+    values: Sequence[Any],
+    weights: Sequence[Any],
+    ledger: Ledger,
+    *,
+    layer: Layer,
+    domain: Domain,
+    as_box: bool,
+    custom: Custom | None = None,
+) -> Outcome:
+    """Each input is in `values` or in `weights`. With `as_box`, a result keeps no terms."""
+    inputs = [w if x is None else x for x, w in zip(values, weights, strict=True)]
+    forms = [opened(x, i) if isinstance(x, Value) else x for i, x in enumerate(inputs)]
+    notes = Notes(ledger.roundings)
+    results = _run(layer.block, forms, domain, notes, custom or {})
+
+    varying = [y for y in results if isinstance(y, Form) and y.varies]
+    collector = Collector(len(inputs), layer.joins, varying, domain.generators)
+    add = collector.add_box if as_box else collector.add
+    places = tuple(add(y) if isinstance(y, Form) and y.varies else None for y in results)
+    dust = ledger.dust + dust_of([*notes.magnitudes, *collector.magnitudes], ledger.dust.dtype)
+    return Outcome(
+        results=tuple(_stored(y) for y in results),
+        vertices=tuple(collector.vertices),
+        wanted={i: _union(masks, inputs[i]) for i, masks in notes.wanted.items()},
+        ledger=Ledger(dust, jnp.asarray(notes.roundings, dust.dtype)),
+        sources=tuple(collector.sources),
+        places=places,
+        anchors=tuple(y.anchor if isinstance(y, Form) else None for y in results),
+    )
+
+
+staged_forward = stage("layer", "domain", "as_box")(forward)
+
+
+def _stored(y: Operand) -> Any:
+    if isinstance(y, Condition):
+        return Condition(y.surely, y.possibly)
+    if not isinstance(y, Form):
+        return jnp.asarray(y)
+    # One type for the counts, whatever made them, so that the next layers can share a program.
+    value = jax.tree.map(lambda x: lax.convert_element_type(x, y.center.dtype), y.value)
+    return y.center if y.exact and y.chain is None else value
+
+
+def _union(masks: list[Array | None], x: Value) -> Array | None:
+    """A mask of another size is of a broadcast, and asks for everything."""
+    flat = [mask.ravel() for mask in masks if mask is not None and mask.size == x.center.size]
+    return reduce(jnp.logical_or, flat) if len(flat) == len(masks) else None
+
+
+def dust_of(magnitudes: Sequence[Array], dtype: Any) -> Array:
+    """One sum for each size, which unlike a compiled maximum drops no NaN."""
+    by_size = defaultdict(list)
+    for x in {id(x): x for x in magnitudes}.values():
+        by_size[x.size].append(rounding.floor(dtype) * (1 + x.ravel()).astype(dtype))
+    sums = [total(parts).sum() for parts in by_size.values()]
+    return lax.stop_gradient(total([jnp.zeros((), dtype), *sums]))
+
+
+def magnitude(x: Form | Value) -> Array:
+    """Finite if the array is, and so is every partial sum of its chain."""
+    result = jnp.abs(x.lower) + jnp.abs(x.upper) + jnp.abs(x.center)
+    return result if x.chain is None else result + 2 * x.chain.mass
+
+
+def _run(
+    block: Block, inputs: Sequence[Operand], domain: Domain, notes: Notes, custom: Custom
+) -> list[Operand]:
+    values = list(inputs)
+    for call, atoms, _ in block.ops:
+        args = [x.array if isinstance(x, Literal) else values[x] for x in atoms]
+        op = Operation(call, domain, notes, partial(_run, custom=custom))
+        try:
+            results = _apply(op, args, custom.get(call.name) if call.primitive else None)
+        except Refusal as refusal:
+            raise call.refused(refusal) from None
+        values += list(results) if isinstance(results, list | tuple) else [results]
+    return [values[y] for y in block.outputs]
+
+
+def _apply(op: Operation, args: list[Any], own_rule: Callable[..., Any] | None) -> Any:
+    name = op.call.name
+    if name not in PASS_FAULTS_ON or own_rule or isinstance(args[0], Condition):
+        # These could hide an inf or a NaN behind a finite interval.
+        op.notes.magnitudes += [magnitude(x) for x in args if isinstance(x, Form)]
+    if op.call.primitive is None:
+        return RULES[name](op, *args)
+
+    certain = not any(isinstance(x, Form | Condition) for x in args)
+    floats = [d for d in op.dtypes if jnp.issubdtype(d, jnp.inexact)]
+    if certain and (not floats or name in EXACT_ON_CONSTANTS) and name != "while":
+        if name in DISCONTINUOUS and floats:
+            # Whether a device flushes a subnormal would decide the result.
+            for x in args:
+                op.require(~rounding.is_subnormal(jnp.asarray(x)))
+        return op.call.bind(*args)
+    if any(isinstance(x, Condition) for x in args) and name not in TAKE_CONDITIONS:
+        raise Refusal("there is no rule for it on the result of a comparison")
+    if name != "convert_element_type" and (
+        len(set(floats)) > 1 or any(d not in ANALYSED_DTYPES for d in floats)
+    ):
+        found = " and ".join(sorted({str(d) for d in floats}))
+        raise Refusal(f"it computes in {found}, and only float32 or float64 is covered")
+    if own_rule is not None:
+        return apply_custom(own_rule, op, *args)
+    if name not in RULES:
+        raise Refusal(no_rule(name))
+    return RULES[name](op, *args)
+
+
+def no_rule(name: str) -> str:
+    return f"there is no rule for it; pass one as rules={{'{name}': rule}}"

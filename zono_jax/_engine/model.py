@@ -1,0 +1,126 @@
+"""A function, ready to be analysed over any region."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from zono_jax._engine import policy
+from zono_jax._engine.analysis import Analysis
+from zono_jax._engine.forms import Value, box, lift
+from zono_jax._engine.forward import Custom, Ledger, dust_of, magnitude, no_rule
+from zono_jax._engine.graph import Graph
+from zono_jax._engine.lanes import by_few_lanes, count_lanes
+from zono_jax._engine.loops import run_repeat
+from zono_jax._engine.rules import RULES
+from zono_jax._engine.rules.contraction import check_arithmetic
+from zono_jax._engine.rules.custom import Rules
+from zono_jax._engine.rules.operation import Domain, Refusal
+from zono_jax._engine.stages import is_staged, stage
+from zono_jax._engine.vertices import Vertex
+from zono_jax._graph import kinds
+from zono_jax._graph.layers import Network, Step, lowered
+from zono_jax._graph.repeats import rolled
+
+Function = Callable[[Array], Array]
+Result = TypeVar("Result")
+
+_CACHED_INPUTS = 2**12
+_log = logging.getLogger("zono_jax")
+
+
+@dataclass(frozen=True)
+class Model:
+    network: Network
+    weights: dict[int, Any]
+    custom: Custom
+
+    def over_box(self, lower: Array, upper: Array, domain: Domain) -> Analysis:
+        x, vertex = _box(lower, upper)
+        return self.over(x, Graph([vertex], [()]), domain)
+
+    def over(self, x: Value, graph: Graph, domain: Domain) -> Analysis:
+        """The analysis from an input that is the last node of `graph`. Its output always varies."""
+        ledger, lanes = _start(x)
+        analysis = Analysis(
+            domain, self.custom, self.weights, ledger, int(lanes) if is_staged() else None, graph
+        )
+        analysis.define(0, x, len(graph.nodes) - 1)
+        steps: list[Any] = self.network.steps
+        if not (is_staged() or domain.generators or self.custom):
+            steps = rolled(self.network, partial(policy.fewest_turns, domain=domain))
+        elif domain.relational and _log.isEnabledFor(logging.INFO):
+            cost = policy.operations(self.network)
+            _log.info("about %.0e operations for each input", cost, extra={"operations": cost})
+        for number, step in enumerate(steps, 1):
+            if isinstance(step, Step):
+                analysis.run(step, f"layer {number} of {len(steps)}")
+            else:
+                run_repeat(analysis, step)
+
+        output = self.network.output
+        y, vertex, analysis.ledger = _last(analysis.values[output], analysis.ledger)
+        if output not in analysis.nodes:
+            analysis.define(output, y, analysis.graph.add(vertex, ()))
+        return analysis
+
+
+@stage()
+def _box(lower: Array, upper: Array) -> tuple[Value, Vertex]:
+    x = box(lower, upper).value
+    return x, Vertex(x.deviation.ravel())
+
+
+@stage()
+def _start(x: Value) -> tuple[Ledger, Array]:
+    """The ledger of the input, and how many examples there are."""
+    dust = dust_of([magnitude(x)], x.center.dtype)
+    return Ledger(dust, jnp.zeros_like(dust)), count_lanes(dust)
+
+
+@stage()
+def _last(y: Value | Array, ledger: Ledger) -> tuple[Value, Vertex, Ledger]:
+    """A constant output as a box, and the ledger with any output in it."""
+    y = y if isinstance(y, Value) else lift(y).value
+    dust = ledger.dust + dust_of([magnitude(y)], ledger.dust.dtype)
+    return (
+        Value(y.center, y.lower, y.upper),
+        Vertex(y.deviation.ravel()),
+        ledger._replace(dust=dust),
+    )
+
+
+def analysed(
+    f: Function, like: Array, work: Callable[..., Result], *args: Any, rules: Rules | None
+) -> Result:
+    """`work(model, *args)`, for the model of `f` on inputs like this one."""
+    custom: Any = {getattr(key, "name", key): rule for key, rule in (rules or {}).items()}
+    network, weights = lowered(f, like, frozenset(custom))
+    _refuse_early(network, custom)
+
+    def analysis(weights: dict[int, Any], *args: Any) -> Result:
+        return work(Model(network, weights, custom), *args)
+
+    if is_staged():
+        return analysis(jax.device_put(weights), *args)
+    if jax.default_backend() != "cpu":
+        return jax.jit(analysis)(weights, *args)
+    lanes = max(_CACHED_INPUTS // max(like.size, 64), 4)
+    return by_few_lanes(jax.jit(analysis), lanes)(weights, *args)
+
+
+def _refuse_early(network: Network, custom: Custom) -> None:
+    """Before any time is spent on the layers in front of what has no rule."""
+    for call in network.calls:
+        try:
+            if call.name not in custom and call.name not in RULES:
+                raise Refusal(no_rule(call.name))
+            if call.name not in custom and call.name in kinds.CONTRACTIONS:
+                check_arithmetic(call)
+        except Refusal as refusal:
+            raise call.refused(refusal) from None

@@ -1,0 +1,93 @@
+"""What is tightened, how deep and in what chunks. No choice here can make a bound unsound."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from zono_jax._engine.graph import Pass
+from zono_jax._engine.rules.contraction import counts_of
+from zono_jax._engine.rules.operation import INTERVALS, ZONOTOPES, Domain
+from zono_jax._graph import kinds
+from zono_jax._graph.layers import Kind, Network, Step
+
+HIDDEN_STEPS, OUTPUT_STEPS = 20, 60
+"""Gradient steps on the slopes behind a hidden neuron's bounds, and behind a margin."""
+HULLS = Domain(True, hulls=True, steps=HIDDEN_STEPS)
+# Tuned slopes can end up worse than DeepZ's, so "tight" takes the better of the two analyses.
+METHODS = {"interval": (INTERVALS,), "deepz": (ZONOTOPES,), "tight": (ZONOTOPES, HULLS)}
+
+WRITTEN_OUT_DEPTH = 24
+"""Inside `jit`, a hidden layer's pass goes through so many layers with weights that are in no loop.
+
+Each of those is written out for each pass, so without a limit the program would grow with the
+square of the depth.
+"""
+
+# Tuning costs three passes a step. It is kept to layers whose rows hold fewer slopes than this.
+_MOST_TUNED = 2**19
+# Work on rows that are not wanted is skipped in chunks of about this size.
+_FEW_ROWS, _FEWEST_ROWS = 32, 16
+
+
+def domains(method: str) -> tuple[Domain, ...]:
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
+    return METHODS[method]
+
+
+def is_worth_tuning(backward: Pass) -> bool:
+    slopes = sum(hull.below.size for hull in backward.kinks.values())
+    return 0 < backward.x.center.size * slopes <= _MOST_TUNED
+
+
+def chunk(count: int, width: int, lanes: int | None, is_sparse: bool) -> int:
+    """How many of `count` rows to take at a time. Inside `jit` the lanes are not known.
+
+    Stages get more at a time than a compiled loop, since each call costs a trip through Python.
+    They are also given rows to spare, so that the passes of a network share their programs.
+    """
+    fitting = 2**18 // width if lanes is None else 2**20 // (width * lanes)
+    most = max(_FEW_ROWS, count // 16) if is_sparse or count <= _FEW_ROWS else min(count, 512)
+    size = 2 ** int(math.log2(max(min(fitting, most, 512), _FEWEST_ROWS)))
+    return count if lanes is None and count < 2 * size else size
+
+
+def fewest_turns(turn: Sequence[Step], domain: Domain) -> int:
+    """From how many like turns on a loop pays, inside `jit`.
+
+    No patch goes through a loop, and tuning in one spends time on turns that are not yet made.
+    """
+    convolves = any(step.layer.has({"conv_general_dilated"}) for step in turn)
+    return 12 if convolves or domain.steps else 4
+
+
+def operations(network: Network) -> float:
+    """About how many one analysis takes, if half of the neurons have to be tightened."""
+    # For each contraction so far: its cost, its positions, and its own stride and receptive field.
+    layers: list[tuple[float, float, float, float, int]] = []
+    stride, field, cost = 1.0, 1.0, 0.0
+    for step in network.steps:
+        if step.layer.kind is not Kind.LINEAR and layers:
+            work, positions, strides, fields, axes = np.array(layers).T
+            seen = np.minimum((1 + (field - fields) / strides) ** axes / positions, 1)
+            rows = sum(network.types[x].size for x in step.inputs if x in network.varying)
+            cost += 0.5 * rows * float(work @ seen)
+        for call in (op.call for op in step.layer.block.ops):
+            if "window_strides" in call.params:
+                taps = call.params.get("window_dimensions") or [
+                    call.operands[1].shape[i] for i in call.params["dimension_numbers"].rhs_spec[2:]
+                ]
+                field += (max(taps, default=1) - 1) * stride
+                stride *= max(call.params["window_strides"], default=1)
+            if call.name in kinds.CONTRACTIONS:
+                space = (
+                    call.params["dimension_numbers"].out_spec[2:]
+                    if "padding" in call.params
+                    else ()
+                )
+                field += 0 if space else 1e6
+                positions = max(math.prod(call.results[0].shape[i] for i in space), 1)
+                work = 2 * counts_of(call).fan_in * call.results[0].size
+                layers.append((work, positions, stride, field, len(space)))
+    return cost

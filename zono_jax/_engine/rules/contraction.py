@@ -1,0 +1,144 @@
+"""Matrix products and convolutions."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from zono_jax._engine import maps
+from zono_jax._engine.forms import Form, Link, Slope, Symbol, lift, rounded, total
+from zono_jax._engine.rules.operation import Operation, Refusal
+from zono_jax._floats import rounding
+from zono_jax._floats.chains import Chain
+from zono_jax._graph.program import Call
+
+_BLOCKS = 16
+_LONG_SUM = 128
+
+Product = Callable[[Array, Array], Array]
+
+
+class Counts(NamedTuple):
+    fan_in: int
+    """The terms of a result."""
+    fan_outs: tuple[int, int]
+    """The terms of the transpose in each operand."""
+    summed_axes: tuple[int | None, int | None]
+    """An axis of each operand that every result sums over in full."""
+
+
+def counts_of(call: Call) -> Counts:
+    shapes, numbers = [kind.shape for kind in call.operands], call.params["dimension_numbers"]
+    if call.name == "dot_general":
+        summed, batch = numbers
+        free = [
+            math.prod(n for axis, n in enumerate(shapes[i]) if axis not in (*summed[i], *batch[i]))
+            for i in range(2)
+        ]
+        pairs = zip(*summed, strict=True)
+        longest = max(pairs, key=lambda pair: shapes[0][pair[0]], default=(None, None))
+        return Counts(math.prod(shapes[0][axis] for axis in summed[0]), (free[1], free[0]), longest)
+    groups = call.params["feature_group_count"]
+    outputs, inputs, *window = (shapes[1][axis] for axis in numbers.rhs_spec)
+    taps = math.prod(window)
+    fan_outs = taps * outputs // groups, call.results[0].size // max(outputs, 1)
+    return Counts(taps * inputs, fan_outs, (numbers.lhs_spec[1] if groups == 1 else None, None))
+
+
+def check_arithmetic(call: Call) -> None:
+    if call.params.get("batch_group_count", 1) != 1:
+        raise Refusal("batch_group_count must be 1")
+    precision = call.params["precision"]
+    if isinstance(precision, lax.DotAlgorithm | lax.DotAlgorithmPreset):
+        raise Refusal(f"it asks for the algorithm {precision}, which no error bound here covers")
+    # The model was traced at the highest precision, so a lower one is its own. A CPU has only one.
+    if jax.default_backend() != "cpu" and set(precision or ()) - {lax.Precision.HIGHEST}:
+        raise Refusal("it asks for less than the highest precision")
+    if not all(jnp.issubdtype(k.dtype, jnp.floating) for k in (*call.operands, *call.results)):
+        raise Refusal("an operand holds integers; cast it to floats first")
+
+
+def contraction(op: Operation, first: Form | Array, second: Form | Array) -> Form:
+    """Linear about the two centers, with the product of the two deviations as noise."""
+    check_arithmetic(op.call)
+    forms = lift(first), lift(second)
+    if forms[0].varies and forms[1].varies:
+        forms = op.want(forms[0]), op.want(forms[1])
+    # `x` is the operand that is less certain, and `w` is usually the weights.
+    side = int(forms[1].varies > forms[0].varies or forms[0].exact > forms[1].exact)
+    x, w = rounded(forms[side]), rounded(forms[1 - side])
+    counts = counts_of(op.call)
+    fan_in = counts.fan_in
+
+    def product(a: Array, b: Array) -> Array:
+        return maps.contract(op.call, *((b, a) if side else (a, b)))
+
+    def products(parts: list[Array], b: Array) -> Array:
+        return jax.vmap(product, (0, None))(jnp.stack(parts), b)
+
+    # Without terms, the center is the middle of the interval but for rounding.
+    separate = op.domain.relational and x.varies
+    x_middle, x_radius = rounding.midpoint(*x.interval) if separate else (x.center, x.deviation)
+    parts = [x.size, x.deviation, x_radius][: 2 + separate]
+    # One rounding for each term, and one for each of the sizes that it is made of.
+    bounds = rounding.up(products(parts, w.size), fan_in + 2)
+    sizes, spreads, radius = bounds[0], [(x, bounds[1])], bounds[-1]
+    middle = product(x_middle, w.center)
+    if not w.exact:
+        parts = [rounding.size(x.center), x.deviation, rounding.size(x_middle)]
+        bounds = rounding.up(products(parts, w.deviation), fan_in + 4)
+        spreads += [(w, bounds[0]), (None, bounds[1])]  # type: ignore[list-item]
+        radius += bounds[2]
+
+    center, center_roundings = middle, fan_in
+    if separate:
+        axis = counts.summed_axes[side] if fan_in >= _LONG_SUM else None
+        center, center_roundings = _in_blocks(product, x.center, w.center, sizes, fan_in, axis)
+    # No partial sum exceeds all the positive terms, or all the negative ones, and those add up
+    # to half of (the sizes ± the result). The computed center and middle err by γ(fan_in) sizes.
+    peak = jnp.maximum(jnp.abs(center), jnp.abs(middle) + radius)
+    mass = lax.stop_gradient(rounding.up(0.5 * sizes + 0.5 * peak, fan_in))
+
+    noises = [part for z, part in spreads if z is None or not (z.varies or z.exact)]
+    noise = rounding.error(mass, center_roundings + 1)
+    noise = rounding.up(total([noise, *noises]), 3) if noises else noise
+    terms: dict[Symbol, Slope] = {}
+    if x.varies:
+        deviation = total([part for z, part in spreads if z is not None and z.varies])
+        sides = (x, w, side), (w, x, 1 - side)
+        links = tuple(_link(op.call, a, b, i, counts) for a, b, i in sides if a.varies)
+        terms[Symbol(deviation, links=links)] = None
+    gain = lax.stop_gradient(jnp.maximum(x.size.max(initial=1), w.size.max(initial=1)))
+    lower, upper = rounding.around(middle, radius + rounding.error(mass, fan_in + 1))
+    return Form(center, lower, upper, terms, noise, Chain(mass, op.count(fan_in + 1), gain))
+
+
+def _link(call: Call, x: Form, other: Form, side: int, counts: Counts) -> Link:
+    kind = (call.operands[side],)
+    return Link(
+        x, maps.Map(maps.contraction, (call, side), kind, 0, counts.fan_outs[side]), other.center
+    )
+
+
+def _in_blocks(
+    product: Product, x: Array, w: Array, sizes: Array, fan_in: int, axis: int | None
+) -> tuple[Array, int]:
+    """The product as a short sum of short sums, and the roundings to charge on the whole's mass.
+
+    The model may sum in any order, but we choose the order for our own center.
+    """
+    if axis is None or x.shape[axis] < _BLOCKS:
+        return product(x, w), fan_in
+    block = lax.broadcasted_iota(jnp.int32, x.shape, axis) % _BLOCKS
+
+    def part(index: Array) -> Array:
+        # No exact part exceeds `sizes`. The minimum keeps the compiler from merging the sums.
+        return jnp.minimum(product(jnp.where(block == index, x, 0), w), 2 * sizes)
+
+    # Each block errs by γ(terms) of its own mass. Where some blocks are positive and the others
+    # negative, those masses add up to twice the whole's.
+    terms = fan_in // x.shape[axis] * math.ceil(x.shape[axis] / _BLOCKS)
+    return jax.vmap(part)(jnp.arange(_BLOCKS)).sum(0), 2 * terms + _BLOCKS

@@ -1,0 +1,116 @@
+"""Smooth functions, and products of two uncertain values."""
+
+import math
+from dataclasses import replace
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from zono_jax._engine.forms import Form, box, combine, lift, negate, rounded, signed
+from zono_jax._engine.rules.linear import scale
+from zono_jax._engine.rules.moves import operands
+from zono_jax._engine.rules.operation import Operand, Operation, Refusal
+from zono_jax._floats import chains, rounding
+from zono_jax._relaxations import crown, curves, deepz, products
+from zono_jax._relaxations.band import Function
+from zono_jax._relaxations.curves import CURVES, RECIPROCAL, SQUARE, Curve
+
+
+def _s_shaped(op: Operation, x: Form, f: Function, derivative: Function) -> Form:
+    x = rounded(op.want(x))
+    band = deepz.theorem_3_2(x.lower, x.upper, f, derivative)
+    return op.within(x, band, lambda: crown.s_shaped_hull(x.lower, x.upper, f, derivative))
+
+
+def logistic(op: Operation, x: Form | Array) -> Form:
+    def derivative(y: Array) -> Array:
+        return lax.logistic(y) * (1 - lax.logistic(y))
+
+    return _s_shaped(op, lift(x), lax.logistic, derivative)
+
+
+def tanh(op: Operation, x: Form | Array) -> Form:
+    return _s_shaped(op, lift(x), lax.tanh, lambda y: 1 - lax.tanh(y) ** 2)
+
+
+def erf(op: Operation, x: Form | Array) -> Form:
+    def derivative(y: Array) -> Array:
+        return 2 / math.sqrt(math.pi) * lax.exp(-y * y)
+
+    return _s_shaped(op, lift(x), lax.erf, derivative)
+
+
+def erfc(op: Operation, x: Form | Array) -> Form:
+    y = negate(erf(op, x))
+    one = jnp.ones_like(y.center)
+    inexact = 2 * rounding.function_error(one.dtype)  # its values reach 2
+    return combine([(None, y)], (one - inexact, one + inexact))
+
+
+def _curve(op: Operation, x: Form, curve: Curve) -> Form:
+    x = rounded(op.want(x))
+    if not x.varies:
+        return box(*curves.image(x.lower, x.upper, curve), varies=False)
+    return op.within(x, curves.chord_and_tangent(x.lower, x.upper, curve))
+
+
+def curved(op: Operation, x: Form | Array) -> Form:
+    return _curve(op, lift(x), CURVES[op.call.name])
+
+
+def reciprocal(op: Operation, x: Form) -> Form:
+    chain, x = x.chain_so_far, rounded(x)
+    op.require((x.lower > 0) | (x.upper < 0))
+    sign = jnp.where(x.upper < 0, -1, 1).astype(x.center.dtype)
+    y = signed(_curve(op, signed(x, sign), RECIPROCAL), sign)
+    return y if chain.factors == 1 else replace(y, chain=chains.inverted(y.chain_so_far, chain))
+
+
+def product(op: Operation, x: Form, y: Form) -> Form:
+    if x is y:
+        return _curve(op, x, SQUARE)
+    if not (x.varies and y.varies):
+        return scale(op, y, x) if y.varies else scale(op, x, y)
+    factors = op.want(x).chain_so_far, op.want(y).chain_so_far
+    x, y = rounded(x), rounded(y)
+    slopes, offset = products.plane(x.interval, y.interval)
+    image = products.image(x.interval, y.interval)
+    result = op.relax([(slopes[0], x), (slopes[1], y)], offset, image, narrow=True)
+    chain = chains.Chain(lax.stop_gradient(x.size * y.size), op.count(1))
+    return replace(result, chain=chains.multiplied(chain, *factors))
+
+
+def mul(op: Operation, x: Operand, y: Operand) -> Form:
+    return product(op, *operands(op, x, y))
+
+
+def div(op: Operation, x: Operand, y: Form | Array) -> Form:
+    # The reciprocal's error also covers a true division, which rounds once.
+    return product(op, *operands(op, x, reciprocal(op, lift(y))))
+
+
+def _power(op: Operation, x: Form, exponent: int) -> Form:
+    if exponent < 0:
+        return reciprocal(op, _power(op, x, -exponent))
+    if exponent == 0:
+        return lift(jnp.ones_like(x.center))
+    if exponent == 1:
+        return x
+    even = _curve(op, _power(op, x, exponent // 2), SQUARE)
+    return product(op, even, x) if exponent % 2 else even
+
+
+def integer_pow(op: Operation, x: Form | Array) -> Form:
+    return _power(op, lift(x), op.params["y"])
+
+
+def power(op: Operation, base: Operand, exponent: Operand) -> Form:
+    """A whole exponent that is written out allows any base; otherwise the base must be positive."""
+    if isinstance(exponent, np.ndarray) and exponent.ndim == 0 and float(exponent).is_integer():
+        return _power(op, operands(op, base)[0], int(exponent))
+    if not jnp.issubdtype(op.dtypes[1], jnp.floating):
+        raise Refusal("an exponent that is an array of integers is not covered")
+    x, y = operands(op, base, exponent)
+    logarithm = _curve(op, x, CURVES["log"])
+    return _curve(op, product(op, logarithm, y), CURVES["exp"])

@@ -1,0 +1,92 @@
+"""Gradient steps on the slopes of a pass, as in α-CROWN. They choose t, so cannot be unsound."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from zono_jax._engine.backward import upper_bound
+from zono_jax._engine.crossing import Choice
+from zono_jax._engine.forms import total
+from zono_jax._engine.graph import Pass
+from zono_jax._engine.stages import stage
+from zono_jax._relaxations.crown import Hull
+
+Parameters = TypeVar("Parameters")
+
+_RATE = 0.5
+_OVERSHOOT = 2
+
+
+def hulls(backward: Pass) -> list[Hull]:
+    """Those of the pass's layers of ReLUs, with each array as one row."""
+    return [jax.tree.map(lambda x: x.reshape(1, -1), hull) for hull in backward.kinks.values()]
+
+
+def first_duals(backward: Pass, rows: int) -> list[Array]:
+    return [jnp.repeat(lax.stop_gradient(hull.below), rows, 0) for hull in hulls(backward)]
+
+
+def bound_with(
+    backward: Pass, rows: Array, duals: Sequence[Array], sides: Sequence[Array] | None = None
+) -> tuple[Array, list[Array]]:
+    """`upper_bound`, with an array `[rows, size]` of duals, and of sides, for each of `hulls`."""
+    choices = map(Choice, duals, [None] * len(duals) if sides is None else sides)
+    bound, met = upper_bound(backward, rows, dict(zip(backward.kinks, choices, strict=True)))
+    return bound, [met[path] for path in backward.kinks]
+
+
+@stage("steps", hot=True)
+def tuned_bound(rows: Array, backward: Pass, *, steps: int) -> Array:
+    """`upper_bound` after so many gradient steps on each row's own slopes."""
+    start = first_duals(backward, len(rows))
+    return lowest(lambda duals: bound_with(backward, rows, duals)[0], start, moved_slopes, steps)[0]
+
+
+def moved_slopes(slopes: list[Array], direction: list[Array]) -> list[Array]:
+    return [jnp.clip(x - _RATE * dx, 0, 1) for x, dx in zip(slopes, direction, strict=True)]
+
+
+def lowest(
+    objective: Callable[[Parameters], Array],
+    start: Parameters,
+    move: Callable[[Parameters, Parameters], Parameters],
+    steps: int | Array,
+    *,
+    to_zero: bool = False,
+) -> tuple[Array, Parameters, Parameters]:
+    """For each row, the least value that Adam met, the parameters that gave it, and the last ones.
+
+    Each parameter has a first axis of rows. `move` takes a step against a direction whose
+    elements are of size 1 at first, and shrink. With `to_zero`, only the sign of the value matters.
+    Steps near zero are then kept short, after Polyak, and need not shrink much of themselves.
+    """
+    import optax  # which takes longer to import than a small network takes to certify
+
+    b1, b2, last_step = (0.9, 0.99, 0.5) if to_zero else (0.6, 0.9, 0.04)
+    adam = optax.scale_by_adam(b1, b2, eps=1e-20)
+
+    def step(index: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
+        now, moments, least, best = state
+        value, pull = jax.vjp(objective, now)
+        (gradient,) = lax.stop_gradient(pull(jnp.ones_like(value)))
+        gradient = jax.tree.map(lambda g: jnp.where(jnp.isfinite(g), g, 0), gradient)
+        direction, moments = adam.update(gradient, moments)
+        fade = (last_step ** (index / steps)).astype(value.dtype)
+        moved = move(now, jax.tree.map(lambda d: fade * d, direction))
+        if to_zero:
+            gains = jax.tree.map(lambda g, x, y: jnp.abs(g * (x - y)).sum(1), gradient, now, moved)
+            share = _OVERSHOOT * jnp.abs(value) / total(jax.tree.leaves(gains))
+            share = jnp.where(share < 1, share, 1)[:, None]
+            moved = jax.tree.map(lambda x, y: x + share * (y - x), now, moved)
+        better = value < least
+        best = jax.tree.map(lambda x, y: jnp.where(better[:, None], x, y), now, best)
+        return lax.stop_gradient(moved), moments, jnp.where(better, value, least), best
+
+    like = jax.tree.leaves(start)[0]
+    unseen = jnp.full(len(like), jnp.inf, like.dtype)
+    state: tuple[Any, ...] = start, adam.init(start), unseen, start  # type: ignore[arg-type]
+    last, _, least, best = lax.fori_loop(0, steps + 1, step, state)
+    return least, best, last

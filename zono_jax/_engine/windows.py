@@ -1,0 +1,142 @@
+"""Receptive fields: which part of a feature map a neuron of a later map depends on."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from zono_jax._engine import maps
+from zono_jax._engine.maps import Map
+
+Ints = tuple[int, ...]
+
+
+class Layout(NamedTuple):
+    """A flat array is the feature map `x.reshape(shape).transpose(axes)`: space, then channels."""
+
+    shape: Ints
+    axes: Ints
+
+    @property
+    def space(self) -> Ints:
+        return tuple(self.shape[axis] for axis in self.axes[:-1])
+
+    @property
+    def channels(self) -> int:
+        return self.shape[self.axes[-1]]
+
+
+class Window(NamedTuple):
+    """The neuron at position p sees `size` places from `p * step + start`, along each axis."""
+
+    layout: Layout
+    step: Ints
+    start: Ints
+    size: Ints
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.size) * self.layout.channels
+
+
+class Slide(NamedTuple):
+    """How a map slides over its operand. One that only reorders axes has a single tap."""
+
+    operand: Layout
+    taps: Ints
+    strides: Ints
+    padding: Ints
+    """Before the first place of each axis."""
+
+    def before(self, window: Window) -> Window:
+        step, start, size = (np.array(x) for x in window[1:])
+        parts = (
+            step * self.strides,
+            start * self.strides - self.padding,
+            (size - 1) * self.strides + self.taps,
+        )
+        return Window(self.operand, *(tuple(x.tolist()) for x in parts))
+
+
+def point(layout: Layout) -> Window:
+    ones = (1,) * len(layout.space)
+    return Window(layout, ones, (0,) * len(ones), ones)
+
+
+def slide_of(each: Map, result: Layout) -> Slide | None:
+    """None unless it is a convolution, a pool or a transpose that gives a map of this layout."""
+    if each.function is maps.contraction:
+        if result != layout_after(each, None):
+            return None
+        call = each.setting[0]
+        params, numbers = call.params, call.params["dimension_numbers"]
+        widths = (call.operands[1].shape[axis] for axis in numbers.rhs_spec[2:])
+        taps = tuple((w - 1) * d + 1 for w, d in zip(widths, params["rhs_dilation"], strict=True))
+        operand = _of_convolution(call.operands[0].shape, numbers.lhs_spec)
+        padding = tuple(first for first, _ in params["padding"])
+        return Slide(operand, taps, tuple(params["window_strides"]), padding)
+    if not (_is_pool(each) or _is_transpose(each)):
+        return None
+    call, extra = each.setting, len(each.operands[0].shape) - len(result.shape)
+    if extra < 0 or call.results[0].shape != (1,) * extra + result.shape:
+        return None
+    shape, unit = each.operands[0].shape[extra:], point(result)
+    if _is_transpose(each):
+        order = [axis - extra for axis in call.params["permutation"][extra:]]
+        operand = Layout(shape, tuple(order[axis] for axis in result.axes))
+        return Slide(operand, unit.size, unit.step, unit.start) if min(order) == 0 else None
+    taps, strides, padding, *dilations = (call.params[key] for key in maps.WINDOW)
+    space = [axis + extra for axis in result.axes[:-1]]
+    others = [axis for axis in range(len(taps)) if axis not in space]
+    if any((taps[i], strides[i], tuple(padding[i])) != (1, 1, (0, 0)) for i in others):
+        return None
+    if space != sorted(space) or {*dilations[0], *dilations[1]} != {1}:
+        return None
+    taps, strides, padding = (tuple(x[i] for i in space) for x in (taps, strides, padding))
+    return Slide(Layout(shape, result.axes), taps, strides, tuple(first for first, _ in padding))
+
+
+def layout_after(each: Map | None, operand: Layout | None) -> Layout | None:
+    """A guess at the layout of a map's result. Only speed depends on it."""
+    if each is None:
+        return operand
+    if each.function is maps.contraction:
+        call, side = each.setting
+        if call.name == "dot_general" or side or 0 in call.results[0].shape:
+            return None
+        numbers = call.params["dimension_numbers"]
+        plain = {*call.params["lhs_dilation"], call.operands[0].shape[numbers.lhs_spec[0]]} == {1}
+        has_space = len(numbers.out_spec) > 2
+        return (
+            _of_convolution(call.results[0].shape, numbers.out_spec)
+            if plain and has_space
+            else None
+        )
+    if operand is None or not (_is_pool(each) or _is_transpose(each)):
+        return None
+    extra = len(each.operands[0].shape) - len(operand.shape)
+    if each.operands[0].shape != (1,) * extra + operand.shape:
+        return None
+    shape = each.setting.results[0].shape
+    if _is_pool(each):
+        return Layout(shape[extra:], operand.axes)
+    places = np.argsort(each.setting.params["permutation"])[extra:] - extra
+    return (
+        Layout(shape[extra:], tuple(places[list(operand.axes)].tolist()))
+        if places.min() == 0
+        else None
+    )
+
+
+def _of_convolution(shape: Ints, spec: Ints) -> Layout:
+    batch, channels, *space = spec
+    axes = tuple(axis - (axis > batch) for axis in (*space, channels))
+    return Layout(shape[:batch] + shape[batch + 1 :], axes)
+
+
+def _is_pool(each: Map) -> bool:
+    return each.function in (maps.window_sum, maps.winners) and "axes" not in each.setting.params
+
+
+def _is_transpose(each: Map) -> bool:
+    return each.function is maps.plain and each.setting.name == "transpose"

@@ -1,0 +1,97 @@
+"""From a Python function to a jaxpr. All that depends on the version of JAX or Flax is here."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend import core, source_info_util
+
+TRAINING_MODE = (
+    "Is the model in training mode? Call model.eval() on an NNX model; give a Linen model "
+    "deterministic=True and use_running_average=True."
+)
+
+# The parameter under which each kind of call keeps its body.
+_BODIES = {
+    "jit": "jaxpr",
+    "pjit": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+    "custom_vmap_call": "call",
+    "checkpoint": "jaxpr",
+    "remat2": "jaxpr",
+}
+_STATE_ERRORS = "TraceContextError", "ModifyScopeVariableError", "InvalidRngError"
+
+
+class UnsupportedOperation(NotImplementedError):
+    """The function does something that the analysis has no sound rule for."""
+
+
+def trace(f: Callable[[Array], Array], like: Array) -> tuple[core.Jaxpr, list[Any]]:
+    """The jaxpr of `f` and its weights, as they are now."""
+    spec = jax.ShapeDtypeStruct(like.shape, like.dtype)
+    try:
+        # A new function each time: make_jaxpr caches by identity, and would hand back the old
+        # weights of a model that was updated in place.
+        with jax.default_matmul_precision("highest"):
+            closed, output = jax.make_jaxpr(lambda x: f(x), return_shape=True)(spec)
+    except _state_errors() as error:
+        raise UnsupportedOperation(
+            f"the model changes its state or draws random numbers when called. {TRAINING_MODE}"
+        ) from error
+    if not isinstance(output, jax.ShapeDtypeStruct) or not jnp.issubdtype(
+        output.dtype, jnp.floating
+    ):
+        raise TypeError(f"the function must return one array of floats, but returns {output}")
+    return closed.jaxpr, list(closed.consts)
+
+
+def _state_errors() -> tuple[type[Exception], ...]:
+    # Flax takes long to import, and only a model that has imported it can raise these.
+    errors = sys.modules.get("flax.errors")
+    return tuple(getattr(errors, name) for name in _STATE_ERRORS) if errors else ()
+
+
+def opened(jaxpr: Any) -> tuple[core.Jaxpr, Sequence[Any]]:
+    """A jaxpr and its constants, whether or not it is closed."""
+    return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
+
+
+def body(eqn: core.JaxprEqn) -> Any | None:
+    """The jaxpr that a call runs, or None if the equation is no call."""
+    key = _BODIES.get(eqn.primitive.name)
+    return None if key is None else eqn.params[key]
+
+
+def scan_layout(eqn: core.JaxprEqn) -> tuple[int, int]:
+    """How many of a scan's operands are constants, and how many are carried.
+
+    Read from the ranks, since the parameters that say so differ between versions.
+    """
+    inner, _ = opened(eqn.params["jaxpr"])
+
+    def unstacked(outer: Sequence[Any], within: Sequence[Any]) -> int:
+        return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outer, within, strict=True))
+
+    carried = unstacked(eqn.outvars, inner.outvars)
+    return unstacked(eqn.invars, inner.invars) - carried, carried
+
+
+def is_random(eqn: core.JaxprEqn) -> bool:
+    return eqn.primitive.name in ("random_bits", "threefry2x32", "rng_bit_generator", "rng_uniform")
+
+
+def source_line(sources: Sequence[Any]) -> str:
+    """Where the user wrote an equation, from its `source_info` and that of the calls around it.
+
+    JAX caches the bodies of its own jitted functions with the lines of their first caller, so the
+    outermost line is always given, and the innermost too where it differs.
+    """
+    lines = [source_info_util.summarize(source) for source in sources]
+    lines = [line for line in lines if line] or ["an unknown line"]
+    return lines[0] if lines[0] == lines[-1] else f"{lines[-1]}, called from {lines[0]}"

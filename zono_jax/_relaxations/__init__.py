@@ -1,0 +1,1 @@
+"""Relaxations of nonlinear functions: an interval goes in, and lines come out."""

@@ -1,0 +1,166 @@
+"""Convex hulls around activations, which `method="tight"` keeps in place of a band.
+
+For y = f(x), a coefficient c on y and any multiplier t at all,
+
+    c y = t x + (c y - t x),
+
+and the bracket is greatest at a corner of the hull. So no choice of t can be unsound. CROWN's
+lines, the slopes of α-CROWN and the multipliers of β-CROWN are all ways to choose it.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from zono_jax._floats import rounding
+from zono_jax._relaxations.band import Function, Interval, size
+
+_BISECTIONS = 12
+
+Three = tuple[Array, Array, Array]
+
+
+class Hull(NamedTuple):
+    """The corners of a hull: a low and a high one at the left end, the kink and the right end.
+
+    Between two neighbouring places, the function's graph lies in the hull of their four corners.
+    """
+
+    places: Three
+    lows: Three
+    highs: Three
+    above: Array
+    below: Array
+    """Good slopes for a line above the graph, and for one below. Soundness rests on neither."""
+    unstable: Array | None
+    """For a ReLU, where its interval holds the kink, so that tuning and splitting can gain."""
+
+
+def relu_hull(lower: Array, upper: Array, threshold: Interval, chord: Array) -> Hull:
+    """The triangle of `max(x, t)`. The line below is CROWN's: along the longer side of the kink."""
+    least, most = (jnp.maximum(lower, t) for t in threshold)
+    kink = jnp.minimum(least, upper)
+    lows, highs = ((t, jnp.maximum(kink, t), jnp.maximum(upper, t)) for t in (least, most))
+    longer = (upper - least > least - lower) | (least <= lower)
+    unstable = (lower < least) & (least < upper)
+    return Hull((lower, kink, upper), lows, highs, chord, longer.astype(chord.dtype), unstable)
+
+
+def s_shaped_hull(lower: Array, upper: Array, f: Function, derivative: Function) -> Hull:
+    """The hull between two lines, for an `f` that is convex below 0 and concave above."""
+    above, top = _line_above(f, derivative, lower, upper)
+    below, bottom = _line_above(lambda z: -f(-z), lambda z: derivative(-z), -upper, -lower)
+    sizes = jnp.abs(top) + jnp.abs(bottom) + rounding.size(above + below) * size(lower, upper)
+    error = rounding.error(sizes, 4)
+    lows, highs = (
+        (slope * lower + offset, slope * lower + offset, slope * upper + offset)
+        for slope, offset in ((below, -bottom - error), (above, top + error))
+    )
+    return Hull((lower, lower, upper), lows, highs, above, below, None)
+
+
+def centered(hull: Hull, x: Array, y: Array) -> tuple[Hull, Array]:
+    """The hull about the point (x, y), with room for the roundings of `upper_bound`.
+
+    Those of the places and of the terms t x come with it, as a radius of the operand.
+    """
+    places, lows, highs = (
+        tuple(corner - origin for corner in corners)
+        for corners, origin in ((hull.places, x), (hull.lows, y), (hull.highs, y))
+    )
+    # `upper_bound` has one sum over the layer, of terms that are rounded four times each.
+    roundings = x.size + 4
+    height = size(jnp.minimum(lows[0], lows[2]), jnp.maximum(highs[0], highs[2]))
+    error = rounding.error(height, roundings)
+    widened = hull._replace(
+        places=places,  # type: ignore[arg-type]
+        lows=tuple(low - error for low in lows),  # type: ignore[arg-type]
+        highs=tuple(high + error for high in highs),  # type: ignore[arg-type]
+    )
+    return widened, rounding.error(size(places[0], places[2]), roundings)
+
+
+def multipliers(hull: Hull, c: Array, dual: Array | None, side: Array | None) -> Array:
+    """A choice of t. The dual is α for a free neuron, and β for one that is held to a side."""
+    below = hull.below
+    if dual is not None and hull.unstable is not None:
+        below = jnp.where(hull.unstable, dual, below)
+    t = c * jnp.where(c > 0, hull.above, below)
+    if side is None or dual is None:
+        return t
+    return jnp.where(side > 0, c + dual, jnp.where(side < 0, -dual, t))
+
+
+def upper_bound(hull: Hull, c: Array, t: Array, side: Array | None) -> Array:
+    """For each row, the most that `Σ c y - t x` can be in a centered hull.
+
+    A side of -1 or 1 holds a neuron to the left or the right of its kink.
+    """
+    left, kink, right = (
+        c * jnp.where(c > 0, high, low) - t * place
+        for place, low, high in zip(hull.places, hull.lows, hull.highs, strict=True)
+    )
+    chord = c > 0
+    if side is not None:
+        left, right = jnp.where(side > 0, kink, left), jnp.where(side < 0, kink, right)
+        chord &= side == 0
+    return _greatest(left, kink, right, chord).sum(1)
+
+
+@jax.custom_jvp
+def _greatest(left: Array, kink: Array, right: Array, chord: Array) -> Array:
+    # A compiled maximum may drop the NaN of a corner that overflowed.
+    return jnp.where(
+        jnp.isfinite(left + kink + right), jnp.maximum(kink, jnp.maximum(left, right)), jnp.inf
+    )
+
+
+@_greatest.defjvp
+def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    # At the end of α's range two corners tie, and rounding must not pick the gradient.
+    return _greatest(*primals), jnp.where(primals[3], tangents[0], tangents[1])
+
+
+def _line_above(
+    f: Function, derivative: Function, lower: Array, upper: Array
+) -> tuple[Array, Array]:
+    """A slope, and an offset that lifts it above `f`, exact or computed, on the interval."""
+    start = jnp.clip(0, lower, upper)  # of the concave part
+    point = lax.stop_gradient(_touching_point(f, derivative, lower, start, upper))
+    width = upper - lower
+    chord = (f(upper) - f(lower)) / jnp.where(width > 1e-4, width, 1)
+    tangent = derivative(point)
+    slope = jnp.maximum(jnp.where((point >= upper) & (width > 1e-4), chord, tangent), 0)
+
+    # f(z) - slope * z is greatest at an end of the convex part. On the concave part it lies under
+    # its tangent at `point`, whose slope we know only roughly.
+    inexact = rounding.function_error(lower.dtype)
+    tilt = tangent - slope
+    rise = jnp.maximum(
+        (tilt + 4 * inexact) * (upper - point), (tilt - 4 * inexact) * (start - point)
+    )
+    at_lower, at_start, at_point = (f(z) - slope * z for z in (lower, start, point))
+    offset = jnp.maximum(jnp.maximum(at_lower, at_start), at_point + rise)
+    reach = jnp.maximum(jnp.abs(lower), jnp.abs(upper))
+    error = rounding.error(2 + (rounding.size(slope) + 2 * jnp.abs(tilt) + inexact) * reach, 8)
+    # Once for our own evaluation of f, once for the model's, and once to spare.
+    return slope, offset + 3 * inexact + error
+
+
+def _touching_point(
+    f: Function, derivative: Function, lower: Array, start: Array, upper: Array
+) -> Array:
+    """The middle, or further right if the tangent there would pass under the left end."""
+    lower, start, upper = map(lax.stop_gradient, (lower, start, upper))
+    at_lower = f(lower)
+
+    def bisect(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = 0.5 * ends[0] + 0.5 * ends[1]
+        clears = f(middle) + derivative(middle) * (lower - middle) >= at_lower
+        return jnp.where(clears, ends[0], middle), jnp.where(clears, middle, ends[1])
+
+    middle = jnp.clip(0.5 * lower + 0.5 * upper, start, upper)
+    _, point = lax.fori_loop(0, _BISECTIONS, bisect, (middle, upper))
+    return jnp.clip(point, start, upper)
