@@ -57,6 +57,11 @@ def in_chunks(
     return result.reshape(-1, *result.shape[2:])[:count]
 
 
+def either(first: Array, a: PyTree, b: PyTree) -> PyTree:
+    """The pytree `a` if `first`, and otherwise `b`."""
+    return jax.tree.map(lambda a, b: jnp.where(first, a, b), a, b)
+
+
 def lanes(width: int) -> int:
     """How many searches of `width` predictions a step to run together. No result depends on it."""
     return max(1, (128 if jax.default_backend() == "cpu" else 8192) // width)

@@ -31,7 +31,10 @@ def command(
         typer.Option(metavar="MODEL2", help="Find inputs on which this model and MODEL disagree."),
     ] = None,
     shrink: Annotated[
-        bool, typer.Option("--shrink", help="Reduce each finding to few changed pixels.")
+        bool,
+        typer.Option(
+            "--shrink", help="Reduce each finding to few changed pixels, or its mildest strength."
+        ),
     ] = False,
     batch_size: Annotated[
         int | None,

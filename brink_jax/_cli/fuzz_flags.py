@@ -15,7 +15,9 @@ Strategy = Annotated[
     typer.Option(
         "--strategy",
         metavar="S[,S..]",
-        help="gauss, rand, row_rand, col_rand, shift or mixed; a size is given as in gauss:16.",
+        help="auto, the strongest; square, sparse or rays; natural, or some of brightness, "
+        "contrast, blur, rotation, translation, zoom, occlusion, noise and jpeg; or the paper's "
+        "gauss, rand, row_rand, col_rand, shift or mixed. A size is given as in blur:2.",
     ),
 ]
 MaxDistance = Annotated[

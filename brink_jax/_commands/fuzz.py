@@ -1,5 +1,7 @@
 """`brink fuzz`."""
 
+import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +16,7 @@ from .._models.levels import Subject, labels_of
 from .._models.pairing import chance_warnings
 from .._results import Outcome
 from .._runner import Runner, input_keys
-from . import fuzz_report
+from . import fuzz_natural, fuzz_report
 
 _SHRINK_CHUNK = 128
 #: With fewer inputs, one label for all says little.
@@ -35,13 +37,15 @@ def make_fuzzer(subject: Subject, **options: Any) -> Fuzzer:
         raise InputError(f"--target {target}: the model's classes are 0 to {subject.n_classes - 1}")
     try:
         fuzzer = Fuzzer(features=subject.features, **options)
-        jax.eval_shape(
-            lambda both, example: _step(both, _init(both, example)),
+        result = jax.eval_shape(
+            lambda both, example: _result(both, _step(both, _init(both, example))),
             (fuzzer, subject.model),
             (jax.random.key(0), subject.inputs[0]),
         )
     except ValueError as error:
         raise InputError(str(error)) from error
+    if fuzz_natural.is_natural(result) and limit is None and norm is None:
+        return dataclasses.replace(fuzzer, max_distance=math.inf)  # The strengths are the limit.
     return fuzzer
 
 
@@ -155,6 +159,8 @@ def _withdraw(subject: Subject, result: FuzzResult, index: np.ndarray) -> FuzzRe
     for field in (result.found, result.l0, result.l1, result.l2, result.linf):
         field[index] = 0
     result.status[index] = Status.INVALID
+    if fuzz_natural.is_natural(result):
+        fuzz_natural.withdraw(result, index)
     result.adversarial[index] = subject.inputs[index]
     result.label_after[index] = result.label_before[index]
     return result
@@ -214,6 +220,8 @@ def _arrays(subject: Subject, fuzzer: Fuzzer, result: FuzzResult) -> dict[str, n
         arrays["target"] = np.full(len(index), fuzzer.target, np.int32)
     if fuzzer.against is not None:
         arrays["other_label"] = result.other_label[index]
+    if fuzz_natural.is_natural(result):
+        arrays["change"] = np.array([fuzz_natural.describe(result, int(i)) for i in index], str)
     if subject.features is not None:
         for name in ("original", "adversarial"):
             arrays[f"{name}_features"], arrays[name] = arrays[name], subject.quantised(arrays[name])

@@ -1,5 +1,6 @@
 """The paper's analyses of a fuzzing run: Table II, classes, vulnerable inputs and pictures."""
 
+import functools
 import math
 from typing import Any
 
@@ -10,7 +11,7 @@ from hdc_jax import Fuzzer, FuzzResult, Status
 
 from .._models.levels import Subject
 from .._results import Gallery, Plot, Section, Table, Tile, new_plot
-from . import fuzz_features
+from . import fuzz_features, fuzz_natural
 
 _VULNERABLE = 12
 _PICTURES = 24
@@ -42,25 +43,38 @@ def headline(subject: Subject, fuzzer: Fuzzer, result: FuzzResult) -> str:
     if fuzzer.against is not None:
         goal = "makes the two models disagree"
     wrong = 0 if subject.data.y is None else np.sum(result.label_before != subject.data.y)
+    what = "natural change" if fuzz_natural.is_natural(result) else "mutation"
+    limits = [_LIMITS[fuzzer.norm].format(fuzzer.max_distance)] * (fuzzer.max_distance != math.inf)
+    if not subject.is_image:
+        limits = [limit.replace("pixels", "features") for limit in limits]
+    limits += [f"{fuzzer.max_queries} queries"] * (fuzzer.max_queries is not None)
     return (
-        f"Found a mutation that {goal} for {result.found.sum():,} of {len(result.found):,} "
-        f"inputs, within {_LIMITS[fuzzer.norm].format(fuzzer.max_distance)}."
-    ) + f" The model gets {wrong:,} of the inputs wrong to begin with." * bool(wrong)
+        f"Found a {what} that {goal} for {result.found.sum():,} of {len(result.found):,} inputs"
+        + f", within {' and '.join(limits)}" * bool(limits)
+        + f". The model gets {wrong:,} of the inputs wrong to begin with" * bool(wrong)
+        + "."
+    )
 
 
 def summary(subject: Subject, result: FuzzResult, seconds: float) -> dict[str, Any]:
     """Table II's figures, the same for each class, and the most vulnerable inputs."""
     found = int(result.found.sum())
-    return _figures(result, np.ones_like(result.found)) | {
-        "queries": int(result.queries.sum(dtype=np.int64)),
-        "median_l0": median(result.l0[result.found]),
-        "seconds_per_1000_findings": 1000 * seconds / found if found else math.nan,
-        "per_class": {
-            subject.class_name(label): _figures(result, result.label_before == label)
-            for label in np.unique(result.label_before)
-        },
-        "most_vulnerable": _most_vulnerable(result).tolist(),
-    }
+    kinds = {"per_change": fuzz_natural.figures(result)} if fuzz_natural.is_natural(result) else {}
+    return (
+        _figures(result, np.ones_like(result.found))
+        | kinds
+        | {
+            "queries": int(result.queries.sum(dtype=np.int64)),
+            "median_queries": median(result.queries[result.found]),
+            "median_l0": median(result.l0[result.found]),
+            "seconds_per_1000_findings": 1000 * seconds / found if found else math.nan,
+            "per_class": {
+                subject.class_name(label): _figures(result, result.label_before == label)
+                for label in np.unique(result.label_before)
+            },
+            "most_vulnerable": _most_vulnerable(result).tolist(),
+        }
+    )
 
 
 def columns(subject: Subject, fuzzer: Fuzzer, result: FuzzResult) -> dict[str, Any]:
@@ -74,7 +88,9 @@ def columns(subject: Subject, fuzzer: Fuzzer, result: FuzzResult) -> dict[str, A
     names += ["other_label"] * (fuzzer.against is not None)
     names += ["iterations", "queries", "l0", "l1", "l2", "linf"]
     table |= {name: getattr(result, name) for name in names}
-    if not subject.is_image:
+    if fuzz_natural.is_natural(result):
+        table |= fuzz_natural.columns(result)
+    elif not subject.is_image:
         table["change"] = [_done(subject, result, i) for i in table["index"]]
     return table
 
@@ -95,7 +111,11 @@ def sections(
         )
     ]
     vulnerable = figures["most_vulnerable"]
-    if vulnerable and subject.is_image:
+    if fuzz_natural.is_natural(result):
+        parts[:0] = fuzz_natural.sections(
+            subject, result, functools.partial(_caption, subject, fuzzer, result)
+        )
+    elif vulnerable and subject.is_image:
         tiles = [_tile(subject, fuzzer, result, i) for i in vulnerable]
         parts.append(Gallery("The most vulnerable inputs", tiles, f"By L2. {_DIFFERENCE}"))
         others = np.setdiff1d(np.flatnonzero(result.found), vulnerable)[:_PICTURES]
@@ -119,6 +139,8 @@ def sections(
         parts.append(
             fuzz_features.by_feature(subject, index, np.asarray(result.adversarial)[index])
         )
+    if vulnerable:
+        parts.append(_query_plot(result))
     if vulnerable and len(per_class) <= _MOST_BARS:
         parts.append(_class_plot(per_class))
     rows = [[name, *(row[key] for key in keys)] for name, row in per_class.items()]
@@ -159,11 +181,28 @@ def _done(subject: Subject, result: FuzzResult, i: int) -> str:
     return fuzz_features.changes(subject, i, np.asarray(result.adversarial[i]))
 
 
-def _tile(subject: Subject, fuzzer: Fuzzer, result: FuzzResult, i: int) -> Tile:
+def _caption(subject: Subject, fuzzer: Fuzzer, result: FuzzResult, i: int) -> str:
     name = subject.data.names[i] if subject.data.names else f"#{i}"
-    change = _change(subject, fuzzer, result, i)
-    caption = f"{name}: {change}, L2 {result.l2[i]:.2g}, {result.l0[i]} px"
+    return f"{name}: {_change(subject, fuzzer, result, i)}"
+
+
+def _tile(subject: Subject, fuzzer: Fuzzer, result: FuzzResult, i: int) -> Tile:
+    caption = f"{_caption(subject, fuzzer, result, i)}, L2 {result.l2[i]:.2g}, {result.l0[i]} px"
     return triptych(subject.levels[i], np.asarray(result.adversarial[i]), caption)
+
+
+def _query_plot(result: FuzzResult) -> Plot:
+    figure, axes = new_plot(xlabel="queries", ylabel="% of inputs broken")
+    spent, counts = np.unique(result.queries[result.found], return_counts=True)
+    shares, end = 100 * np.cumsum(counts) / len(result.found), max(int(result.queries.max()), 10)
+    axes.step(
+        [1, *spent, end], [0, *shares, shares[-1]], where="post", color="#b3261e", clip_on=False
+    )
+    axes.set(xscale="log", xlim=(1, end), ylim=(0, 100))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.tick_params(which="minor", labelbottom=False)
+    note = "An input counts once its search has ended. Its own prediction is the first query."
+    return Plot("Inputs broken against queries", figure, note)
 
 
 def _class_plot(per_class: dict[str, dict[str, Any]]) -> Plot:

@@ -19,8 +19,8 @@ def distance(norm: str, original: Array, mutant: Array, levels: int) -> Array:
         return changed_pixels(original, mutant).sum(dtype=jnp.int32)
     if norm == "linf":
         return change.max()
-    size = _total(change, levels - 1) if norm == "l1" else _length(change, levels)
-    return size / jnp.maximum(_length(original, levels), 1)
+    size = _total(change, levels - 1) if norm == "l1" else length(change, levels)
+    return size / jnp.maximum(length(original, levels), 1)
 
 
 def measure(norm: str, original: Array, mutant: Array, levels: int) -> Array:
@@ -67,7 +67,8 @@ def within_l0(draws: Array, original: Array, parent: Array, mutant: Array, pixel
     return jnp.where(kept.reshape(changed.shape), mutant, original)
 
 
-def _length(x: Array, levels: int) -> Array:
+def length(x: Array, levels: int) -> Array:
+    """The L2 norm of whole numbers under `levels`, summed exactly."""
     return jnp.sqrt(_squares(x, levels))
 
 

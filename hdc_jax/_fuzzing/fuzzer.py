@@ -8,18 +8,21 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from .._batching import lanes, until_done
+from .._batching import either, lanes, until_done
 from .._model import are_models
 from .._status import Status
-from . import distances, shrinking, spaces
-from .evolution import GUIDES, Evolution
+from . import distances, shrinking, spaces, strategies
+from .evolution import GUIDES
 from .features import Features
 from .mutators import Strategy
+from .natural import Natural
 from .oracle import Oracle
 from .result import FuzzResult, Record
 from .search import FuzzState, Search
 
 _STATIC = {"static": True}
+#: A proposal that is outside the limit, or nothing new, costs no query. These end a run of such.
+_STEPS_A_QUERY, _FREE_STEPS = 4, 64
 
 
 @jax.tree_util.register_dataclass
@@ -51,13 +54,13 @@ class Fuzzer:
     @property
     def width(self) -> int:
         """The most queries that one step makes."""
-        return self.mutants
+        return self.mutants if strategies.family(self.strategy) == "mutators" else 1
 
     def init(self, key: Array, model: Any, x: ArrayLike) -> FuzzState:
         """Predicts the original."""
         x, valid = spaces.read(model, x, self.features)
         search, limit = self._search(model, x), jnp.asarray(self.max_distance, jnp.float32)
-        space, valid = search.space, valid & (self._query_limit() >= 1)
+        space, valid = search.space, valid & (self.max_queries is None or self._query_limit() >= 1)
         verdict = Oracle(model, self.target, self.against).judge(x, None, valid)
         status = jnp.select(
             [~(verdict.valid & (limit >= 0)), self._is_target(verdict.label), verdict.hit],
@@ -78,12 +81,11 @@ class Fuzzer:
         search = self._search(model, state.x)
         proposal = search.propose(state)
         asked = proposal.wanted & ~state.done
-        if self.max_queries is not None:
-            asked &= record.queries + jnp.cumsum(asked, dtype=jnp.int32) <= self.max_queries
+        asked &= record.queries + jnp.cumsum(asked, dtype=jnp.int32) <= self._query_limit()
         inputs = jax.vmap(search.space.values)(proposal.mutants)
         verdicts = jax.vmap(oracle.judge, (0, None, 0))(inputs, record.label_before, asked)
 
-        hits = verdicts.hit & (proposal.sizes <= state.budget) & (record.status != Status.FOUND)
+        hits = verdicts.hit & (proposal.sizes <= state.budget) & search.improves(state, proposal)
         nearest = jnp.argmin(jnp.where(hits, proposal.sizes, jnp.inf))
         record = record._replace(
             iterations=record.iterations + ~state.done,
@@ -95,10 +97,10 @@ class Fuzzer:
             other_label=verdicts.other_label[nearest],
             status=jnp.int32(Status.FOUND),
         )
-        record = _either(hits.any(), finding, record)
+        record = either(hits.any(), finding, record)
         kept = (state.parents, state.memory)
-        parents, memory = _either(state.done, kept, search.update(state, proposal, verdicts))
-        is_over = (record.status == Status.FOUND) & ~search.goes_on(memory)
+        parents, memory = either(state.done, kept, search.update(state, proposal, verdicts))
+        is_over = search.is_over(memory, record.status == Status.FOUND)
         done = state.done | is_over | self._is_spent(record)
         return state._replace(done=done, parents=parents, record=record, memory=memory)
 
@@ -107,27 +109,40 @@ class Fuzzer:
         return self._search(model, state.x).result(state)
 
     def shrink(self, model: Any, state: FuzzState) -> FuzzState:
-        """A finished search with a smaller finding, for up to 2,000 queries more.
+        """A finished search with fewer changed pixels, or with its mildest natural change.
 
-        They count towards `max_queries` too.
+        That takes up to 2,000 queries more, which count towards `max_queries` too.
         """
-        oracle, search = Oracle(model, self.target, self.against), self._search(model, state.x)
-        limit = jnp.minimum(state.record.queries + shrinking.QUERIES, self._query_limit())
-        return state._replace(record=shrinking.put_back(oracle, search.space, state.record, limit))
+        search, record = self._search(model, state.x), state.record
+        limit = (record.queries + shrinking.QUERIES).astype(jnp.float32)
+        if self.max_queries is not None:
+            limit = jnp.minimum(limit, self._query_limit())
+        if not isinstance(search, Natural):
+            oracle = Oracle(model, self.target, self.against)
+            return state._replace(record=shrinking.put_back(oracle, search.space, record, limit))
+        memory, found = search.shrinking(state.memory), record.status == Status.FOUND
+        done = ~found | search.is_over(memory, found) | (record.queries >= limit)
+        fuzzer = dataclasses.replace(self, max_queries=limit)
+        return _finished(fuzzer, model, state._replace(done=done, memory=memory))
 
     def _search(self, model: Any, x: Array) -> Search:
-        space = spaces.around(model, x, self.features)
-        return Evolution(space, self.norm, self.strategy, self.guide, self.mutants, self.survivors)
+        space, options = spaces.around(model, x, self.features), (self.mutants, self.survivors)
+        return strategies.search(space, self.strategy, self.norm, self.guide, *options)
 
     def _is_target(self, label: Array) -> Array:
         return jnp.bool_(False) if self.target is None else label == self.target
 
     def _query_limit(self) -> Array:
-        limit = jnp.inf if self.max_queries is None else self.max_queries
-        return jnp.floor(jnp.asarray(limit, jnp.float32))
+        if self.max_queries is not None:
+            return jnp.floor(jnp.asarray(self.max_queries, jnp.float32))
+        # What the paper's search can make, at most.
+        return 1 + self.mutants * jnp.ceil(jnp.asarray(self.max_iterations, jnp.float32))
 
     def _is_spent(self, record: Record) -> Array:
-        return ~(record.iterations < self.max_iterations) | ~(record.queries < self._query_limit())
+        queries, iterations = self._query_limit(), self.max_iterations
+        if strategies.family(self.strategy) != "mutators":
+            iterations = _STEPS_A_QUERY * queries + _FREE_STEPS
+        return ~(record.iterations < iterations) | ~(record.queries < queries)
 
 
 def fuzz(
@@ -153,15 +168,19 @@ def fuzz(
     Args:
         key: With the model and the input, it fixes the result at any batch size.
         model: An HDC model, or any function from one input to logits, which gets levels / 255.
+            A function may also return an integer label.
         x: Integer levels. An HDC model also takes floats, and quantises them. With `features`,
             floats that the model gets as they are.
-        strategy: "gauss", "rand", "row_rand", "col_rand", "shift" or "mixed"; with a size, as in
-            "gauss:16"; a function `(key, levels) -> levels`; or several, in a tuple or between
-            commas.
+        strategy: The paper's "gauss", "rand", "row_rand", "col_rand", "shift" or "mixed"; with a
+            size, as in "gauss:16"; a function `(key, levels) -> levels`; or several, in a tuple or
+            between commas. Or a search that makes one query a step: "auto", "square", "sparse" or
+            "rays". Or "natural", or some of its changes, as in "blur:2,rotation"; the result then
+            also has `changes`, `alone` and `describe()`.
         max_distance: The limit on the distance from the original.
         norm: "l1" or "l2", divided by the original's L2 norm; "l0", in pixels; or "linf", in
             levels.
-        max_iterations: When to give up.
+        max_iterations: When the paper's search gives up. Without `max_queries`, the others make
+            as many queries as it could.
         guide: Who survives: the nearest to another class ("margin"); the least like the
             original's class, as in the paper ("cosine"); or any ("none"). With `target` or
             `against`, the first two both mean the nearest to that goal.
@@ -192,13 +211,12 @@ def fuzz(
 
 
 def _search(key: Array, model: Any, x: ArrayLike, fuzzer: Fuzzer, shrink: bool) -> FuzzResult:
-    state = fuzzer.init(key, model, x)
-    state = until_done(lambda state: fuzzer.step(model, state), state, lanes=lanes(fuzzer.width))
+    state = _finished(fuzzer, model, fuzzer.init(key, model, x))
     return fuzzer.result(model, fuzzer.shrink(model, state) if shrink else state)
 
 
-def _either(first: Array, a: Any, b: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(first, a, b), a, b)
+def _finished(fuzzer: Fuzzer, model: Any, state: FuzzState) -> FuzzState:
+    return until_done(lambda state: fuzzer.step(model, state), state, lanes=lanes(fuzzer.width))
 
 
 _cached_search = jax.jit(_search, static_argnums=4)

@@ -22,6 +22,7 @@ _BuiltIn = Callable[[Array, Array, Array], Array]
 
 NAMES = ("gauss", "rand", "row_rand", "col_rand", "shift")
 EXTRA_DRAWS = 2
+_OTHERS = "auto, square, sparse, rays, natural and the natural changes, such as blur"
 _QUANTILES = 2**12
 _LARGEST_SIZE = 2**14
 
@@ -34,7 +35,7 @@ def random_draws(key: Array, rows: int, count: int) -> Array:
 
 def gauss(pick: Array, noise: Array, x: Array, *, sigma: float) -> Array:
     """Adds Gaussian noise, rounded to levels, to every entry."""
-    return x + jnp.asarray(_normal_quantiles(sigma))[below(_QUANTILES, noise)]
+    return x + jnp.asarray(normal_quantiles(sigma))[below(_QUANTILES, noise)]
 
 
 def rand(pick: Array, noise: Array, x: Array, *, amplitude: int) -> Array:
@@ -100,7 +101,7 @@ def _checked(mutant: Array, shape: tuple[int, ...]) -> Array:
 def _built_in(text: str, shape: tuple[int, ...], levels: int) -> _BuiltIn:
     name, _, size = text.partition(":")
     if name not in NAMES:
-        raise ValueError(f"the strategy {text!r} is none of {', '.join(NAMES)} and mixed")
+        raise ValueError(f"the strategy {text!r} is none of {', '.join(NAMES)}, mixed, {_OTHERS}")
     if name == "gauss":
         default = max(8 * (levels - 1) / 255, 0.5)
         return functools.partial(gauss, sigma=_size(text, size, float) if size else default)
@@ -126,7 +127,8 @@ def _size(text: str, size: str, kind: type[float] | type[int]) -> float:
     return number
 
 
-def _normal_quantiles(sigma: float) -> np.ndarray:
+def normal_quantiles(sigma: float) -> np.ndarray:
+    """4,096 equally likely values of a centred normal variable, rounded."""
     normal = statistics.NormalDist(0, sigma)
     middles = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
     return np.rint([normal.inv_cdf(p) for p in middles]).astype(np.int32)

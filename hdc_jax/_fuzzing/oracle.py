@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from .. import _memory
 from .._model import Model, scores
+from .thrift import if_live
 
 # Float logits differ in their last bits between batch sizes and devices. A label counts only if it
 # leads by this share of the largest logit, or of 1, so that a finding replays.
@@ -38,6 +39,9 @@ class _Answer(NamedTuple):
     valid: Array
     unit: Array
 
+    def has_class(self, label: Array) -> Array:
+        return label < len(self.scores)
+
     @property
     def label(self) -> Array:
         return jnp.argmax(self.scores).astype(jnp.int32)
@@ -53,11 +57,33 @@ class _Answer(NamedTuple):
         size = jnp.max(jnp.abs(self.scores), where=jnp.isfinite(self.scores), initial=1)
         return self.lead(self.label) > _CLEAR_LEAD * size
 
+    def remoteness(self, label: Array) -> Array:
+        """How unlike the class `label` the input is."""
+        score = self.scores[label].astype(jnp.float32)
+        if self.is_exact:
+            return -score
+        return jax.nn.logsumexp(self.scores, where=jnp.arange(len(self.scores)) != label) - score
+
     def lead(self, label: Array) -> Array:
         """The score of `label`, less the best of the others."""
         others = jnp.arange(len(self.scores)) != label
         rival = jnp.max(self.scores, where=others, initial=self.scores.min())
         return (self.scores[label] - rival).astype(jnp.float32)
+
+
+class _Label(NamedTuple):
+    """The answer of a model that gives a label and no scores."""
+
+    label: Array
+    valid: Array
+    unit: float = 1.0
+    is_clear: bool = True
+
+    def has_class(self, label: Array) -> Array:
+        return jnp.bool_(True)
+
+    def lead(self, label: Array) -> Array:
+        return jnp.where(label == self.label, 1, -1).astype(jnp.float32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,9 +108,9 @@ class Oracle:
         before = label if before is None else before
         if self.against is not None:
             other = self._ask(self.against, x, live)
-            if other.scores.shape != answer.scores.shape:
-                counts = f"{len(answer.scores)} and {len(other.scores)}"
-                raise ValueError(f"the two models have {counts} classes")
+            counts = [len(a.scores) for a in (answer, other) if isinstance(a, _Answer)]
+            if len(set(counts)) > 1:
+                raise ValueError(f"the two models have {counts[0]} and {counts[1]} classes")
             valid &= other.valid
             differ = label != other.label
             hit = valid & differ & answer.is_clear & other.is_clear
@@ -94,25 +120,24 @@ class Oracle:
             return Verdict(valid, label, other.label, hit, progress, progress)
         if self.target is not None:
             target = jnp.asarray(self.target, jnp.int32)
-            valid &= (target >= 0) & (target < len(answer.scores))
+            valid &= (target >= 0) & answer.has_class(target)
             hit, progress = label == target, answer.lead(target)
             remoteness = progress
         else:
             hit, progress = label != before, -answer.lead(before)
-            remoteness = -answer.scores[before].astype(jnp.float32)
-            if not answer.is_exact:
-                others = jnp.arange(len(answer.scores)) != before
-                remoteness += jax.nn.logsumexp(answer.scores, where=others)
+            remoteness = answer.remoteness(before) if isinstance(answer, _Answer) else progress
         return Verdict(valid, label, label, valid & hit & answer.is_clear, remoteness, progress)
 
-    def _ask(self, model: Any, x: Array, live: Array) -> _Answer:
+    def _ask(self, model: Any, x: Array, live: Array) -> _Answer | _Label:
         if isinstance(model, Model):
             is_own = model is self.model and jnp.issubdtype(x.dtype, jnp.integer)
             levels = x if is_own else model.quantise(self._floats(x))
             return _Answer(scores(model, levels), live, _memory.cosine_unit(model.prototypes))
-        # An input of NaN tells a black box that nobody needs the answer.
         with jax.default_matmul_precision("highest"):
-            logits = jnp.asarray(model(jnp.where(live, self._floats(x), jnp.nan)), jnp.float32)
+            logits = if_live(model, self._floats(x), live)
+        if logits.ndim == 0 and not jnp.issubdtype(logits.dtype, jnp.floating):
+            return _Label(logits.astype(jnp.int32), live & (logits.astype(jnp.int32) >= 0))
+        logits = logits.astype(jnp.float32)
         if logits.ndim != 1 or len(logits) < 2:
             raise ValueError(
                 f"a classifier must return a logit for each class, not the shape {logits.shape}"

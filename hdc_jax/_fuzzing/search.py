@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from .._status import Status
 from .oracle import Verdict
 from .result import FuzzResult, Record
 from .spaces import Space
@@ -56,9 +57,13 @@ class Search:
         """The next `parents` and `memory`. A mutant that was not predicted has no valid verdict."""
         raise NotImplementedError
 
-    def goes_on(self, memory: Any) -> Array:
-        """Whether it has more to learn once it has a finding."""
-        return jnp.bool_(False)
+    def improves(self, state: FuzzState, proposal: Proposal) -> Array:
+        """Whether a mutant of these that meets the goal would become the finding."""
+        return jnp.not_equal(state.record.status, Status.FOUND)
+
+    def is_over(self, memory: Any, found: Array) -> Array:
+        """Whether it has nothing left to try."""
+        return found
 
     def result(self, state: FuzzState) -> FuzzResult:
         """What it has found."""

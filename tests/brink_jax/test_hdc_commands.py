@@ -208,7 +208,7 @@ def test_a_converted_model_of_few_levels_and_float_classes(brink, files):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("fuzz {model} {data} --strategy blur", "is none of gauss"),
+        ("fuzz {model} {data} --strategy fog", "is none of gauss"),
         ("fuzz {model} {data} --max-distance nan", "must be positive"),
         ("fuzz {model} {data} --norm linf --max-distance 0.1", "counts levels"),
         ("fuzz {model} {data} --target 3", "classes are 0 to 2"),

@@ -229,7 +229,11 @@ def test_the_limit_is_never_overstepped_by_rounding_or_overflow(size, levels):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"strategy": "blur"}, "is none of gauss"),
+        ({"strategy": "fog"}, "is none of gauss"),
+        ({"strategy": "auto,gauss"}, "stand alone"),
+        ({"strategy": "sparse"}, "sparse is for l0"),
+        ({"strategy": "jpeg:0"}, "positive whole number"),
+        ({"x": XS[0].ravel(), "strategy": "blur"}, "needs an 8-bit image"),
         ({"strategy": "rand:0.5"}, "positive whole number"),
         ({"strategy": lambda key, x: x / 2}, "must return integer levels"),
         ({"norm": "l3"}, "norm must be one of"),

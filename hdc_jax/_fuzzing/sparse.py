@@ -1,0 +1,69 @@
+"""Sparse-RS (Croce and others, 2022): keep as many pixels changed as may be, and swap a few."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .distances import changed_pixels
+from .walk import Turn, Walk
+
+_NEVER = 2**31 - 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Sparse(Walk):
+    """The walk for L0. Other than "sparse" itself, it favours the pixels and colours that tell."""
+
+    def begin(self) -> tuple[Array, None]:
+        return self.space.original, None
+
+    def vary(self, kept: Array, lessons: None, budget: Array, turn: Turn) -> tuple[Array, ...]:  # type: ignore[override]
+        space = self.space
+        movable, changed = (
+            changed_pixels(0 * space.top, space.top),
+            changed_pixels(space.original, kept),
+        )
+        budget = jnp.clip(budget, 0, changed.size)
+        count = jnp.minimum(budget * turn.reach, movable.sum()).astype(jnp.int32)
+        share = 0.4 / (1 + turn.number / 30)
+        swapped = jnp.where(turn.is_scaled, 0, jnp.maximum(share * count, 1).astype(jnp.int32))
+        # The low bits of these draws choose the colours.
+        high, low = (a.reshape(*changed.shape[:2], -1)[..., 0] >> 4 for a in turn.draws)
+        order, colours = (low << 12 | high).reshape(changed.shape), space.redraw(turn.draws)
+        stays = _first(order, changed & ~turn.is_fresh, count - swapped)
+        order = (high << 12 | low).reshape(changed.shape)
+        if self.name != "sparse" and space.is_plain and changed.ndim > 1:
+            order, colours = self._favoured(order, changed, colours, turn)
+        new = _first(order, movable & ~stays, count - stays.sum(dtype=jnp.int32))
+        mutant = jnp.where(stays, kept, jnp.where(new, colours, space.original))
+        return mutant, mutant, count / jnp.maximum(budget, 1)
+
+    def _favoured(
+        self, order: Array, changed: Array, colours: Array, turn: Turn
+    ) -> tuple[Array, Array]:
+        """Pixels near the middle, or beside changed ones, and colours far from their own."""
+        cost = np.ones(changed.shape)
+        for axis in (0, 1):
+            offsets = np.indices(changed.shape)[axis] / max(changed.shape[axis] - 1, 1) - 0.5
+            cost *= np.exp(8 * offsets**2)
+        around = (3, 3) + (1,) * (changed.ndim - 2)
+        is_near = (
+            lax.reduce_window(
+                changed.astype(jnp.int32), 0, lax.add, around, (1,) * changed.ndim, "SAME"
+            )
+            > 0
+        )
+        order = order * np.rint(2 * cost).astype(np.int32)
+        order = jnp.where(is_near & (turn.numbers[0] & 1 == 0), order >> 8, order)
+        far = jnp.where(2 * self.space.original < self.space.top, self.space.top, 0)
+        is_faint = 4 * jnp.abs(colours - self.space.original) < self.space.top
+        return order, jnp.where(is_faint | (turn.draws[1] & 1 == 0), far, colours)
+
+
+def _first(order: Array, among: Array, count: Array) -> Array:
+    """The `count` entries of `among` that come first in `order`, or fewer where two tie."""
+    order = jnp.where(among, order, _NEVER)
+    ranked = jnp.append(lax.sort(order.ravel(), is_stable=False), _NEVER)
+    return order < ranked[jnp.clip(count, 0, order.size)]
