@@ -47,7 +47,10 @@ def attack(subject: Subject, run: str, queries: int) -> tuple[Any, float]:
     if labels:
         subject = dataclasses.replace(subject, model=jax.tree_util.Partial(label, subject.model))
     options = {"strategy": strategy, "norm": norm, "max_distance": float(limit)}
-    fuzzer, runner = fuzz.make_fuzzer(subject, max_queries=queries, **options), Runner(progress=False)
+    fuzzer, runner = (
+        fuzz.make_fuzzer(subject, max_queries=queries, **options),
+        Runner(progress=False),
+    )
     return fuzz.search(runner, subject, fuzzer, input_keys(0, len(subject.data))), runner.seconds
 
 
@@ -62,7 +65,9 @@ def speed(subject: Subject) -> None:
             forward(subject.model, xs).block_until_ready()
         rates[size] = size * repeats / (time.perf_counter() - start)
     best = max(rates.values())
-    print("Forward pass:", ", ".join(f"{r:.0f} a second in batches of {n}" for n, r in rates.items()))
+    print(
+        "Forward pass:", ", ".join(f"{r:.0f} a second in batches of {n}" for n, r in rates.items())
+    )
     for run, queries in (("auto:linf:4", 300), ("gauss:linf:8", 50)):
         result, seconds = attack(subject, run, queries)
         rate = result.queries.sum() / seconds

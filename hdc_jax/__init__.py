@@ -8,9 +8,10 @@ from ._fuzzing.features import Features
 from ._fuzzing.fuzzer import Fuzzer, fuzz
 from ._fuzzing.result import FuzzResult
 from ._fuzzing.shrinking import shrink
+from ._hardening import harden
 from ._model import Model, as_classifier, encode, predict, similarities
 from ._status import Status
-from ._training import fit
+from ._training import Trainer, fit
 
 __all__ = [
     "Certificate",
@@ -19,6 +20,7 @@ __all__ = [
     "Fuzzer",
     "Model",
     "Status",
+    "Trainer",
     "as_classifier",
     "bind",
     "bundle",
@@ -28,6 +30,7 @@ __all__ = [
     "fit",
     "from_arrays",
     "fuzz",
+    "harden",
     "init",
     "permute",
     "predict",

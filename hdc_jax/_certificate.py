@@ -11,13 +11,19 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
+from . import _memory
 from ._algebra import bipolarise
 from ._batching import rowwise
+from ._encoding import bits
+from ._encoding.ngram import PADDING
 from ._model import BUILT_IN_ENCODERS, Model, read_input, scores
 from ._status import Status
+
+#: For one changed symbol, each of up to so many is tried at each place.
+_MOST_SYMBOLS = 512
 
 
 class Certificate(NamedTuple):
@@ -43,34 +49,38 @@ def certify(
     """Tries to prove that the label holds when at most `l0` pixels move by at most `linf` levels.
 
     Give either or both. A pixel of an HWC image is all its channels. A float input is quantised
-    first, and the region lies around its levels.
+    first, and the region lies around its levels. For symbols, give `l0` alone: that many may be
+    replaced by any others. For one, every replacement is tried, so the answer is exact.
     """
     if not isinstance(model, Model) or not isinstance(model.encoder, BUILT_IN_ENCODERS):
         raise TypeError("only an HDC model with a built-in encoder can be certified")
     if model.fidelity == "float":
         raise ValueError(
-            "this model was imported with float class vectors, for which no certificate can be "
-            "exact; import its integer sums or their signs"
+            "this model was imported with float class vectors or a float projection, for which no "
+            "certificate can be exact; import integers or signs"
         )
     x, valid = read_input(model, x)
-    radius, pixels, usable = region(model, linf, l0)
+    radius, pixels, usable = region(model, x, linf, l0)
     return _certify(model, x, radius, pixels, valid & usable)
 
 
 def region(
-    model: Model, linf: ArrayLike | None, l0: ArrayLike | None
+    model: Model, x: Array, linf: ArrayLike | None, l0: ArrayLike | None
 ) -> tuple[Array, Array, Array]:
     """The region's radius and number of pixels, as int32, and whether both make sense."""
     if linf is None and l0 is None:
         raise ValueError("give linf, in levels, or l0, in pixels, or both")
+    if linf is not None and model.takes_symbols:
+        raise ValueError("symbols have no order, so give l0 alone: how many may change")
     radius, radius_is_valid = _whole("linf", linf, model.levels - 1)
-    pixels, pixels_are_valid = _whole("l0", l0, math.prod(model.shape) // _channels(model))
+    pixels, pixels_are_valid = _whole("l0", l0, x.size // _channels(model))
     return radius, pixels, radius_is_valid & pixels_are_valid
 
 
 @jax.jit
 def _certify(model: Model, x: Array, radius: Array, pixels: Array, valid: Array) -> Certificate:
-    label, margin = _margins((model, radius, pixels), x.ravel())
+    margins = _symbol_margins if model.takes_symbols else _margins
+    label, margin = margins((model, radius, pixels), x.ravel())
     margin = jnp.where(valid, margin, np.iinfo(np.int32).min)
     status = jnp.where(
         margin > 0, Status.VERIFIED, jnp.where(valid, Status.UNKNOWN, Status.INVALID)
@@ -78,26 +88,51 @@ def _certify(model: Model, x: Array, radius: Array, pixels: Array, valid: Array)
     return Certificate(margin > 0, margin, label, status.astype(jnp.int32))
 
 
+def fixed_signs(model: Model, x: Array, radius: Array, pixels: Array) -> tuple[Array, Array]:
+    """For valid levels, the signs at the region's least sums, and which hold in all the region."""
+    lowest, highest = model.encoder.bounds(x, radius, pixels * _channels(model))
+    signs = bipolarise(lowest, model.ties)
+    return signs, signs == bipolarise(highest, model.ties)
+
+
 def _margin(setting: tuple[Model, Array, Array], x: Array) -> Array:
     """The label, and the bound on its lead."""
     model, radius, pixels = setting
+    x = x.reshape(-1, *model.shape[1:])
     label = jnp.argmax(scores(model, x)).astype(jnp.int32)
-    lowest, highest = model.encoder.bounds(x, radius, pixels * _channels(model))
-    signs = bipolarise(lowest, model.ties)
-    fixed = signs == bipolarise(highest, model.ties)
+    signs, fixed = fixed_signs(model, x, radius, pixels)
 
     prototypes = model.prototypes.astype(jnp.int32)
     gaps = prototypes[label][None] - prototypes
     worst = jnp.where(fixed[None], signs[None] * gaps, -jnp.abs(gaps)).sum(axis=1, dtype=jnp.int32)
     is_rival = jnp.arange(model.n_classes) != label
     margin = jnp.min(worst, where=is_rival, initial=np.iinfo(np.int32).max)
+    if model.takes_symbols and model.levels <= _MOST_SYMBOLS:
+        places = jnp.where(pixels == 1, jnp.sum(x != PADDING), 0)
+        margin = jnp.where(places > 0, _least_lead(model, x, label, places), margin)
     if model.fidelity == "integer":
         # Rounding moved each gap by at most 1, so the proof holds for the imported classes too.
         margin -= model.dim + 1
     return jnp.stack([label, margin])
 
 
+def _least_lead(model: Model, x: Array, label: Array, places: Array) -> Array:
+    """The label's least lead, with any one of the first `places` symbols replaced by any symbol."""
+    sums, is_rival = model.encoder(x), jnp.arange(model.n_classes)[None] != label
+    far = np.iinfo(np.int32).max
+
+    def replace(place: Array, least: Array) -> Array:
+        queries = bits.pack(bipolarise(model.encoder.substituted(x, sums, place), model.ties))
+        found = jax.vmap(_memory.scores, (None, 0))(model.prototypes, queries)
+        return jnp.minimum(
+            least, jnp.min(found[:, label, None] - found, where=is_rival, initial=far)
+        )
+
+    return lax.fori_loop(0, places, replace, jnp.int32(far))
+
+
 _margins = rowwise(jax.vmap(_margin, (None, 0)), cpu=16, accelerator=512)
+_symbol_margins = rowwise(jax.vmap(_margin, (None, 0)), cpu=1, accelerator=64)
 
 
 def _channels(model: Model) -> int:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -15,10 +15,13 @@ from jax.typing import ArrayLike
 from . import _memory
 from ._algebra import bipolarise
 from ._encoding import bits, quantiser
+from ._encoding.ngram import PADDING, NgramEncoder
 from ._encoding.projection import ProjectionEncoder
 from ._encoding.record import RecordEncoder
 
-BUILT_IN_ENCODERS = (RecordEncoder, ProjectionEncoder)
+BUILT_IN_ENCODERS = (RecordEncoder, ProjectionEncoder, NgramEncoder)
+#: In an alphabet, it stands for every character that is not there.
+UNKNOWN = "\N{REPLACEMENT CHARACTER}"
 
 
 @jax.tree_util.register_dataclass
@@ -27,7 +30,8 @@ class Model:
     """An HDC classifier, as `init` and `from_arrays` make it. Calling it gives `similarities`.
 
     An input is either integer levels, from 0 to `levels - 1`, or floats, which take the level
-    that is nearest in `grid`.
+    that is nearest in `grid`. An n-gram model takes inputs of any length, and one of symbols takes
+    -1 after the end.
 
     Attributes:
         encoder: From levels to integer sums, `[dim]`. The built-in ones have `positions` and
@@ -67,13 +71,28 @@ class Model:
         """The number of values that an entry of an input can have."""
         return self.grid.shape[-1]
 
+    @property
+    def n(self) -> int | None:
+        """The length of an n-gram, or None for a model with another encoder."""
+        return self.encoder.n if isinstance(self.encoder, NgramEncoder) else None
+
+    @property
+    def takes_symbols(self) -> bool:
+        """Whether an input is a sequence of symbols."""
+        return self.n is not None and not self.encoder.channels
+
+    @property
+    def alphabet(self) -> str | None:
+        """The character of each symbol, or None for a model that is not of text."""
+        return self.encoder.alphabet if self.takes_symbols else None
+
     def __call__(self, x: ArrayLike) -> Array:
         """`similarities(self, x)`."""
         return similarities(self, x)
 
     def quantise(self, x: ArrayLike) -> Array:
-        """One input as levels: uint8, or uint16 past 256 levels."""
-        check_levels(x, self.levels)
+        """One input as levels: uint8, or uint16 past 256 levels, or int32 for symbols."""
+        check_levels(self, x)
         return read_input(self, x)[0]
 
     def dequantise(self, x: ArrayLike) -> Array:
@@ -82,14 +101,51 @@ class Model:
 
     def for_pixels(self) -> "Model":
         """The same classifier, with 8-bit pixels as its levels: pixel `v` is the float v / 255."""
-        if len(self.grid) != 1 or not isinstance(self.encoder, BUILT_IN_ENCODERS):
+        if len(self.grid) != 1 or not isinstance(self.encoder, RecordEncoder | ProjectionEncoder):
             raise ValueError(
-                "a model takes 8-bit pixels only if it has a built-in encoder, and one low and "
-                "high for all entries"
+                "a model takes 8-bit pixels only if it has a record or projection encoder, and "
+                "one low and high for all entries"
             )
         pixels = quantiser.make_grid(0, 1, 256, self.shape)
         encoder = self.encoder.with_levels(quantiser.quantise(self.grid, pixels[0]))
         return dataclasses.replace(self, encoder=encoder, grid=pixels)
+
+    def from_text(self, texts: str | Sequence[str], *, room: int = 0) -> np.ndarray:
+        """The symbols of a text, or `[n, length]` of several, with `room` for as many more."""
+        if isinstance(texts, str):
+            return self.from_text([texts], room=room)[0]
+        index = self._index("".join(texts))
+        levels = np.full((len(texts), max([1, *map(len, texts)]) + room), PADDING, np.int32)
+        for row, text in zip(levels, texts, strict=True):
+            row[: len(text)] = [index[character] for character in text]
+        return levels
+
+    def to_text(self, x: ArrayLike) -> str:
+        """The text that one input's symbols stand for."""
+        if self.alphabet is None:
+            raise ValueError("the model has no alphabet")
+        return "".join(self.alphabet[level] for level in np.asarray(x) if level != PADDING)
+
+    def for_text(self, texts: Sequence[str]) -> "Model":
+        """The same classifier, with a symbol for each character of these, and none for U+FFFD."""
+        present = set("".join(texts))
+        index = self._index("".join(sorted(present)))
+        alphabet = "".join(c for c in index if c != UNKNOWN or c in present)
+        encoder = self.encoder.with_levels(np.array([index[c] for c in alphabet]))
+        grid = quantiser.make_grid(0, 1, len(alphabet), self.shape)
+        encoder = dataclasses.replace(encoder, alphabet=alphabet)
+        return dataclasses.replace(self, encoder=encoder, grid=grid)
+
+    def _index(self, text: str) -> dict[str, int]:
+        """The symbol of each character of the alphabet and of `text`."""
+        if self.alphabet is None:
+            raise ValueError("the model has no alphabet")
+        index = {character: level for level, character in enumerate(self.alphabet)}
+        for character in sorted(set(text) - set(index)):
+            if UNKNOWN not in index:
+                raise ValueError(f"{character!r} is not in the model's alphabet")
+            index[character] = index[UNKNOWN]
+        return index
 
     def check(self) -> None:
         """Raises ValueError if fields that were set from outside would spoil exact arithmetic."""
@@ -102,7 +158,7 @@ class Model:
                 raise ValueError(f"{name} must be {np.dtype(dtype)}{list(classes)}")
         if np.abs(np.asarray(self.prototypes, np.int32)).max() > _memory.largest_entry(self.dim):
             raise ValueError(f"a prototype has an entry past {_memory.largest_entry(self.dim)}")
-        quantiser.check_grid(np.asarray(self.grid), math.prod(self.shape))
+        quantiser.check_grid(np.asarray(self.grid), math.prod(self.shape[bool(self.n) :]))
         if isinstance(self.encoder, BUILT_IN_ENCODERS) and len(self.encoder.values) != self.levels:
             raise ValueError("the encoder and the quantiser have different numbers of levels")
 
@@ -176,7 +232,11 @@ def _encode(model: Model, levels: Array) -> Array:
 def read_input(model: Model, x: ArrayLike) -> tuple[Array, Array]:
     """One input as levels in range, and whether it was finite, or in range, as it came."""
     x = jnp.asarray(x)
-    if _without_channel(x.shape) != _without_channel(model.shape):
+    if model.n is not None:
+        _check_sequence(model, x)
+        if model.takes_symbols:
+            return _symbols(x, model.levels)
+    elif _without_channel(x.shape) != _without_channel(model.shape):
         raise ValueError(
             f"the model takes one input of shape {model.shape}, not {x.shape}; "
             "use jax.vmap for a batch"
@@ -200,16 +260,35 @@ def clamp(x: Array, levels: int) -> tuple[Array, Array]:
     return inside.astype(quantiser.level_dtype(levels)), valid
 
 
-def check_levels(x: Any, levels: int) -> None:
+def _check_sequence(model: Model, x: Array) -> None:
+    if not x.size or not x.ndim or x.shape[1:] != model.shape[1:]:
+        wanted = ", ".join(["length", *map(str, model.shape[1:])])
+        raise ValueError(
+            f"the model takes one input of [{wanted}], not {x.shape}; use jax.vmap for a batch"
+        )
+    if model.takes_symbols and not jnp.issubdtype(x.dtype, jnp.integer):
+        raise TypeError(f"symbols are integers, not {x.dtype}; a signal has an axis of channels")
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _symbols(x: Array, levels: int) -> tuple[Array, Array]:
+    """Symbols in range, and whether they were, with padding only at their end."""
+    wide = x.astype(jnp.int32)
+    inside = jnp.clip(wide, PADDING, levels - 1)
+    is_broken = (inside[:-1] == PADDING) & (inside[1:] != PADDING)
+    return inside, jnp.all((inside == wide) & (wide.astype(x.dtype) == x)) & ~is_broken.any()
+
+
+def check_levels(model: Model, x: Any) -> None:
     """Refuses inputs that stand for no level, unless they are traced and so cannot be seen."""
     if isinstance(x, jax.core.Tracer) or not (x := np.asarray(x)).size:
         return
     if x.dtype.kind not in "iub":
         if np.isnan(x).any():
             raise ValueError("the input holds NaN")
-    elif x.min() < 0 or x.max() >= levels:
+    elif x.min() < (PADDING if model.takes_symbols else 0) or x.max() >= model.levels:
         raise ValueError(
-            f"the model's levels run from 0 to {levels - 1}, and the input from {x.min()} to "
+            f"the model's levels run from 0 to {model.levels - 1}, and the input from {x.min()} to "
             f"{x.max()}; pass floats to have them quantised, or use model.for_pixels()"
         )
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,9 +42,16 @@ def fit(
             so that a class takes in little of what it knows already. Order then matters.
         batch_size: Examples between updates of the prototypes.
     """
-    if epochs < 0 or batch_size < 1:
-        raise ValueError(f"cannot train for {epochs} epochs in batches of {batch_size}")
-    check_levels(xs, model.levels)
+    trainer = Trainer(epochs=epochs, weighted=weighted, batch_size=batch_size)
+    xs, labels = examples(model, xs, labels)
+    if not len(xs):
+        return model
+    return _fit(trainer, model, xs, labels)
+
+
+def examples(model: Model, xs: ArrayLike, labels: ArrayLike) -> tuple[Array, Array]:
+    """Inputs and their int32 labels, checked."""
+    check_levels(model, xs)
     if not isinstance(labels, jax.core.Tracer):
         outside = np.setdiff1d(np.asarray(labels), np.arange(model.n_classes))
         if outside.size:
@@ -54,50 +62,98 @@ def fit(
             f"inputs of shape {xs.shape} need one integer label each, "
             f"not {labels.dtype}{list(labels.shape)}"
         )
-    if not len(xs):
-        return model
-    return _fit(model, xs, labels.astype(jnp.int32), epochs, weighted, min(batch_size, len(xs)))
+    return xs, labels.astype(jnp.int32)
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5))
-def _fit(
-    model: Model, xs: Array, labels: Array, epochs: int, weighted: bool, batch_size: int
-) -> Model:
-    order = jnp.arange(-(-len(xs) // batch_size) * batch_size)
-    padding = (0, len(order) - len(xs))
-    xs = jnp.pad(xs, [padding] + [(0, 0)] * (xs.ndim - 1))
-    labels = jnp.pad(labels, padding, constant_values=-1)
-    queries = lax.map(
-        lambda x: packed_query(model, read_input(model, x)[0]), xs, batch_size=batch_size
-    )
+class _Examples(NamedTuple):
+    """Encoded once, and padded to whole batches with the label -1."""
 
-    def add(accumulators: Array, batch: Array) -> tuple[Array, None]:
-        weights = jax.nn.one_hot(labels[batch], model.n_classes, dtype=jnp.int8, axis=0)
-        return accumulators + _weighted_sums(weights, queries[batch], model.dim), None
+    queries: Array
+    labels: Array
 
-    def epoch(number: Array, fixed: tuple[Array, Array]) -> tuple[Array, Array]:
+
+class _State(NamedTuple):
+    """The sums in fixed point, after `passes` passes that depend on the order."""
+
+    passes: Array
+    accumulators: Array
+    fractions: Array
+    done: Array
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Trainer:
+    """`fit`, a pass at a time, so that a long training can be saved and resumed.
+
+    `examples, state = init(model, xs, labels)`, then `state = step(model, examples, state)` until
+    `state.done`. The state is small, and the examples can be made again.
+    """
+
+    epochs: int = 0
+    weighted: bool = False
+    batch_size: int = 256
+
+    def __post_init__(self) -> None:
+        if self.epochs < 0 or self.batch_size < 1:
+            raise ValueError(
+                f"cannot train for {self.epochs} epochs in batches of {self.batch_size}"
+            )
+
+    def init(self, model: Model, xs: ArrayLike, labels: ArrayLike) -> tuple[_Examples, _State]:
+        """Encodes the inputs, and makes the first pass unless that is weighted."""
+        xs, labels = examples(model, xs, labels)
+        if not len(xs):
+            raise ValueError("there are no examples to train on")
+        size = min(self.batch_size, len(xs))
+        padding = (0, -len(xs) % size)
+        xs = jnp.pad(xs, [padding] + [(0, 0)] * (xs.ndim - 1))
+        labels = jnp.pad(labels, padding, constant_values=-1)
+        queries = lax.map(
+            lambda x: packed_query(model, read_input(model, x)[0]), xs, batch_size=size
+        )
+
+        def add(accumulators: Array, batch: Array) -> tuple[Array, None]:
+            weights = jax.nn.one_hot(labels[batch], model.n_classes, dtype=jnp.int8, axis=0)
+            return accumulators + _weighted_sums(weights, queries[batch], model.dim), None
+
+        sums = model.accumulators
+        if not self.weighted:
+            sums = lax.scan(add, sums, jnp.arange(len(xs)).reshape(-1, size))[0]
+        done = jnp.asarray(self.weighted + self.epochs == 0)
+        return _Examples(queries, labels), _State(jnp.int32(0), sums, jnp.zeros_like(sums), done)
+
+    def step(self, model: Model, encoded: _Examples, state: _State) -> _State:
+        """One more pass, in an order that its number fixes."""
+        queries, labels = encoded
+        retraining = state.passes >= int(self.weighted)  # A weighted first pass is number 0.
+
         def update(fixed: tuple[Array, Array], batch: Array) -> tuple[tuple[Array, Array], None]:
             accumulators, fractions = fixed
             prototypes = _memory.prototypes_of(accumulators, model.ties, model.memory)
-            retraining = number >= int(weighted)  # A weighted first pass is number 0.
-            weights = _weights(prototypes, queries[batch], labels[batch], retraining, weighted)
+            weights = _weights(prototypes, queries[batch], labels[batch], retraining, self.weighted)
             change = fractions + _weighted_sums(weights, queries[batch], model.dim)
             whole = (change + (1 << _FRACTION_BITS - 1)) >> _FRACTION_BITS
             return (accumulators + whole, change - (whole << _FRACTION_BITS)), None
 
-        shuffled = jax.random.permutation(jax.random.key(number), order)
-        return lax.scan(update, fixed, shuffled.reshape(-1, batch_size))[0]
+        shuffled = jax.random.permutation(jax.random.key(state.passes), jnp.arange(len(labels)))
+        batches = shuffled.reshape(-1, min(self.batch_size, len(labels)))
+        fixed = lax.scan(update, (state.accumulators, state.fractions), batches)[0]
+        return _State(state.passes + 1, *fixed, state.passes + 1 >= self.weighted + self.epochs)
 
-    accumulators = model.accumulators
-    if not weighted:
-        accumulators = lax.scan(add, accumulators, order.reshape(-1, batch_size))[0]
-    if weighted or epochs:
-        start = (accumulators, jnp.zeros_like(accumulators))
-        accumulators = lax.fori_loop(0, weighted + epochs, epoch, start)[0]
-    prototypes = _memory.prototypes_of(accumulators, model.ties, model.memory)
-    return dataclasses.replace(
-        model, accumulators=accumulators, prototypes=prototypes, fidelity="exact"
-    )
+    def result(self, model: Model, state: _State) -> Model:
+        """The model with what it has learnt so far."""
+        prototypes = _memory.prototypes_of(state.accumulators, model.ties, model.memory)
+        return dataclasses.replace(
+            model, accumulators=state.accumulators, prototypes=prototypes, fidelity="exact"
+        )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _fit(trainer: Trainer, model: Model, xs: Array, labels: Array) -> Model:
+    encoded, state = trainer.init(model, xs, labels)
+    if passes := trainer.weighted + trainer.epochs:
+        state = lax.fori_loop(0, passes, lambda _, s: trainer.step(model, encoded, s), state)
+    return trainer.result(model, state)
 
 
 def _weights(

@@ -1,5 +1,8 @@
 """The flags that override the rules for reading data. Every command with DATA takes all five."""
 
+import os
+import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -29,7 +32,13 @@ Labels = Annotated[
 ]
 ClassNames = Annotated[
     str | None,
-    typer.Option("--class-names", metavar="A,B,..", help="The classes, in the model's order."),
+    typer.Option("--class-names", metavar="A,B,..|FILE", help="The classes, in the model's order."),
+]
+Resize = Annotated[
+    int | None,
+    typer.Option(
+        "--resize", metavar="N", help="Scale each photo's shorter side to N, and crop its centre."
+    ),
 ]
 
 
@@ -40,17 +49,33 @@ def read(
     scale: int | None,
     labels: str | None,
     class_names: str | None,
+    *,
+    resize: int | None = None,
+    fit: tuple[int, ...] | None = None,
 ) -> "Dataset":
-    """`load_dataset`, given the flags as they were typed."""
-    from .._data import load_dataset
+    """`load_dataset`, given the flags as they were typed. Photos are cropped to the size `fit`."""
+    from .._data.dataset import Options
+    from .._data.load import read_dataset
 
     try:
-        sizes = None if shape is None else [int(n) for n in shape.replace("x", ",").split(",")]
+        sizes = None if shape is None else tuple(map(int, shape.replace("x", ",").split(",")))
     except ValueError:
         raise InputError(f"--shape {shape}: expected whole numbers such as 28,28,1") from None
-    classes = None if class_names is None else [name.strip() for name in class_names.split(",")]
-    data = load_dataset(
-        source, shape=sizes, layout=data_layout, scale=scale, labels=labels, classes=classes
+    classes, aliases = classes_of(class_names)
+    layout = data_layout and data_layout.lower()
+    data = read_dataset(
+        source, Options(sizes, layout, scale, labels, classes, resize, aliases, fit)
     )
     note_dataset(source, data)
     return data
+
+
+def classes_of(class_names: str | None) -> tuple[list[str] | None, dict[str, str]]:
+    """The names that `--class-names` gives, and their other spellings."""
+    from .._data.class_names import read_class_names
+
+    if class_names is None:
+        return None, {}
+    if os.path.isfile(class_names) or re.fullmatch(r"[^,]+\.(txt|json)", class_names):
+        return read_class_names(Path(class_names))
+    return [name.strip() for name in class_names.split(",")], {}

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from . import data_flags, fuzz_flags, options
+from .cores import use_every_core
 from .deliver import to_folder
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ def command(
     outputs: options.Outputs = None,
     features: fuzz_flags.Features = None,
     shape: data_flags.Shape = None,
+    resize: data_flags.Resize = None,
     data_layout: data_flags.DataLayout = None,
     scale: data_flags.Scale = None,
     labels: data_flags.Labels = None,
@@ -62,7 +64,7 @@ def command(
     def work() -> "Outcome":
         from .._commands import fuzz
         from .._commands.fuzz_features import with_features
-        from .._models.levels import open_models, second_model, subject_of
+        from .._models.levels import image_size, open_models, second_model, subject_of
 
         models = open_models(
             [model] if against is None else [model, against],
@@ -71,16 +73,21 @@ def command(
             layout=layout,
             outputs=outputs,
         )
-        inputs = data_flags.read(data, shape, data_layout, scale, labels, class_names)
+        reading = (shape, data_layout, scale, labels, class_names)
+        inputs = data_flags.read(data, *reading, resize=resize, fit=image_size(models[0]))
         subject = with_features(subject_of(models[0], inputs, data, first), features)
+        if inputs.y is None and (classes := data_flags.classes_of(class_names)[0]):
+            subject = subject.with_classes(classes)
+        other = None if against is None else second_model(subject, models[1], data)
         fuzzer = fuzz.make_fuzzer(
             subject,
             **fuzz_flags.search_options(context),
             target=target,
-            against=None if against is None else second_model(subject, models[1], data),
+            against=other,
         )
         return fuzz.run(
             subject, fuzzer, seed=seed, shrink=shrink, batch_size=batch_size, fail_under=fail_under
         )
 
+    use_every_core(context, model)
     to_folder(context, work, out=out, overwrite=overwrite, json=json)

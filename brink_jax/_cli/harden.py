@@ -7,6 +7,7 @@ import typer
 
 from .._errors import InputError
 from . import data_flags, fuzz_flags, options
+from .cores import use_every_core
 from .deliver import to_file
 from .train_hdc import read_test
 
@@ -22,6 +23,23 @@ def command(
     epochs: Annotated[
         int, typer.Option(min=0, metavar="N", help="Further passes over the findings it misses.")
     ] = 0,
+    rounds: Annotated[
+        int,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="Rounds of fuzzing and of training against the certificate's margin. With 0, "
+            "the findings are added once, as in the paper.",
+        ),
+    ] = 0,
+    eps: Annotated[
+        str | None,
+        typer.Option(metavar="E", help="The region of those rounds, as for certify; 8/255."),
+    ] = None,
+    l0: Annotated[
+        int | None,
+        typer.Option(min=0, metavar="K", help="How many entries change in it; for text 1."),
+    ] = None,
     test: options.Test = None,
     strategy: fuzz_flags.Strategy = "gauss",
     max_distance: fuzz_flags.MaxDistance = 1.0,
@@ -62,6 +80,10 @@ def command(
             subject,
             **fuzz_flags.search_options(context),
         )
-        return harden.run(loaded, subject, fuzzer, out, epochs=epochs, seed=seed, test=clean)
+        plan = harden.Rounds.checked(subject, rounds, options.numbers(eps, "--eps"), l0, epochs)
+        return harden.run(
+            loaded, subject, fuzzer, out, epochs=epochs, seed=seed, test=clean, rounds=plan
+        )
 
+    use_every_core(context)
     to_file(context, work, out=out, overwrite=overwrite, json=json)

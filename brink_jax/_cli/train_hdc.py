@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from . import data_flags, options
+from .cores import use_every_core
 from .deliver import to_file
+from .fuzz_flags import is_typed
 
 if TYPE_CHECKING:
     from .._data import Dataset
@@ -22,7 +24,7 @@ def command(
         str | None,
         typer.Option(
             metavar="random|level",
-            help="The value memory; by default random for images, and level for features.",
+            help="The value memory; by default level for features and signals, else random.",
         ),
     ] = None,
     memory: Annotated[
@@ -30,8 +32,19 @@ def command(
         typer.Option(metavar="integer|bipolar", help="The class memory; the paper's is bipolar."),
     ] = "integer",
     encoder: Annotated[
-        str, typer.Option(metavar="record|projection", help="The paper's, or a random projection.")
+        str,
+        typer.Option(
+            metavar="record|projection|ngram",
+            help="The paper's, a random projection, or n-grams, which text and --window imply.",
+        ),
     ] = "record",
+    n: Annotated[
+        int | None, typer.Option("--n", min=1, metavar="N", help="An n-gram's length; 3.")
+    ] = None,
+    window: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Cut a time series into windows of so many rows."),
+    ] = None,
     dim: Annotated[int, typer.Option(min=1, metavar="N", help="Dimensions.")] = 10_000,
     levels: Annotated[int, typer.Option(min=2, metavar="N", help="Values of an entry.")] = 256,
     epochs: Annotated[
@@ -50,7 +63,7 @@ def command(
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Train a hyperdimensional classifier on images or features."""
+    """Train a hyperdimensional classifier on images, features, signals or text."""
 
     def work() -> "Outcome":
         from .._commands import train_hdc
@@ -59,16 +72,19 @@ def command(
             dim=dim,
             values=values,
             memory=memory,
-            encoder=encoder,
+            encoder=encoder if is_typed(context, "encoder") else None,
             levels=levels,
             epochs=epochs,
             weighted=weighted,
             seed=seed,
+            n=n,
+            window=window,
         )
         inputs = data_flags.read(data, shape, data_layout, scale, labels, class_names)
         clean = read_test(test, shape, data_layout, scale, labels, class_names)
         return train_hdc.run(inputs.first(first), data, out, plan, clean)
 
+    use_every_core(context)
     to_file(context, work, out=out, overwrite=overwrite, json=json)
 
 

@@ -40,6 +40,9 @@ def run(
     if not (eps is None or 0 <= eps < math.inf) or (l0 or 0) < 0:
         raise InputError("--eps and --l0 cannot be negative")
     subject, runner = subject_of(model, data, source), Runner()
+    data = subject.data
+    if eps is not None and subject.has_symbols:
+        raise InputError("symbols have no order, so give --l0 alone: how many may be replaced")
     proved_radius, attacked_radius = (None, None) if eps is None else _radii(subject, eps)
 
     def certify(model: hdc_jax.Model, x: jax.Array) -> hdc_jax.Certificate:
@@ -65,7 +68,9 @@ def run(
         )
         attack, _ = confirm(runner, subject.take(index), attack)
         index, witnesses = index[attack.found], np.asarray(attack.adversarial[attack.found])
-        if not subject.is_image:
+        if subject.is_text:
+            witnesses = np.array([subject.model.to_text(x) for x in witnesses], str)
+        elif not (subject.is_image or subject.has_symbols):
             index, witnesses = _in_own_units(runner, subject, proof.label, index, witnesses, eps)
         falsified[index] = True
         shown = zip(index[:_PICTURES], witnesses, attack.label_after[attack.found], strict=False)
@@ -133,6 +138,8 @@ def _radii(subject: Subject, eps: float) -> tuple[int, int]:
 def _region(subject: Subject, radius: int | None, l0: int | None) -> str:
     size = "any change" if radius is None else f"changes of ±{radius} level{'s' * (radius != 1)}"
     unit = "pixel" if subject.is_image else "feature"
+    if subject.has_symbols:
+        unit = "character" if subject.is_text else "symbol"
     return size if l0 is None else f"{size} to {l0} {unit}{'s' * (l0 != 1)}"
 
 

@@ -16,15 +16,21 @@ from .._models.levels import Subject, labels_of
 from .._models.pairing import chance_warnings
 from .._results import Outcome
 from .._runner import Runner, input_keys
+from .._store import package_of
 from . import fuzz_natural, fuzz_report
 
 _SHRINK_CHUNK = 128
 #: With fewer inputs, one label for all says little.
 _MANY = 10
+_SYMBOL_DEFAULTS = {"strategy": "auto", "norm": "l0", "max_distance": 3.0}
 
 
 def make_fuzzer(subject: Subject, **options: Any) -> Fuzzer:
     """A fuzzer whose options have been tried against the subject, with no prediction made."""
+    if subject.has_symbols:
+        options = _SYMBOL_DEFAULTS | options
+        if options["norm"] != "l0":
+            raise InputError("characters and tokens have no order, so the only --norm is l0")
     if "max_queries" in options:  # Only mutants inside the limit cost one.
         options.setdefault("max_iterations", 4 * options["max_queries"])
     norm, limit, target = (options.get(name) for name in ("norm", "max_distance", "target"))
@@ -126,15 +132,35 @@ def _lanes(
     if isinstance(subject.model, hdc_jax.Model):
         # Its steps are so quick that a long run needs wider ones, to pay for each call.
         predictions = max(predictions, min(len(subject.inputs) // 8, 512))
+    else:
+        # A lane that has ended still makes mutants, so large inputs get few lanes.
+        predictions = max(predictions * 384 // max(subject.inputs[0].size, 384), 4)
     return runner.lanes(
         _init,
         _step,
         result,
-        (fuzzer, subject.model),
+        (fuzzer, _quickened(subject.model)),
         (keys, subject.inputs),
         lanes=batch_size or max(predictions // fuzzer.width, 1),
         label="fuzzing",
     )
+
+
+def _quickened(model: Any) -> Any:
+    """An ONNX network with its kernels kept in a CPU's order, and not put into it at each step."""
+    if jax.default_backend() != "cpu" or package_of(getattr(model, "model", None)) != "brink_jax":
+        return model
+    if model.is_black_box:
+        return model
+    return jax.tree_util.Partial(_in_onnx_order, _transposed(model, (2, 3, 1, 0)))
+
+
+def _in_onnx_order(model: Any, x: jax.Array) -> jax.Array:
+    return _transposed(model, (3, 2, 0, 1))(x)  # XLA cancels this against its own transposition.
+
+
+def _transposed(model: Any, axes: tuple[int, ...]) -> Any:
+    return jax.tree.map(lambda leaf: leaf.transpose(axes) if np.ndim(leaf) == 4 else leaf, model)
 
 
 def _doubts(subject: Subject, result: FuzzResult) -> list[str]:
@@ -195,7 +221,7 @@ def _shrink(
         return result, 0
     states = jax.tree.map(lambda leaf: leaf[index], states)
     small = runner.map(
-        _shrunk, (fuzzer, subject.model), states, chunk=_SHRINK_CHUNK, label="shrinking"
+        _shrunk, (fuzzer, _quickened(subject.model)), states, chunk=_SHRINK_CHUNK, label="shrinking"
     )
     spent = int(np.sum(small.queries - result.queries[index]))
     small = small._replace(iterations=result.iterations[index], queries=result.queries[index])
@@ -222,6 +248,12 @@ def _arrays(subject: Subject, fuzzer: Fuzzer, result: FuzzResult) -> dict[str, n
         arrays["other_label"] = result.other_label[index]
     if fuzz_natural.is_natural(result):
         arrays["change"] = np.array([fuzz_natural.describe(result, int(i)) for i in index], str)
+    if subject.is_text:
+        for name in ("original", "adversarial"):
+            arrays[f"{name}_text"] = np.array([subject.model.to_text(x) for x in arrays[name]], str)
+    elif subject.features is None and subject.has_symbols:
+        for name in ("original", "adversarial"):
+            arrays[f"{name}_features"] = arrays[name].astype(np.float32)
     if subject.features is not None:
         for name in ("original", "adversarial"):
             arrays[f"{name}_features"], arrays[name] = arrays[name], subject.quantised(arrays[name])

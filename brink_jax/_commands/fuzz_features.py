@@ -1,6 +1,7 @@
 """What the features of a fuzzing run may become, and which of them a finding changed."""
 
 import dataclasses
+import difflib
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from .._models.levels import Subject
 from .._results import Table
 
 _LISTED = 6
+_CONTEXT = 5
 _MOST_ROWS = 30
 
 
@@ -21,6 +23,10 @@ def with_features(subject: Subject, path: Path | None = None) -> Subject:
     """The subject, with what all its data and the file of `--features` say of each feature."""
     data = subject.all_data
     table = None if path is None else read_feature_file(path, data)
+    if isinstance(subject.model, hdc_jax.Model) and subject.model.takes_symbols:
+        if path is not None:
+            raise InputError("--features does not apply to an HDC model of symbols")
+        return subject
     if data.x.dtype.kind != "f":
         return subject
     shape, options = data.x.shape[1:], dict[str, Any]()
@@ -35,6 +41,8 @@ def with_features(subject: Subject, path: Path | None = None) -> Subject:
             given = getattr(table, name).reshape(shape)
             options[name] = np.where(np.isnan(given), options.get(name, np.nan), given)
         span += f", or as {path} gives it"
+    if subject.has_symbols:
+        options["kinds"], span = "token", "a token may become any other that the data holds"
     try:
         features = hdc_jax.Features.from_data(data.x, **options)
     except ValueError as error:
@@ -58,6 +66,8 @@ def with_features(subject: Subject, path: Path | None = None) -> Subject:
 
 def changes(subject: Subject, i: int, finding: np.ndarray) -> str:
     """The features of input `i` that a finding changed, with their old and new values."""
+    if subject.is_text:
+        return _typos(str(subject.data.x[i]), subject.model.to_text(finding))
     names, old, new = feature_names(subject.data), subject.data.x[i].ravel(), finding.ravel()
     changed = np.flatnonzero(old != new)
     told = [f"{names[j]} {old[j]:.7g} → {new[j]:.7g}" for j in changed[:_LISTED]]
@@ -74,6 +84,13 @@ def by_feature(subject: Subject, index: np.ndarray, findings: np.ndarray) -> Tab
     return Table(
         "Features that changed most often", ["feature", "findings", "median change"], rows, note
     )
+
+
+def _typos(old: str, new: str) -> str:
+    """Each changed part of a text, with a little of what is around it."""
+    matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
+    parts = [(group[0], group[-1]) for group in matcher.get_grouped_opcodes(_CONTEXT)]
+    return "; ".join(f"“{old[a[1] : z[2]]}” → “{new[a[3] : z[4]]}”" for a, z in parts)
 
 
 def _some(names: np.ndarray) -> str:

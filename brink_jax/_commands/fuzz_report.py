@@ -45,8 +45,7 @@ def headline(subject: Subject, fuzzer: Fuzzer, result: FuzzResult) -> str:
     wrong = 0 if subject.data.y is None else np.sum(result.label_before != subject.data.y)
     what = "natural change" if fuzz_natural.is_natural(result) else "mutation"
     limits = [_LIMITS[fuzzer.norm].format(fuzzer.max_distance)] * (fuzzer.max_distance != math.inf)
-    if not subject.is_image:
-        limits = [limit.replace("pixels", "features") for limit in limits]
+    limits = [limit.replace("changed pixels", entries(subject)) for limit in limits]
     limits += [f"{fuzzer.max_queries} queries"] * (fuzzer.max_queries is not None)
     return (
         f"Found a {what} that {goal} for {result.found.sum():,} of {len(result.found):,} inputs"
@@ -54,6 +53,13 @@ def headline(subject: Subject, fuzzer: Fuzzer, result: FuzzResult) -> str:
         + f". The model gets {wrong:,} of the inputs wrong to begin with" * bool(wrong)
         + "."
     )
+
+
+def entries(subject: Subject) -> str:
+    """What L0 counts."""
+    if subject.has_symbols:
+        return "typos" if subject.is_text else "changed tokens"
+    return "changed pixels" if subject.is_image else "changed features"
 
 
 def summary(subject: Subject, result: FuzzResult, seconds: float) -> dict[str, Any]:
@@ -136,9 +142,9 @@ def sections(
         titles = ["input", "labels", "L0", "L2", "change"]
         parts.append(Table("The most vulnerable inputs", titles, rows))
         index = np.flatnonzero(result.found)
-        parts.append(
-            fuzz_features.by_feature(subject, index, np.asarray(result.adversarial)[index])
-        )
+        if subject.features is not None:
+            findings = np.asarray(result.adversarial)[index]
+            parts.append(fuzz_features.by_feature(subject, index, findings))
     if vulnerable:
         parts.append(_query_plot(result))
     if vulnerable and len(per_class) <= _MOST_BARS:

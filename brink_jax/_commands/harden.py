@@ -1,9 +1,11 @@
-"""`brink harden`: the paper's defence (Section V-D), and a fresh attack on its result."""
+"""`brink harden`: the paper's defence (Section V-D), or a stronger one, and a fresh attack."""
 
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 import hdc_jax
@@ -13,10 +15,44 @@ from .._errors import InputError
 from .._models.levels import Subject, fitted, labels_of, subject_of
 from .._results import Outcome
 from .._runner import Runner, input_keys
+from .._runner.python import once
+from .._runner.rows import to_host
 from .._store import save_model
 from . import fuzz
 from .fuzz_report import mean
 from .train_hdc import accuracy, check_test_data, learn
+
+_EPS = 8 / 255
+
+
+@dataclasses.dataclass(frozen=True)
+class Rounds:
+    """How often to fuzz and retrain, and the region, in levels and entries, to train for."""
+
+    count: int
+    linf: int | None
+    l0: int | None
+
+    @staticmethod
+    def checked(
+        subject: Subject, count: int, eps: tuple[float, ...] | None, l0: int | None, epochs: int
+    ) -> "Rounds | None":
+        """The rounds that the flags ask for, if any."""
+        if not count:
+            if eps is not None or l0 is not None:
+                raise InputError("--eps and --l0 give the region of --rounds, so give that too")
+            return None
+        if epochs:
+            raise InputError("--epochs belongs to the paper's defence, and --rounds replaces that")
+        if subject.has_symbols:
+            if eps is not None:
+                raise InputError("symbols have no order, so give --l0 alone")
+            return Rounds(count, None, 1 if l0 is None else l0)
+        if eps is None and l0 is not None:
+            return Rounds(count, None, l0)
+        if eps is not None and (len(eps) > 1 or not 0 <= eps[0] <= 1):
+            raise InputError("--eps is one share of the range, from 0 to 1, such as 8/255")
+        return Rounds(count, round((eps or [_EPS])[0] * (subject.model.levels - 1)), l0)
 
 
 def run(
@@ -28,6 +64,7 @@ def run(
     epochs: int,
     seed: int = 0,
     test: tuple[Dataset, str] | None = None,
+    rounds: Rounds | None = None,
 ) -> Outcome:
     """Stores `model`, retrained on half of the findings for a subject that was made from it."""
     if test is not None:
@@ -40,21 +77,28 @@ def run(
             f"the fuzzer broke {first.found.sum()} of {total} inputs, and two halves need at least "
             "2; give more inputs, a larger --max-distance or another --strategy"
         )
-    taught, rest = _halves(np.asarray(first.found), seed)
-    taught, held_out = taught[first.found[taught]], rest[first.found[rest]]
-    labels = first.label_before if subject.data.y is None else subject.data.y
-    hardened = learn(
-        runner, model, subject, np.asarray(first.adversarial[taught]), labels[taught], epochs=epochs
-    )
+    half, rest = _halves(np.asarray(first.found), seed)
+    taught, held_out = half[first.found[half]], rest[first.found[rest]]
+    labels = np.asarray(first.label_before if subject.data.y is None else subject.data.y)
+    findings, retrained = np.asarray(first.adversarial), len(taught)
+    if rounds is None:
+        hardened = learn(runner, model, subject, findings[taught], labels[taught], epochs=epochs)
+    else:
+        learnt, retrained = _in_rounds(
+            runner, subject.take(half), fuzzer, findings[half], labels[half], rounds, seed
+        )
+        hardened = dataclasses.replace(
+            learnt, encoder=model.encoder, grid=model.grid, shape=model.shape
+        )
 
     before = subject.take(rest)
-    after = dataclasses.replace(before, model=fitted(hardened, before.data, out))
+    after = dataclasses.replace(before, model=fitted(hardened, subject.data, out))
     inputs = np.concatenate([subject.inputs[held_out], first.adversarial[held_out]])
     fresh = fuzz.search(runner, after, fuzzer, keys[total + rest])
     summary: dict[str, Any] = {
         "total": total,
         "found": int(first.found.sum()),
-        "retrained": len(taught),
+        "retrained": retrained,
         "held_out": len(held_out),
         "attack_rate_before": mean(first.label_before[held_out] != first.label_after[held_out]),
         "attack_rate_after": mean(
@@ -64,6 +108,8 @@ def run(
         "fresh_rate_after": mean(fresh.found),
         "fresh_iterations_before": mean(first.iterations[held_out]),
         "fresh_iterations_after": mean(fresh.iterations[fresh.found]),
+        "fresh_queries_before": mean(first.queries[rest]),
+        "fresh_queries_after": mean(fresh.queries),
     }
     if test is not None:
         before, after = (subject_of(each, *test) for each in (model, hardened))
@@ -76,10 +122,53 @@ def run(
     return Outcome(
         f"After retraining, {summary['attack_rate_after']:.1%} of the {len(held_out):,} held-out "
         f"findings still change the label, and fresh fuzzing breaks "
-        f"{summary['fresh_rate_after']:.1%} of the inputs that were held out.",
+        f"{summary['fresh_rate_after']:.1%} of the inputs that were held out. It spends "
+        f"{summary['fresh_queries_after']:,.0f} queries on each, against "
+        f"{summary['fresh_queries_before']:,.0f} before.",
         summary | runner.timing | {"rules": subject.rules},
         warnings=warnings,
     )
+
+
+def _in_rounds(
+    runner: Runner,
+    subject: Subject,
+    fuzzer: hdc_jax.Fuzzer,
+    findings: np.ndarray,
+    labels: np.ndarray,
+    rounds: Rounds,
+    seed: int,
+) -> tuple[hdc_jax.Model, int]:
+    """The subject's model, trained on its inputs and on ever more findings, and their number."""
+    seen, count = [subject.inputs, findings], len(labels)
+    train = runner.jit(functools.partial(hdc_jax.harden, linf=rounds.linf, l0=rounds.l0))
+    for number in range(1, rounds.count + 1):
+        key, keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), -number % 2**32))
+        if number > 1:
+            found = fuzz.search(runner, subject, fuzzer, jax.random.split(keys, count))
+            seen.append(np.asarray(found.adversarial))
+        # Half of the examples are clean. Every round has as many, so that it compiles once.
+        ages = 1 + np.random.default_rng(number).integers(number, size=count)
+        xs = np.concatenate([subject.inputs, np.stack(seen)[ages, np.arange(count)]])
+        subject = _trained(train, key, subject, xs, np.tile(labels, 2), (rounds, seed, number))
+    changed = np.stack(seen[1:]) != subject.inputs
+    return subject.model, int(changed.reshape(rounds.count * count, -1).any(axis=1).sum())
+
+
+def _trained(
+    train: Any, key: jax.Array, subject: Subject, xs: np.ndarray, labels: np.ndarray, settings: Any
+) -> Subject:
+    """The subject after one round's training, which an interrupted run need not repeat."""
+
+    def work() -> dict[str, np.ndarray]:
+        model = train(key, subject.model, xs, labels)
+        return {name: np.asarray(getattr(model, name)) for name in ("accumulators", "prototypes")}
+
+    classes: dict[str, Any] = once(
+        "hardening", (to_host(subject.model), xs, labels, settings), work
+    )
+    model = dataclasses.replace(subject.model, **classes, fidelity="exact")
+    return dataclasses.replace(subject, model=model)
 
 
 def _halves(found: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:

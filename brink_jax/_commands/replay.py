@@ -25,6 +25,8 @@ Arrays = dict[str, np.ndarray]
 _FINDINGS = ("index", "original", "adversarial", "label_before", "label_after")
 _CANDIDATES = ("image", "origin", "target", "probabilities")
 _PICTURES = 24
+#: How the findings' names end, with their type and their ranks.
+_FORMS = {"_text": (np.str_, (1,)), "_features": (np.float32, (2, 3)), "": (np.uint8, (4,))}
 
 
 def run(results: Path, model: Any, *, fail_under: float | None = None) -> Outcome:
@@ -39,17 +41,19 @@ def run(results: Path, model: Any, *, fail_under: float | None = None) -> Outcom
 
 
 def _findings(path: Path, arrays: Arrays, model: Any, fail_under: float | None) -> Outcome:
-    suffix = "_features" if "adversarial_features" in arrays else ""
+    suffix = next(suffix for suffix in _FORMS if f"adversarial{suffix}" in arrays)
     original, adversarial = (arrays.get(name + suffix) for name in ("original", "adversarial"))
-    dtype, ranks = (np.float32, (2, 3, 4)) if suffix else (np.uint8, (4,))
+    dtype, ranks = _FORMS[suffix]
     if (
         original is None
         or adversarial is None
         or original.shape != adversarial.shape
-        or any(a.dtype != dtype or a.ndim not in ranks for a in (original, adversarial))
-        or not np.isfinite(original + adversarial).all()
+        or any(a.dtype.type != dtype or a.ndim not in ranks for a in (original, adversarial))
+        or (dtype == np.float32 and not np.isfinite([original, adversarial]).all())
     ):
-        raise InputError(f"{path}: its findings are not uint8 NHWC images, or float32 features")
+        raise InputError(
+            f"{path}: its findings are not uint8 NHWC images, float32 features or text"
+        )
     runner, arrays = Runner(), _with_true_labels(path, arrays)
     model, data, rules = paired(model, Dataset(np.concatenate([original, adversarial])), path)
     _check_labels(path, arrays, model.n_classes)

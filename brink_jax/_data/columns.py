@@ -14,8 +14,8 @@ from .pixels import square_shape
 
 LABEL_KEYS = {"label", "labels", "class", "classes", "target", "y", "digit", "category", "species"}
 #: pandas adds a column "Unnamed: 0.1" and so on each time that it reads and writes a file.
-_ROW_NUMBER = re.compile(r"id|index|idx|row|unnamed0\d*|imageid")
-_REMARK = re.compile(r"(note|comment|remark|description)s?")
+ROW_NUMBER = re.compile(r"id|index|idx|row|unnamed0\d*|imageid")
+REMARK = re.compile(r"(note|comment|remark|description)s?")
 _FILE_NAME = {"file", "filename", "path", "filepath", "name"}
 
 
@@ -44,7 +44,7 @@ def find_columns(
         told = []
     else:
         skipped = [0] if header and header[0].strip() in ("", "#") else []
-        skipped += [i for i, key in enumerate(keys) if _ROW_NUMBER.fullmatch(key)]
+        skipped += [i for i, key in enumerate(keys) if ROW_NUMBER.fullmatch(key)]
         if not header:
             skipped = list(itertools.takewhile(lambda i: _is_blank(sample, i), range(width)))
         skipped += _remarks(sample, keys, options)
@@ -80,7 +80,7 @@ def _file_names(sample: list[list[str]], keys: list[str], options: Options) -> i
         return place
     if options.labels is not None:
         return None if (options.labels, place) == ("last", len(keys) - 1) else place
-    is_last = all(_REMARK.fullmatch(key) for key in keys[place + 1 :])
+    is_last = all(REMARK.fullmatch(key) for key in keys[place + 1 :])
     at_an_end = is_last or (place == 0 and 2 * len(set(texts)) <= len(texts))
     is_free = LABEL_KEYS.isdisjoint(keys) and _is_text(sample, place)
     return None if at_an_end and is_free and not holds_identifiers("", texts) else place
@@ -113,7 +113,7 @@ def _remarks(sample: list[list[str]], keys: list[str], options: Options) -> list
     has_label = options.labels is not None or not LABEL_KEYS.isdisjoint(keys)
     found = []
     for i, key in enumerate(keys):
-        if _REMARK.fullmatch(key) and key != key_of(options.labels or "") and _is_text(sample, i):
+        if REMARK.fullmatch(key) and key != key_of(options.labels or "") and _is_text(sample, i):
             texts = {cells[i].strip() for cells in sample}
             found += [i] * (has_label or len(texts) == 1 or "" in texts)
     return found

@@ -1,6 +1,6 @@
 """What the readers take and what they give."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,8 +11,8 @@ class Dataset:
     """Inputs, with their labels if the source has any.
 
     Attributes:
-        x: Images as uint8 `[N, H, W, C]`, features as float32 `[N, F]`, or signals with channels
-            as float32 `[N, A, B]`, with the axes in the file's order.
+        x: Images as uint8 `[N, H, W, C]`, features as float32 `[N, F]`, signals with channels as
+            float32 `[N, A, B]`, with the axes in the file's order, or texts as strings `[N]`.
         y: Labels as int32 `[N]`, or None.
         names: Each input's file name, or None if the inputs are not files.
         classes: The name of each label, or None if the source has only numbers.
@@ -49,6 +49,11 @@ class Options:
     scale: int | None = None
     labels: str | None = None
     classes: Sequence[str] | None = None
+    resize: int | None = None
+    #: Other spellings of the class names.
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    #: The model's height and width, to which image files of another size are cropped.
+    fit: tuple[int, ...] | None = None
 
 
 @dataclass
@@ -60,7 +65,7 @@ class Stored:
     names: tuple[str, ...] | None = None
     classes: tuple[str, ...] | None = None
     rules: dict[str, str] = field(default_factory=dict)
-    #: The format itself says that `x` is uint8 NHWC.
+    #: The format itself says that `x` is uint8 NHWC, or texts.
     settled: bool = False
     features: tuple[str, ...] | None = None
     #: What the names of a table's input columns say: "pixels", "features" or "either".

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from .._blame import blame
+from .._doubts import doubt
 from .._errors import InputError
 from .dataset import Options, Stored
 from .limits import MAX_BYTES
@@ -41,11 +42,15 @@ def read_images(path: Path, options: Options) -> Stored:
         rules["labels"] = "the names of the folders"
 
     size = options.shape[:2] if options.shape and len(options.shape) > 1 else None
+    crop = size or options.fit if options.resize or not size else None
     images: list[np.ndarray] = []
     resized = 0
     for file in files:
         with blame(_name(file, root), ValueError, SyntaxError, EOFError, TypeError):
             image = _decode(file)
+            if crop is not None and (options.resize or image.shape[:2] != crop):
+                resized += 1
+                image = _cropped(image, options.resize or _usual_side(crop), crop)
         if size is not None and image.shape[:2] != size:
             resized += 1
             image = np.asarray(
@@ -59,10 +64,18 @@ def read_images(path: Path, options: Options) -> Stored:
         if images and image.shape[:2] != images[0].shape[:2]:
             raise InputError(
                 f"{_name(file, root)} is {_size(image)} pixels, but {_name(files[0], root)} is "
-                f"{_size(images[0])}. Give --shape H,W to resize them all."
+                f"{_size(images[0])}. Give --shape H,W to resize them all, and --resize N to crop."
             )
         images.append(image)
-    if resized:
+    if resized and crop is not None:
+        how = f"to a shorter side of {options.resize or _usual_side(crop)}"
+        rules["shape"] = f"{resized} scaled {how}, bilinearly, and cropped to {_size(images[0])}"
+        if options.resize is None:
+            doubt(
+                f"The photos were scaled {how}, and cropped to {_size(images[0])}.",
+                "Give the model's own side as --resize N, or --shape H,W alone to stretch them.",
+            )
+    elif resized:
         rules["shape"] = f"{resized} resized to {_size(images[0])}, bilinearly, as given"
 
     wanted = options.shape[2] if options.shape and len(options.shape) == 3 else None
@@ -75,6 +88,21 @@ def read_images(path: Path, options: Options) -> Stored:
         known = tuple(sorted(entry.name.strip() for entry in _visible(root) if entry.is_dir()))
         known = known if set(known) != set(classes) else None
     return Stored(x, y, names, known, rules, settled=True)
+
+
+def _usual_side(crop: tuple[int, ...]) -> int:
+    """Models of photos see 224 of 256 pixels, and those of thumbnails all."""
+    return round(max(crop) * 256 / 224) if max(crop) >= 128 else max(crop)
+
+
+def _cropped(image: np.ndarray, side: int, crop: tuple[int, ...]) -> np.ndarray:
+    """As torchvision's `Resize(side)` and `CenterCrop(crop)` give it."""
+    height, width = (int(side * size / min(image.shape[:2])) for size in image.shape[:2])
+    if height < crop[0] or width < crop[1] or height * width > MAX_PIXELS:
+        raise InputError(f"at {height}×{width} pixels it cannot be cropped to {crop[0]}×{crop[1]}.")
+    top, left = round((height - crop[0]) / 2), round((width - crop[1]) / 2)
+    scaled = Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR)
+    return np.asarray(scaled.crop((left, top, left + crop[1], top + crop[0])))
 
 
 def _name(file: Path, root: Path) -> str:

@@ -7,11 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from .._blame import blame
 from .._errors import InputError
 from .._foreign import refuse_foreign_data
 from . import cifar, folder, named
 from .arrays import ZIP_DAMAGE, read_npy_array, read_npz
+from .class_names import read_class_names
 from .dataset import Dataset, Options, Stored
 from .idx import is_idx, read_idx, read_idx_array
 from .label_table import read_label_table
@@ -32,9 +35,10 @@ def load_dataset(
     layout: str | None = None,
     scale: int | None = None,
     labels: str | os.PathLike[str] | None = None,
-    classes: Sequence[str] | None = None,
+    classes: Sequence[str] | Path | None = None,
+    resize: int | None = None,
 ) -> Dataset:
-    """Reads images, features or signals, and their labels if there are any.
+    """Reads images, features, signals or texts, and their labels if there are any.
 
     Each option overrides a rule of docs/data.md, and the result's `rules` tells which were applied.
 
@@ -46,18 +50,27 @@ def load_dataset(
         scale: 1 or 255: the value of white.
         labels: `"first"`, `"last"`, `"none"`, the name of a column or an array, or an IDX, .npy
             or CSV file.
-        classes: The class names, in the order of the model's outputs.
+        classes: The class names, in the order of the model's outputs, or the `Path` of a list.
+        resize: Scales each image file's shorter side to this, and crops its centre to `shape`.
 
     Raises:
         ValueError: The source is unusable or ambiguous. The message names it and the cause.
     """
+    names, aliases = read_class_names(classes) if isinstance(classes, Path) else (classes, {})
     options = Options(
         None if shape is None else tuple(shape),
         None if layout is None else layout.lower(),
         scale,
         None if labels is None else os.fspath(labels),
-        classes,
+        names,
+        resize,
+        aliases,
     )
+    return read_dataset(source, options)
+
+
+def read_dataset(source: str | os.PathLike[str], options: Options) -> Dataset:
+    """`load_dataset`, with its options in one."""
     with blame(source, *_DAMAGE):
         _check(options)
         path, part = _locate(source)
@@ -74,6 +87,10 @@ def load_dataset(
 def _check(options: Options) -> None:
     if options.shape is not None and not (1 <= len(options.shape) <= 3 and min(options.shape) > 0):
         raise InputError(f"--shape is H,W,C or H,W or a number of features, not {options.shape}.")
+    if options.resize is not None and len(size := options.shape or options.fit or ()) < 2:
+        raise InputError("--resize needs --shape H,W: the size of the crop.")
+    if options.resize is not None and not min(size[:2]) <= options.resize <= 8192:
+        raise InputError(f"--resize is from {min(size[:2])}, the crop's shorter side, to 8,192.")
     if options.layout not in (None, "hwc", "chw"):
         raise InputError(f"--data-layout is hwc or chw, not {options.layout}.")
     if options.scale not in (None, 1, 255):
@@ -103,6 +120,9 @@ def _locate(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
 
 def _read(path: Path, part: str | None, options: Options) -> Stored:
     head = b"" if path.is_dir() else _head(path)
+    is_images = path.is_dir() or path.suffix.lower() in folder.SUFFIXES
+    if options.resize is not None and not is_images:
+        raise InputError("--resize applies to image files only.")
     if head.startswith(b"PK"):
         if path.suffix.lower() in (".xlsx", ".ods"):
             raise InputError("it is a spreadsheet. Save it as CSV.")
@@ -113,7 +133,6 @@ def _read(path: Path, part: str | None, options: Options) -> Stored:
     is_archive = head[257:262] == b"ustar"
     is_batches = path.is_dir() and cifar.is_cifar_folder(path)
     is_batch = path.name.removesuffix(".gz").endswith(".bin") and not path.is_dir()
-    is_images = path.is_dir() or path.suffix.lower() in folder.SUFFIXES
     if not (is_archive or is_batch or is_images or is_idx(head) or head.startswith(_NPY)):
         refuse_foreign_data(head)
         return read_table(path, part, options)
@@ -175,5 +194,7 @@ def _settle(stored: Stored, options: Options) -> Dataset:
     if stored.y is None:
         rules.setdefault("labels", "none")
         return Dataset(x, None, stored.names, None, rules, features)
+    if options.aliases and stored.y.ndim == 1 and stored.y.dtype.kind in "OU":
+        stored.y = np.array([options.aliases.get(label, label) for label in stored.y], object)
     y, classes, applied = settle_labels(stored.y, len(x), options.classes or stored.classes)
     return Dataset(x, y, stored.names, classes, rules | applied, features)

@@ -12,6 +12,7 @@ from .columns import find_columns
 from .dataset import Options, Stored
 from .header import find_start
 from .labels import check_spelling
+from .texts import read_texts
 
 #: How many rows decide the header and the label column, unless they have too many cells.
 _SAMPLE, _SAMPLE_CELLS = 200, 1_000_000
@@ -21,6 +22,8 @@ _TOTALS = {"total", "totals", "grandtotal", "sum"}
 def read_table(path: Path, picked: str | None, options: Options) -> Stored:
     """`picked` names the input columns, between commas."""
     lines = read_lines(path)
+    if (texts := read_texts(lines, picked, options)) is not None:
+        return texts
     delimiter = find_delimiter(lines)
     rows = (row for row in split_rows(lines, delimiter) if not _is_comment(row))
     early = _early(rows)

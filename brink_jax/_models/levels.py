@@ -14,6 +14,7 @@ import hdc_jax
 
 from .._data import Dataset
 from .._data.pixels import show
+from .._data.series import windows
 from .._errors import InputError
 from .._runner import Runner
 from .._store import is_stored
@@ -23,6 +24,8 @@ from .pairing import check_labels, pair
 
 _PIXELS = np.arange(256, dtype=np.float32)[None] / np.float32(255)
 _CHUNK = 256
+#: How many characters typos may add to the longest text.
+_ROOM = 16
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,6 +60,17 @@ class Subject:
         return self.data.x.dtype == np.uint8
 
     @property
+    def is_text(self) -> bool:
+        """Whether the inputs are texts."""
+        return self.data.x.dtype.kind == "U"
+
+    @property
+    def has_symbols(self) -> bool:
+        """Whether the entries are characters or tokens, which have no order."""
+        is_hdc = isinstance(self.model, hdc_jax.Model)
+        return self.model.takes_symbols if is_hdc else "tokens" in self.rules
+
+    @property
     def inputs(self) -> np.ndarray:
         """What the fuzzer starts from, and so the form of its findings."""
         return self.levels if self.features is None else self.data.x
@@ -71,6 +85,12 @@ class Subject:
             names=None if data.names is None else tuple(data.names[i] for i in index),
         )
         return dataclasses.replace(self, data=data, levels=self.levels[index])
+
+    def with_classes(self, names: Sequence[str]) -> "Subject":
+        """The subject, with names for the labels that the model gives to unlabelled data."""
+        if len(names) != self.n_classes:
+            raise InputError(f"--class-names has {len(names)}, and the model {self.n_classes}")
+        return dataclasses.replace(self, data=dataclasses.replace(self.data, classes=tuple(names)))
 
     def floats(self, levels: np.ndarray) -> np.ndarray:
         """The floats that inputs in levels stand for."""
@@ -95,10 +115,19 @@ def open_models(sources: Sequence[str], **flags: Any) -> list[Any]:
     return models
 
 
+def image_size(model: Any) -> tuple[int, ...] | None:
+    """The height and width of the images that a model from `open_models` takes, if it says."""
+    if isinstance(model, hdc_jax.Model):
+        return None
+    shape = model.input_shape or ()
+    return shape[:2] if len(shape) == 3 and not model.layout.flat else None
+
+
 def subject_of(model: Any, data: Dataset, source: object, first: int | None = None) -> Subject:
     """The `first` inputs of `data`, fitted to a model from `open_models`."""
     if isinstance(model, hdc_jax.Model):
-        return _hdc_subject(model, data, source, first)
+        return _hdc_subject(model, sequences(model, data, source), source, first)
+    _refuse_text(data, source)
     classifier, data = pair(model, data, source)
     assert classifier.n_classes is not None
     rules, some = data.rules | classifier.rules, data.first(first)
@@ -111,18 +140,24 @@ def subject_of(model: Any, data: Dataset, source: object, first: int | None = No
 
 
 def paired(model: Any, data: Dataset, source: object) -> tuple[Any, Dataset, dict[str, str]]:
-    """A model from `open_models` and the data, fitted to each other, and the model's rules."""
+    """A model from `open_models`, the inputs as it takes them, and the model's rules."""
     if isinstance(model, hdc_jax.Model):
-        return fitted(model, data, source), data, {}
+        model = fitted(model, data := sequences(model, data, source), source)
+        x = _symbols(model, data.x, source) if model.takes_symbols else data.x
+        return model, dataclasses.replace(data, x=x), {}
+    _refuse_text(data, source)
     model, data = pair(model, data, source)
     return model, data, model.rules
 
 
 def second_model(subject: Subject, model: Any, source: object) -> Any:
     """Another model from `open_models`, as the fuzzer's `against` for this subject."""
-    model, data, _ = paired(model, subject.data, source)
-    if data.x.shape != subject.data.x.shape:
-        raise InputError("--against: one model takes grey images, and the other colour")
+    if subject.is_text and isinstance(model, hdc_jax.Model) and model.alphabet is not None:
+        model = _in_alphabet(model, subject.model.alphabet, source)
+    else:
+        model, data, _ = paired(model, subject.data, source)
+        if data.x.shape != subject.data.x.shape:
+            raise InputError("--against: the two models take the inputs in different shapes")
     if model.n_classes != subject.n_classes:
         raise InputError(
             f"--against: the two models have {subject.n_classes} and {model.n_classes} classes"
@@ -132,6 +167,11 @@ def second_model(subject: Subject, model: Any, source: object) -> Any:
 
 def fitted(model: hdc_jax.Model, data: Dataset, source: object) -> hdc_jax.Model:
     """An HDC model with the data's shape, and for images with pixels as its levels."""
+    if model.alphabet is None:
+        _refuse_text(data, source)
+    if model.n is not None:
+        check_labels(data, model.n_classes, source)
+        return _for_sequences(model, sequences(model, data, source).x, source)
     have = data.x.shape[1:]
     grey = (have[:2], (math.prod(have),)) if have[2:] == (1,) else ()
     if model.shape not in (have, *grey):
@@ -146,6 +186,21 @@ def fitted(model: hdc_jax.Model, data: Dataset, source: object) -> hdc_jax.Model
         raise InputError(f"{source}: holds images, and {error}") from error
 
 
+def sequences(model: hdc_jax.Model, data: Dataset, source: object) -> Dataset:
+    """The data as signals `[N, length, channels]`, if that is what the model takes."""
+    if model.n is None or model.takes_symbols or data.x.dtype.kind != "f":
+        return data
+    (length, channels), have = model.shape, data.x.shape[1:]
+    if have == (channels,):
+        return windows(data, length, source)
+    if len(have) == channels == 1:
+        return dataclasses.replace(data, x=data.x[..., None])
+    if len(have) == 2 and have[0] == channels != have[1]:
+        rules = data.rules | {"channels": f"the first axis, since the model has {channels}"}
+        return dataclasses.replace(data, x=np.ascontiguousarray(data.x.swapaxes(1, 2)), rules=rules)
+    return data
+
+
 def feature_range(features: np.ndarray, levels: int) -> tuple[np.ndarray, np.ndarray]:
     """Each feature's range, widened where float32 could not tell that many levels apart."""
     low, high = features.min(axis=0).astype(np.float64), features.max(axis=0).astype(np.float64)
@@ -158,6 +213,51 @@ def labels_of(runner: Runner, model: Any, xs: np.ndarray) -> np.ndarray:
     if not len(xs):
         return np.zeros(0, np.int32)
     return runner.map(_label, model, xs, chunk=_CHUNK, label="predicting")
+
+
+def _refuse_text(data: Dataset, source: object) -> None:
+    if data.x.dtype.kind == "U":
+        raise InputError(f"{source}: holds text, which only an HDC model with an alphabet takes")
+
+
+def _for_sequences(model: hdc_jax.Model, x: np.ndarray, source: object) -> hdc_jax.Model:
+    if x.dtype.kind == "U":
+        try:
+            return model.for_text(x.tolist())
+        except ValueError as error:
+            raise InputError(f"{source}: {error}") from error
+    if x.dtype.kind != "f" or x.shape[2:] != model.shape[1:] or model.alphabet is not None:
+        wanted = (
+            "rows of symbols" if model.takes_symbols else f"signals of {model.shape[1]} channels"
+        )
+        wanted = wanted if model.alphabet is None else "text"
+        raise InputError(
+            f"{source}: its inputs are {show(x.shape[1:])}, but the model takes {wanted}"
+        )
+    return model
+
+
+def _in_alphabet(model: hdc_jax.Model, alphabet: str, source: object) -> hdc_jax.Model:
+    """A model of text, with these characters as its symbols."""
+    model = _for_sequences(model, np.array([alphabet]), source)
+    encoder = dataclasses.replace(
+        model.encoder.with_levels(model.from_text(alphabet)), alphabet=alphabet
+    )
+    return dataclasses.replace(model, encoder=encoder, grid=model.grid[:, : len(alphabet)])
+
+
+def _symbols(model: hdc_jax.Model, x: np.ndarray, source: object) -> np.ndarray:
+    """Texts or rows of whole numbers as the model's symbols, with room for typos."""
+    if x.dtype.kind == "U":
+        return model.from_text(x.tolist(), room=_ROOM)
+    wrong = (x % 1 != 0) | (x < -1) | (x >= model.levels)
+    wrong[:, 1:] |= (x[:, :-1] == -1) & (x[:, 1:] != -1)
+    if wrong.any():
+        raise InputError(
+            f"{source}: input {wrong.any(axis=1).argmax()} holds {x[wrong][0]:g}, but the model's "
+            f"symbols are 0 to {model.levels - 1}, with -1 after the end"
+        )
+    return x.astype(np.int32)
 
 
 def _open(source: str, flags: dict[str, Any]) -> Any:
@@ -189,7 +289,9 @@ def _hdc_subject(model: hdc_jax.Model, data: Dataset, source: object, first: int
         rules["levels"] = f"8-bit pixels, which the model maps to its {model.levels} levels"
     model, levels = fitted(model, some, source), some.x
     grid = np.asarray(model.grid)
-    if data.x.dtype.kind == "f":
+    if model.takes_symbols:
+        levels = _symbols(model, some.x, source)
+    elif data.x.dtype.kind == "f":
         rules["levels"] = f"{model.levels} for each feature, by the model's quantiser"
         levels = _quantised(model, grid, some.x)
     return Subject(model, some, data, levels, grid, model.n_classes, rules)

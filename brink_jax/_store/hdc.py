@@ -22,7 +22,13 @@ def pack(model: hdc_jax.Model) -> tuple[dict[str, Any], dict[str, Any]]:
     """Its configuration and its arrays."""
     if not type(model.encoder).__module__.startswith("hdc_jax."):
         raise InputError("cannot store an HDC model whose encoder is your own code")
-    config = {"shape": list(model.shape), "memory": model.memory, "fidelity": model.fidelity}
+    config: dict[str, Any] = {
+        "shape": list(model.shape),
+        "memory": model.memory,
+        "fidelity": model.fidelity,
+    }
+    if model.n is not None:
+        config |= {"n": model.n, "alphabet": model.alphabet}
     return config, {
         "positions": model.encoder.positions,
         "values": model.encoder.values,
@@ -41,6 +47,8 @@ def unpack(config: dict[str, Any], arrays: dict[str, np.ndarray]) -> hdc_jax.Mod
         arrays["accumulators"],
         shape=config["shape"],
         ties=arrays["ties"],
+        n=config.get("n"),
+        alphabet=config.get("alphabet"),
     )
     # Prototypes are read back, since another device might round them differently.
     model = dataclasses.replace(

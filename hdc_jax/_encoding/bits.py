@@ -37,6 +37,18 @@ def unpack_bits(words: Array, dim: int) -> Array:
     return bits.reshape(*words.shape[:-1], 32 * words.shape[-1])[..., :dim]
 
 
+def rolled(words: Array, dim: int) -> Array:
+    """The vectors, rolled by one dimension. Bits past `dim` are of no account."""
+    last = words[..., -1:] >> (dim - 1) % 32 & 1
+    return words << 1 | jnp.concatenate([last, words[..., :-1] >> 31], axis=-1)
+
+
+def numbers(planes: Planes) -> Array:
+    """The counts, as int32."""
+    dim = 32 * planes[0].shape[-1]
+    return sum((unpack_bits(plane, dim) << i for i, plane in enumerate(planes)), jnp.int32(0))
+
+
 def count(columns: Sequence[Sequence[Array]]) -> Planes:
     """Carry-save addition: the planes of a sum in which each word of `columns[i]` weighs 2**i."""
     planes: list[Array] = []
@@ -69,13 +81,11 @@ def add_groups(planes: Planes, groups: int, largest: int) -> Planes:
     return lax.reduce(tuple(parts), (np.uint32(0),) * len(parts), add, (0,))
 
 
-def compare(planes: Planes, constant: int) -> tuple[Array, Array]:
-    """The bits at which a count is greater than `constant`, and those at which it is equal."""
+def compare(planes: Planes, number: int | Array) -> tuple[Array, Array]:
+    """The bits at which a count is greater than `number`, and those at which it is equal."""
     greater = jnp.zeros_like(planes[0])
     equal = ~greater
     for i, plane in reversed(list(enumerate(planes))):
-        if constant >> i & 1:
-            equal &= plane
-        else:
-            greater, equal = greater | (equal & plane), equal & ~plane
+        bit = jnp.where(number >> i & 1, np.uint32(2**32 - 1), np.uint32(0))
+        greater, equal = greater | (equal & plane & ~bit), equal & ~(plane ^ bit)
     return greater, equal

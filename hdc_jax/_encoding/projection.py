@@ -35,9 +35,10 @@ class ProjectionEncoder:
         low = over_window(jnp.minimum, self.values, radius)[x]
         high = over_window(jnp.maximum, self.values, radius)[x]
         sums, at_low, at_high = _project(self.positions, jnp.stack([now, low, high]))
-        width = jnp.sum(high - low)
+        sizes = jnp.abs(self.positions)
+        width = jnp.subtract(*_project(sizes, jnp.stack([high, low])))
         moves = jnp.sort(jnp.maximum(high - now, now - low), descending=True)
-        reach = jnp.sum(jnp.where(jnp.arange(x.size) < entries, moves, 0))
+        reach = jnp.sum(jnp.where(jnp.arange(x.size) < entries, moves, 0)) * sizes.max(axis=0)
         return (
             jnp.maximum((at_low + at_high - width) // 2, sums - reach),
             jnp.minimum((at_low + at_high + width) // 2, sums + reach),
@@ -48,9 +49,9 @@ class ProjectionEncoder:
         return dataclasses.replace(self, values=self.values[table])
 
 
-def largest_weight(entries: int) -> int:
+def largest_weight(entries: int, largest_position: int = 1) -> int:
     """The largest magnitude in `values` at which nothing here overflows."""
-    return min(products.LARGEST, (2**31 - 1) // (4 * entries))
+    return min(products.LARGEST, (2**31 - 1) // (4 * entries * largest_position))
 
 
 def _project(positions: Array, weights: Array) -> Array:

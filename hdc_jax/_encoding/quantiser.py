@@ -1,6 +1,7 @@
 """Between floats and levels, by a grid of the float that each level stands for.
 
-A grid is `[1, levels]`, shared by all entries of an input, or `[entries, levels]`.
+A grid is `[1, levels]`, shared by all entries of an input, or `[entries, levels]`, or for a
+signal `[channels, levels]`.
 """
 
 import math
@@ -66,4 +67,4 @@ def _edges(grid: Array | np.ndarray) -> Array | np.ndarray:
 
 
 def _rows(grid: Array, x: Array) -> Array:
-    return jnp.arange(x.size) if len(grid) > 1 else jnp.zeros(x.size, jnp.int32)
+    return jnp.arange(x.size) % len(grid) if len(grid) > 1 else jnp.zeros(x.size, jnp.int32)

@@ -131,9 +131,7 @@ def _majority_kernel(tables: tuple[Array, Array, Array], xs: Array) -> Array:
 
 
 def _count_kernel(tables: tuple[Array, Array], xs: Array) -> Array:
-    planes = _planes(*tables, xs)
-    dim = 32 * planes[0].shape[-1]
-    return sum((bits.unpack_bits(p, dim) << i for i, p in enumerate(planes)), jnp.int32(0))
+    return bits.numbers(_planes(*tables, xs))
 
 
 def _count(positions: Array, values: Array, x: Array, dim: int) -> Array:

@@ -32,14 +32,17 @@ class Evolution(Search):
         space, original = self.space, self.space.original
         mutate = mutator(self.strategy, original.shape, space.levels)
         mutating = original.size + EXTRA_DRAWS
-        needed = mutating + (0 if space.is_plain else 2 * original.size)
+        # A function of the user's says exactly what it wants.
+        scatters = not space.is_plain and not callable(self.strategy)
+        needed = mutating + scatters * 2 * original.size
 
         def one(key: Array, draws: Array, parent: Array) -> tuple[Array, Array, Array]:
             parent = parent.astype(jnp.int32)
             mutant = mutate(key, draws[:mutating], parent)
-            if not space.is_plain:
+            if scatters:
                 scattering = draws[mutating:needed].reshape(2, *parent.shape)
                 mutant = space.scatter(scattering, parent, mutant)
+            mutant = space.settle(mutant)
             # Noise breaks these two limits almost always, so to discard it would end the search.
             if self.norm == "linf":
                 mutant = space.within_linf(mutant, state.budget)

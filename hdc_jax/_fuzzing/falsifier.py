@@ -21,9 +21,16 @@ def falsify(
     max_iterations: ArrayLike = 100,
 ) -> FuzzResult:
     """Fuzzes for another label with at most `l0` pixels moved by at most `linf` levels."""
-    radius, pixels, valid = region(model, linf, l0)
     original = read_input(model, x)[0].astype(jnp.int32)
+    radius, pixels, valid = region(model, original, linf, l0)
     low, high = jnp.maximum(original - radius, 0), jnp.minimum(original + radius, model.levels - 1)
+
+    def substitute(key: Array, parent: Array) -> Array:
+        """Replaces about an eighth of the symbols, and neither inserts nor deletes one."""
+        choice_key, value_key = jax.random.split(key)
+        is_chosen = jax.random.randint(choice_key, parent.shape, 0, 8, jnp.int32) == 0
+        other = jax.random.randint(value_key, parent.shape, 1, model.levels + 1, jnp.int32)
+        return jnp.where(is_chosen & (parent > 0), other, parent)
 
     def redraw(key: Array, parent: Array) -> Array:
         """Moves about an eighth of the entries, most of them to an end of their range."""
@@ -37,7 +44,7 @@ def falsify(
         key,
         model,
         x,
-        strategy=redraw,
+        strategy=substitute if model.takes_symbols else redraw,
         norm=norm,
         max_distance=jnp.where(valid, limit, -1),
         max_iterations=max_iterations,

@@ -216,7 +216,9 @@ def _search(key: Array, model: Any, x: ArrayLike, fuzzer: Fuzzer, shrink: bool) 
 
 
 def _finished(fuzzer: Fuzzer, model: Any, state: FuzzState) -> FuzzState:
-    return until_done(lambda state: fuzzer.step(model, state), state, lanes=lanes(fuzzer.width))
+    # A lane that has ended still makes mutants, so large inputs get few lanes.
+    weight = 1 if are_models(model, None) else max(state.x.size // 512, 1)
+    return until_done(lambda s: fuzzer.step(model, s), state, lanes=lanes(weight * fuzzer.width))
 
 
 _cached_search = jax.jit(_search, static_argnums=4)

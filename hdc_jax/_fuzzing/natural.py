@@ -102,7 +102,9 @@ class Natural(Search):
 
         image = original.reshape(*original.shape[:2], -1)
         draws = random_draws(jax.random.fold_in(state.key, 0), 1, image.size).reshape(image.shape)
-        mutant = self.changes.apply(image, setting.steps, setting.directions, draws).reshape(original.shape)
+        mutant = self.changes.apply(image, setting.steps, setting.directions, draws).reshape(
+            original.shape
+        )
         size = self.space.measure(self.norm, mutant)
         wanted = (size > 0) & (size <= state.budget)
         tried = memory.tried.at[trial].max(waiting.any())

@@ -97,6 +97,13 @@ class Oracle:
     def __post_init__(self) -> None:
         if self.target is not None and self.against is not None:
             raise ValueError("give a target or a second model, not both")
+        models = [model for model in (self.model, self.against) if model is not None]
+        kinds = {
+            (m.levels, m.alphabet) if isinstance(m, Model) and m.takes_symbols else None
+            for m in models
+        }
+        if len(kinds) > 1:
+            raise ValueError("a model of symbols is compared only with one of the same symbols")
         target = 0 if self.target is None else self.target
         if jnp.ndim(target) or not jnp.issubdtype(jnp.result_type(target), jnp.integer):
             raise TypeError("the target must be one integer label")
@@ -131,6 +138,7 @@ class Oracle:
     def _ask(self, model: Any, x: Array, live: Array) -> _Answer | _Label:
         if isinstance(model, Model):
             is_own = model is self.model and jnp.issubdtype(x.dtype, jnp.integer)
+            is_own |= model.takes_symbols
             levels = x if is_own else model.quantise(self._floats(x))
             return _Answer(scores(model, levels), live, _memory.cosine_unit(model.prototypes))
         with jax.default_matmul_precision("highest"):

@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._batching import lanes, until_done
-from .._model import are_models
+from .._model import Model, are_models
 from .._status import Status
 from .distances import changed_pixels
 from .oracle import Oracle
@@ -61,6 +61,8 @@ def _shrink(
     against: Any,
 ) -> FuzzResult:
     oracle = Oracle(model, target, against)
+    if isinstance(model, Model) and model.takes_symbols:
+        raise TypeError("typos move the symbols after them; shrink them with fuzz(shrink=True)")
     (x, x_is_valid), (adversarial, is_valid) = (read(model, a, None) for a in (x, adversarial))
     if x.shape != adversarial.shape:
         raise ValueError(f"the original is {x.shape} and the finding is {adversarial.shape}")

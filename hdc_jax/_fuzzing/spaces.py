@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from .._encoding.ngram import PADDING
 from .._encoding.quantiser import level_dtype
 from .._model import Model, clamp, read_input
 from . import distances
@@ -154,10 +155,48 @@ class FeatureSpace(Space):
         return jnp.where(features._leader >= 0, hot, index)
 
 
+class TypoSpace(Space):
+    """Symbols that may be replaced, deleted or inserted, each of which is one changed entry.
+
+    Each symbol has a slot, and so has the gap before it. A slot holds 0 or a symbol plus 1.
+    """
+
+    is_plain = False
+
+    def __init__(self, x: Array, symbols: int) -> None:
+        super().__init__(jnp.stack([0 * x, x - PADDING], axis=1).ravel(), symbols + 1)
+        slot, length = jnp.arange(2 * len(x)), jnp.sum(x != PADDING)
+        is_open = jnp.where(slot % 2, slot < 2 * length, (slot <= 2 * length) & (length < len(x)))
+        self.top = jnp.where(is_open, self.top, 0)
+
+    def values(self, mutant: Array) -> Array:
+        length, is_held = len(mutant) // 2, mutant > 0
+        places = jnp.where(is_held, jnp.cumsum(is_held, dtype=jnp.int32) - 1, length)
+        empty = jnp.full(length, PADDING, jnp.int32)
+        return empty.at[places].set(mutant.astype(jnp.int32) + PADDING, mode="drop")
+
+    def scatter(self, draws: Array, parent: Array, mutant: Array) -> Array:
+        is_typo = below(self.levels - 1, draws[0]) < jnp.abs(mutant - parent)
+        return jnp.where(is_typo, self.redraw(draws), parent)
+
+    def redraw(self, draws: Array) -> Array:
+        is_deleted = (self.original > 0) & (draws[0] & 3 == 0)
+        return jnp.where(is_deleted | (self.top == 0), 0, 1 + below(self.top, draws[1]))
+
+    def holds(self, mutant: Array) -> Array:
+        return jnp.count_nonzero(mutant) <= len(mutant) // 2
+
+    def compared(self, mutant: Array) -> tuple[Array, Array]:
+        is_held = (self.original > 0).astype(jnp.int32)
+        return is_held, is_held + (mutant != self.original)
+
+
 def read(model: Any, x: ArrayLike, features: Features | None) -> tuple[Array, Array]:
     """An input as the search keeps it, and whether it is valid."""
     x = jnp.asarray(x)
     if features is not None:
+        if isinstance(model, Model) and model.takes_symbols:
+            raise ValueError("a model of symbols takes no features")
         if x.shape != features.shape:
             raise ValueError(f"the features describe inputs of {features.shape}, not {x.shape}")
         x = x.astype(jnp.float32)
@@ -176,6 +215,8 @@ def around(model: Any, x: Array, features: Features | None) -> Space:
     """The space around an input from `read`."""
     if features is not None:
         return FeatureSpace(features, x)
+    if isinstance(model, Model) and model.takes_symbols:
+        return TypoSpace(x, model.levels)
     return Space(x, model.levels if isinstance(model, Model) else 256)
 
 

@@ -34,14 +34,20 @@ def if_live(model: Callable[[Array], Any], x: Array, live: Array) -> Array:
     many = jax.vmap(lambda weights, x: jax.core.eval_jaxpr(jaxpr, weights, x)[0], (None, 0))
 
     def live_rows(weights: list[Array], xs: Array, live: Array) -> Array:
-        width = max(1, min(_BUSY // size, _MOST_ROWS, len(xs)))
-        order = jnp.pad(jnp.argsort(~live), (0, -len(xs) % width), "edge").reshape(-1, width)
+        widest = max(1, min(_BUSY // size, _MOST_ROWS, len(xs)))
+        order = jnp.pad(jnp.argsort(~live), (0, widest), "edge")
+        count = live.sum(dtype=jnp.int32)
 
-        def some(i: Array, answers: Array) -> Array:
-            return answers.at[order[i]].set(many(weights, xs[order[i]]))
+        def some(width: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            index = lax.dynamic_slice(order, (state[0],), (width,))
+            return state[0] + width, state[1].at[index].set(many(weights, xs[index]))
 
-        chunks = -(-live.sum(dtype=jnp.int32) // width)
-        return lax.fori_loop(0, chunks, some, jnp.zeros((len(xs), *out.shape), out.dtype))
+        # The last few searches are the longest, and would leave a wide batch mostly empty.
+        state = jnp.int32(0), jnp.zeros((len(xs), *out.shape), out.dtype)
+        for width, left in [(widest, widest // 2)] * (widest > 1) + [(-(-widest // 4), 0)]:
+            is_due = functools.partial(lambda left, state: count - state[0] > left, left)
+            state = lax.while_loop(is_due, functools.partial(some, width), state)
+        return state[1]
 
     rows = custom_vmap(live_rows)
 

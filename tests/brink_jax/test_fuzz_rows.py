@@ -31,6 +31,10 @@ def constant(x):
     return jnp.array([0.0, 1.0, 0.0]) + 0 * x
 
 
+def first_channel(x):
+    return jnp.stack([0, x[0].sum()])
+
+
 def model(function):
     return f"{__name__}:{function.__name__}"
 
@@ -105,7 +109,6 @@ def test_an_input_that_the_model_gets_wrong_passes_no_gate(brink):
 
     # As the first release wrote it.
     np.savez("a/arrays.npz", **{name: a for name, a in found.items() if name != "true_label"})
-    Path("a/summary.json").unlink()
     run = brink("replay", "a", model(never_two), "--json")
     assert run.summary["regressed"] == np.sum(truth == 2) > 0
     assert f"{np.sum(truth == 2)} of class 2" in run.err
@@ -130,3 +133,18 @@ def test_an_hdc_models_counterexample_lies_around_the_users_row(brink):
     assert (np.abs(witnesses - given) <= 0.25 * (high - low)).all()
     predict = jax.vmap(hdc_jax.predict, (None, 0))
     assert (predict(hdc, witnesses) != predict(hdc, given)).all()
+
+
+def test_float_signals_are_fuzzed_as_they_are(brink):
+    signals = np.random.default_rng(0).normal(size=(6, 2, 8)).astype(np.float32) * [[1], [50]]
+    np.savez("data.npz", x=signals.astype(np.float32))
+    flags = ("--strategy", "auto", "--norm", "linf", "--max-distance", 60, "--out", "a")
+    assert brink("fuzz", model(first_channel), "data.npz", *flags, "--json").summary["found"] == 6
+    found = np.load("a/arrays.npz")
+    np.testing.assert_array_equal(found["original_features"], signals.astype(np.float32))
+    after = found["adversarial_features"]
+    assert (after[:, 0].sum(axis=1) * signals[:, 0].sum(axis=1) < 0).all()
+    assert (
+        np.abs(after - signals).max(axis=(0, 2)) <= np.ptp(signals, axis=(0, 2)) * 60 / 255
+    ).all()
+    assert brink("replay", "a", model(first_channel), "--json").summary["reproduced"] == 6

@@ -1,5 +1,9 @@
 import csv
 import dataclasses
+import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -143,6 +147,28 @@ def test_features_are_trained_fuzzed_to_a_target_and_replayed(brink):
     np.testing.assert_array_equal(quantise(found["adversarial_features"]), found["adversarial"])
     assert (plain.labels(model, found["adversarial"]) == 2).all()
     assert brink("replay", "a", "m", "--json").summary["reproduced"] == run.summary["found"]
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="is about a CPU's cores")
+def test_training_takes_every_core_and_learns_the_same_sums(tmp_path):
+    np.savez(tmp_path / "data.npz", x=XS[:39], y=Y[:39])
+    flags = [
+        "train",
+        "hdc",
+        tmp_path / "data.npz",
+        "--dim",
+        "64",
+        "--out",
+        tmp_path / "m",
+        "--json",
+    ]
+    env = {k: v for k, v in os.environ.items() if k not in ("JAX_NUM_CPU_DEVICES", "XLA_FLAGS")}
+    out = subprocess.check_output([sys.executable, "-m", "brink_jax", *flags], env=env)
+    if hasattr(os, "sched_getaffinity"):
+        assert json.loads(out)["run"]["devices"] == min(len(os.sched_getaffinity(0)), 32)
+    model = brink_jax.load_model(tmp_path / "m")
+    sums = np.eye(3, dtype=int)[Y[:39]].T @ plain.queries(model, XS[:39])
+    np.testing.assert_array_equal(model.accumulators, sums)
 
 
 def test_harden_learns_half_of_the_findings(brink, files):

@@ -30,6 +30,7 @@ FOLDERS = {
 MODELS = {
     "harden": "harden hdc labelled.npz",
     "hdc": "train hdc labelled.npz --dim 256",
+    "retrained": "train hdc labelled.npz --dim 256 --epochs 3 --weighted",
     "classifier": "train classifier labelled.npz --architecture ffnn --epochs 2 --batch-size 10",
     "generator": "train generator labelled.npz --steps 3 --batch-size 4 --no-augment",
 }

@@ -133,3 +133,15 @@ def test_refusals():
     floats = hdc_jax.from_arrays(*memories, model.accumulators * 0.3, shape=(6, 5))
     with pytest.raises(ValueError, match="float class vectors"):
         hdc_jax.certify(floats, x, linf=1)
+
+
+def test_hardening_proves_more_of_inputs_that_it_never_saw():
+    model, (xs, y) = plain.small_model(), plain.blobs(200, seed=7)
+    hardened = hdc_jax.harden(
+        jax.random.key(0), model, *plain.blobs(400, seed=6), linf=6, steps=150
+    )
+    hardened.check()
+    certify = jax.jit(jax.vmap(lambda m, x: hdc_jax.certify(m, x, linf=6), (None, 0)))
+    before, after = (certify(each, xs) for each in (model, hardened))
+    assert np.sum(after.verified & (after.label == y)) > 1.5 * before.verified.sum() + 10
+    assert np.mean(after.label == y) > np.mean(before.label == y) - 0.05
