@@ -1,6 +1,6 @@
 """What is compiled: stages outside `jit`, and loops over like layers inside it."""
 
-import logging
+import warnings
 from functools import partial
 
 import jax
@@ -79,7 +79,12 @@ def test_a_deep_network_matches_the_plain_definition(transform):
         np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-3)
 
 
-def test_the_gradient_through_a_loop_is_that_of_the_plain_definition():
+@pytest.mark.parametrize(
+    "transform",
+    [pytest.param(lambda f: f, marks=pytest.mark.versions), jax.jit],
+    ids=["stages", "loop"],
+)
+def test_the_gradient_is_that_of_the_plain_definition(transform):
     weights, direction = network(5), network(5, seed=2)
 
     def plain(step):
@@ -89,8 +94,13 @@ def test_the_gradient_through_a_loop_is_that_of_the_plain_definition():
     def ours(weights):
         return zono_jax.bounds(Partial(mlp, weights), X - 0.1, X + 0.1).upper.sum()
 
-    slope = sum(map(np.vdot, jax.jit(jax.grad(ours))(weights), direction))
+    slope = sum(map(np.vdot, transform(jax.grad(ours))(weights), direction))
     assert slope == pytest.approx((plain(1e-7) - plain(-1e-7)) / 2e-7, rel=1e-2)
+
+
+def test_a_batch_may_be_empty():
+    result = jax.vmap(lambda x: zono_jax.certify(Partial(mlp, network(2)), x, 0, 0.3))(X[None][:0])
+    assert result.margins.shape == (0, 3)
 
 
 def recurrent(steps, x):
@@ -154,9 +164,19 @@ def test_neurons_in_a_loop_are_tuned_like_any_others(monkeypatch):
     assert 0 < looped == pytest.approx(written_out, abs=1e-3)
 
 
-def test_the_cost_and_each_layer_are_logged(caplog):
-    with caplog.at_level(logging.DEBUG, "zono_jax"):
+def test_a_watcher_hears_the_cost_and_each_layer():
+    heard = {}
+    with zono_jax.watching(heard.setdefault):
         zono_jax.certify(Partial(mlp, network(2)), X, 0, 0.3)
     first, second = 2 * 5 * WIDTH, 2 * WIDTH * WIDTH
-    assert caplog.records[0].operations == 0.5 * WIDTH * (2 * first + second)
-    assert "layer 4 of 5, bounding neuron 1 of" in caplog.text
+    assert set(heard.values()) == {0.5 * WIDTH * (2 * first + second)}
+    assert any(task.startswith("layer 4 of 5, bounding neuron 1 of") for task in heard)
+
+
+def test_a_long_analysis_that_nobody_watches_warns_before_it_starts(monkeypatch):
+    monkeypatch.setattr(policy, "operations", lambda network: 1e15)
+    with (
+        pytest.raises(UserWarning, match="hours on a CPU"),
+        warnings.catch_warnings(action="error"),
+    ):
+        zono_jax.certify(Partial(mlp, network(2)), X, 0, 0.3)

@@ -89,6 +89,7 @@ def certify(
         region, found = _region(x, eps, limits), []
         for domain in chosen:
             analysis = model.over_box(*region, domain)
+            analysis.tell("bounding the margins")
             # A margin is the best of the intervals', the last layer's and the whole network's.
             passes = [] if domain.hulls else [analysis.pass_from(output, 1, centered=False)]
             passes += [analysis.pass_from(output)] if domain.relational else []

@@ -1,5 +1,7 @@
 """Losses for robust training. Each is for one example; take the mean of a `jax.vmap`."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -7,6 +9,7 @@ from jax.typing import ArrayLike
 
 from zono_jax._api.certify import certify, checked_query
 from zono_jax._attack.descent import anywhere, descend
+from zono_jax._attack.products import as_products
 from zono_jax._engine.model import Function
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._floats.regions import Clip, inner_region
@@ -48,11 +51,12 @@ def adversarial_loss(
         raise ValueError(f"steps must be at least 1, not {steps}")
     x, label, eps = checked_query(x, label, eps)
 
-    def log_likelihood(point: Array) -> Array:
-        logs = jax.nn.log_softmax(f(point).ravel()).astype(point.dtype)
+    def log_likelihood(point: Array, model: Function = f) -> Array:
+        logs = jax.nn.log_softmax(model(point).ravel()).astype(point.dtype)
         return jnp.where((label >= 0) & (label < logs.size), logs[label], -jnp.inf)
 
     lower, upper = inner_region(x, eps, clip)
-    _, worst = descend(anywhere(key, lower, upper), log_likelihood, lower, upper, steps)
+    quick = partial(log_likelihood, model=as_products(f, x))
+    _, worst = descend(anywhere(key, lower, upper), quick, lower, upper, steps)
     valid = jnp.all((eps >= 0) & (lower <= upper))
     return jnp.where(valid, -log_likelihood(lax.stop_gradient(worst)), jnp.inf)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from zono_jax._attack.descent import anywhere, descend
+from zono_jax._attack.products import as_products
 from zono_jax._engine.model import Function
 
 _POLISH_STEPS = 12
@@ -38,13 +39,16 @@ def hunted(
     least, most = region
     lane_key, scale_key, polish_key = jax.random.split(key, 3)
 
-    def excess(x: Array) -> Array:
-        return excess_of(f(x).astype(x.dtype))
+    with jax.default_matmul_precision("highest"):
+        quick = as_products(f, least)
+
+    def excess(x: Array, model: Function = quick) -> Array:
+        return excess_of(model(x).astype(x.dtype))
 
     def lane(key: Array, lower: Array, upper: Array, clause: Array) -> tuple[Array, Array]:
         lower, upper = jnp.clip(lower, least, most), jnp.clip(upper, least, most)
         return descend(
-            _start(key, f, lower, upper), lambda x: excess(x)[clause], lower, upper, steps
+            _start(key, quick, lower, upper), lambda x: excess(x)[clause], lower, upper, steps
         )
 
     with jax.default_matmul_precision("highest"):
@@ -58,7 +62,7 @@ def hunted(
         x = _better(best, Candidate(point, value)).x
         # What is reported is the model on this one input, and not on a batch.
         inside = jnp.all((least <= x) & (x <= most))
-        return Candidate(x, jnp.where(inside, excess(x).min(), jnp.inf))
+        return Candidate(x, jnp.where(inside, excess(x, f).min(), jnp.inf))
 
 
 def _start(key: Array, f: Function, lower: Array, upper: Array) -> Array:

@@ -1,8 +1,7 @@
 """One analysis: a forward step for each layer, with a backward pass before it where that helps."""
 
-import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,12 +12,11 @@ from zono_jax._engine import policy
 from zono_jax._engine.forms import Value
 from zono_jax._engine.forward import Custom, Ledger, Outcome, forward, staged_forward
 from zono_jax._engine.graph import Graph, Pass
+from zono_jax._engine.progress import silent
 from zono_jax._engine.rules.operation import Condition, Domain
 from zono_jax._engine.tighten import tightened
 from zono_jax._engine.vertices import Vertex, absorbed, can_absorb
 from zono_jax._graph.layers import Kind, Step
-
-_log = logging.getLogger("zono_jax")
 
 
 @dataclass
@@ -38,12 +36,11 @@ class Analysis:
     tight: set[int] = field(default_factory=set)
     """The variables whose intervals no pass would improve."""
     tightens: bool = True
+    tell: Callable[[str], None] = silent
 
     def copy(self) -> "Analysis":
-        parts = self.graph.copy(), dict(self.values), dict(self.nodes), set(self.tight)
-        return Analysis(
-            self.domain, self.custom, self.weights, self.ledger, self.lanes, *parts, self.tightens
-        )
+        known = {"values": dict(self.values), "nodes": dict(self.nodes), "tight": set(self.tight)}
+        return replace(self, graph=self.graph.copy(), **known)  # type: ignore[arg-type]
 
     def define(self, variable: int, value: Any, node: int | None) -> None:
         self.values[variable] = value
@@ -59,7 +56,11 @@ class Analysis:
 
     def tighten(self, variable: int, wanted: Any, task: str, depth: float = math.inf) -> None:
         value = tightened(
-            self.pass_from(variable, depth), wanted, self.domain.steps, self.lanes, task
+            self.pass_from(variable, depth),
+            wanted,
+            self.domain.steps,
+            self.lanes,
+            lambda part: self.tell(f"{task}, {part}"),
         )
         self.define(variable, value, self.nodes[variable])
         if wanted is None:
@@ -78,7 +79,7 @@ class Analysis:
         self._record(step, outcome)
 
     def _forward(self, step: Step, task: str) -> Outcome:
-        _log.debug("%s, %s", task, step.layer.kind.value)
+        self.tell(f"{task}, {step.layer.kind.value}")
         given = [self.values.get(x, self.weights.get(x)) for x in step.inputs]
         values = [x if isinstance(x, Value | Condition) else None for x in given]
         weights = [x if value is None else None for x, value in zip(given, values, strict=True)]

@@ -5,13 +5,15 @@ A GPU library may pick a Winograd or FFT convolution, whose error no dot-product
 
 import itertools
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+_MANY_CHANNELS = 8
 
 
 def windows(
@@ -55,6 +57,38 @@ def convolve(
     else:
         y = _as_products(params, x, kernel)
     return y.transpose(np.argsort([out_n, *out_space, out_c]))
+
+
+def transposed(
+    params: Mapping[str, Any], rows: Array, kernel: Array, shape: Sequence[int]
+) -> Array:
+    """The transpose of `convolve` in its first operand, which has this shape."""
+
+    def by_products(rows: Array, kernel: Array) -> Array:
+        forward = partial(convolve, params, kernel=kernel, for_transpose=True)
+        return jax.vjp(forward, jnp.zeros(shape, rows.dtype))[1](rows)[0]
+
+    (n, c, *space), (o, i, *taps), (out_n, out_c, *out_space) = params["dimension_numbers"]
+    padding = [
+        tuple(kernel.shape[axis] - 1 - end for end in ends)
+        for axis, ends in zip(taps, params["padding"], strict=True)
+    ]
+    steps = *params["window_strides"], *params["lhs_dilation"], *params["rhs_dilation"]
+    is_plain = {*steps, params["feature_group_count"]} == {1} and np.min(padding, initial=0) >= 0
+    if not (is_plain and jax.default_backend() == "cpu" and shape[c] >= _MANY_CHANNELS):
+        return by_products(rows, kernel)
+
+    # XLA's own convolution is then several times faster, though its derivatives are slower.
+    @jax.custom_jvp
+    def flipped(rows: Array, kernel: Array) -> Array:
+        kernel = lax.rev(kernel, taps).transpose(*taps, o, i)
+        x = _direct(
+            {**params, "padding": padding}, rows.transpose(out_n, *out_space, out_c), kernel
+        )
+        return x.transpose(np.argsort([n, *space, c]))
+
+    flipped.defjvp(lambda given, moved: (flipped(*given), jax.jvp(by_products, given, moved)[1]))
+    return flipped(rows, kernel)
 
 
 def _direct(params: Mapping[str, Any], x: Array, kernel: Array) -> Array:

@@ -135,8 +135,17 @@ def _run(
             results = _apply(op, args, custom.get(call.name) if call.primitive else None)
         except Refusal as refusal:
             raise call.refused(refusal) from None
-        values += list(results) if isinstance(results, list | tuple) else [results]
+        results = list(results) if isinstance(results, list | tuple) else [results]
+        # A result of a smaller shape would broadcast in silence, and a later sum come out short.
+        assert [_shape(y) for y in results] == [kind.shape for kind in call.results], call
+        values += results
     return [values[y] for y in block.outputs]
+
+
+def _shape(x: Operand) -> tuple[int, ...]:
+    return jnp.shape(
+        x.center if isinstance(x, Form) else x.surely if isinstance(x, Condition) else x
+    )
 
 
 def _apply(op: Operation, args: list[Any], own_rule: Callable[..., Any] | None) -> Any:

@@ -76,10 +76,11 @@ def _across_lanes(reduce: Callable[[Array, int], Array]) -> Callable[[Array], Ar
     return shared
 
 
-most_in_any_lane = _across_lanes(jnp.max)
+most_in_any_lane = _across_lanes(lambda x, axis: x.max(axis, initial=0))
 _total_of_lanes = _across_lanes(jnp.sum)
 
 
 def count_lanes(x: Array) -> Array:
     """How many lanes have an `x` of their own."""
-    return _total_of_lanes(jnp.where(x > 0, 1, 1))  # a one that is batched as x is
+    one = jnp.where(x > 0, 1, 1)  # which is batched as x is
+    return jnp.maximum(_total_of_lanes(one), 1)

@@ -7,6 +7,7 @@ terms. So every function here is written in operations whose transposes are such
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from zono_jax._engine.convolution import convolve, windows
+from zono_jax._engine.convolution import convolve, transposed, windows
 from zono_jax._graph.program import Call, Type
 
 WINDOW = "window_dimensions", "window_strides", "padding", "base_dilation", "window_dilation"
@@ -38,6 +39,11 @@ class Map:
 
     def transpose(self, weights: Any, rows: Array) -> Array:
         """From flat rows of coefficients on the result, those on the operand."""
+        if self.function is contraction and self.setting[0].name != "dot_general":
+            (call, side), shape = self.setting, self.operands[0].shape
+            if side == 0:
+                back = partial(transposed, call.params, kernel=weights, shape=shape)
+                return jax.vmap(lambda row: back(row.reshape(call.results[0].shape)).ravel())(rows)
         zeros = [jnp.zeros(*kind) for kind in self.operands]
 
         def apply(x: Array) -> Array:

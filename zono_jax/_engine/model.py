@@ -1,6 +1,5 @@
 """A function, ready to be analysed over any region."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from zono_jax._engine import policy
+from zono_jax._engine import policy, progress
 from zono_jax._engine.analysis import Analysis
 from zono_jax._engine.forms import Value, box, lift
 from zono_jax._engine.forward import Custom, Ledger, dust_of, magnitude, no_rule
@@ -31,7 +30,6 @@ Function = Callable[[Array], Array]
 Result = TypeVar("Result")
 
 _CACHED_INPUTS = 2**12
-_log = logging.getLogger("zono_jax")
 
 
 @dataclass(frozen=True)
@@ -52,11 +50,11 @@ class Model:
         )
         analysis.define(0, x, len(graph.nodes) - 1)
         steps: list[Any] = self.network.steps
-        if not (is_staged() or domain.generators or self.custom):
+        if analysis.lanes is not None:
+            cost = policy.operations(self.network) if domain.relational else 0
+            analysis.tell = progress.reporter(cost, analysis.lanes)
+        elif not (domain.generators or self.custom):
             steps = rolled(self.network, partial(policy.fewest_turns, domain=domain))
-        elif domain.relational and _log.isEnabledFor(logging.INFO):
-            cost = policy.operations(self.network)
-            _log.info("about %.0e operations for each input", cost, extra={"operations": cost})
         for number, step in enumerate(steps, 1):
             if isinstance(step, Step):
                 analysis.run(step, f"layer {number} of {len(steps)}")

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from zono_jax._engine import maps
-from zono_jax._engine.convolution import convolve, windows
+from zono_jax._engine.convolution import transposed, windows
 from zono_jax._engine.crossing import Choice, crossed
 from zono_jax._engine.forms import scaled, total
 from zono_jax._engine.graph import Pass
@@ -119,12 +119,13 @@ def _transposed(each: maps.Map, weights: Any, rows: Array, layout: Layout, size:
     wider = slide.before(point(layout)._replace(size=size))
     none, last = ((0, 0),) * len(size), len(size) + 1
 
-    def convolved(x: Array) -> Array:
-        params = each.setting[0].params
-        spec = (0, last, *range(1, last))
+    shape = len(rows), *wider.size, wider.layout.channels
+    if each.function is maps.contraction:
+        params, spec = each.setting[0].params, (0, last, *range(1, last))
         numbers = lax.ConvDimensionNumbers(spec, params["dimension_numbers"].rhs_spec, spec)
         changed = {**params, "padding": none, "dimension_numbers": numbers}
-        return convolve(changed, x, weights, for_transpose=True).reshape(rows.shape)
+        maps_of_rows = rows.reshape(len(rows), *size, layout.channels)
+        return transposed(changed, maps_of_rows, weights, shape).reshape(len(rows), -1)
 
     def pooled(x: Array) -> Array:
         ones, ends = (1,) * x.ndim, ((0, 0), *none, (0, 0))
@@ -134,9 +135,7 @@ def _transposed(each: maps.Map, weights: Any, rows: Array, layout: Layout, size:
             flat if weights is None else list(map(jnp.where, weights, flat, [0] * len(flat)))
         )
 
-    zeros = jnp.zeros((len(rows), *wider.size, wider.layout.channels), rows.dtype)
-    pull = jax.vjp(convolved if each.function is maps.contraction else pooled, zeros)[1]
-    return pull(rows)[0].reshape(len(rows), -1)
+    return jax.vjp(pooled, jnp.zeros(shape, rows.dtype))[1](rows)[0].reshape(len(rows), -1)
 
 
 def _corners(place: Any, layout: Layout, size: Ints) -> Array:

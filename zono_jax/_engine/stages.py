@@ -57,7 +57,9 @@ def stage(*static: str, hot: bool = False) -> Callable[[Stage], Stage]:
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            hasty = (not hot and _is_small(args)) if is_staged() else None
+            # JAX takes options only for a program of its own, and so not for a part of a gradient.
+            is_whole = is_staged() and all(map(_is_concrete, jax.tree.leaves(args)))
+            hasty = (not hot and _is_small(args)) if is_whole else None
             return compiled(hasty)(*args, **kwargs)
 
         return cast(Stage, call)
@@ -72,6 +74,13 @@ def in_turn(function: Callable[[Any], Array], starts: range) -> Array:
     if is_staged():
         return jnp.concatenate([function(start) for start in starts])
     return lax.collapse(lax.map(function, np.array(starts, np.int32)), 0, 2)
+
+
+def _is_concrete(x: Any) -> bool:
+    """Whether it is an array, or under `vmap` a batch of them."""
+    while type(x).__name__ == "BatchTracer":
+        x = x.val
+    return not isinstance(x, jax.core.Tracer)
 
 
 def _is_small(args: Sequence[Any]) -> bool:

@@ -1,6 +1,6 @@
 """Narrows an interval to what a backward pass proves for each element that is wanted."""
 
-import logging
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -18,11 +18,9 @@ from zono_jax._engine.tuning import tuned_bound
 from zono_jax._engine.windows import Layout, point
 from zono_jax._floats import rounding
 
-_log = logging.getLogger("zono_jax")
-
 
 def tightened(
-    backward: Pass, wanted: Array | None, steps: int, lanes: int | None, task: str
+    backward: Pass, wanted: Array | None, steps: int, lanes: int | None, tell: Callable[[str], None]
 ) -> Value:
     """The pass's array with a narrower interval, at least where the flat `wanted` is true.
 
@@ -53,7 +51,7 @@ def tightened(
     ends = x.lower, x.upper
     if lanes is not None:
         for start in range(0, most := int(count), size):
-            _log.debug("%s, bounding neuron %d of %d", task, start + 1, most)
+            tell(f"bounding neuron {start + 1:,} of {most:,}")
             ends = narrowed(ends, start)
     elif x.center.size <= size:
         ends = narrowed(ends, 0)

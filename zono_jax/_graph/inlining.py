@@ -79,10 +79,13 @@ class _Inliner:
             return self.walk(*tracing.opened(body), args)
         if name in kinds.COPIES:
             return args
+        if any(hasattr(x.aval, "inner_aval") for x in (*eqn.invars, *eqn.outvars)):
+            raise Call(name, (), (), source=tuple(self._sources)).refused("a Ref is not covered")
         if not eqn.outvars:  # debug_print and the like
             return []
         known = [x if isinstance(x, Literal) else self._filled.get(x) for x in args]
-        if name in kinds.ELEMENTWISE and any(x in self.program.varying for x in args):
+        varying = {self.program.types[x].shape for x in args if x in self.program.varying}  # type: ignore[index]
+        if name in kinds.ELEMENTWISE and _type(eqn.outvars[0]).shape in varying:
             args = [number or x for number, x in zip(known, args, strict=True)]
         operands, results = tuple(map(self.program.type_of, args)), tuple(map(_type, eqn.outvars))
         call = Call(name, operands, results, eqn.primitive, eqn.params, tuple(self._sources))
@@ -100,7 +103,7 @@ class _Inliner:
         if result is not None and self.program.type_of(result) == results[0]:
             return [result]
         outputs = self._emit(call, args)
-        if isinstance(result, Literal):
+        if isinstance(result, Literal) and not varying:
             self._filled[outputs[0]] = result
         return outputs
 
@@ -144,7 +147,20 @@ class _Inliner:
         index, *operands = args
         if index in self.program.varying:
             raise call.refused("its branch depends on the input; use jnp.where")
-        branches = [self.walk(*tracing.opened(b), operands) for b in call.params["branches"]]
+
+        def given(branch: int, x: Atom, kind: Type) -> Atom:
+            """Ones for a branch that is not taken, which may be undefined on the real operands."""
+            if x not in self.program.varying or not jnp.issubdtype(kind.dtype, jnp.floating):
+                return x
+            gate = self._traced(lambda i, y: jnp.where(i == branch, y, 1), call.operands[0], kind)
+            return gate(index, x)
+
+        branches = [
+            self.walk(
+                *tracing.opened(body), list(map(partial(given, i), operands, call.operands[1:]))
+            )
+            for i, body in enumerate(call.params["branches"])
+        ]
         return [
             self._traced(lax.select_n, call.operands[0], *[kind] * len(cases))(index, *cases)
             for kind, cases in zip(call.results, zip(*branches, strict=True), strict=True)

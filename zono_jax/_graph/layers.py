@@ -21,6 +21,7 @@ from zono_jax._graph.ranges import mark_ranges
 
 _MOST_OPS = 24
 _ORDERINGS = frozenset({"max", "min", "gt", "ge", "lt", "le"})
+_REORDERINGS = frozenset({"transpose", "rev"})
 _NEVER_REPEATED = kinds.CONTRACTIONS | kinds.SUMS | {"store"}
 
 
@@ -113,7 +114,10 @@ def lowered(
         # link to an input. Few distinct values let layers be shared.
         shared = [paths[x] for x in inputs if x in program.varying and readers[x] > 1]
         joins = 4 ** math.ceil(math.log(2 * max(shared), 4)) if shared else 0
-        separate = len(outputs) == 1 and all(_keeps_apart(program, op) for op in run.ops)
+        reorders = any(op.name in _REORDERINGS for op in run.ops)
+        separate = len(outputs) == 1 and all(
+            _keeps_apart(program, op, reorders=reorders) for op in run.ops
+        )
         layer = Layer(run.kind or Kind.LINEAR, block, joins, separate)
         steps.append(Step(layer, inputs, outputs, tuple(readers[x] == 1 for x in inputs)))
     calls = [op.call for op in program.ops if program.varying_inputs(op)]
@@ -149,10 +153,12 @@ def _needed(ops: list[Op], on_weights: dict[int, tuple[int, Op]]) -> list[Op]:
     return [found[place] for place in sorted(found)]
 
 
-def _keeps_apart(program: Program, op: Op) -> bool:
-    sizes = {kind.size for kind in op.call.operands}
-    plain = op.name in kinds.ELEMENTWISE | {"transpose", "rev"} or kinds.is_reshape(op)
-    return plain and not kinds.is_nonlinear(program, op) and max(sizes) == op.call.results[0].size
+def _keeps_apart(program: Program, op: Op, *, reorders: bool) -> bool:
+    """In a layer that `reorders`, two varying operands may have come from different elements."""
+    varying = program.varying_inputs(op)
+    plain = op.name in kinds.ELEMENTWISE | _REORDERINGS or kinds.is_reshape(op)
+    whole = all(program.types[x].size == op.call.results[0].size for x in varying)
+    return plain and whole and not (kinds.is_nonlinear(program, op) or (reorders and varying[1:]))
 
 
 @dataclass

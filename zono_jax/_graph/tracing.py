@@ -1,6 +1,5 @@
 """From a Python function to a jaxpr. All that depends on the version of JAX or Flax is here."""
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -40,7 +39,10 @@ def trace(f: Callable[[Array], Array], like: Array) -> tuple[core.Jaxpr, list[An
         # weights of a model that was updated in place.
         with jax.default_matmul_precision("highest"):
             closed, output = jax.make_jaxpr(lambda x: f(x), return_shape=True)(spec)
-    except _state_errors() as error:
+    except Exception as error:
+        # By name, since Flax takes long to import.
+        if type(error).__module__ != "flax.errors" or type(error).__name__ not in _STATE_ERRORS:
+            raise
         raise UnsupportedOperation(
             f"the model changes its state or draws random numbers when called. {TRAINING_MODE}"
         ) from error
@@ -49,12 +51,6 @@ def trace(f: Callable[[Array], Array], like: Array) -> tuple[core.Jaxpr, list[An
     ):
         raise TypeError(f"the function must return one array of floats, but returns {output}")
     return closed.jaxpr, list(closed.consts)
-
-
-def _state_errors() -> tuple[type[Exception], ...]:
-    # Flax takes long to import, and only a model that has imported it can raise these.
-    errors = sys.modules.get("flax.errors")
-    return tuple(getattr(errors, name) for name in _STATE_ERRORS) if errors else ()
 
 
 def opened(jaxpr: Any) -> tuple[core.Jaxpr, Sequence[Any]]:

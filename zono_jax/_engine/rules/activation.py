@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from zono_jax._engine.forms import Form, Value, combine, opened, scaled, total
+from zono_jax._engine.forms import Form, Value, combine, lift, opened, scaled, total
 from zono_jax._engine.rules.operation import ZONOTOPES, Notes, Operand, Operation
 from zono_jax._relaxations import pieces
 from zono_jax._relaxations.band import Band
@@ -19,8 +19,7 @@ _ELEMENTS = 2**19
 def activation(op: Operation, *values: Operand) -> Form:
     """The rules of its operations, on each of many pieces of the operand's interval."""
     position = op.params["position"]
-    x: Any = values[position]
-    op.want(x)
+    x = op.want(lift(values[position]))  # type: ignore[arg-type]
 
     def on_piece(lower: Array, upper: Array) -> tuple[Band, Any, Array, Any]:
         # The operations go on with the chain of `x`, as they would outside.

@@ -1,5 +1,7 @@
 """ReLU and its relatives: maxima, pooling, clipping, comparisons and selection."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -84,7 +86,9 @@ def absolute(op: Operation, x: Form) -> Form:
 def largest(op: Operation, x: Form) -> Form:
     """The maximum of each group: its likeliest winner, held against the others' interval."""
     if not x.center.size:
-        raise Refusal("a maximum of no elements is not covered")
+        if math.prod(op.shape):
+            raise Refusal("a maximum of no elements is not covered")
+        return lift(jnp.zeros(op.shape, x.center.dtype))
     y = rounded(x)
     lowers, uppers = (maps.members(op.call, end, -jnp.inf) for end in y.interval)
     contends = uppers > lowers.max(0, keepdims=True)

@@ -16,6 +16,8 @@ from zono_jax._relaxations import crown, curves, deepz, products
 from zono_jax._relaxations.band import Function
 from zono_jax._relaxations.curves import CURVES, RECIPROCAL, SQUARE, Curve
 
+_NARROW = 0.1
+
 
 def _s_shaped(op: Operation, x: Form, f: Function, derivative: Function) -> Form:
     x = rounded(op.want(x))
@@ -67,12 +69,23 @@ def reciprocal(op: Operation, x: Form) -> Form:
     return y if chain.factors == 1 else replace(y, chain=chains.inverted(y.chain_so_far, chain))
 
 
+def _want_factor(op: Operation, x: Form, position: int) -> Form:
+    """A map that is scaled by a few values is costly to tighten, and gains little where narrow.
+
+    There the product of the two radii is a small part of what those values add by themselves.
+    """
+    sizes = [kind.size for kind in op.call.operands]
+    if op.call.name not in ("mul", "div") or sizes[position] <= sizes[1 - position]:
+        return op.want(x)
+    return op.want(x, x.upper - x.lower > _NARROW * jnp.abs(x.center).mean())
+
+
 def product(op: Operation, x: Form, y: Form) -> Form:
     if x is y:
         return _curve(op, x, SQUARE)
     if not (x.varies and y.varies):
         return scale(op, y, x) if y.varies else scale(op, x, y)
-    factors = op.want(x).chain_so_far, op.want(y).chain_so_far
+    factors = _want_factor(op, x, 0).chain_so_far, _want_factor(op, y, 1).chain_so_far
     x, y = rounded(x), rounded(y)
     slopes, offset = products.plane(x.interval, y.interval)
     image = products.image(x.interval, y.interval)
