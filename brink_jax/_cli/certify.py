@@ -31,8 +31,9 @@ def command(
     method: Annotated[
         str | None,
         typer.Option(
-            metavar="interval|deepz|tight|complete",
-            help="From the fastest to the strongest; by default deepz.",
+            metavar="interval|deepz|tight|complete|attack",
+            help="From the fastest to the strongest; by default deepz. attack only looks for "
+            "counterexamples.",
         ),
     ] = None,
     clip: Annotated[
@@ -43,7 +44,8 @@ def command(
         ),
     ] = None,
     batch_size: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Inputs analysed at once.")
+        int | None,
+        typer.Option(min=1, metavar="N", help="Inputs analysed at once; by default up to 128."),
     ] = None,
     mean: options.Mean = None,
     std: options.Std = None,

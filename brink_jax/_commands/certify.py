@@ -1,8 +1,7 @@
 """`brink certify`, for neural networks."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -15,14 +14,14 @@ from .._models.classifier import Classifier
 from .._models.pairing import chance_warnings, pair
 from .._models.predicting import has_lost, own_labels, scores_of
 from .._results import Outcome
-from .._runner import Runner, input_keys, one_by_one
+from .._runner import Runner, one_by_one
+from .certify_chunks import Attacker, Chunks
 from .certify_report import Verdicts, describe
 from .decide import Decider, Problem
 
 Clip = tuple[float, float] | None
 
-_METHODS = ("interval", "deepz", "tight", "complete")
-_BATCH_SIZE = 16
+_METHODS = ("interval", "deepz", "tight", "complete", "attack")
 TIMEOUT = 30.0
 
 
@@ -41,7 +40,8 @@ def run(
 ) -> Outcome:
     """Certifies each input at each eps, and attacks those that stay unproved.
 
-    The methods "tight" and "complete" then go on with those that are still open.
+    The methods "tight" and "complete" then go on with those that are still open, and
+    "attack" proves nothing.
     `source` names the data in messages. Without `clip`, the kind of data decides it.
     """
     _check_request(classifier, eps, method, timeout)
@@ -54,10 +54,15 @@ def run(
     predicted = own_labels(classifier, scores_of(runner, classifier, data.x))
     labels = predicted if data.y is None else data.y
     verdicts = Verdicts.untried(np.unique(eps), labels, predicted)
-    job = _Job(runner, classifier, data, clip, batch_size or _BATCH_SIZE)
+    pairs = verdicts.margin.size
+    work = Chunks(runner, classifier, as_floats(data.x[0]), clip, pairs, batch_size)
+    job = _Job(runner, classifier, data, clip, work)
     try:
-        verdicts = job.prove(verdicts, "interval" if method == "interval" else "deepz")
-        verdicts = job.refute(verdicts, seed)
+        # The attack compiles on another core while the bounds are found.
+        with work.attacker(seed) as attacker:
+            if method != "attack":
+                verdicts = job.prove(verdicts, "interval" if method == "interval" else "deepz")
+            verdicts = job.refute(verdicts, attacker)
         if method == "tight":
             verdicts = job.prove(verdicts, method)
         elif method == "complete":
@@ -133,34 +138,25 @@ class _Job:
     classifier: Classifier
     data: Dataset
     clip: Clip
-    batch_size: int
+    work: Chunks
 
     def prove(self, verdicts: Verdicts, method: str) -> Verdicts:
-        def certify(model: Any, example: Any) -> zono_jax.Certificate:
-            result = zono_jax.certify(model, *example, clip=self.clip, method=method)
-            return dataclasses.replace(result, margins=result.margins[:0])
-
         wanted = verdicts.unknown
         margin, overflow = verdicts.margin.copy(), verdicts.overflow.copy()
         if wanted.any():
-            found = self._map(certify, self._examples(verdicts, wanted), f"certifying by {method}")
+            found, status = self.work.margins(self._examples(verdicts, wanted), method)
             # A lead that the dropped head could round away proves nothing.
-            is_clear = found.margin > self.classifier.tie_margin
-            margin[wanted] = np.where(is_clear, found.margin, np.minimum(found.margin, 0))
-            overflow[wanted] = found.status == zono_jax.Status.OVERFLOW
+            is_clear = found > self.classifier.tie_margin
+            margin[wanted] = np.where(is_clear, found, np.minimum(found, 0))
+            overflow[wanted] = status == zono_jax.Status.OVERFLOW
         return dataclasses.replace(verdicts.with_margins(margin), overflow=overflow)
 
-    def refute(self, verdicts: Verdicts, seed: int) -> Verdicts:
-        def attack(model: Any, example: Any) -> zono_jax.Attack:
-            key, query = example
-            return zono_jax.attack(key, model, *query, clip=self.clip)
-
+    def refute(self, verdicts: Verdicts, attacker: Attacker) -> Verdicts:
         wanted = verdicts.unknown
         if not wanted.any():
             return verdicts
-        keys = input_keys(seed, len(self.data))[np.nonzero(wanted)[0]]
-        attacks = self._map(attack, (keys, self._examples(verdicts, wanted)), "attacking")
-        return self._confirmed(verdicts, wanted, attacks.found, attacks.adversarial)
+        found, points = attacker(np.nonzero(wanted)[0], self._examples(verdicts, wanted))
+        return self._confirmed(verdicts, wanted, found, points)
 
     def branch(self, verdicts: Verdicts, timeout: float, seed: int) -> Verdicts:
         """Branch and bound on each open pair, from the smallest eps up."""
@@ -220,8 +216,3 @@ class _Job:
         index, level = np.nonzero(wanted)
         eps = verdicts.eps[level].astype(np.float32)
         return as_floats(self.data.x[index]), verdicts.labels[index], eps
-
-    def _map(self, function: Callable[[Any, Any], Any], examples: Any, label: str) -> Any:
-        return self.runner.map(
-            function, self.classifier, examples, chunk=self.batch_size, label=label
-        )

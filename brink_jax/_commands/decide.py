@@ -1,8 +1,9 @@
 """Branch and bound against a clock, for `brink verify` and `brink certify --method complete`."""
 
+import contextlib
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,9 @@ import numpy as np
 import zono_jax
 
 from .._runner.cache import keep_programs
+from .._runner.meter import waiting
+from .._runner.programs import Flat
+from .verifier_programs import Programs, Standing, State
 
 Accept = Callable[[int, np.ndarray, np.ndarray], bool]
 """Whether an input and its output are a witness for the problem of this index."""
@@ -60,8 +64,8 @@ class _Search:
     """One problem's progress."""
 
     index: int
-    verifier: zono_jax.Verifier
-    state: zono_jax.VerifierState
+    programs: Programs
+    state: State
     subproblems: int = 0
     firming_steps: int = 0
 
@@ -72,7 +76,7 @@ class Decider:
     def __init__(self) -> None:
         keep_programs()
         self.compile_seconds = 0.0
-        self._compiled: dict[Any, Any] = {}
+        self._compiled: dict[Any, Programs] = {}
         self._running: list[_Search] = []
 
     def decide(
@@ -88,91 +92,78 @@ class Decider:
         # A step that outlasted the last instance's clock is not charged to this one.
         jax.block_until_ready([search.state for search in self._running])
         start = time.perf_counter() - self.compile_seconds
-        waiting, self._running = deque(enumerate(problems)), []
+        queued, self._running = deque(enumerate(problems)), []
         decision = Decision("verified", margin=np.inf)
+        if not problems:
+            return decision
+        model, key = Flat(f, problems[0].lower), jax.random.key_data(jax.random.key(seed))
 
         def seconds() -> float:
             return time.perf_counter() - self.compile_seconds - start
 
         subproblems = 0
-        while waiting or self._running:
+        while queued or self._running:
             if seconds() > timeout:
                 if decision.verdict != "falsified":
                     decision = Decision("timeout")
                 break
-            if waiting and len(self._running) < _AT_ONCE:
-                self._running.append(self._begun(f, *waiting.popleft(), seed))
+            if queued and len(self._running) < _AT_ONCE:
+                self._running.append(self._begun(model, *queued.popleft(), key))
             search = self._running[0]
             # Polled, since a step cannot be interrupted, and one on a large network takes seconds.
-            if not search.state.steps.is_ready():  # type: ignore[attr-defined]
+            if not search.state[-1].is_ready():
                 time.sleep(_POLL)
                 continue
             self._running.pop(0)
-            done, result = jax.device_get(self._call(_result, search.verifier, search.state))
+            result = search.programs.standing(model, search.state)
             subproblems += int(result.subproblems) - search.subproblems
             search.subproblems = int(result.subproblems)
             if result.falsified:
-                y = np.asarray(self._call(_output, search.verifier, f, result.witness))
+                y = result.output
                 if accept is None or accept(search.index, result.witness, y):
                     decision = Decision("falsified", result.witness, y, search.index)
-                    firm = search.state.best.excess < -_FIRM * np.abs(y).max()
+                    firm = result.excess < -_FIRM * np.abs(y).max()
                     if firm or search.firming_steps == _FIRMING_STEPS:
                         break
                     search.firming_steps += 1
-                    waiting.clear()
+                    queued.clear()
                     self._running.clear()
-                elif search.state.queue.length == 0 or decision.verdict == "falsified":
+                elif result.exhausted or decision.verdict == "falsified":
                     decision = _with(decision, result)
                     continue
-            elif done:
+            elif result.exhausted:
                 decision = _with(decision, result)
                 continue
-            search.state = self._call(_step, search.verifier, f, search.state, donated=2)
+            search.state = search.programs.step(model, search.state)
             self._running.append(search)
         return replace(decision, subproblems=subproblems, seconds=seconds())
 
-    def _begun(self, f: Any, index: int, problem: Problem, seed: int) -> _Search:
+    def _begun(self, model: Flat, index: int, problem: Problem, key: jax.Array) -> _Search:
         # With few inputs, each lane bounds every clause.
         most = 64 if jax.default_backend() == "cpu" else 1024
         few = problem.lower.size <= 16
         lanes = min(max(64 * most // len(problem.limits), 1), most) if few else min(most, 256)
         verifier = zono_jax.Verifier(split="inputs" if few else "neurons", lanes=lanes)
-        state = self._call(_init, verifier, f, jax.random.key(seed), problem)
-        return _Search(index, verifier, state)
+        arrays = [key, *jax.tree.leaves(problem)]
+        kind = model.identity, verifier, tuple(x.shape for x in arrays)
+        if kind not in self._compiled:
+            with self._compiling():
+                self._compiled[kind] = Programs(verifier, model, arrays)
+        programs = self._compiled[kind]
+        return _Search(index, programs, programs.init(model, arrays))
 
-    def _call(self, function: Any, verifier: Any, *args: Any, donated: Any = ()) -> Any:
-        leaves, structure = jax.tree.flatten(args)
-        key = function, verifier, structure, tuple(map(jax.typeof, leaves))
-        if key not in self._compiled:
-            start = time.perf_counter()
-            jitted = jax.jit(function, static_argnums=0, donate_argnums=donated)
-            self._compiled[key] = jitted.lower(verifier, *args).compile()
-            self.compile_seconds += time.perf_counter() - start
-        return self._compiled[key](*args)
+    @contextlib.contextmanager
+    def _compiling(self) -> Iterator[None]:
+        start = time.perf_counter()
+        with waiting("compiling branch and bound"):
+            yield
+        self.compile_seconds += time.perf_counter() - start
 
 
-def _with(decision: Decision, result: zono_jax.Verdict) -> Decision:
+def _with(decision: Decision, result: Standing) -> Decision:
     """The answer so far, once another problem has ended without an accepted witness."""
     if decision.verdict != "verified":
         return decision
     if not result.verified:
         return Decision("unknown")
     return replace(decision, margin=min(decision.margin, float(result.margin)))
-
-
-def _init(verifier: zono_jax.Verifier, f: Any, key: jax.Array, p: Problem) -> Any:
-    unsafe = zono_jax.Unsafe(p.coefficients, p.limits)  # type: ignore[arg-type]
-    return verifier.init(key, f, p.lower, p.upper, unsafe, inner=(p.inner_lower, p.inner_upper))
-
-
-def _step(verifier: zono_jax.Verifier, f: Any, state: Any) -> Any:
-    return verifier.step(f, state)
-
-
-def _result(verifier: zono_jax.Verifier, state: Any) -> Any:
-    return state.done, verifier.result(state)
-
-
-def _output(_: zono_jax.Verifier, f: Any, x: jax.Array) -> jax.Array:
-    with jax.default_matmul_precision("highest"):
-        return f(x)

@@ -3,6 +3,7 @@
 import csv
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -56,7 +57,8 @@ def is_number(cell: str) -> bool:
 
 
 def numbers_in(cells: list[str]) -> int:
-    return sum(is_number(cell.strip().replace("\N{MINUS SIGN}", "-")) for cell in cells)
+    counts = Counter(cells).items()  # a row of pixels has few distinct cells
+    return sum(n for cell, n in counts if is_number(cell.strip().replace("\N{MINUS SIGN}", "-")))
 
 
 def value_of(cell: str) -> float:

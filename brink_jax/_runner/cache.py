@@ -19,6 +19,10 @@ def keep_programs(*, small_ones: bool = False) -> None:
     """Points JAX's compilation cache at Brink's folder, unless the user has chosen another."""
     if small_ones and "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if (
+        small_ones
+    ):  # A tenth of the time to trace goes into source lines that only a profiler reads.
+        jax.config.update("jax_traceback_in_locations_limit", 0)
     settings = jax.config.values
     if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"]:
         return

@@ -53,7 +53,7 @@ def assemble(
     """The widest team for `count` examples whose programs, from `build`, fit in memory."""
     budget = memory or _budget(devices)
     while True:
-        team = _team(devices, count, limit)
+        team = team_for(devices, count, limit)
         try:
             programs = build(team)
             need = max(map(_bytes_needed, programs))
@@ -79,7 +79,7 @@ def out_of_memory(label: str) -> ResourceError:
     return ResourceError(f"out of memory while {label}; try a smaller --batch-size, or chunk")
 
 
-def _team(devices: Sequence[Any], count: int, limit: int) -> Team:
+def team_for(devices: Sequence[Any], count: int, limit: int) -> Team:
     # As many chunks as the limit asks for, but evenly filled, so that little is padding. While
     # each device gets a chunk, their number does not change the width, nor therefore the rounding.
     chunks = max(-(-count // limit), len(devices) * jax.process_count())

@@ -108,11 +108,12 @@ class Ledger:
                 if self._bar is not None:
                     self._bar.close()
 
-    def start(self) -> None:
+    def start(self) -> tqdm:
         """To be called once the programs are compiled, so that the estimate of time is right."""
         done = int(self._done.sum())
         self._bar = progress(self._count, self._label, initial=done, show=self._show)
         self._clock = Clock()
+        return self._bar
 
     def add(self, index: np.ndarray, chunk: PyTree, positions: np.ndarray) -> None:
         """Takes the rows at `positions` of a chunk as the results of the examples `index`."""

@@ -20,6 +20,7 @@ from .devices import Team, assemble, is_out_of_memory, out_of_memory
 from .fingerprint import calls_host, fingerprint
 from .lanes import Function, Search
 from .ledger import Ledger
+from .meter import waiting
 from .rows import Batch, PyTree, to_host
 
 
@@ -91,7 +92,7 @@ class Runner:
             if signature not in programs:
                 with self._compiling():
                     programs[signature] = jax.jit(function).lower(*args).compile()
-            with _allocating("running a step"):
+            with allocating("running a step"):
                 return self._run(programs[signature], *args)
 
         return call
@@ -119,7 +120,7 @@ class Runner:
             return (team.jit(mapped).lower(shared, _shapes(examples, team)).compile(),)
 
         ledger = self._ledger(lambda *args: (function(*args), ()), shared, examples, label)
-        with _allocating(label), ledger.working() as todo:
+        with allocating(label), ledger.working() as todo:
             if todo.size:
                 team, (program,) = self._assemble(shared, examples, chunk, build)
                 placed = jax.device_put(shared, team.whole)
@@ -163,7 +164,7 @@ class Runner:
             return begin.compile(), turn.compile()
 
         ledger = self._ledger(search.once, shared, examples, label)
-        with _allocating(label), ledger.working() as todo:
+        with allocating(label), ledger.working() as todo:
             if todo.size:
                 team, (begin, turn) = self._assemble(shared, examples, lanes, build)
                 placed = jax.device_put(shared, team.whole)
@@ -214,7 +215,7 @@ class Runner:
     @contextlib.contextmanager
     def _compiling(self) -> Iterator[None]:
         start = time.perf_counter()
-        with healing():
+        with healing(), waiting("compiling", show=self._progress and hosts.is_first()):
             yield
         self.compile_seconds += time.perf_counter() - start
 
@@ -233,7 +234,7 @@ def _shapes(examples: Batch, team: Team) -> list[jax.ShapeDtypeStruct]:
 
 
 @contextlib.contextmanager
-def _allocating(label: str) -> Iterator[None]:
+def allocating(label: str) -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, MemoryError) as error:

@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 
 import brink_jax
 import zono_jax
+from zono_jax._engine import policy
 
 
 def write_model(path, nodes, **weights):
@@ -65,6 +66,19 @@ def test_a_sweep_decides_each_input_as_arithmetic_does(brink, files):
         assert np.abs(found - x[index]).max() <= eps
         assert session.run(None, {"x": found.reshape(1, 1, 2, 2)})[0].argmax() == 1
     assert Path("r/report.html").read_text().count("<img") >= 6
+
+
+def test_the_attack_alone_falsifies_and_proves_nothing(brink, files):
+    run = brink("certify", *files, "--eps", "20/255", "--method", "attack", "--json")
+    assert [run.summary[k] for k in ("verified", "falsified", "unknown")] == [0, 2, 1]
+
+
+def test_bounds_that_would_take_hours_say_what_to_try_instead(brink, files, monkeypatch):
+    assert "may take" not in brink("certify", *files, "--eps", 0.01).err
+    monkeypatch.setattr(policy, "operations", lambda network: 1e17)
+    run = brink("certify", *files, "--eps", 0.01)
+    assert run.err.count("may take about") == 1
+    assert "--method attack" in run.err
 
 
 def test_without_labels_the_models_own_are_kept(brink, files):

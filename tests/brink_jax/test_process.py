@@ -126,8 +126,8 @@ for command in {commands}:
 def test_a_command_imports_only_what_its_inputs_need(files):
     network("net.onnx")
     query("q", "(>= Y_0 0.41)")
-    script = "import sys, zono_jax; print(*sys.modules)"
-    core = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    needed = {"onnx", *HEAVY.intersection(core.stdout.split())}
-    assert imported_by(" ".join(CERTIFY), "verify q --network net.onnx --out o") == [needed] * 2
+    commands = " ".join(CERTIFY), "verify q --network net.onnx --out o"
+    # The verifier tunes with Optax, unless an earlier run has kept its programs.
+    certified, verified = imported_by(*commands)
+    assert certified == verified - {"optax"} == {"onnx", "zono_jax"}
     assert imported_by("train hdc d.npz --dim 64 --out h") == [{"hdc_jax"}]

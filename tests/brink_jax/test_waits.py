@@ -1,0 +1,57 @@
+"""What a second run of `certify` or `verify` reuses, and what the user sees meanwhile."""
+
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from brink_jax._runner import meter, programs
+
+
+@pytest.fixture
+def folder(tmp_path):
+    before = jax.config.values["jax_compilation_cache_dir"]
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path))
+    yield tmp_path
+    jax.config.update("jax_compilation_cache_dir", before)
+
+
+def test_a_trace_is_kept_by_content_and_made_anew_when_damaged(folder):
+    traces, x = [], np.float32([1, 2])
+
+    def run(model):
+        flat = programs.Flat(model, x)
+
+        def doubled(weights, x):
+            traces.append(model)
+            return 2 * flat.with_weights(weights)(x)
+
+        program = programs.compiled(programs.lowered(doubled, flat.identity, flat.weights, x))
+        return program(flat.weights, x).tolist(), len(traces)
+
+    assert run(lambda x: x * np.float32([1, 10])) == ([2, 40], 1)
+    assert run(lambda x: x * np.float32([3, 4])) == ([6, 16], 1)  # other weights
+    assert run(lambda x: x + np.float32([3, 4])) == ([8, 12], 2)  # another operation
+    assert run(lambda x: x + 3) == ([8, 10], 3)
+    assert run(lambda x: x + 4) == ([10, 12], 4)  # another literal
+    for path in folder.glob("trace-*"):
+        path.write_bytes(path.read_bytes()[:-40] + bytes(40))
+    assert run(lambda x: x + 4) == ([10, 12], 5)
+    assert run(lambda x: x + 4) == ([10, 12], 5)
+
+
+def test_the_largest_array_is_one_that_depends_on_the_input():
+    weights = jnp.ones((9, 2))
+    assert programs.Flat(lambda x: x @ weights.T, np.zeros(2, "f")).largest == 9
+
+
+def test_a_wait_with_no_steps_is_named(monkeypatch, capsys):
+    monkeypatch.setattr(meter, "DELAY", 0.1)
+    seen, deadline = "", time.monotonic() + 60
+    with meter.waiting("compiling the attack"):
+        while not seen and time.monotonic() < deadline:
+            time.sleep(0.1)
+            seen = capsys.readouterr().err
+    assert seen.startswith("compiling the attack: 00:")
