@@ -7,7 +7,7 @@ PIP = pip install --quiet --disable-pip-version-check
 # Which tests run on the other versions of JAX. For all of them: TESTS='not examples'
 TESTS ?= versions and not slow
 
-.PHONY: demo test test-slow examples test-colab test-latest lint notebooks cuda-check tpu-check
+.PHONY: demo test test-slow terms examples test-colab test-latest lint notebooks cuda-check tpu-check
 
 demo: .venv/.product
 	.venv/bin/brink demo
@@ -17,6 +17,9 @@ test: .venv/.tools
 
 test-slow: .venv/.tools
 	.venv/bin/python $(PYTEST) -m slow --dist load
+
+terms: .venv/.tools
+	.venv/bin/python -m tests.zono_jax.terms.switch_off
 
 examples: .venv/.tools
 	.venv/bin/python $(PYTEST) -m examples --dist load
