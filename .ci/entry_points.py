@@ -172,6 +172,37 @@ def _() -> Program:
     return over(examine, hdc(encoder="projection"), keys(128), levels(128))
 
 
+@entry("fuzz, auto and natural: 784×256×10, 128 seeds")
+def _() -> Program:
+    def fuzz(weights: Any, key: jax.Array, x: jax.Array) -> Any:
+        search = functools.partial(hdc_jax.fuzz, key, lambda x: dense(weights, x.ravel()), x)
+        walks = [search(strategy="auto", norm=norm) for norm in ("linf", "l2", "l0")]
+        return walks, search(strategy="natural", shrink=True)
+
+    return over(fuzz, layers(784, 256, 10), keys(128), levels(128))
+
+
+@entry("fuzz, features: 12×256×10, 128 rows")
+def _() -> Program:
+    features = hdc_jax.Features.from_data(np.tile(np.eye(4), (5, 3)) * np.repeat([1, 2, 0.5], 4))
+
+    def fuzz(weights: Any, key: jax.Array, x: jax.Array) -> Any:
+        return hdc_jax.fuzz(key, lambda x: dense(weights, x), x, features=features)
+
+    return over(fuzz, layers(12, 256, 10), keys(128), shaped(128, 12))
+
+
+@entry("HDC n-grams: harden, fuzz and certify 128 texts")
+def _() -> Program:
+    def examine(key: jax.Array, xs: jax.Array, labels: jax.Array) -> Any:
+        model = hdc_jax.init(key[0], (256,), 21, encoder="ngram", levels=27)
+        model = hdc_jax.harden(key[0], hdc_jax.fit(model, xs, labels), xs, labels, l0=1)
+        typos = jax.vmap(lambda k, x: hdc_jax.fuzz(k, model, x, strategy="auto", norm="l0"))
+        return typos(key, xs), jax.vmap(lambda x: hdc_jax.certify(model, x, l0=1))(xs)
+
+    return examine, (keys(128), shaped(128, 256, dtype=np.int32), shaped(128, dtype=np.int32))
+
+
 def training_state() -> tuple[Any, Any]:
     architecture, config = mimicry_jax.preset("paper", CIFAR, 10)
     return jax.eval_shape(lambda: mimicry_jax.train_init(jax.random.key(0), architecture)), config
