@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from zono_jax._engine import tuning
+from zono_jax._engine.forms import scaled_size
 from zono_jax._engine.graph import Pass
 from zono_jax._floats import rounding
 from zono_jax._floats.regions import checked_label
@@ -63,9 +64,10 @@ def clause_bounds(
     reach, met = tuning.bound_with(backward, rows, duals, sides)
     value = (weights * clauses.limits).sum(1) + (rows * center[None]).sum(1) + reach
 
-    lengths = rounding.size(weights)[:, :, None] * rounding.size(clauses.coefficients)
-    mass = (rounding.size(lengths).sum(1) * size[None]).sum(1) + jnp.abs(reach)
-    mass += (rounding.size(weights) * rounding.size(clauses.limits)).sum(1)
+    # No weight exceeds 1, so a flushed coefficient or limit loses no more than a flushed product.
+    lengths = rounding.size(scaled_size(weights[:, :, None], clauses.coefficients))
+    mass = (lengths.sum(1) * size[None]).sum(1) + jnp.abs(reach)
+    mass += scaled_size(weights, jnp.abs(clauses.limits)).sum(1)
     bound = value + rounding.error(mass, weights.shape[1] + len(center) + 6)
     return jnp.where(jnp.isfinite(bound), bound, jnp.inf), met
 

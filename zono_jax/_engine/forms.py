@@ -124,6 +124,7 @@ class Form:
             scaled_size(self.terms[s], s.deviation.reshape(self.center.shape)) for s in symbols
         ]
         parts += [] if self.noise is None else [self.noise]
+        # A product and the additions, and one more for adding the result to the center.
         return rounding.up(total(parts), len(parts) + 1) if parts else jnp.zeros_like(self.center)
 
 
@@ -224,13 +225,14 @@ def combine(parts: Sequence[tuple[Slope, Form]], offset: Interval | None = None)
     sizes = [scaled_size(slope, x.size) for slope, x in parts]
     noises = [scaled_size(slope, x.noise) for slope, x in parts if x.noise is not None]
     if offset is not None:
-        middle, radius = rounding.midpoint(*offset)
+        middle, radius = rounding.halved(*offset)
         centers.append(middle)
         noises.append(radius)
         lowers.append(offset[0])
         uppers.append(offset[1])
         sizes.append(jnp.abs(middle) + radius)
-    # Each part is multiplied once, and then goes through an addition for each of the others.
+    # Each part is multiplied once, or halved if it is the offset, and then goes through an addition
+    # for each of the others. One more is for taking the noise from the center, below.
     error = rounding.error(total(sizes), len(centers) + 1)
     terms, term_errors = _combine_terms(parts)
     noises += [error, *term_errors]
@@ -245,7 +247,8 @@ def combine(parts: Sequence[tuple[Slope, Form]], offset: Interval | None = None)
         anchor=anchors.pop() if len(anchors) == 1 else None,
     )
     if len(terms) < sum(len(x.terms) for _, x in parts):  # shared terms may have cancelled
-        result = intersect(result, *rounding.around(result.center, result.radius(list(terms))))
+        reach = result.radius(list(terms))
+        result = intersect(result, result.center - reach, result.center + reach)
     return result
 
 

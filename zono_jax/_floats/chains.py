@@ -47,13 +47,13 @@ class Chain:
 def added(x: Chain, y: Chain, most: Count) -> Chain:
     """The chain of a sum. A rounding on the way to both operands counts once, hence `most`."""
     roundings = _least(x.roundings + y.roundings + 1, most)
-    return Chain(rounding.up(x.mass + y.mass, 1), roundings, _largest_gain([x, y]))
+    return Chain(rounding.up(x.mass + y.mass, 1), roundings, largest_gain([x, y]))
 
 
 def moved(move: Callable[..., Array], xs: Sequence[Chain]) -> Chain:
     """The chain of an array whose elements are copied from others."""
     roundings = reduce(greatest, (x.roundings for x in xs))
-    chain = Chain(jnp.abs(move(*(x.mass for x in xs))), roundings, _largest_gain(xs))
+    chain = Chain(jnp.abs(move(*(x.mass for x in xs))), roundings, largest_gain(xs))
     if all(x.partial is None for x in xs):
         return chain
     partial = jnp.maximum(move(*(x.partial_product for x in xs)), 1)
@@ -102,6 +102,6 @@ def _least(x: Count, y: Count) -> Count:
     return min(x, y) if isinstance(x, int) and isinstance(y, int) else jnp.minimum(x, y)
 
 
-def _largest_gain(xs: Sequence[Chain]) -> Array | None:
+def largest_gain(xs: Sequence[Chain]) -> Array | None:
     gains = [x.gain for x in xs if x.gain is not None]
     return reduce(jnp.maximum, gains) if gains else None

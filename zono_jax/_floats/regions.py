@@ -94,9 +94,9 @@ def clip_limits(clip: Clip, like: Array, *, inward: bool = False) -> tuple[Array
 
 def outer_region(x: Array, eps: Array, least: Array, most: Array) -> tuple[Array, Array]:
     """`x ± eps` within the limits, rounded outward."""
-    # The allowance also covers an x and an eps that were rounded on their way here.
-    lower, upper = rounding.around(x, eps + rounding.error(jnp.abs(x) + eps, 1))
-    return jnp.maximum(lower, least), jnp.minimum(upper, most)
+    # Two roundings here, one each for an x and an eps that were cast on their way, and one spare.
+    reach = eps + rounding.error(jnp.abs(x) + eps, 5)
+    return jnp.maximum(x - reach, least), jnp.minimum(x + reach, most)
 
 
 def inner_region(x: Array, eps: Array, clip: Clip) -> tuple[Array, Array]:

@@ -79,10 +79,15 @@ def around(center: Array, radius: Array) -> tuple[Array, Array]:
     return center - reach, center + reach
 
 
+def halved(lower: Array, upper: Array) -> tuple[Array, Array]:
+    """A center and a radius that may miss an end by one rounding of the interval's size."""
+    return 0.5 * lower + 0.5 * upper, 0.5 * upper - 0.5 * lower
+
+
 def midpoint(lower: Array, upper: Array) -> tuple[Array, Array]:
     """A center and a radius that cover the interval."""
-    slack = error(jnp.maximum(jnp.abs(lower), jnp.abs(upper)), 2)
-    return 0.5 * lower + 0.5 * upper, (0.5 * upper - 0.5 * lower) + slack
+    center, radius = halved(lower, upper)
+    return center, radius + error(jnp.maximum(jnp.abs(lower), jnp.abs(upper)), 2)
 
 
 def without_subnormals(lower: Array, upper: Array) -> tuple[Array, Array]:

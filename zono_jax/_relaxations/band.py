@@ -29,6 +29,11 @@ def size(lower: Array, upper: Array) -> Array:
     return rounding.size(jnp.maximum(jnp.abs(lower), jnp.abs(upper)))
 
 
+def line_size(slope: Array, lower: Array, upper: Array) -> Array:
+    """That of `slope * x`, raised so that its rounding error covers either factor being flushed."""
+    return rounding.size(slope) * size(lower, upper)
+
+
 def ratio(top: Array, bottom: Array) -> Array:
     """A slope, which is free to be any number: 0 where dividing would overflow the gradient."""
     usable = bottom > 1e-15

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from zono_jax._floats import rounding
-from zono_jax._relaxations.band import Function, Interval, size
+from zono_jax._relaxations.band import Function, Interval, line_size, size
 
 _BISECTIONS = 12
 
@@ -52,7 +52,7 @@ def s_shaped_hull(lower: Array, upper: Array, f: Function, derivative: Function)
     """The hull between two lines, for an `f` that is convex below 0 and concave above."""
     above, top = _line_above(f, derivative, lower, upper)
     below, bottom = _line_above(lambda z: -f(-z), lambda z: derivative(-z), -upper, -lower)
-    sizes = jnp.abs(top) + jnp.abs(bottom) + rounding.size(above + below) * size(lower, upper)
+    sizes = jnp.abs(top) + jnp.abs(bottom) + line_size(above + below, lower, upper)
     error = rounding.error(sizes, 4)
     lows, highs = (
         (slope * lower + offset, slope * lower + offset, slope * upper + offset)
@@ -144,7 +144,8 @@ def _line_above(
     at_lower, at_start, at_point = (f(z) - slope * z for z in (lower, start, point))
     offset = jnp.maximum(jnp.maximum(at_lower, at_start), at_point + rise)
     reach = jnp.maximum(jnp.abs(lower), jnp.abs(upper))
-    error = rounding.error(2 + (rounding.size(slope) + 2 * jnp.abs(tilt) + inexact) * reach, 8)
+    # The slope is not negative, and `inexact` is far more than covers its being flushed.
+    error = rounding.error(2 + (slope + 2 * jnp.abs(tilt) + inexact) * reach, 8)
     # Once for our own evaluation of f, once for the model's, and once to spare.
     return slope, offset + 3 * inexact + error
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from zono_jax._floats import rounding
-from zono_jax._relaxations.band import Band, Function, Interval, ratio, size
+from zono_jax._relaxations.band import Band, Function, Interval, line_size, ratio, size
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def chord_and_tangent(lower: Array, upper: Array, curve: Curve) -> Band:
     tilt = (jnp.abs(tangent - slope) + curve.error(tangent)) * (upper - lower)
     largest = size(least, most)
     error = curve.error(largest)
-    error += rounding.error(largest + tilt + rounding.size(slope) * size(lower, upper), 6)
+    error += rounding.error(largest + tilt + line_size(slope, lower, upper), 6)
     slack = lax.stop_gradient(tilt) + error
     chord = at_lower - slope * lower, at_upper - slope * upper
     touching = curve.f(point) - slope * point

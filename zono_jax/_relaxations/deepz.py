@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from zono_jax._floats import rounding
-from zono_jax._relaxations.band import Band, Function, Interval, ratio, size
+from zono_jax._relaxations.band import Band, Function, Interval, line_size, ratio, size
 
 
 def theorem_3_1(lower: Array, upper: Array, threshold: Interval) -> Band:
@@ -19,7 +19,7 @@ def theorem_3_1(lower: Array, upper: Array, threshold: Interval) -> Band:
     # max(x, t) - slope * x is convex: least at the kink, and greatest at an end.
     below = least - slope * jnp.minimum(least, upper)
     above = jnp.maximum(most - slope * lower, highest - slope * upper)
-    error = rounding.error(size(least, highest) + rounding.size(slope) * size(lower, upper), 2)
+    error = rounding.error(size(least, highest) + line_size(slope, lower, upper), 2)
     return Band(slope, (below - error, above + error), (least, highest))
 
 
@@ -31,5 +31,5 @@ def theorem_3_2(lower: Array, upper: Array, f: Function, derivative: Function) -
     slope = jnp.maximum(jnp.minimum(derivative(lower), derivative(upper)) - 4 * inexact, 0)
     # Once for our own evaluation of f, once for the model's, and once for this rounding.
     least, most = f(lower) - 3 * inexact, f(upper) + 3 * inexact
-    error = rounding.error(2 + rounding.size(slope) * size(lower, upper), 2)
+    error = rounding.error(2 + line_size(slope, lower, upper), 2)
     return Band(slope, (least - slope * lower - error, most - slope * upper + error), (least, most))

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from zono_jax._floats import rounding
-from zono_jax._relaxations.band import Band, Interval, size
+from zono_jax._relaxations.band import Band, Interval, line_size, size
 
 # Activations are all but straight beyond this.
 _CURVED = 16.0
@@ -31,8 +31,8 @@ def joined(pieces: Interval, bands: Band) -> Band:
     def less(line: Array, values: Interval) -> Interval:
         """`values - line * x`, on each piece."""
         ends = line * pieces[0], line * pieces[1]
-        slopes = rounding.size(slope[None]) + jnp.abs(bands.slope)
-        error = rounding.error(size(*values) + slopes * size(*pieces), 3)
+        slopes = jnp.abs(slope[None]) + jnp.abs(bands.slope)
+        error = rounding.error(size(*values) + line_size(slopes, *pieces), 3)
         return values[0] - jnp.maximum(*ends) - error, values[1] - jnp.minimum(*ends) + error
 
     by_band, by_image = (

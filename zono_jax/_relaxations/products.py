@@ -11,7 +11,8 @@ from zono_jax._relaxations.band import Interval, size
 
 def plane(x: Interval, y: Interval) -> tuple[tuple[Array, Array], Interval]:
     """A slope on each factor, and an offset: x y = b x + a y - a b + (x - a) (y - b)."""
-    (a, x_radius), (b, y_radius) = rounding.midpoint(*x), rounding.midpoint(*y)
+    (a, x_radius), (b, y_radius) = rounding.halved(*x), rounding.halved(*y)
+    # One rounding for halving each interval, two for the products, and two for the sums.
     radius = x_radius * y_radius + rounding.error(size(*x) * size(*y), 6)
     return (b, a), (-a * b - radius, -a * b + radius)
 

@@ -81,15 +81,17 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
 
     # Without terms, the center is the middle of the interval but for rounding.
     separate = op.domain.relational and x.varies
-    x_middle, x_radius = rounding.midpoint(*x.interval) if separate else (x.center, x.deviation)
+    x_middle, x_radius = rounding.halved(*x.interval) if separate else (x.center, x.deviation)
     parts = [x.size, x.deviation, x_radius][: 2 + separate]
-    # One rounding for each term, and one for each of the sizes that it is made of.
-    bounds = rounding.up(products(parts, w.size), fan_in + 2)
+    # One rounding for each term, one for each of the sizes that it is made of, and three for the
+    # additions that join it to other bounds below.
+    bounds = rounding.up(products(parts, w.size), fan_in + 5)
     sizes, spreads, radius = bounds[0], [(x, bounds[1])], bounds[-1]
     middle = product(x_middle, w.center)
     if not w.exact:
-        parts = [rounding.size(x.center), x.deviation, rounding.size(x_middle)]
-        bounds = rounding.up(products(parts, w.deviation), fan_in + 4)
+        # The floors in the deviation and the size of x cover a center that is flushed.
+        parts = [jnp.abs(x.center), x.deviation, jnp.abs(x_middle)]
+        bounds = rounding.up(products(parts, w.deviation), fan_in + 7)
         spreads += [(w, bounds[0]), (None, bounds[1])]  # type: ignore[list-item]
         radius += bounds[2]
 
@@ -103,8 +105,7 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
     mass = lax.stop_gradient(rounding.up(0.5 * sizes + 0.5 * peak, fan_in))
 
     noises = [part for z, part in spreads if z is None or not (z.varies or z.exact)]
-    noise = rounding.error(mass, center_roundings + 1)
-    noise = rounding.up(total([noise, *noises]), 3) if noises else noise
+    noise = total([rounding.error(mass, center_roundings + 1), *noises])
     terms: dict[Symbol, Slope] = {}
     if x.varies:
         deviation = total([part for z, part in spreads if z is not None and z.varies])
@@ -112,8 +113,11 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
         links = tuple(_link(op.call, a, b, i, counts) for a, b, i in sides if a.varies)
         terms[Symbol(deviation, links=links)] = None
     gain = lax.stop_gradient(jnp.maximum(x.size.max(initial=1), w.size.max(initial=1)))
-    lower, upper = rounding.around(middle, radius + rounding.error(mass, fan_in + 1))
-    return Form(center, lower, upper, terms, noise, Chain(mass, op.count(fan_in + 1), gain))
+    # The sizes add up to twice the mass at most, so the products and the halving count two each.
+    # Then come the middle's additions, and the two here.
+    reach = radius + rounding.error(mass, 4 + (fan_in - 1) + 2)
+    chain = Chain(mass, op.count(fan_in + 1), gain)
+    return Form(center, middle - reach, middle + reach, terms, noise, chain)
 
 
 def _link(call: Call, x: Form, other: Form, side: int, counts: Counts) -> Link:

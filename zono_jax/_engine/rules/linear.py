@@ -30,8 +30,9 @@ def summed(
     before, xs = [lift(x).chain_so_far for x in values], [rounded(x) for x in values]
     sizes = (jnp.maximum(x.size, chain.mass) for x, chain in zip(xs, before, strict=True))
     mass = lax.stop_gradient(rounding.up(linear(*sizes), fan_in))
-    error = rounding.error(mass, fan_in)
     terms, noise = mapped(function, op.call, weights, xs, fan_in=fan_in, fan_out=fan_out)
+    # Adding it to the noise rounds once, on twice the mass at most.
+    error = rounding.error(mass, fan_in if noise is None else fan_in + 2)
     # A compiler merges a sum of sums into one, whose terms are those of the inner sums.
     inner = reduce(chains.greatest, [1, *(chain.roundings for chain in before)])
     return Form(
@@ -39,8 +40,8 @@ def summed(
         lower=linear(*(x.lower for x in xs)) - error,
         upper=linear(*(x.upper for x in xs)) + error,
         terms=terms,
-        noise=error if noise is None else rounding.up(error + noise, 1),
-        chain=chains.Chain(mass, op.count(fan_in * inner)),
+        noise=error if noise is None else error + noise,
+        chain=chains.Chain(mass, op.count(fan_in * inner), chains.largest_gain(before)),
     )
 
 
