@@ -1,0 +1,161 @@
+"""The rules for sums, scalings and matrix products."""
+
+from dataclasses import replace
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tests.zono_jax.terms.arithmetic import (
+    DOUBLED,
+    LONG,
+    LOST,
+    SUBNORMAL,
+    N,
+    U,
+    assert_near,
+    assert_ordered,
+    assert_within,
+    exact,
+    floats,
+    flushed,
+    from_the_left,
+    full,
+    in_order,
+    intervals,
+    one_then,
+    positive,
+    rounded_up,
+    signed,
+)
+from tests.zono_jax.terms.made import assert_holds, operation, point, varying
+from zono_jax._engine import forms
+from zono_jax._engine.forms import Form
+from zono_jax._engine.rules import linear
+from zono_jax._engine.rules.contraction import contraction
+from zono_jax._engine.rules.operation import INTERVALS, ZONOTOPES
+from zono_jax._floats.chains import Chain
+
+SQUARE = N, N
+
+
+def summed(x):
+    return linear.reduce_sum(operation(lambda x: x.sum(-1), x.center.shape), x)
+
+
+def multiplied(x, w, domain=ZONOTOPES):
+    shapes = (forms.lift(a).center.shape for a in (x, w))
+    return contraction(operation(jnp.dot, *shapes, domain=domain), x, w)
+
+
+def at_center(y):
+    return dict.fromkeys(y.terms, 0)
+
+
+def test_a_sum_holds_its_exact_value():
+    x = signed(0, shape=SQUARE)
+    y = summed(point(x))
+    assert_holds(y, exact(x).sum(1), at_center(y))
+    assert_ordered(abs(exact(x)).sum(1), y.chain.mass)
+
+
+def test_the_symbol_of_a_sum_covers_the_deviations_of_its_terms():
+    x = varying(signed(0, shape=SQUARE), positive(1, shape=SQUARE))
+    (symbol,) = summed(x).terms
+    assert_ordered(exact(x.deviation).sum(1), symbol.deviation)
+
+
+@pytest.mark.parametrize("way", [-1, 1])
+def test_a_sum_of_uncertain_constants_holds_their_ends(way):
+    noise = positive(0, shape=SQUARE)
+    y = summed(Form(full(0, SQUARE), -noise, noise, noise=noise))
+    assert_holds(y, way * exact(noise).sum(1))
+
+
+def test_a_long_sum_holds_in_its_worst_order():
+    terms, op = one_then(LOST), operation(jnp.sum, (LONG,))
+
+    def add_up(x):
+        return linear.summed(op, lambda *args: from_the_left(args[2]), None, [x], **counts)
+
+    counts = {"fan_in": LONG, "fan_out": 0}
+    y = add_up(point(terms))
+    assert_holds(y, exact(terms).sum(), at_center(y))
+    assert_ordered(exact(terms).sum(), y.chain.mass)
+    (symbol,) = add_up(varying(full(0, LONG), terms)).terms
+    assert_ordered(exact(terms).sum(), symbol.deviation)
+
+
+def test_factors_on_both_sides_of_a_sum_may_be_folded_and_underflow():
+    def scaled(x):
+        shape = x.center.shape
+        return linear.scale(
+            operation(jnp.multiply, shape, shape), x, forms.lift(full(1e-25, shape))
+        )
+
+    y = scaled(summed(scaled(point(full(1e30, SQUARE)))))
+    folded = flushed(np.float32(1e-25) ** 2) * np.float32(N * 1e30)
+    assert_holds(forms.rounded(y), exact(folded))
+
+
+def test_a_sum_of_sums_may_become_one_sum():
+    terms = np.asarray(one_then(LOST))
+    inner = rounded_up(exact(terms).reshape(SQUARE).sum(1))
+    y = summed(point(inner, chain=Chain(inner, N)))
+    assert_near(in_order(terms), exact(terms).sum(), y.chain.error)
+
+
+def test_an_uncertain_factor_gets_an_offset_that_covers_it(monkeypatch):
+    offsets = []
+    monkeypatch.setattr(linear, "combine", lambda parts, ends: offsets.append(ends) or parts[0][1])
+    x, noise = point(signed(0)), positive(1)
+    linear.scale(operation(jnp.multiply, (N,), (N,)), x, Form(full(0), -noise, noise, noise=noise))
+    assert_within(*offsets, exact(noise) * exact(x.center), -exact(noise) * exact(x.center))
+
+
+@pytest.mark.parametrize("domain", [INTERVALS, ZONOTOPES], ids=["intervals", "zonotopes"])
+@pytest.mark.parametrize("small", [LOST, DOUBLED], ids=["lost", "doubled"])
+@pytest.mark.parametrize("count", [N, LONG], ids=["short", "in blocks"])
+def test_a_product_holds_in_its_worst_order(products_from_the_left, count, small, domain):
+    w = one_then(small, count)
+    y, true = multiplied(point(full(1, count)), w, domain), exact(w).sum()
+    assert_holds(y, true, at_center(y))
+    assert_ordered(true, y.chain.mass)
+    assert_near(in_order(w), true, y.chain.error)
+
+
+def test_blocks_of_both_signs_may_all_round_down(products_from_the_left):
+    """Each block of every sixteenth term is worst in itself, and their errors add up."""
+    blocks = [one_then(LOST, LONG // 16), -one_then(DOUBLED, LONG // 16)] * 8
+    w = floats(np.stack(blocks, 1).ravel())
+    y, true = multiplied(point(full(1, LONG)), w), exact(w).sum()
+    assert true - exact(y.center) > 0.99 * (LONG - 16) * U
+    assert_holds(y, true, at_center(y))
+
+
+def test_a_block_has_the_terms_of_every_summed_axis(products_from_the_left):
+    w = one_then(LOST).reshape(SQUARE)
+    y = contraction(operation(jnp.tensordot, SQUARE, SQUARE), point(full(1, SQUARE)), w)
+    assert_holds(y, exact(w).sum(), at_center(y))
+
+
+@pytest.mark.parametrize("way", [-1, 1])
+def test_a_product_holds_the_corners_of_a_box(way):
+    lower, upper = intervals(0)
+    x, w = forms.box(lower, upper), signed(2, shape=SQUARE)
+    corners = np.where(way * np.asarray(w) > 0, exact(upper)[:, None], exact(lower)[:, None])
+    assert_holds(multiplied(x, w), (corners * exact(w)).sum(0))
+
+
+def test_the_symbol_of_a_product_covers_the_deviations_of_both_factors(products_from_the_left):
+    ones, terms = full(1, LONG), one_then(LOST)
+    wide = varying(full(0, LONG), terms)
+    for first, second in ((wide, ones), (point(ones), wide)):
+        (symbol,) = multiplied(first, second).terms
+        assert_ordered(exact(wide.deviation).sum(), symbol.deviation, 3)
+
+
+def test_a_product_holds_a_flushed_center_times_a_wide_factor():
+    x = forms.box(full(SUBNORMAL), full(SUBNORMAL))
+    w = varying(full(0, SQUARE), full(1e30, SQUARE))
+    assert_holds(multiplied(replace(x, center=full(SUBNORMAL)), w), exact(N * SUBNORMAL * 1e30))
