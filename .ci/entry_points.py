@@ -6,7 +6,9 @@ function under `@entry`. tests/test_entry_points.py fails while a public functio
 
 import functools
 import itertools
+import runpy
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -222,6 +224,19 @@ def _() -> Program:
         return results, mimicry_jax.measures(results)
 
     return search, arguments
+
+
+@entry("StyleGAN3 synthesis: StyleGAN-XL of 165M parameters, 2 images of 256×256")
+def _() -> Program:
+    sizes = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "mimicry_xl_config.py"))
+    config = sizes["imagenet256"]()
+    generator = jax.eval_shape(lambda: mimicry_jax.StyleGAN3(config, rngs=nnx.Rngs(0)))
+
+    def synthesize(generator: Any, w: jax.Array) -> jax.Array:
+        with jax.default_matmul_precision("highest"):
+            return generator.synthesize(w)
+
+    return over(synthesize, generator, shaped(2, generator.num_ws, config.w_dim))
 
 
 @entry("train_step, regularised: 20M-parameter generator, 64 images")

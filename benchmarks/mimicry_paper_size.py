@@ -26,7 +26,8 @@ SOURCE = np.random.default_rng(0)
 class Graph:
     """An ONNX graph under construction."""
 
-    def __init__(self) -> None:
+    def __init__(self, side: int = 32) -> None:
+        self.side = side
         self.nodes: list[onnx.NodeProto] = []
         self.weights: list[onnx.TensorProto] = []
 
@@ -46,7 +47,9 @@ class Graph:
         return self.add("BatchNormalization", x, ones, 0 * ones, 0 * ones, ones)
 
     def save(self, path: Path, width: int) -> None:
-        x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["n", 3, 32, 32])
+        x = helper.make_tensor_value_info(
+            "x", onnx.TensorProto.FLOAT, ["n", 3, self.side, self.side]
+        )
         y = helper.make_tensor_value_info(
             self.nodes[-1].output[0], x.type.tensor_type.elem_type, ["n", width]
         )

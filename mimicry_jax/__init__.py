@@ -1,4 +1,4 @@
-"""Mimicry: StyleGAN2, and a search for realistic inputs on a classifier's decision boundary."""
+"""Mimicry: StyleGANs, and a search for realistic inputs on a classifier's decision boundary."""
 
 from ._search.images import fit_rule, to_pixels
 from ._search.measures import measures
@@ -16,6 +16,8 @@ from ._search.strategy import Strategy
 from ._stylegan2.config import GeneratorConfig
 from ._stylegan2.discriminator import Discriminator
 from ._stylegan2.generator import Generator
+from ._stylegan3.config import StyleGAN3Config
+from ._stylegan3.generator import StyleGAN3
 from ._training.frechet import frechet_distance
 from ._training.presets import preset
 from ._training.step import TrainConfig, TrainState, train_init, train_step
@@ -29,6 +31,8 @@ __all__ = [
     "SearchState",
     "Status",
     "Strategy",
+    "StyleGAN3",
+    "StyleGAN3Config",
     "TrainConfig",
     "TrainState",
     "balanced_distance",

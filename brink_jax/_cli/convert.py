@@ -20,7 +20,7 @@ def command(
         Path,
         typer.Argument(
             metavar="CHECKPOINT",
-            help="A StyleGAN2 (.pkl, .pt, .safetensors), or an HDC model's arrays (.npz).",
+            help="A StyleGAN (.pkl, .pt, .safetensors), or an HDC model's arrays (.npz).",
         ),
     ],
     out: options.OutFile,

@@ -7,6 +7,8 @@ from pathlib import Path
 import jax
 from flax import nnx
 
+import mimicry_jax
+
 from .._blame import blame
 from .._errors import InputError
 from .._nvidia import load_checkpoint
@@ -30,9 +32,13 @@ def run(checkpoint: Path, out: Path, *, clamp: float | None, mapping_rate: float
     parameters = sum(leaf.size for leaf in jax.tree.leaves(nnx.state(generator, nnx.Param)))
     config = generator.config
     classes = f"{config.n_classes} classes" if config.n_classes else "no classes"
+    kind, family = "generator", "StyleGAN2"
+    if isinstance(config, mimicry_jax.StyleGAN3Config):
+        kind, family = "stylegan3", "StyleGAN-XL" if config.table_dim else "StyleGAN3"
     return Outcome(
-        f"Converted a StyleGAN2 of {'×'.join(map(str, config.shape))} images with {classes}.",
-        {"kind": "generator", "parameters": parameters, **dataclasses.asdict(config)},
+        f"Converted a {family} of {'×'.join(map(str, config.shape))} images with {classes}.",
+        {"kind": kind, "parameters": parameters, "shape": config.shape}
+        | dataclasses.asdict(config),
         warnings=notes,
     )
 

@@ -1,4 +1,4 @@
-"""StyleGAN2 generators from NVIDIA's checkpoints, read without running anything in them."""
+"""StyleGAN generators from NVIDIA's checkpoints, read without running anything in them."""
 
 from .load import load_checkpoint
 

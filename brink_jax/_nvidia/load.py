@@ -14,7 +14,7 @@ import mimicry_jax
 from .._blame import blame
 from .._data.limits import MAX_BYTES, check_size
 from .._errors import InputError
-from . import pytorch, tensorflow
+from . import pytorch, stylegan3, tensorflow
 from .tensors import read_stream, read_zip
 from .weights import Weights, build
 
@@ -32,7 +32,7 @@ _DAMAGE = (
 
 def load_checkpoint(
     path: str | os.PathLike[str], *, clamp: float | None = None, mapping_rate: float | None = None
-) -> tuple[mimicry_jax.Generator, list[str]]:
+) -> tuple[mimicry_jax.Generator | mimicry_jax.StyleGAN3, list[str]]:
     """The generator in a checkpoint, and a note for each default that had to be used.
 
     Args:
@@ -51,6 +51,10 @@ def load_checkpoint(
         check_size(
             sum(array.nbytes for array in weights.arrays.values()), Path(path).stat().st_size
         )
+        if weights.modules:
+            if clamp is not None or mapping_rate is not None:
+                raise InputError("it is no StyleGAN2, so leave out --clamp and --mapping-rate.")
+            return stylegan3.build(weights), weights.notes
         settings, notes = dict(weights.settings), list(weights.notes)
         for name, value in given.items():
             if value is not None and settings.setdefault(name, value) != value:
@@ -59,6 +63,8 @@ def load_checkpoint(
             if name not in settings:
                 settings[name], told = _DEFAULTS[name]
                 notes.append(f"assumed {told}, since a state dict does not say")
+        if "mapping.w_avg" not in weights.arrays:
+            notes.append("it records no average style, so --psi truncates towards zero")
         return build(weights.arrays, **settings), notes
 
 

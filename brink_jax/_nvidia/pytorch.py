@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from .._errors import InputError
-from .tensors import Storages, is_call, to_array
+from .tensors import Storages, is_call, to_array, to_plain
+from .unpickle import refuse_foreign
 from .weights import Weights, positive, refuse_relatives
 
-#: The largest StyleGAN2 has about 70 modules, 4 deep, and 250 arrays.
+#: The largest StyleGAN has about 90 modules, 4 deep, and 300 arrays.
 MAX_MODULES, MAX_DEPTH, MAX_ARRAYS = 1_000, 8, 4_000
 
 _MODULE = "_reconstruct_persistent_obj"
@@ -24,6 +25,7 @@ def from_snapshot(content: Any, storages: Storages) -> Weights:
         next((key for key in _KEYS if key in content), None) if isinstance(content, dict) else None
     )
     chosen = content if key is None else content[key]
+    refuse_foreign(chosen)
     if is_call(chosen, _MODULE):
         weights = _from_module(chosen, storages)
     elif isinstance(chosen, dict):
@@ -41,6 +43,11 @@ def from_snapshot(content: Any, storages: Storages) -> Weights:
 def from_state_dict(tensors: Mapping[str, Any], storages: Storages | None = None) -> Weights:
     """Without `storages`, the tensors are arrays already."""
     refuse_relatives(tensors)
+    if any(name.endswith("synthesis.input.freqs") for name in tensors):
+        raise InputError(
+            "it is a state dict of StyleGAN3 or StyleGAN-XL, which lacks each layer's padding and "
+            "resampling. Give the snapshot's pickle."
+        )
     first = "synthesis.b4.const"
     prefixes = [name.removesuffix(first) for name in tensors if name.endswith(first)]
     prefixes = [prefix for prefix in prefixes if "ema" in prefix.lower()] or prefixes
@@ -65,9 +72,9 @@ def _arrays(tensors: dict[str, Any], storages: Storages | None) -> dict[str, np.
 
 def _walk(module: Any, prefix: str = "") -> Iterator[tuple[str, dict[str, Any]]]:
     """The state of a module and of those in it, each with the prefix of its arrays' names."""
-    if not is_call(module, _MODULE) or prefix.count(".") > MAX_DEPTH:
-        raise InputError(f"its generator has {prefix[:80]!r}, which StyleGAN2 does not.")
-    state = module.args[0]["state"]
+    if not is_call(module, _MODULE, "Embedding") or prefix.count(".") > MAX_DEPTH:
+        raise InputError(f"its generator has {prefix[:80]!r}, which no StyleGAN does.")
+    state = module.args[0]["state"] if module.name == _MODULE else module.state
     yield prefix, state
     for name, child in state["_modules"].items():
         if child is not None:
@@ -84,17 +91,22 @@ def _from_module(generator: Any, storages: Storages) -> Weights:
         own = state["_parameters"] | state["_buffers"]
         tensors |= {f"{prefix}{name}": t for name, t in own.items() if t is not None}
     refuse_relatives(tensors)
+    if "synthesis.input." in states:
+        return Weights(_arrays(tensors, storages), modules=states)
 
-    clamps, rates = set(), set()
+    clamps: set[float] = set()
+    rates: set[float] = set()
     for prefix, state in states.items():
         is_dense = re.fullmatch(r"mapping\.fc\d+\.", prefix)
         is_conv = prefix.endswith((".conv0.", ".conv1."))
         if (is_dense or is_conv) and state["activation"] != "lrelu":
             raise InputError(f"its layer {prefix[:-1]} has an activation other than lrelu.")
         if is_dense:
-            rates.add(positive(state["bias_gain"], "mapping_rate"))
+            rates.add(positive(to_plain(state["bias_gain"]), "mapping_rate"))
         elif is_conv or prefix.endswith(".torgb."):
-            clamps.add(positive(state["conv_clamp"], "clamp"))
-    if len(clamps) != 1 or len(rates) != 1:
+            clamps.add(positive(to_plain(state["conv_clamp"]), "clamp"))
+    if len(clamps) != 1 or len(rates) > 1:
         raise InputError("it is no StyleGAN2 generator with one clamp and one mapping rate.")
-    return Weights(_arrays(tensors, storages), {"clamp": clamps.pop(), "mapping_rate": rates.pop()})
+    return Weights(
+        _arrays(tensors, storages), {"clamp": clamps.pop(), "mapping_rate": max(rates, default=1)}
+    )

@@ -8,7 +8,8 @@ import numpy as np
 from .._errors import InputError
 from .pytorch import MAX_ARRAYS
 from .tensors import Storages, is_call, to_array
-from .weights import Weights, positive, refuse_relatives
+from .unpickle import refuse_foreign
+from .weights import LABEL_TABLE, Weights, positive, refuse_relatives
 
 #: Options that change the function without showing in the weights, with the values that we compute.
 _FIXED = {
@@ -28,6 +29,7 @@ def find_network(content: Any) -> Any:
 
 
 def from_network(network: Any, storages: Storages) -> Weights:
+    refuse_foreign(network)
     components = network.state.get("components", {})
     states = [
         network.state,
@@ -67,8 +69,8 @@ def _rename(name: str, array: np.ndarray) -> tuple[str, np.ndarray]:
         return "mapping.w_avg", array
     if name == "4x4/Const/const":
         return "synthesis.b4.const", array.squeeze(0)
-    if name.startswith("LabelConcat/"):
-        raise InputError("its generator takes labels in the way from before ADA, which we do not.")
+    if name == "LabelConcat/weight":
+        return LABEL_TABLE, array
     if found := re.fullmatch(r"noise(\d\d?)", name):
         index = int(found[1])
         layer = f"b{4 << (index + 1) // 2}.conv{1 - index % 2}"

@@ -13,12 +13,13 @@ import numpy as np
 
 from .._data.limits import check_size
 from .._errors import InputError
-from .unpickle import STORAGES, Call, unpickle
+from .unpickle import STORAGES, Call, calls, refuse_foreign, unpickle
 
 #: Gives the bytes of the storage that has a key.
 Storages = Callable[[str], bytes | memoryview]
 
 _TORCH_MAGIC = 0x1950A86A20F9469CFC6C
+_NO_STORAGES: Storages = dict[str, bytes]().__getitem__
 
 
 def is_call(value: Any, *names: str) -> bool:
@@ -54,7 +55,7 @@ def read_stream(data: bytes, *, nested: bool = False) -> tuple[Any, Storages]:
     if system["little_endian"] is not True:
         raise InputError("it was saved on a big-endian machine.")
     # Each storage begins with its number of elements, whose size only the pickle knows.
-    dtypes = dict(map(_key_and_dtype, _persistent_ids(content)))
+    dtypes = dict(_key_and_dtype(call) for call in calls(content) if is_call(call, "persistent_id"))
     start = file.tell()
     for key in keys:
         size = int.from_bytes(data[start : start + 8], "little") * dtypes[_text(key)].itemsize
@@ -73,6 +74,7 @@ def to_array(value: Any, storages: Storages) -> np.ndarray:
         storage, offset, shape, strides = value.args[:4]
         if is_call(storage, "_load_from_bytes"):
             storage, storages = read_stream(_bytes(storage.args[0]), nested=True)
+            refuse_foreign(storage)
         key, dtype = _key_and_dtype(storage)
         shape, strides, (offset,) = _sizes(shape), _sizes(strides), _sizes((offset,))
         data = storages(key)
@@ -99,21 +101,13 @@ def to_array(value: Any, storages: Storages) -> np.ndarray:
     return np.frombuffer(_bytes(data), code).reshape(_sizes(shape), order="F" if fortran else "C")
 
 
-def _persistent_ids(content: Any) -> list[Call]:
-    """Visits each object once, since a pickle may share objects or hold cycles."""
-    found, seen, pending = [], set(), [content]
-    while pending:
-        value = pending.pop()
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
-        if is_call(value, "persistent_id"):
-            found.append(value)
-        elif isinstance(value, Call):
-            pending += [value.args, value.state]
-        elif isinstance(value, dict | list | tuple):
-            pending += value.values() if isinstance(value, dict) else value
-    return found
+def to_plain(value: Any) -> Any:
+    """A module's attribute, with NumPy's numbers and arrays as Python's numbers and lists."""
+
+    def plain(item: Any) -> Any:
+        return to_array(item, _NO_STORAGES).tolist() if isinstance(item, Call) else item
+
+    return list(map(plain, value)) if isinstance(value, list | tuple) else plain(value)
 
 
 def _key_and_dtype(storage: Call) -> tuple[str, np.dtype]:

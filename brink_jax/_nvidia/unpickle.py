@@ -2,11 +2,13 @@
 
 `pickle.Unpickler` with an allow-list would still call constructors on the file's arguments, hash
 its nested tuples and allocate what its memo indices ask for. This reader imports and calls
-nothing: what the pickle would have constructed becomes an inert `Call`.
+nothing: what the pickle would have constructed becomes an inert `Call`. So the parts that are
+never read, such as a discriminator, may name any global. `refuse_foreign` checks the rest.
 """
 
 import pickletools
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import IO, Any
 
 from .._blame import one_line
@@ -30,11 +32,15 @@ ALLOWED = _DICTIONARIES | {
     "__builtin__.set",
     "_codecs.encode",
     "builtins.set",
+    "dill._dill._get_attr",
+    "dill._dill._import_module",
+    "dill._dill._load_type",
     "dnnlib.tflib.network.Network",
     "numpy.dtype",
     "numpy.ndarray",
     "torch._utils._rebuild_parameter",
     "torch._utils._rebuild_tensor_v2",
+    "torch.nn.modules.sparse.Embedding",
     "torch.storage._load_from_bytes",
     "torch_utils.persistence._reconstruct_persistent_obj",
     *(f"torch.{name}" for name in STORAGES),
@@ -44,12 +50,10 @@ ALLOWED = _DICTIONARIES | {
         for name in ("multiarray.scalar", "multiarray._reconstruct", "numeric._frombuffer")
     ),
 }
-#: Only StyleGAN-XL and its relatives keep these in a snapshot.
-_OF_XL = ("pg_modules.", "timm.", "feature_networks.", "torch.nn.modules.sparse.Embedding")
 
 _VALUES = {
-    *("BININT", "BININT1", "BININT2", "LONG1", "BINFLOAT", "BINSTRING", "SHORT_BINSTRING"),
-    *("BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8"),
+    *("BININT", "BININT1", "BININT2", "LONG1", "LONG4", "BINFLOAT"),
+    *("BINSTRING", "SHORT_BINSTRING", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8"),
     *("BINBYTES", "SHORT_BINBYTES", "BINBYTES8", "BYTEARRAY8"),
 }
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
@@ -58,11 +62,16 @@ _EMPTY = {"EMPTY_DICT": dict, "EMPTY_LIST": list, "EMPTY_SET": list}
 
 @dataclass(eq=False, repr=False)
 class Call:
-    """An allowed global, by the last part of its name, with its arguments and its state."""
+    """A global with its arguments, its state and the items that were put in it.
+
+    An allowed one goes by the last part of its name, and a foreign one by all of it.
+    """
 
     name: str
     args: tuple[Any, ...] | None = None
     state: Any = None
+    items: list[Any] = field(default_factory=list)
+    is_foreign: bool = False
 
 
 def unpickle(file: IO[bytes], limit: int = MAX_INSTRUCTIONS) -> Any:
@@ -78,6 +87,31 @@ def unpickle(file: IO[bytes], limit: int = MAX_INSTRUCTIONS) -> Any:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
         raise InputError(f"its pickle is damaged or truncated ({one_line(error)}).") from error
+
+
+def calls(content: Any) -> Iterator[Call]:
+    """Every `Call` within, once, though a pickle may share objects or hold cycles."""
+    seen, pending = set(), [content]
+    while pending:
+        value = pending.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, Call):
+            yield value
+            pending += [value.args, value.state, value.items]
+        elif isinstance(value, dict | list | tuple):
+            pending += value.values() if isinstance(value, dict) else value
+
+
+def refuse_foreign(content: Any) -> None:
+    """Refuses what names a global outside the allow-list."""
+    if (name := next((call.name for call in calls(content) if call.is_foreign), None)) is not None:
+        is_classifier = name.startswith(("torch.nn.", "torchvision.", "__main__."))
+        hint = "\nA PyTorch classifier has to be exported to ONNX." * is_classifier
+        raise InputError(
+            f"its pickle names {name[:100]!r}, which is not on our allow-list. Nothing ran.{hint}"
+        )
 
 
 class _Machine:
@@ -108,14 +142,22 @@ class _Machine:
                 stack.append(tuple(items))
             case "APPEND" | "APPENDS" | "ADDITEMS":
                 items = self._pop(1 if code == "APPEND" else None)
-                stack[-1].extend(items)
+                (stack[-1].items if isinstance(stack[-1], Call) else stack[-1]).extend(items)
             case "SETITEM" | "SETITEMS":
                 items = self._pop(2 if code == "SETITEM" else None)
-                _fill(stack[-1], zip(items[::2], items[1::2], strict=True))
+                if isinstance(stack[-1], Call):
+                    stack[-1].items += items
+                else:
+                    _fill(stack[-1], zip(items[::2], items[1::2], strict=True))
+            case "POP" | "POP_MARK":
+                self._pop(1 if code == "POP" else None)
             case "GLOBAL" | "STACK_GLOBAL":
                 stack.append(_global(*(argument.split(" ") if argument else self._pop(2))))
             case "REDUCE" | "NEWOBJ":
                 stack.append(_call(*self._pop(2)))
+            case "NEWOBJ_EX":
+                function, args, keywords = self._pop(3)
+                stack.append(_call(function, (*args, keywords)))
             case "BUILD":
                 state = stack.pop()
                 if not isinstance(stack[-1], dict):  # A state dict's state is only metadata.
@@ -145,20 +187,22 @@ def _global(module: str, name: str) -> Call:
     if not (isinstance(module, str) and isinstance(name, str)):
         raise TypeError("the name of a global is not text")
     if (full := f"{module}.{name}") not in ALLOWED:
-        hint = ""
-        if full.startswith(_OF_XL):
-            hint = "\nIt looks like StyleGAN-XL, and we read only StyleGAN2."
-        elif full.startswith(("torch.nn.", "torchvision.", "__main__.")):
-            hint = "\nA PyTorch classifier has to be exported to ONNX."
-        raise InputError(
-            f"its pickle names {full[:100]!r}, which is not on our allow-list. Nothing ran.{hint}"
-        )
+        return Call(full, is_foreign=True)
     return Call("dict" if full in _DICTIONARIES else name)
 
 
 def _call(function: Call, args: tuple[Any, ...]) -> Any:
-    if function.args is not None or not isinstance(args, tuple):
+    if not isinstance(function, Call) or not isinstance(args, tuple):
         raise TypeError("it calls something that is not a global")
-    if function.name == "dict" and not args:
-        return {}
+    if function.is_foreign or function.args is not None:
+        return Call(function.name, args, items=[function], is_foreign=True)
+    # dill spells some globals as calls.
+    match function.name, args:
+        case "dict", ():
+            return {}
+        case "_load_type", (str(name),):
+            return Call(name)
+        case "_get_attr", (Call(name="_import_module", args=(str(module), *_)), str(name)):
+            # NumPy's two functions live in an extension module, which `multiarray` passes on.
+            return _global(module.replace("._multiarray_umath", ".multiarray"), name)
     return Call(function.name, args)

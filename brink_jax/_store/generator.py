@@ -8,6 +8,8 @@ import numpy as np
 import mimicry_jax
 
 KIND = "generator"
+#: Written only where they are set, so that every release can read the other generators.
+_OPTIONAL = ("embed_dim", "hidden_dims", "label_concat")
 
 
 def owns(model: Any) -> bool:
@@ -17,7 +19,8 @@ def owns(model: Any) -> bool:
 
 def pack(model: mimicry_jax.Generator) -> tuple[dict[str, Any], dict[str, Any]]:
     """Its configuration and its arrays."""
-    return dataclasses.asdict(model.config), model.arrays()
+    fields = dataclasses.asdict(model.config).items()
+    return {name: value for name, value in fields if value or name not in _OPTIONAL}, model.arrays()
 
 
 def unpack(config: dict[str, Any], arrays: dict[str, np.ndarray]) -> mimicry_jax.Generator:

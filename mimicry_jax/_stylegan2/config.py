@@ -16,8 +16,11 @@ class GeneratorConfig:
         w_dim: size of a style.
         mapping_layers: depth of the mapping network.
         mapping_rate: its learning-rate multiplier, which also scales its stored weights.
-        architecture: "skip" or "resnet".
+        architecture: "skip", "resnet", or "orig", which has neither kind of shortcut.
         clamp: the limit on each convolution's output, or None.
+        embed_dim: size of the label's embedding; by default a style's.
+        hidden_dims: the widths between the mapping network's layers; by default a style's.
+        label_concat: normalise the latent and the embedding together, as before ADA, and not each.
     """
 
     shape: tuple[int, int, int]
@@ -29,18 +32,30 @@ class GeneratorConfig:
     mapping_rate: float = 0.01
     architecture: str = "skip"
     clamp: float | None = None
+    embed_dim: int | None = None
+    hidden_dims: tuple[int, ...] | None = None
+    label_concat: bool = False
 
     def __post_init__(self) -> None:
         # A configuration is static under jit, so lists have to become hashable.
         object.__setattr__(self, "shape", tuple(self.shape))
         object.__setattr__(self, "channels", tuple(self.channels))
-        if self.architecture not in ("skip", "resnet"):
-            raise ValueError(f"architecture is 'skip' or 'resnet', not {self.architecture!r}")
+        if self.hidden_dims is not None:
+            object.__setattr__(self, "hidden_dims", tuple(self.hidden_dims))
+            if len(self.hidden_dims) != self.mapping_layers - 1:
+                raise ValueError("hidden_dims has one width fewer than there are mapping_layers")
+        if self.architecture not in ("skip", "resnet", "orig"):
+            raise ValueError(
+                f"architecture is 'skip', 'resnet' or 'orig', not {self.architecture!r}"
+            )
         if len(self.shape) != 3 or not self.channels:
             raise ValueError("shape is (height, width, colours), and channels cannot be empty")
-        sizes = (*self.shape, *self.channels, self.z_dim, self.w_dim, self.mapping_layers)
-        if min(sizes) < 1 or self.n_classes < 0:
+        sizes = (*self.shape, *self.channels, *self.mapping_widths, self.w_dim)
+        counts = (self.z_dim, self.n_classes, self.mapping_layers)
+        if min(sizes) < 1 or min(counts) < 0 or (self.embed_dim is not None and self.embed_dim < 1):
             raise ValueError(f"sizes have to be positive: {self}")
+        if self.mapping_widths[-1] != self.w_dim:
+            raise ValueError("without mapping layers, the latent and the embedding are the style")
         if not (self.mapping_rate > 0 and (self.clamp is None or self.clamp > 0)):
             raise ValueError("mapping_rate and clamp have to be positive")
         if max(self.shape[:2]) > self.resolution:
@@ -48,6 +63,14 @@ class GeneratorConfig:
                 f"{len(self.channels)} entries in channels reach a resolution of "
                 f"{self.resolution}, which is too small for the shape {self.shape}"
             )
+
+    @property
+    def mapping_widths(self) -> tuple[int, ...]:
+        """The size of the mapping network's input, and of each of its layers' outputs."""
+        first = self.z_dim + ((self.embed_dim or self.w_dim) if self.n_classes else 0)
+        if self.hidden_dims is None:
+            return (first, *[self.w_dim] * self.mapping_layers)
+        return (first, *self.hidden_dims, self.w_dim)
 
     @property
     def resolution(self) -> int:

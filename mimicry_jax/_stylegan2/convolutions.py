@@ -22,7 +22,7 @@ def convolve(x: Array, kernel: Array) -> Array:
     if kernel.shape[:2] == (1, 1):
         return x @ kernel[0, 0]
     height, width, channels = x.shape
-    if channels <= _NARROW or height * width < _WINOGRAD_PIXELS:
+    if channels <= _NARROW or height * width < _WINOGRAD_PIXELS or x.dtype == jnp.bfloat16:
         return _direct(x, kernel)
     # An accelerator's products round to a few bits by default, which the transforms would magnify.
     return lax.platform_dependent(x, kernel, cpu=wide.convolve, default=_direct)
@@ -37,6 +37,8 @@ def upsample_convolve(x: Array, kernel: Array) -> Array:
     """A transposed 3×3 convolution of stride 2, and then the low-pass filter."""
     if x.shape[-1] <= _NARROW:
         return _folded(x, kernel)
+    if x.dtype == jnp.bfloat16:
+        return _scattered(x, kernel)
     gathered = functools.partial(wide.upsample_convolve, blur=FILTER)
     return lax.platform_dependent(x, kernel, cpu=gathered, default=_scattered)
 
@@ -54,8 +56,9 @@ def _direct(x: Array, kernel: Array) -> Array:
 
 def _blur(x: Array) -> Array:
     # Shifted slices: on a CPU, a depthwise convolution is some seventy times slower.
-    x = FILTER[0] * (x[:-3] + x[3:]) + FILTER[1] * (x[1:-2] + x[2:-1])
-    return FILTER[0] * (x[:, :-3] + x[:, 3:]) + FILTER[1] * (x[:, 1:-2] + x[:, 2:-1])
+    outer, inner = FILTER.astype(x.dtype)[:2]
+    x = outer * (x[:-3] + x[3:]) + inner * (x[1:-2] + x[2:-1])
+    return outer * (x[:, :-3] + x[:, 3:]) + inner * (x[:, 1:-2] + x[:, 2:-1])
 
 
 def _scattered(x: Array, kernel: Array) -> Array:
@@ -74,7 +77,7 @@ def _folded(x: Array, kernel: Array) -> Array:
     # Output 2i + phase reads input i + offset - 1 through this tap of the filter.
     phase, offset, tap = np.indices((2, 3, 3))
     index = 2 * offset + tap - phase - 1
-    fold = np.where((index >= 0) & (index < 4), FILTER[index % 4], 0).astype(np.float32)
+    fold = np.where((index >= 0) & (index < 4), FILTER[index % 4], 0).astype(kernel.dtype)
     height, width, channels = x.shape
     folded = jnp.einsum("pak,qbl,klio->abipqo", fold, fold, kernel).reshape(3, 3, channels, -1)
     phases = convolve(x, folded).reshape(height, width, 2, 2, -1)

@@ -47,7 +47,7 @@ class Discriminator(Network):
         if images.shape[1:] != self.config.shape:
             raise ValueError(f"expected a batch of {self.config.shape}, got {images.shape}")
         x = jax.vmap(self._features)(images)
-        x = jnp.concatenate([x, _minibatch_deviation(x, labels)], -1)
+        x = jnp.concatenate([x, minibatch_deviation(x, labels)], -1)
         return jax.vmap(self._score)(x, labels)
 
     def _features(self, image: Array) -> Array:
@@ -61,7 +61,7 @@ class Discriminator(Network):
         return scores[0] + scores[1 + label] if self.config.n_classes else scores[0]
 
 
-def _minibatch_deviation(x: Array, labels: Array) -> Array:
+def minibatch_deviation(x: Array, labels: Array) -> Array:
     """One more feature map: how much the features vary among the images of the same class.
 
     Across classes there is variety enough even when each class has collapsed to one image.

@@ -1,5 +1,6 @@
 """The generator: a mapping network from z to styles, and a synthesis network."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import Self
@@ -36,7 +37,7 @@ class Block(nnx.Module):
         self.up = StyledConv(inputs, *sizes, rngs=rngs) if level else None
         self.conv = StyledConv(outputs, *sizes, rngs=rngs)
         self.skip = Conv(inputs, outputs, 1, bias=False, rngs=rngs) if resnet and level else None
-        draws = not resnet or level == len(config.channels) - 1
+        draws = config.architecture == "skip" or level == len(config.channels) - 1
         self.to_image = (
             ToImage(outputs, config.shape[2], config.w_dim, rngs=rngs) if draws else None
         )
@@ -47,12 +48,12 @@ class Generator(Network):
 
     def __init__(self, config: GeneratorConfig, *, rngs: nnx.Rngs) -> None:
         self.config = config
-        self.embed = Dense(config.n_classes, config.w_dim, rngs=rngs) if config.n_classes else None
-        first = config.z_dim + (config.w_dim if config.n_classes else 0)
+        embed_dim = config.embed_dim or config.w_dim
+        self.embed = Dense(config.n_classes, embed_dim, rngs=rngs) if config.n_classes else None
         self.mapping = nnx.data(
             [
-                Dense(inputs, config.w_dim, rate=config.mapping_rate, rngs=rngs)
-                for inputs in [first] + [config.w_dim] * (config.mapping_layers - 1)
+                Dense(*pair, rate=config.mapping_rate, rngs=rngs)
+                for pair in itertools.pairwise(config.mapping_widths)
             ]
         )
         self.w_avg = Buffer(jnp.zeros(config.w_dim, jnp.float32))
@@ -99,7 +100,10 @@ class Generator(Network):
             if label is None or jnp.ndim(label) != 0:
                 raise ValueError("a conditional generator needs a label, as one integer")
             hot = jax.nn.one_hot(label, self.n_classes, dtype=w.dtype)
-            w = jnp.concatenate([w, normalize(self.embed(hot))])
+            if self.config.label_concat:
+                w = normalize(jnp.concatenate([jnp.asarray(z, w.dtype), self.embed(hot)]))
+            else:
+                w = jnp.concatenate([w, normalize(self.embed(hot))])
             w = jnp.where(hot.any(), w, jnp.nan)
         for layer in self.mapping:
             w = activate(layer(w))

@@ -1,6 +1,7 @@
 """Writes small checkpoints in NVIDIA's formats, with neither PyTorch nor NVIDIA's code."""
 
 import io
+import itertools
 import pickle
 import sys
 import types
@@ -94,21 +95,29 @@ def module(arrays, **attributes):
     return Reduced("torch_utils.persistence", "_reconstruct_persistent_obj", meta)
 
 
+def persistent(arrays=(), children=(), **attributes):
+    """A module with only its own attributes."""
+    tensors = {n: None if a is None else tensor(a, embedded=True) for n, a in dict(arrays).items()}
+    state = attributes | {"_parameters": tensors, "_buffers": {}, "_modules": dict(children)}
+    return Reduced("torch_utils.persistence", "_reconstruct_persistent_obj", {"state": state})
+
+
 def network(variables, components=None, **options):
     state = {"variables": variables, "components": components or {}, "static_kwargs": options}
     return Reduced("dnnlib.tflib.network", "Network", state=state)
 
 
-def random_arrays(channels=(3, 2), *, width=4, n_classes=2, colours=3, seed=0):
-    """A skip generator's state dict."""
+def random_arrays(channels=(3, 2), *, width=4, n_classes=2, colours=3, seed=0, mapping=None):
+    """A skip generator's state dict. `mapping` has the widths of z, the label and hidden layers."""
     shapes = {"mapping.w_avg": (width,), "synthesis.b4.const": (channels[0], 4, 4)}
 
     def layer(name, *shape):
         shapes.update({f"{name}.weight": shape, f"{name}.bias": shape[:1]})
 
-    layer("mapping.embed", width, n_classes)
-    layer("mapping.fc0", width, 2 * width)
-    layer("mapping.fc1", width, width)
+    z_dim, embed_dim, *hidden = mapping or (width, width, width)
+    layer("mapping.embed", embed_dim, n_classes)
+    for i, (inputs, outputs) in enumerate(itertools.pairwise([z_dim + embed_dim, *hidden, width])):
+        layer(f"mapping.fc{i}", outputs, inputs)
     for level, outputs in enumerate(channels):
         block = f"synthesis.b{4 << level}"
         convs = {"conv0": channels[level - 1]} if level else {}

@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 import os
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from brink_jax import InputError, load_model
+from brink_jax import InputError, load_model, save_model
 from brink_jax._nvidia import load_checkpoint
 from tests.brink_jax import checkpoints as write
 from tests.brink_jax.damage import damaged, survivors
@@ -148,17 +149,12 @@ def tensorflow(synthesis, mapping=(), **options):
 
 
 REFUSED = {
-    "StyleGAN3": write.dumps({"G_ema": write.module({"synthesis.L0_36_512.weight": ONE})}),
-    "holds StyleGAN-XL": FORMS["zip"](
-        {"synthesis.input.freqs": ONE, "mapping.embed_proj.bias": ONE}
-    ),
-    "like StyleGAN-XL": write.dumps({"D": write.Reduced("pg_modules.discriminator", "ProjectedD")}),
+    "state dict of StyleGAN3": FORMS["zip"]({"synthesis.input.freqs": ONE}),
+    "allow-list": write.dumps({"D": write.Reduced("pg_modules.discriminator", "ProjectedD")}),
     "StyleGAN1": tensorflow([("4x4/Const/StyleMod/weight", ONE)]),
     "another code base": write.zip_save({"g_ema": write.state_dict({"style.1.weight": ONE})}),
-    "before ADA": tensorflow([], [("LabelConcat/weight", ONE)]),
     "resample_kernel": tensorflow([], resample_kernel=[1, 2, 1]),
     "exported to ONNX": FORMS["zip"]({"fc.weight": ONE}),
-    "'orig' architecture": FORMS["zip"](without("b4.torgb")),
     "lacks synthesis.b8.conv0.bias": FORMS["zip"](without("b8.conv0.bias")),
     "'synthesis.b8.attention'": FORMS["zip"](ARRAYS | {"synthesis.b8.attention": ONE}),
     "other than .1, 3, 3, 1.": FORMS["zip"](ARRAYS | {"synthesis.b8.resample_filter": ONE}),
@@ -176,6 +172,64 @@ REFUSED = {
 def test_refusals_name_the_cause(load, cause):
     with pytest.raises(InputError, match=rf"(?s)g\.pkl: .*{cause}"):
         load(REFUSED[cause])
+
+
+def mapped(arrays, x):
+    """The mapping's dense layers on a joined input, in float64."""
+    for i in range(sum(name.startswith("mapping.fc") for name in arrays) // 2):
+        x = 0.01 * (
+            arrays[f"mapping.fc{i}.weight"] @ x / len(x) ** 0.5 + arrays[f"mapping.fc{i}.bias"]
+        )
+        x = 2**0.5 * np.where(x > 0, x, 0.2 * x)
+    return x
+
+
+def unit(x):
+    return x / np.sqrt(np.mean(np.float64(x) ** 2) + 1e-8)
+
+
+@pytest.mark.parametrize("widths", [(5, 3, 7), (2, 6), (4, 4, 3, 9)])
+def test_each_width_comes_from_the_arrays_and_is_stored(load, tmp_path, widths):
+    arrays, z = write.random_arrays(mapping=widths), np.linspace(-1, 2, widths[0])
+    save_model(tmp_path / "stored", load(FORMS["bare module"](arrays))[0])
+    label = arrays["mapping.embed.weight"][:, 1] / 2**0.5 + arrays["mapping.embed.bias"]
+    expected = mapped(arrays, np.concatenate([unit(z), unit(label)]))
+    np.testing.assert_allclose(load_model(tmp_path / "stored").map(z, 1)[0], expected, 1e-4, 1e-8)
+
+
+def test_labels_from_before_ada_are_normalised_with_the_latent(load, tmp_path):
+    arrays, source = write.random_arrays((2,), mapping=(5, 5, 6)), np.random.default_rng(1)
+    table, z = source.standard_normal((3, 5), np.float32), source.standard_normal(5)
+    mapping = [("LabelConcat/weight", table), ("dlatent_avg", arrays["mapping.w_avg"])]
+    for i, part in itertools.product((0, 1), ("weight", "bias")):
+        mapping.append((f"Dense{i}/{part}", arrays[f"mapping.fc{i}.{part}"].T))
+    synthesis = [("4x4/Const/const", arrays["synthesis.b4.const"][None])]
+    for name, theirs in (("Conv", "synthesis.b4.conv1"), ("ToRGB", "synthesis.b4.torgb")):
+        synthesis += [
+            (f"4x4/{name}/weight", arrays[f"{theirs}.weight"].T),
+            (f"4x4/{name}/bias", arrays[f"{theirs}.bias"]),
+            (f"4x4/{name}/mod_weight", arrays[f"{theirs}.affine.weight"].T),
+            (f"4x4/{name}/mod_bias", arrays[f"{theirs}.affine.bias"]),
+        ]
+    save_model(tmp_path / "stored", load(tensorflow(synthesis, mapping))[0])
+    generator = load_model(tmp_path / "stored")
+    for label, row in enumerate(table):
+        expected = mapped(arrays, unit(np.concatenate([z, row])))
+        np.testing.assert_allclose(generator.map(z, label)[0], expected, 1e-4, 1e-8)
+
+
+def test_the_orig_architecture_is_skip_without_its_early_images(load):
+    silent = {name: a * ("b4.torgb" not in name) for name, a in ARRAYS.items()}
+    (orig, _), (skip, _) = (load(FORMS["zip"](a)) for a in (without("b4.torgb"), silent))
+    draw = jax.jit(lambda generator: generator(np.arange(4.0), 1))
+    assert (orig.config.architecture, skip.config.architecture) == ("orig", "skip")
+    np.testing.assert_allclose(draw(orig), draw(skip), atol=1e-6)
+
+
+def test_a_generator_without_an_average_style_is_read_with_a_warning(load):
+    generator, notes = load(FORMS["bare module"](without("w_avg")))
+    assert not generator.arrays()["w_avg"].any()
+    assert "no average style" in notes[0]
 
 
 def test_a_layer_without_noise_gets_none(load):
