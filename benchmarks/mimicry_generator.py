@@ -20,10 +20,12 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--generator", default=GENERATOR)
     parser.add_argument("--data", default="mnist:test", help="real images to compare with")
+    parser.add_argument("--mean", type=float, nargs="+")
+    parser.add_argument("--std", type=float, nargs="+")
     parser.add_argument("--sheet")
     args = parser.parse_args()
     generator = brink_jax.load_model(args.generator)
-    classifier = brink_jax.load_classifier(args.model)
+    classifier = brink_jax.load_classifier(args.model, mean=args.mean, std=args.std)
     real = brink_jax.load_dataset(args.data)
 
     @jax.jit

@@ -19,6 +19,7 @@ from ._stylegan2.generator import Generator
 from ._stylegan3.config import StyleGAN3Config
 from ._stylegan3.generator import StyleGAN3
 from ._training.frechet import frechet_distance
+from ._training.guide import Guide
 from ._training.presets import preset
 from ._training.step import TrainConfig, TrainState, train_init, train_step
 
@@ -27,6 +28,7 @@ __all__ = [
     "Discriminator",
     "Generator",
     "GeneratorConfig",
+    "Guide",
     "SearchResult",
     "SearchState",
     "Status",

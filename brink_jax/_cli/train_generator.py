@@ -13,13 +13,20 @@ def command(
     data: options.Data,
     out: options.OutFile,
     preset: Annotated[
-        str, typer.Option(metavar="cpu|paper", help="0.2M parameters, or the paper's 20M.")
+        str,
+        typer.Option(
+            metavar="cpu|guided|paper",
+            help="0.2M parameters; the same, led by a classifier, for photographs; or 20M.",
+        ),
     ] = "cpu",
     steps: Annotated[int, typer.Option(min=1, metavar="N", help="Train up to this step.")] = 12_000,
     batch_size: Annotated[int, typer.Option(min=2, metavar="N", help="Images a step.")] = 32,
     augment: Annotated[
         bool, typer.Option(help="Adaptive augmentation, which small data sets need.")
     ] = True,
+    mixed_precision: Annotated[
+        bool, typer.Option("--mixed-precision", help="Convolve in bfloat16, for an accelerator.")
+    ] = False,
     checkpoint_every: Annotated[
         int, typer.Option(min=1, metavar="N", help="Steps between checkpoints and sample sheets.")
     ] = 500,
@@ -68,6 +75,7 @@ def command(
             steps=steps,
             every=checkpoint_every,
             critic=critic,
+            mixed_precision=mixed_precision,
         )
 
     to_file(context, work, out=out, overwrite=overwrite, json=json)

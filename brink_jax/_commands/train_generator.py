@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 
 import mimicry_jax
 
@@ -24,9 +25,12 @@ from .._results.pictures import sheet, to_png
 from .._runner import Runner, progress
 from .._runner.ledger import Clock
 from .._store import save_model
+from .train_generator_steps import Trainer
 
 _SHEET = (10, 16)
 _WATCHED = 2000
+#: A guide sees each image some 32 times, in batches of 128, but for this many steps at most.
+_GUIDE_STEPS = 1500
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,13 +52,17 @@ def run(
     steps: int,
     every: int,
     critic: Any,
+    mixed_precision: bool = False,
 ) -> Outcome:
     """Train to step `steps`, from the last checkpoint if there is one, and store the average."""
     images, labels, n_classes = _training_set(dataset, data)
     try:
         architecture, config = mimicry_jax.preset(plan.preset, images.shape[1:], n_classes)
+        is_guided = plan.preset == "guided"
+        guide = mimicry_jax.Guide(architecture, rngs=nnx.Rngs(plan.seed)) if is_guided else None
     except ValueError as error:
         raise InputError(f"--preset: {error}") from error
+    config = dataclasses.replace(config, mixed_precision=mixed_precision)
     if not plan.augment:
         config = dataclasses.replace(config, augment_target=None)
 
@@ -64,39 +72,42 @@ def run(
     digest = hashlib.sha256(repr(images.shape).encode() + images.tobytes() + labels.tobytes())
     settings = {**dataclasses.asdict(plan), "data set": digest.hexdigest()}
     init = functools.partial(mimicry_jax.train_init, architecture=architecture)
+    key = jax.random.key(plan.seed)
     if checkpoint.exists():
-        like = jax.eval_shape(init, jax.random.key(plan.seed))
+        like = jax.eval_shape(init, key, guide=guide)
         state, history = load_checkpoint(checkpoint, like, settings)
         if state.step > steps:
             raise InputError(f"{checkpoint}: is at step {state.step}, past --steps {steps}")
     else:
-        state, history = runner.jit(init)(jax.random.key(plan.seed)), []
+        guide = guide and _taught(guide, key, images, labels)
+        state, history = runner.jit(lambda key, guide: init(key, guide=guide))(key, guide), []
+        if guide:
+            save_checkpoint(checkpoint, state, settings, history)
 
-    train = {
-        lazy: runner.jit(functools.partial(mimicry_jax.train_step, config=config, regularize=lazy))
-        for lazy in (False, True)
-    }
+    trainer = Trainer(runner, state, config, (images, labels), plan.batch_size)
     watch = _watcher(runner, critic, images, labels, n_classes)
     clock = Clock(patience=30)
     with progress(steps, "training", initial=int(state.step)) as bar:
         for step in range(int(state.step) + 1, steps + 1):
             # Each batch is drawn by its step's number, so that a resumed run agrees.
             source = np.random.default_rng([plan.seed, step])
-            index = source.integers(len(images), size=plan.batch_size)
-            batch = images[index] / np.float32(255), labels[index]
+            is_watched = step % every == 0 or step == steps
             try:
-                after, losses = train[step % config.interval == 0](state, *batch)
+                trainer.step(step, source.integers(len(images), size=plan.batch_size))
+                if is_watched:
+                    trainer.wait()
             except KeyboardInterrupt as interruption:
-                save_checkpoint(checkpoint, state, settings, history)
-                interruption.add_note(f"The same command resumes from step {step - 1}.")
+                save_checkpoint(checkpoint, trainer.state, settings, history)
+                interruption.add_note(f"The same command resumes from step {trainer.state.step}.")
                 raise
-            state = after
+            except FloatingPointError as error:
+                raise InputError(f"{data}: {error}; try another --seed") from error
+            state = trainer.state
             bar.update()
-            if not np.isfinite(list(losses.values())).all():
-                raise InputError(f"{data}: training diverged by step {step}; try another --seed")
-            if is_watched := step % every == 0 or step == steps:
-                samples, quality = watch(state.average)
-                history.append({"step": step, **losses, "augment_p": state.augment_p, **quality})
+            if is_watched:
+                samples, quality = watch(jax.device_get(state.average))
+                record = {"step": step, **trainer.losses, "augment_p": state.augment_p}
+                history.append(record | quality)
                 write_bytes(folder / f"samples-{step:07}.png", to_png(samples))
                 bar.write(show(history[-1]), file=sys.stderr)
             if is_watched or clock.is_due():
@@ -107,8 +118,21 @@ def run(
     save_model(out, state.average)
     return Outcome(
         f"Trained a generator on {steps * plan.batch_size:,} images; its samples are in {folder}.",
-        {**last, "n_classes": n_classes, "history": history, **runner.timing},
+        {**last, "n_classes": n_classes, "devices": len(trainer.team.devices)}
+        | {"history": history, **runner.timing},
     )
+
+
+def _taught(
+    guide: mimicry_jax.Guide, key: jax.Array, images: np.ndarray, labels: np.ndarray
+) -> mimicry_jax.Guide:
+    steps, taught = min(_GUIDE_STEPS, 1 + len(images) // 4), guide
+    with progress(steps, "training the guide") as bar:
+        for following in guide.fit(key, images, labels, steps=steps):
+            jax.block_until_ready(taught)
+            taught = following
+            bar.update()
+    return taught
 
 
 def _training_set(dataset: Dataset, data: str) -> tuple[np.ndarray, np.ndarray, int]:

@@ -21,6 +21,14 @@ def augment(key: Array, image: Array, p: Array) -> Array:
     return grey + (image - grey) * 2**saturation
 
 
+def shift(key: Array, image: Array) -> Array:
+    """One HWC image, moved by whole pixels, up to a sixteenth of its size, with mirrored edges."""
+    reach = -(-max(image.shape[:2]) // 16)
+    padded = jnp.pad(image, ((reach, reach), (reach, reach), (0, 0)), "reflect")
+    down, right = jax.random.randint(key, (2,), 0, 2 * reach + 1)
+    return jax.lax.dynamic_slice(padded, (down, right, jnp.zeros_like(down)), image.shape)
+
+
 def _warp(image: Array, flip: Array, scale: Array, angle: Array, shift: Array) -> Array:
     height, width, _ = image.shape
     rows, columns = jnp.indices((height, width), image.dtype)

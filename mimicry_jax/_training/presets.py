@@ -11,6 +11,7 @@ def preset(
 
     "paper" is the size that Mimicry uses, 20M parameters at 32×32, for an accelerator.
     "cpu" has about a hundredth of that, and learns MNIST on one core within an hour.
+    "guided" is as small, and is for `train_init` with a `Guide`, which natural images need.
     """
     levels = max(1, (max(shape[:2]) - 1).bit_length() - 1)
     sides = [4 << level for level in range(levels)]
@@ -20,7 +21,7 @@ def preset(
             shape=shape, channels=channels, n_classes=n_classes, clamp=256
         )
         return architecture, TrainConfig()
-    if name == "cpu":
+    if name in ("cpu", "guided"):
         architecture = GeneratorConfig(
             shape=shape,
             channels=tuple(min(64, max(8, 512 // side)) for side in sides),
@@ -29,10 +30,10 @@ def preset(
             w_dim=64,
         )
         return architecture, TrainConfig(
-            learning_rate=0.004,
-            r1_gamma=0.5,
+            learning_rate=0.004 if name == "cpu" else 0.01,
+            r1_gamma=0.5 if name == "cpu" else 0.0,
             path_weight=0.0,
             mixing=0.5,
             average_half_life=10_000,
         )
-    raise ValueError(f"the preset is 'cpu' or 'paper', not {name!r}")
+    raise ValueError(f"the preset is 'cpu', 'guided' or 'paper', not {name!r}")

@@ -13,8 +13,10 @@ from jax import Array
 from .._stylegan2.config import GeneratorConfig
 from .._stylegan2.discriminator import Discriminator
 from .._stylegan2.generator import Generator
-from .augment import augment
+from .augment import augment, shift
+from .guide import Guide
 from .losses import non_saturating, path_length, r1_penalty
+from .projected import ProjectedDiscriminator
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -31,6 +33,9 @@ class TrainConfig:
         augment_target: the mean sign of the real images' logits that adaptive augmentation
             holds; None turns it off.
         augment_ramp: images in which the augmentation probability can go from 0 to 1.
+        class_weight: weight of a guide's cross-entropy in the generator's loss.
+        mixed_precision: compute synthesis and the discriminator in bfloat16. The weights, the
+            mapping, the losses, the penalties and Adam stay in float32.
     """
 
     learning_rate: float = 0.0025
@@ -41,6 +46,8 @@ class TrainConfig:
     average_half_life: float = 500_000
     augment_target: float | None = 0.6
     augment_ramp: float = 500_000
+    class_weight: float = 0.05
+    mixed_precision: bool = False
 
 
 class TrainState(NamedTuple):
@@ -49,19 +56,25 @@ class TrainState(NamedTuple):
     key: Array
     step: Array
     generator: Generator
-    discriminator: Discriminator
+    discriminator: Discriminator | ProjectedDiscriminator
     average: Generator
     optimizer: Any
     path_mean: Array
     augment_p: Array
 
 
-def train_init(key: Array, architecture: GeneratorConfig) -> TrainState:
-    """Fresh networks of this architecture."""
+def train_init(
+    key: Array, architecture: GeneratorConfig, *, guide: Guide | None = None
+) -> TrainState:
+    """Fresh networks of this architecture. A `guide` lends the discriminator its features."""
     key, key_weights = jax.random.split(key)
     rngs = nnx.Rngs(key_weights)
     generator = Generator(architecture, rngs=rngs)
-    discriminator = Discriminator(architecture, rngs=rngs)
+    discriminator = (
+        Discriminator(architecture, rngs=rngs)
+        if guide is None
+        else ProjectedDiscriminator(guide, rngs=rngs)
+    )
     return TrainState(
         key=key,
         step=jnp.zeros((), jnp.int32),
@@ -97,17 +110,33 @@ def train_step(
     classes = labels if labels is not None and generator.n_classes else jnp.zeros(size, jnp.int32)
     keys = jax.random.split(jax.random.fold_in(state.key, state.step), (4, size))
     real = 2 * images - 1
+    guided = isinstance(discriminator, ProjectedDiscriminator)
 
     def draw(generator: Generator) -> tuple[Array, Array]:
-        return jax.vmap(functools.partial(_draw, generator, config.mixing))(keys[0], classes)
+        return jax.vmap(functools.partial(_draw, generator, config))(keys[0], classes)
 
-    def score(discriminator: Discriminator, images: Array, keys: Array) -> Array:
+    def score(discriminator: Any, images: Array, keys: Array, *, half: bool) -> Array:
         if config.augment_target is not None:
             images = jax.vmap(augment, (0, 0, None))(keys, images, state.augment_p)
+        if guided:
+            # The guide never adapts, so a generator could learn its quirks at fixed pixels.
+            images = jax.vmap(lambda key, x: shift(jax.random.fold_in(key, 2), x))(keys, images)
+        if half:
+            return _halved(discriminator)(_halved(images), classes).astype(images.dtype)
         return discriminator(images, classes)
 
-    def r1(discriminator: Discriminator) -> Array:
-        return r1_penalty(lambda x: score(discriminator, x, keys[2]), real)
+    def realness(logits: Array) -> Array:
+        return logits[:, :-1] if guided else logits
+
+    def believed(logits: Array) -> Array:
+        return non_saturating(realness(logits))
+
+    def generator_loss(logits: Array) -> Array:
+        loss = believed(logits)
+        return loss + config.class_weight * non_saturating(logits[:, -1]) if guided else loss
+
+    def r1(discriminator: Any) -> Array:
+        return r1_penalty(lambda x: realness(score(discriminator, x, keys[2], half=False)), real)
 
     def path(generator: Generator) -> tuple[Array, Array]:
         half = (size + 1) // 2
@@ -117,11 +146,12 @@ def train_step(
         mean = jax.lax.stop_gradient(state.path_mean + rate * (lengths.mean() - state.path_mean))
         return jnp.mean((lengths - mean) ** 2), mean
 
+    judge = functools.partial(score, half=config.mixed_precision)
     fake, pull_generator, w = jax.vjp(draw, generator, has_aux=True)
-    fake_logits, pull_fake = jax.vjp(lambda d, x: score(d, x, keys[1]), discriminator, fake)
-    real_logits, pull_real = jax.vjp(lambda d: score(d, real, keys[2]), discriminator)
-    slope = jax.grad(non_saturating)
-    (g_grad,) = pull_generator(pull_fake(slope(fake_logits))[1])
+    fake_logits, pull_fake = jax.vjp(lambda d, x: judge(d, x, keys[1]), discriminator, fake)
+    real_logits, pull_real = jax.vjp(lambda d: judge(d, real, keys[2]), discriminator)
+    slope = jax.grad(believed)
+    (g_grad,) = pull_generator(pull_fake(jax.grad(generator_loss)(fake_logits))[1])
     d_grad = optax.tree.add(pull_real(slope(real_logits))[0], pull_fake(-slope(-fake_logits))[0])
 
     path_mean = state.path_mean
@@ -145,12 +175,12 @@ def train_step(
 
     augment_p = state.augment_p
     if config.augment_target is not None:
-        overfitting = jnp.sign(jnp.sign(real_logits).mean() - config.augment_target)
+        overfitting = jnp.sign(jnp.sign(realness(real_logits)).mean() - config.augment_target)
         augment_p = jnp.clip(augment_p + overfitting * size / config.augment_ramp, 0, 1)
 
     losses = {
-        "generator_loss": non_saturating(fake_logits),
-        "discriminator_loss": non_saturating(real_logits) + non_saturating(-fake_logits),
+        "generator_loss": generator_loss(fake_logits),
+        "discriminator_loss": believed(real_logits) + believed(-fake_logits),
     }
     state = TrainState(
         state.key,
@@ -169,15 +199,23 @@ def _adam() -> optax.GradientTransformation:
     return optax.scale_by_adam(b1=0.0, b2=0.99)
 
 
-def _draw(generator: Generator, mixing: float, key: Array, label: Array) -> tuple[Array, Array]:
+def _halved(tree: Any) -> Any:
+    return jax.tree.map(lambda x: x.astype(jnp.bfloat16), tree)
+
+
+def _draw(
+    generator: Generator, config: TrainConfig, key: Array, label: Array
+) -> tuple[Array, Array]:
     """An image with random noise and perhaps mixed styles, and its first style."""
     key_z, key_mix, key_cut, key_noise = jax.random.split(key, 4)
     zs = jax.random.normal(key_z, (2, generator.z_dim))
     first, second = jax.vmap(generator.map, (0, None))(zs, label)
     cut = jax.random.randint(key_cut, (), 1, generator.num_ws)
-    swapped = jax.random.bernoulli(key_mix, mixing) & (jnp.arange(generator.num_ws) >= cut)
+    swapped = jax.random.bernoulli(key_mix, config.mixing) & (jnp.arange(generator.num_ws) >= cut)
     w = jnp.where(swapped[:, None], second, first)
-    return generator.synthesize(w, noise="random", key=key_noise), first[0]
+    if config.mixed_precision:
+        generator, w = _halved((generator, w))
+    return generator.synthesize(w, noise="random", key=key_noise).astype(first.dtype), first[0]
 
 
 def _path(generator: Generator, key: Array, label: Array) -> Array:

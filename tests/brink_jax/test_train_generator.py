@@ -1,3 +1,8 @@
+import json
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -44,11 +49,32 @@ def test_training_resumes_exactly_and_only_its_own_run(brink, data, tmp_path):
         assert cause in refused.err
 
 
+@pytest.mark.slow
+def test_two_devices_and_mixed_precision_give_the_losses_of_one_device(data, tmp_path):
+    def losses(devices, *flags):
+        out = tmp_path / f"{devices}{len(flags)}"
+        command = ("train", "generator", data, "--out", out, "--steps=3", "--batch-size=4", *flags)
+        done = subprocess.run(
+            [sys.executable, "-m", "brink_jax", *command, "--no-augment", "--json"],
+            env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)},
+            capture_output=True,
+            check=True,
+        )
+        summary = json.loads(done.stdout)
+        assert summary["devices"] == devices
+        return summary["generator_loss"], summary["discriminator_loss"]
+
+    alone = losses(1)
+    assert losses(2) == pytest.approx(alone, rel=1e-3)
+    assert losses(1, "--mixed-precision") == pytest.approx(alone, rel=0.1)
+
+
 def test_bad_input_is_refused_before_training(brink, data, tmp_path):
     (tmp_path / "taken").write_text("mine")
     for flags, cause in (
         (("--out", "taken"), "--overwrite"),
         (("--out", "g", "--preset", "x"), "preset"),
+        (("--out", "g", "--preset", "guided"), "larger than 4×4"),
     ):
         refused = brink("train", "generator", data, *flags)
         assert refused.status == 2

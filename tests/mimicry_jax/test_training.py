@@ -1,10 +1,13 @@
+import dataclasses
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.linalg
+from flax import nnx
 
 import mimicry_jax
 from mimicry_jax._training.augment import augment
@@ -36,6 +39,44 @@ def test_training_learns_two_classes_with_every_feature_on():
     assert state.path_mean > 0
     assert np.abs(state.average.arrays()["w_avg"]).max() > 0.1
     np.testing.assert_array_equal(state.generator.arrays()["blocks.0.conv.noise"], noise)
+
+
+SMALL = mimicry_jax.GeneratorConfig(shape=(7, 8, 1), channels=(4, 4), n_classes=2, z_dim=4, w_dim=4)
+
+
+@pytest.mark.slow
+def test_a_guide_learns_and_then_leads_without_changing():
+    patterns = np.stack([np.eye(7, 8), np.tri(7, 8)]).astype(np.float32)[..., None]
+    labels = np.arange(16) % 2
+    guide = mimicry_jax.Guide(SMALL, rngs=nnx.Rngs(0))
+    *_, guide = guide.fit(jax.random.key(0), np.uint8(255 * patterns), np.arange(2), steps=60)
+    np.testing.assert_array_equal(guide(2 * patterns - 1)[1].argmax(1), [0, 1])
+
+    config = dataclasses.replace(
+        mimicry_jax.preset("guided", SMALL.shape, 2)[1], augment_target=None
+    )
+    state = jax.jit(lambda g: mimicry_jax.train_init(jax.random.key(0), SMALL, guide=g))(guide)
+    step = jax.jit(functools.partial(mimicry_jax.train_step, config=config))
+    for _ in range(500):
+        state, _ = step(state, patterns[labels], labels)
+    drawn = (jax.jit(jax.vmap(state.average))(SOURCE.normal(size=(16, 4)), labels) + 1) / 2
+    errors = np.abs(np.asarray(drawn)[:, None] - patterns[None]).mean((2, 3, 4))
+    np.testing.assert_array_equal(errors.argmin(1), labels)
+    np.testing.assert_equal(*jax.device_get((state.discriminator.guide.arrays(), guide.arrays())))
+
+
+@pytest.mark.parametrize("guided", [False, True])
+def test_mixed_precision_convolves_in_bfloat16_and_keeps_the_state_in_float32(guided):
+    def init():
+        guide = mimicry_jax.Guide(SMALL, rngs=nnx.Rngs(0)) if guided else None
+        return mimicry_jax.train_init(jax.random.key(0), SMALL, guide=guide)
+
+    state, config = jax.eval_shape(init), mimicry_jax.TrainConfig(mixed_precision=True)
+    step = jax.jit(functools.partial(mimicry_jax.train_step, config=config))
+    lowered = step.lower(state, np.zeros((2, *SMALL.shape), np.float32), np.arange(2))
+    assert set(re.findall(r"stablehlo\.convolution.*x(\w+)>$", lowered.as_text(), re.M)) == {"bf16"}
+    before, after = (jax.tree.leaves(tree) for tree in (state, lowered.out_info[0]))
+    assert [x.dtype for x in after] == [x.dtype for x in before]
 
 
 def test_r1_of_a_linear_score_is_half_its_squared_weights():
