@@ -3,7 +3,9 @@
     pip install ".[bench]"
     python benchmarks/mimicry_queries.py MODEL.onnx --plot docs/images/mimicry_queries.png
 
-Our searches pay for their seeds out of the budget, and the baselines get them free.
+Our searches pay for their seeds out of the budget, and the baselines get them free. The last two
+columns compare a row's distances with the default's: p is from a Mann–Whitney test, and A is the
+probability that the default's is the smaller.
 """
 
 import argparse
@@ -14,6 +16,7 @@ from typing import Any
 import jax
 import mimicry_baselines as baselines
 import numpy as np
+import scipy.stats
 from matplotlib.figure import Figure
 
 import brink_jax
@@ -32,13 +35,17 @@ def main() -> None:
     parser.add_argument("--data", default="mnist:train", help="to train the VAE on")
     parser.add_argument("--pairs", type=int, default=30)
     parser.add_argument("--quick", action="store_true", help="stop all at 1,000 queries")
+    parser.add_argument("--budget", type=int, help="run all with this many queries alone")
+    parser.add_argument("--mean", type=float, nargs="+")
+    parser.add_argument("--std", type=float, nargs="+")
     parser.add_argument("--plot")
     args = parser.parse_args()
 
     generator = brink_jax.load_model(args.generator)
-    classifier = brink_jax.load_classifier(args.model)
+    classifier = brink_jax.load_classifier(args.model, mean=args.mean, std=args.std)
     origins = np.arange(args.pairs) % generator.n_classes
-    long = SHORT if args.quick else LONG
+    short = [args.budget] if args.budget else SHORT
+    long = short if args.quick or args.budget else LONG
 
     @functools.partial(jax.jit, static_argnames="strategy")
     def ours(seed: int, budget: int, strategy: str = "project") -> Any:
@@ -48,7 +55,7 @@ def main() -> None:
         keys = jax.random.split(jax.random.key(seed), args.pairs)
         return jax.vmap(search, (0, None, None, 0))(keys, generator, classifier, origins)
 
-    seeds = jax.device_get(ours(0, 100))
+    seeds = jax.device_get(ours(0, args.budget or 100))
     assert np.isfinite(seeds.distance).all(), "some class has no usable seed"
 
     def baseline(search: Any, budgets: list[int]) -> dict[int, Any]:
@@ -66,19 +73,19 @@ def main() -> None:
         )
 
     methods = {
-        "project (default)": lambda: {n: ours(0, n) for n in SHORT},
-        "project, best of 3 seed pairs": lambda: {n: redrawing(n) for n in SHORT[1:3]},
-        "one bisection": lambda: baseline(baselines.one_bisection, SHORT),
-        "bisection on random paths": lambda: baseline(baselines.random_paths, SHORT),
-        "random search": lambda: baseline(baselines.random_search, SHORT),
+        "project (default)": lambda: {n: seeds if args.budget else ours(0, n) for n in short},
+        "project, best of 3 seed pairs": lambda: {n: redrawing(n) for n in short[1:3]},
+        "one bisection": lambda: baseline(baselines.one_bisection, short),
+        "bisection on random paths": lambda: baseline(baselines.random_paths, short),
+        "random search": lambda: baseline(baselines.random_search, short),
         "Sinvad-style, in a VAE": lambda: baseline(
-            baselines.sinvad(brink_jax.load_dataset(args.data).x), SHORT
+            baselines.sinvad(brink_jax.load_dataset(args.data).x), short
         ),
         "AGE-MOEA-2 (pymoo)": lambda: baseline(baselines.age_moea2, long),
         "paper (two objectives)": lambda: {n: ours(0, n, "paper") for n in long},
     }
-    print("| Method | Queries | Median | 90th percentile |", " | ".join(MEASURES), "|")
-    curves = {}
+    print("| Method | Queries | Median | 90th percentile |", " | ".join(MEASURES), "| p | A |")
+    curves, default = {}, {}
     for name, method in methods.items():
         start = time.process_time()
         curves[name] = {}
@@ -86,10 +93,20 @@ def main() -> None:
             curves[name][n] = np.percentile(results.distance, [50, 90])
             figures = jax.jit(mimicry_jax.measures)(results)
             cells = [*curves[name][n], *(figures[key] for key in MEASURES)]
+            if name == "project (default)":
+                default[n] = results.distance
+            elif n in default:
+                cells += _compare(default[n], results.distance)
             print(f"| {name} | {n} |", " | ".join(f"{cell:.2g}" for cell in cells), "|")
         print(f"<!-- {time.process_time() - start:.0f} s of CPU -->", flush=True)
     if args.plot:
         _plot(curves).savefig(args.plot)
+
+
+def _compare(ours: np.ndarray, theirs: np.ndarray) -> list[float]:
+    """The p of a two-sided Mann–Whitney test, and Vargha and Delaney's effect size A."""
+    test = scipy.stats.mannwhitneyu(theirs, ours)
+    return [test.pvalue, test.statistic / (len(ours) * len(theirs))]
 
 
 def _stack(results: list[Any]) -> Any:

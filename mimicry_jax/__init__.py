@@ -9,7 +9,9 @@ from ._search.objectives import (
     confidence_balance,
     novelty,
 )
-from ._search.search import search, search_init, search_result
+from ._search.result import search_result
+from ._search.search import search, search_init
+from ._search.searcher import Searcher
 from ._search.state import SearchResult, SearchState, Status
 from ._search.step import search_step
 from ._search.strategy import Strategy
@@ -31,6 +33,7 @@ __all__ = [
     "Guide",
     "SearchResult",
     "SearchState",
+    "Searcher",
     "Status",
     "Strategy",
     "StyleGAN3",

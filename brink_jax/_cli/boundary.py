@@ -1,6 +1,5 @@
 """The flags of `brink boundary`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,8 +13,11 @@ def command(
     context: typer.Context,
     model: options.Model,
     generator: Annotated[
-        Path | None,
-        typer.Option(metavar="G", help="A StyleGAN2; for a model of MNIST, ours by default."),
+        str | None,
+        typer.Option(
+            metavar="mnist|cifar10|FILE|module:name",
+            help="One of ours, a StyleGAN's file, or your own in JAX or PyTorch. [default: mnist]",
+        ),
     ] = None,
     per_class: Annotated[int, typer.Option(min=1, metavar="N", help="Candidates a class.")] = 10,
     max_queries: Annotated[
@@ -32,6 +34,12 @@ def command(
             help="Ours; the paper's settings; or those without the novelty objective.",
         ),
     ] = "project",
+    ways: Annotated[
+        int, typer.Option(min=2, metavar="K", help="Seek boundaries where K classes tie.")
+    ] = 2,
+    coverage: Annotated[
+        bool, typer.Option("--coverage", help="Spread each class's candidates over all its rivals.")
+    ] = False,
     classes: Annotated[
         str | None, typer.Option(metavar="C,C..", help="The only origins and targets.")
     ] = None,
@@ -65,6 +73,7 @@ def command(
 ) -> None:
     """Generate realistic inputs on which a classifier is undecided (Mimicry)."""
     from .._commands import boundary
+    from .._commands.boundary_generators import load_generator
     from .._models.classifier import load_classifier
 
     def work() -> "boundary.Outcome":
@@ -76,6 +85,8 @@ def command(
             max_queries=max_queries,
             tolerance=tolerance,
             strategy=strategy,
+            ways=ways,
+            coverage=coverage,
             classes=None if chosen is None else tuple(sorted(set(map(int, chosen)))),
             target=target,
             dynamic=dynamic,
@@ -91,8 +102,7 @@ def command(
             outputs=outputs,
         )
         second = None if judge is None else load_classifier(judge)
-        return boundary.search(
-            boundary.load_generator(generator, classifier, model), classifier, plan, second
-        )
+        source, warnings = load_generator(generator, classifier, model)
+        return boundary.search(source, classifier, plan, second, warnings)
 
     to_folder(context, work, out=out, overwrite=overwrite, json=json)

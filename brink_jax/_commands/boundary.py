@@ -2,24 +2,24 @@
 
 import dataclasses
 import math
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import mimicry_jax
 from mimicry_jax import SearchResult, Status
 
-from .. import _bundled
 from .._errors import InputError
 from .._models.classifier import Classifier
-from .._models.load import load_model
 from .._results import Outcome
 from .._runner import Runner, input_keys
-from .boundary_report import sections
+from .boundary_report import sections, targets_of
 
-_MNIST_SHAPES = ((28, 28, 1), (784,))
+#: Queries without progress, for each target, after which a search that may draws new seeds.
+_PATIENCE = 3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,6 +30,8 @@ class Plan:
     max_queries: int = 15_000
     tolerance: float | None = None
     strategy: str = "project"
+    ways: int = 2
+    coverage: bool = False
     classes: tuple[int, ...] | None = None
     target: int | None = None
     dynamic: bool | None = None
@@ -38,47 +40,32 @@ class Plan:
     seed: int = 0
 
 
-def load_generator(path: Path | None, classifier: Classifier, model: str) -> mimicry_jax.Generator:
-    """The generator at `path`, or the bundled one if the classifier could be one of MNIST."""
-    if path is None:
-        if classifier.input_shape is None:
-            try:
-                classifier = classifier.for_inputs(_MNIST_SHAPES[0])
-            except InputError as error:
-                raise InputError(f"{error}\nPass --generator, unless it takes MNIST.") from error
-        if classifier.input_shape not in _MNIST_SHAPES:
-            raise InputError(
-                f"{model}: takes inputs of {classifier.input_shape}, and the bundled generator "
-                "draws MNIST digits; pass --generator"
-            )
-        path = _bundled.GENERATOR
-    generator = load_model(path)
-    if not isinstance(generator, mimicry_jax.Generator):
-        raise InputError(f"{path}: holds no generator")
-    return generator
-
-
 def search(
-    generator: mimicry_jax.Generator,
+    generator: Any,
     classifier: Classifier,
     plan: Plan,
     judge: Classifier | None = None,
+    warnings: Sequence[str] = (),
 ) -> Outcome:
     """`plan.per_class` candidates for each class that the two models share."""
-    drawn = generator.config.shape
+    drawn = jax.eval_shape(
+        lambda g: g.synthesize(g.map(jnp.zeros(g.z_dim), jnp.int32(0), psi=1.0)), generator
+    ).shape
     classifier = _for_images(classifier, drawn)
-    origins = np.repeat(_origins(generator, classifier, plan), plan.per_class).astype(np.int32)
+    classes = _classes(generator, classifier, plan)
+    tested = [origin for origin in classes if origin != plan.target]
+    origins = np.repeat(tested, plan.per_class).astype(np.int32)
+    batch = (input_keys(plan.seed, len(origins)), origins, _targets(classes, plan))
     options = _options(plan)
 
     def init(models: Any, example: Any) -> mimicry_jax.SearchState:
-        key, origin = example
-        return mimicry_jax.search_init(key, models[0], models[1], origin, **options)
+        key, origin, target = example
+        target = plan.target if target is None else target
+        return mimicry_jax.search_init(key, models[0], models[1], origin, target=target, **options)
 
-    keys = input_keys(plan.seed, len(origins))
     try:
-        shape = jax.eval_shape(
-            init, (generator, classifier), (keys[0], origins[0])
-        ).best.image.shape
+        first = jax.tree.map(lambda rows: rows[0], batch)
+        shape = jax.eval_shape(init, (generator, classifier), first).best.image.shape
     except ValueError as error:
         raise InputError(str(error)) from error
 
@@ -94,7 +81,7 @@ def search(
         lambda models, state: mimicry_jax.search_step(models[0], models[1], state),
         lambda _, state: mimicry_jax.search_result(state),
         (generator, classifier),
-        (keys, origins),
+        batch,
         # A CPU is as fast on few lanes, and few of them then wait for the slowest search.
         lanes=10 if jax.default_backend() == "cpu" else 256,
         steps=16,
@@ -105,6 +92,7 @@ def search(
     rules = classifier.rules | {"fit": "none" if drawn == shape else f"{drawn} to {shape}: {rule}"}
     found = int(results.found.sum())
     summary, more = {"total": len(origins), "found": found, **figures}, {}
+    summary["distinct_images"] = len({image.tobytes() for image in results.image[results.found]})
     if judge:
         more["judge_label"] = labels = runner.map(
             lambda f, x: f(
@@ -115,10 +103,10 @@ def search(
             chunk=256,
             label="judging",
         )
-        for name, classes in (("origin", results.origin), ("target", results.target)):
-            agreed = (results.found & (labels == classes)).sum()
+        for name, tied in (("origin", results.origin[:, None]), ("target", targets_of(results))):
+            agreed = (results.found & (labels[:, None] == tied).any(1)).sum()
             summary[f"model_labelled_{name}"] = agreed / found if found else None
-    return _outcome(results, summary | {"rules": rules} | runner.timing, more)
+    return _outcome(results, summary | {"rules": rules} | runner.timing, more, warnings)
 
 
 def _for_images(classifier: Classifier, offered: tuple[int, ...]) -> Classifier:
@@ -127,7 +115,7 @@ def _for_images(classifier: Classifier, offered: tuple[int, ...]) -> Classifier:
     return classifier.for_inputs(shape if len(shape) == 3 else offered)
 
 
-def _origins(generator: mimicry_jax.Generator, classifier: Classifier, plan: Plan) -> list[int]:
+def _classes(generator: Any, classifier: Classifier, plan: Plan) -> list[int]:
     known = classifier.n_classes or 0
     shared = range(min(known, generator.n_classes or known))
     classes = list(plan.classes or shared)
@@ -137,12 +125,32 @@ def _origins(generator: mimicry_jax.Generator, classifier: Classifier, plan: Pla
         raise InputError(f"--target {plan.target}: is not one of the classes {classes}")
     if len(classes) < 2:
         raise InputError(f"a boundary lies between two classes, and there is only {classes}")
-    return [origin for origin in classes if origin != plan.target]
+    if len(classes) < plan.ways:
+        raise InputError(f"--ways {plan.ways}: there are only the classes {classes}")
+    if plan.target is not None and (plan.coverage or plan.ways > 2):
+        raise InputError("--target is one class; with --coverage or --ways, choose by --classes")
+    return classes
+
+
+def _targets(classes: list[int], plan: Plan) -> np.ndarray | None:
+    """With --coverage, each candidate's: an origin's rivals in turn, in a random order."""
+    if not plan.coverage:
+        return None
+    if plan.dynamic:
+        raise InputError("--coverage gives each candidate its target, so leave out --dynamic")
+    source = np.random.default_rng(plan.seed % 2**32)
+    shape = (plan.per_class,) if plan.ways == 2 else (plan.per_class, plan.ways - 1)
+    rivals = (source.permutation(np.setdiff1d(classes, origin)) for origin in classes)
+    return np.concatenate([np.resize(order, shape) for order in rivals]).astype(np.int32)
 
 
 def _options(plan: Plan) -> dict[str, Any]:
     options: dict[str, Any] = dataclasses.asdict(plan) | {"outputs": "logits"}
-    del options["per_class"], options["seed"], options["tolerance"]
+    for name in ("per_class", "seed", "tolerance", "coverage", "target"):
+        del options[name]
+    if plan.coverage or plan.ways > 2:
+        # Most seeds have no such boundary between them. The paper's strategies need generations.
+        options["patience"] = _PATIENCE * (plan.ways - 1) if plan.strategy == "project" else 1000
     if plan.tolerance is not None or plan.strategy != "project":
         # The paper never stops early.
         options["tolerance"] = plan.tolerance or 0.0
@@ -152,19 +160,27 @@ def _options(plan: Plan) -> dict[str, Any]:
     return options
 
 
-def _outcome(results: SearchResult, summary: dict[str, Any], more: dict[str, Any]) -> Outcome:
-    warnings = []
+def _outcome(
+    results: SearchResult, summary: dict[str, Any], more: dict[str, Any], doubts: Sequence[str]
+) -> Outcome:
+    warnings, targets = list(doubts), targets_of(results)
     for status, classes, role in (
         (Status.NO_ORIGIN_SEED, results.origin, "origin"),
         (Status.NO_TARGET_SEED, results.target, "target"),
     ):
         if (failed := results.status == status).any():
+            which = "the" if classes.ndim == 1 else "one of the"
             warnings.append(
                 f"{failed.sum()} candidates had no usable {role} seed: the model never agreed with "
-                f"the generator on the classes {np.unique(classes[failed]).tolist()}. Check that "
-                "both know the same data, and --mean, --std, --fit and --max-queries."
+                f"the generator on {which} classes {np.unique(classes[failed]).tolist()}. Check "
+                "that both know the same data, and --mean, --std, --fit and --max-queries."
             )
-    columns = {name: getattr(results, name) for name in ("origin", "target", "found")}
+    arrays = results._asdict() | {"target": targets[:, 0]} | more
+    columns = {name: arrays[name] for name in ("origin", "target", "found")}
+    split = "an even split"
+    if targets.shape[1] > 1:
+        arrays["targets"], columns["targets"] = targets, [" ".join(map(str, t)) for t in targets]
+        split += f" among {1 + targets.shape[1]} classes"
     columns |= {
         "status": [Status(status).name.lower() for status in results.status],
         "distance": results.distance,
@@ -172,11 +188,11 @@ def _outcome(results: SearchResult, summary: dict[str, Any], more: dict[str, Any
     }
     return Outcome(
         f"Found {summary['found']} of {summary['total']} boundary inputs, at a median distance of "
-        f"{summary['median_boundary_distance']:.2g} from an even split, with "
+        f"{summary['median_boundary_distance']:.2g} from {split}, with "
         f"{summary['mean_queries']:.0f} predictions each.",
         summary,
         columns={"index": np.arange(len(results.found)), **columns, **more},
-        arrays=results._asdict() | more,
+        arrays=arrays,
         sections=sections(results, summary),
         images={int(row): results.image[row] for row in np.flatnonzero(results.found)},
         warnings=warnings,

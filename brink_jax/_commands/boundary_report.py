@@ -9,6 +9,12 @@ from mimicry_jax import SearchResult
 from .._results import Gallery, Plot, Section, Table, Tile, new_plot
 
 _SHOWN = 30
+_BINS = 10
+
+
+def targets_of(results: SearchResult) -> np.ndarray:
+    """A row of targets for each candidate, however many classes tie."""
+    return np.reshape(results.target, (len(results.target), -1))
 
 
 def sections(results: SearchResult, summary: dict[str, Any]) -> list[Section]:
@@ -20,22 +26,28 @@ def sections(results: SearchResult, summary: dict[str, Any]) -> list[Section]:
         _class_map(results),
         _by_class(results),
         _distances(results),
-        _layers(np.asarray(summary["layer_use"])),
+        _layers(results, np.asarray(summary["layer_use"])),
     ]
 
 
 def _gallery(results: SearchResult) -> Gallery:
     found, tiles = np.flatnonzero(results.found), []
     for row in found[np.unique(np.linspace(0, len(found) - 1, _SHOWN).round().astype(int))]:
-        pair, seeds = (results.origin[row], results.target[row]), results.seed_images[row]
-        caption = " or ".join(f"{c} ({results.probabilities[row, c]:.1%})" for c in pair)
-        tiles.append(Tile((seeds[0], results.image[row], seeds[1]), f"#{row}: {caption}"))
-    note = "The origin's seed, the input on the boundary, and the target's seed."
+        tied, seeds = (results.origin[row], *targets_of(results)[row]), results.seed_images[row]
+        caption = " or ".join(f"{c} ({results.probabilities[row, c]:.1%})" for c in tied)
+        difference = (1 + results.image[row] - seeds[0]) / 2
+        pictures = (seeds[0], results.image[row], *seeds[1:], difference)
+        tiles.append(Tile(pictures, f"#{row}: {caption}"))
+    note = (
+        "The origin's seed, the input on the boundary, each target's seed, and the input less the "
+        "origin's seed, in which grey is no change."
+    )
     return Gallery("Boundary inputs", tiles, note)
 
 
 def _class_map(results: SearchResult) -> Plot:
-    pairs = np.stack([results.origin, results.target])[:, results.found]
+    pairs = np.stack(np.broadcast_arrays(results.origin[:, None], targets_of(results)))
+    pairs = pairs[:, results.found].reshape(2, -1)
     classes = np.union1d(results.origin, pairs[1])
     counts = np.zeros((len(classes), len(classes)), int)
     np.add.at(counts, tuple(np.searchsorted(classes, pairs)), 1)
@@ -70,8 +82,14 @@ def _distances(results: SearchResult) -> Plot:
     return Plot("Distance to the boundary", figure)
 
 
-def _layers(use: np.ndarray) -> Plot:
-    figure, axes = new_plot(xlabel="style, from coarse to fine", ylabel="mean weight of the target")
-    axes.bar(np.arange(len(use)), use)
-    axes.set_ylim(0, 1)
-    return Plot("Use of each layer", figure)
+def _layers(results: SearchResult, use: np.ndarray) -> Plot:
+    kappa = results.kappa[results.found]
+    kappa = kappa if kappa.ndim == 2 else kappa[:, 0]
+    shares = np.stack([np.histogram(k, _BINS, (0, 1))[0] for k in kappa.T], 1) / len(kappa)
+    figure, axes = new_plot(xlabel="style, from coarse to fine", ylabel="κ, the origin's weight")
+    extent = (-0.5, len(use) - 0.5, 0, 1)
+    cells = axes.imshow(shares, cmap="Blues", vmin=0, aspect="auto", origin="lower", extent=extent)
+    axes.plot(1 - use, "o", color="darkorange")
+    axes.locator_params(axis="x", integer=True)
+    figure.colorbar(cells, label="share of candidates")
+    return Plot("Use of each layer", figure, "A histogram of κ for each style. Dots are the means.")

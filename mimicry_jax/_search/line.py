@@ -9,9 +9,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-_LONGEST_STEP = 2.0
+LONGEST_STEP = 2.0
 # Rounding the image to 8 bits moves the margin too, so a smaller change tells nothing of the slope.
-_NOISE = 0.1
+NOISE = 0.1
 
 
 class Line(NamedTuple):
@@ -40,11 +40,11 @@ def observe(line: Line, margin: Array) -> Line:
     secant = rise / (line.shift - line.last_shift)
     stalled = margin * line.last_margin > 0
     slope = jnp.where(
-        (secant > 0) & jnp.isfinite(secant) & (jnp.abs(rise) > _NOISE),
+        (secant > 0) & jnp.isfinite(secant) & (jnp.abs(rise) > NOISE),
         secant,
         jnp.where(stalled, line.slope / 2, line.slope),
     )
-    step = jnp.clip(jnp.nan_to_num(-margin / slope, nan=1.0), -_LONGEST_STEP, _LONGEST_STEP)
+    step = jnp.clip(jnp.nan_to_num(-margin / slope, nan=1.0), -LONGEST_STEP, LONGEST_STEP)
     shift = line.shift + step
     bisects = jnp.isfinite(high - low) & ((shift <= low) | (shift >= high))
     shift = jnp.where(bisects, (low + high) / 2, shift)

@@ -18,23 +18,27 @@ def measures(results: SearchResult, *, classes: Array | None = None) -> dict[str
 
     Returns:
         median_boundary_distance: over all candidates, those without seeds included.
-        escape_ratio: eq. 9, among the candidates with seeds.
+        escape_ratio: eq. 9, among the candidates that escaped or were found.
         label_coverage: the mean over origins of Σ min(1/K, h) · Σ h, where h is the share of an
-            origin's candidates found with each of its K possible targets.
+            origin's candidates found with each of its K possible targets. A candidate with
+            several targets is shared among them.
         label_coverage_ks: eq. 8, as 1 less the Kolmogorov–Smirnov distance from the targets found
             to a uniform choice, and 0 for an origin with none.
         laplacian_variance: the median of eq. 10 between the candidates found and their seeds.
-        layer_use: for each style, the mean weight of the target's seed in the candidates found.
+        layer_use: for each style, the mean weight of the targets' seeds in the candidates found.
         mean_queries: predictions for a candidate.
     """
     if results.found.ndim != 1:
         raise ValueError(f"expected a batch of results, got the shape {results.found.shape}")
+    is_pair = results.target.ndim == 1
     every = jnp.arange(results.probabilities.shape[1])
     allowed = jnp.isin(every, every if classes is None else jnp.asarray(classes))
 
     def coverage(origin: Array) -> tuple[Array, Array, Array]:
         ours, possible = results.origin == origin, allowed & (every != origin)
-        counts = jnp.zeros(len(every)).at[results.target].add(ours & results.found) * possible
+        blank, found = jnp.zeros(len(every)), ours & results.found
+        parts = found if is_pair else found[:, None] / results.target.shape[1]
+        counts = blank.at[results.target].add(parts) * possible
         shares, uniform = counts / jnp.maximum(ours.sum(), 1), possible / possible.sum()
         gap = jnp.abs(jnp.cumsum(counts / jnp.maximum(counts.sum(), 1) - uniform)).max()
         return ours.any(), jnp.minimum(shares, uniform).sum() * shares.sum(), 1 - gap
@@ -49,6 +53,8 @@ def measures(results: SearchResult, *, classes: Array | None = None) -> dict[str
         "label_coverage": overlap.mean(where=tested),
         "label_coverage_ks": closeness.mean(where=tested),
         "laplacian_variance": jnp.nanmedian(jnp.where(results.found, variance, jnp.nan)),
-        "layer_use": jnp.mean(1 - results.kappa, 0, where=results.found[:, None]),
+        "layer_use": jnp.mean(
+            1 - (results.kappa if is_pair else results.kappa[:, 0]), 0, where=results.found[:, None]
+        ),
         "mean_queries": results.queries.mean(),
     }

@@ -13,11 +13,13 @@ class Candidate(NamedTuple):
     """An image that the classifier has seen.
 
     Attributes:
-        kappa: for each style, the weight of the origin's seed against the target's.
+        kappa: for each style, the weight of the origin's seed against the target's. With several
+            targets, those for each in turn.
         image: HWC in [0, 1], on the 8-bit grid.
         probabilities: the classifier's answer.
         origin: the class under test.
-        target: its strongest rival on this image, or the fixed target.
+        target: its strongest rival on this image, or the fixed target. For a boundary among three
+            or more classes, a vector of them.
     """
 
     kappa: Array
@@ -31,15 +33,21 @@ Objective = Callable[[Candidate, Array], Array]
 
 
 def boundary_distance(probabilities: Array, origin: ArrayLike, target: ArrayLike) -> Array:
-    """Eq. 7: the Euclidean distance to one half on each of the two classes and zero elsewhere."""
-    classes = jnp.arange(len(probabilities))
-    ideal = jnp.where((classes == origin) | (classes == target), 0.5, 0.0)
+    """Eq. 7: the Euclidean distance to equal shares for origin and target, and none elsewhere.
+
+    `target` is a class, or a vector of them for a boundary among three or more (eq. 1).
+    """
+    classes, target = jnp.arange(len(probabilities)), jnp.asarray(target)
+    tied = (classes == origin) | (jnp.isin(classes, target) if target.ndim else classes == target)
+    ideal = jnp.where(tied, 1 / (1 + target.size), 0.0)
     return jnp.linalg.norm(probabilities - ideal)
 
 
 def confidence_balance(candidate: Candidate, parents: Array) -> Array:
-    """Eq. 5: how unequal the origin and the target are, however little mass the two hold."""
+    """Eq. 5: how unequal the origin and the targets are, however little mass they hold."""
     ours, theirs = _pair(candidate)
+    if theirs.ndim:
+        return jnp.abs(ours - theirs).mean() / (ours + theirs.sum())
     return jnp.abs(ours - theirs) / (ours + theirs)
 
 
@@ -49,14 +57,15 @@ def novelty(candidate: Candidate, parents: Array) -> Array:
 
 
 def balanced_distance(candidate: Candidate, parents: Array) -> Array:
-    """The boundary distance that would remain if the two classes' logits met in the middle.
+    """The boundary distance that would remain if the tied classes' logits met in the middle.
 
     It measures the mass on other classes, which a line search cannot remove, and ignores the
     imbalance, which it can.
     """
-    pair = jnp.stack([candidate.origin, candidate.target])
-    logits = _log(candidate.probabilities)
-    balanced = jax.nn.softmax(logits.at[pair].set(logits[pair].mean()))
+    join = jnp.hstack if jnp.ndim(candidate.target) else jnp.stack
+    tied = join([candidate.origin, candidate.target])
+    logits = logits_of(candidate.probabilities)
+    balanced = jax.nn.softmax(logits.at[tied].set(logits[tied].mean()))
     return boundary_distance(balanced, candidate.origin, candidate.target)
 
 
@@ -66,15 +75,28 @@ def distance(candidate: Candidate) -> Array:
     return jnp.where(jnp.isnan(value), jnp.inf, value)
 
 
-def margin(candidate: Candidate) -> Array:
-    """The origin's logit less the target's: positive on the origin's side of the boundary."""
+def odds_against_tie(candidate: Candidate) -> Array:
+    """Near the boundary, a multiple of the distance. Far from it, it does not level off."""
+    logits = logits_of(candidate.probabilities)
+    tied = jnp.append(candidate.origin, candidate.target)
+    return jnp.linalg.norm(jnp.exp(logits - logits[tied].mean()).at[tied].add(-1), ord=1)
+
+
+def margins(candidate: Candidate) -> Array:
+    """The origin's logit less each target's."""
     ours, theirs = _pair(candidate)
-    return _log(ours) - _log(theirs)
+    return logits_of(ours) - logits_of(theirs)
+
+
+def margin(candidate: Candidate) -> Array:
+    """The least of the margins: positive on the origin's side of the boundary."""
+    return margins(candidate).min() if jnp.ndim(candidate.target) else margins(candidate)
 
 
 def _pair(candidate: Candidate) -> tuple[Array, Array]:
     return candidate.probabilities[candidate.origin], candidate.probabilities[candidate.target]
 
 
-def _log(probability: Array) -> Array:
-    return jnp.log(jnp.maximum(probability, 1e-37))
+def logits_of(probabilities: Array) -> Array:
+    """Their logarithms, kept finite."""
+    return jnp.log(jnp.maximum(probabilities, 1e-37))

@@ -1,6 +1,7 @@
 """Mimicry's search, from its options to its result."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -9,12 +10,14 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from . import line
+from .attempts import first_attempt
 from .images import to_pixels
-from .objectives import Candidate, distance
-from .state import Phase, SearchResult, SearchState, Settings, Status, StyleGenerator
+from .mixing import mixing
+from .objectives import Candidate
+from .result import search_result
+from .state import Phase, SearchResult, SearchState, Settings, StyleGenerator
 from .step import Classifier, search_step
-from .strategy import Strategy, first_generation, named
+from .strategy import Strategy, check, first_generation, named
 
 _DRAWS = 32
 
@@ -50,8 +53,10 @@ def search_init(
     max_queries: ArrayLike = 15_000,
     tolerance: ArrayLike = 5e-4,
     strategy: str | Strategy = "project",
-    target: ArrayLike | None = None,
+    ways: int = 2,
+    target: ArrayLike | Sequence[int] | None = None,
     dynamic: bool | None = None,
+    patience: ArrayLike | None = None,
     classes: Sequence[int] | None = None,
     psi: ArrayLike = 1.0,
     shape: tuple[int, int, int] | None = None,
@@ -68,8 +73,14 @@ def search_init(
         max_queries: the most predictions to make.
         tolerance: stop at this boundary distance.
         strategy: "project", "paper", "balance", or a `Strategy`.
-        target: the class of the second seed; by default the first seed's runner-up.
+        ways: how many classes are to tie. Each has a seed.
+        target: the class of the second seed, or with more than two ways a vector of the other
+            seeds' classes; by default the first seed's runners-up.
         dynamic: whether any rival may take the target's place; by default, if none is given.
+        patience: after this many queries without progress, draw new seeds near the best so far,
+            and report the best candidate of all. A `target` that five sixths of the budget have
+            not reached then yields to the runner-up, unless `dynamic` is False. By default the
+            first seeds stay.
         classes: the only classes that may be origin or target.
         psi: the truncation of the seeds.
         shape: of the classifier's input; by default its `input_shape`, or else the generator's.
@@ -80,7 +91,10 @@ def search_init(
     if outputs not in (None, "logits", "probabilities"):
         raise ValueError(f"outputs is 'logits' or 'probabilities', not {outputs!r}")
     origin, fixed = _label(origin, "origin"), target is not None
-    target = _label(-1 if target is None else target, "target")
+    if not isinstance(ways, int) or ways < 2:
+        raise ValueError(f"ways is a whole number of classes from 2 up, not {ways!r}")
+    unknown, count = (-1, None) if ways == 2 else ([-1] * (ways - 1), ways - 1)
+    target = _label(unknown if target is None else target, "target", count)
     w = jax.eval_shape(lambda: generator.map(jnp.zeros(generator.z_dim), origin, psi=psi))
     shape = shape or getattr(classifier, "input_shape", None)
     image = jax.eval_shape(lambda w: to_pixels(generator.synthesize(w), shape=shape, fit=fit), w)
@@ -96,16 +110,23 @@ def search_init(
         raise ValueError(f"classes {list(classes)} go beyond the classifier's {scores.size}")
     allowed = np.isin(every, every if classes is None else classes)
     drawable = every[allowed][every[allowed] < (generator.n_classes or scores.size)]
-    if len(drawable) < 2:
-        raise ValueError("the generator, the classifier and `classes` share fewer than two classes")
+    if len(drawable) < ways:
+        needed = "two" if ways == 2 else ways
+        raise ValueError(
+            f"the generator, the classifier and `classes` share fewer than {needed} classes"
+        )
     valid = jnp.isin(origin, drawable)
-    if fixed:
+    if fixed and ways == 2:
         valid &= jnp.isin(target, drawable) & (target != origin)
+    elif fixed:
+        valid &= jnp.isin(drawable, jnp.append(target, origin)).sum() == ways
 
     strategy = named(strategy)
+    insists = dynamic is False
     dynamic = not fixed if dynamic is None else dynamic
     key, key_generation = jax.random.split(key)
-    zero, styles = jnp.int32(0), len(w)
+    zero, styles = jnp.int32(0), (ways - 1) * len(w)
+    check(strategy, styles)
     nothing = Candidate(
         jnp.ones(styles, jnp.float32),
         jnp.zeros(image.shape, jnp.float32),
@@ -114,7 +135,7 @@ def search_init(
         target,
     )
     sides = jax.tree.map(lambda x: jnp.stack([x, x]), nothing)
-    return SearchState(
+    state = SearchState(
         settings=Settings(strategy, tuple(allowed.tolist()), dynamic, image.shape, fit, outputs),
         key=key,
         done=~valid | (jnp.asarray(max_queries) < 1),
@@ -130,45 +151,23 @@ def search_init(
         gives_probabilities=jnp.asarray(outputs == "probabilities"),
         phase=jnp.int32(Phase.ORIGIN),
         phase_queries=zero,
-        styles=jnp.zeros((2, *w.shape), w.dtype),
-        seed_images=sides.image,
+        styles=jnp.zeros((ways, *w.shape), w.dtype),
+        seed_images=sides.image if ways == 2 else jnp.stack([nothing.image] * ways),
         generation=first_generation(key_generation, strategy, styles),
-        line=line.start(jnp.float32(0), jnp.float32(1)),
-        anchor=jnp.zeros(3, jnp.float32),
+        line=(blank := mixing(ways).blank(scores.size))[0],
+        anchor=blank[1],
         best=nothing,
         best_genome=jnp.zeros(styles, jnp.float32),
         sides=sides,
     )
+    if patience is None:
+        return state
+    return replace(state, attempts=first_attempt(state, patience, generator.z_dim, insists=insists))
 
 
-def search_result(state: SearchState) -> SearchResult:
-    """The best candidate so far."""
-    best, seeded = state.best, state.phase >= Phase.SEARCH
-    ahead = jnp.sum(best.probabilities > best.probabilities[state.origin])
-    status = jnp.select(
-        [~state.valid, state.phase == Phase.ORIGIN, state.phase == Phase.TARGET, ahead > 1],
-        [Status.INVALID, Status.NO_ORIGIN_SEED, Status.NO_TARGET_SEED, Status.ESCAPED],
-        Status.FOUND,
-    ).astype(jnp.int32)
-    return SearchResult(
-        found=status == Status.FOUND,
-        status=status,
-        image=best.image,
-        probabilities=best.probabilities,
-        origin=state.origin,
-        target=jnp.where(state.phase == Phase.TARGET, state.target, best.target),
-        kappa=best.kappa,
-        distance=jnp.where(seeded, distance(best), jnp.inf),
-        queries=state.queries,
-        styles=state.styles,
-        seed_images=state.seed_images,
-        pair=state.sides.image,
-        pair_probabilities=state.sides.probabilities,
-    )
-
-
-def _label(value: ArrayLike, name: str) -> Array:
+def _label(value: Any, name: str, count: int | None = None) -> Array:
     label = jnp.asarray(value)
-    if label.ndim != 0 or not jnp.issubdtype(label.dtype, jnp.integer):
-        raise ValueError(f"{name} is one integer, not {label.dtype}{list(label.shape)}; use vmap")
+    if label.shape != (() if count is None else (count,)) or label.dtype.kind not in "iu":
+        expected = "one integer" if count is None else f"{count} integers"
+        raise ValueError(f"{name} is {expected}, not {label.dtype}{list(label.shape)}; use vmap")
     return label.astype(jnp.int32)

@@ -2,13 +2,13 @@
 
 import dataclasses
 import enum
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from .line import Line
 from .objectives import Candidate
 from .strategy import Generation, Strategy
 
@@ -28,7 +28,7 @@ class Status(enum.IntEnum):
     """How a search ended."""
 
     FOUND = 0
-    #: The origin is not one of the candidate's two likeliest classes. Allow more queries.
+    #: The origin is not one of the candidate's `ways` likeliest classes. Allow more queries.
     ESCAPED = 1
     #: The classifier gave the origin to none of the seeds drawn. Check its normalisation.
     NO_ORIGIN_SEED = 2
@@ -36,6 +36,8 @@ class Status(enum.IntEnum):
     NO_TARGET_SEED = 3
     #: The origin or the target is not an allowed class, or the two are the same.
     INVALID = 4
+    #: A class that may not be the target is likelier than the target. Try `patience`.
+    OFF_TARGET = 5
 
 
 class Phase(enum.IntEnum):
@@ -59,6 +61,29 @@ class Settings:
     outputs: str | None
 
 
+class Champion(NamedTuple):
+    """The seeds and the genome that have come nearest to a tie."""
+
+    odds: Array
+    latents: Array
+    genome: Array
+
+
+class Attempts(NamedTuple):
+    """What a search with `patience` carries from one set of seeds to the next."""
+
+    patience: Array
+    reserve: Array  # With this many queries left, a target that was not reached yields.
+    stalled: Array  # Queries since `record` was set.
+    record: Array
+    earlier: "SearchResult"
+    latents: Array  # Of the present seeds.
+    centre: Array  # Added to each proposal.
+    champion: Champion
+    target: Array  # As the search began.
+    generation: Generation
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class SearchState:
@@ -80,21 +105,25 @@ class SearchState:
 
     phase: Array
     phase_queries: Array
-    styles: Array  # [2, num_ws, w_dim], the origin's seed first, as in all pairs here.
+    styles: Array  # [ways, num_ws, w_dim], the origin's seed first.
     seed_images: Array
     generation: Generation
-    line: Line
-    anchor: Array  # The fitness, shift and slope of the fittest proposal, where lines start.
+    line: Any  # A `Line` for two classes, and a `Plane` for more.
+    anchor: Any  # The fitness, shift and slope of the fittest proposal, where lines start.
     best: Candidate
     best_genome: Array
     sides: Candidate  # Two of them, on either side of the boundary.
+    attempts: Attempts | None = None
 
 
 class SearchResult(NamedTuple):
     """The candidate nearest to the boundary among all that a search evaluated.
 
+    For a boundary among `ways` > 2 classes, `target` is a vector of `ways - 1`, there are `ways`
+    seeds, and `kappa` holds each seed's share in each style, `[ways, num_ws]`.
+
     Attributes:
-        found: the seeds were usable, and the origin is one of the two likeliest classes.
+        found: the seeds were usable, and origin and target are the likeliest classes.
         status: a `Status`.
         image: what the classifier saw: HWC in [0, 1], on the 8-bit grid.
         probabilities: its answer on that image.
@@ -122,3 +151,13 @@ class SearchResult(NamedTuple):
     seed_images: Array
     pair: Array
     pair_probabilities: Array
+
+
+def put(sides: Candidate, side: Array, candidate: Candidate) -> Candidate:
+    """The two candidates, with one replaced."""
+    return jax.tree.map(lambda both, one: both.at[side].set(one), sides, candidate)
+
+
+def select(condition: Array, a: Any, b: Any) -> Any:
+    """One of two pytrees."""
+    return jax.tree.map(lambda x, y: x if x is y else jnp.where(condition, x, y), a, b)

@@ -6,17 +6,17 @@ and the compiled program holds the generator and the classifier once.
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from . import line as lines
+from .attempts import latent, persevere, take_note
 from .images import to_pixels
+from .mixing import mixing
 from .objectives import Candidate, balanced_distance, distance, margin
-from .state import Phase, SearchState, StyleGenerator
+from .state import Phase, SearchState, StyleGenerator, put, select
 from .strategy import next_generation
 
 Classifier = Callable[[Array], Array]
@@ -25,8 +25,6 @@ Classifier = Callable[[Array], Array]
 _CROSSING = 0.0005 * 4.0 ** np.arange(8, dtype=np.float32)
 # A proposal can be judged once its margin is this small.
 _NEAR = 1.0
-# sigmoid of this is 1 in float32.
-_SEED = 100.0
 
 
 def search_step(
@@ -35,7 +33,7 @@ def search_step(
     """Make one prediction, unless the search is done."""
     key_z, key_strategy = jax.random.split(jax.random.fold_in(state.key, state.queries))
     with jax.default_matmul_precision("highest"):
-        genome, w = _propose(key_z, generator, state)
+        genome, z, w = _propose(key_z, generator, state)
         image = to_pixels(
             generator.synthesize(w), shape=state.settings.shape, fit=state.settings.fit
         )
@@ -43,7 +41,7 @@ def search_step(
         new, probabilities = _read(state, classifier(jnp.where(state.done, jnp.nan, image)))
 
     rivals = np.array(state.settings.rivals) & (jnp.arange(len(probabilities)) != state.origin)
-    strongest = jnp.argmax(jnp.where(rivals, probabilities, -1)).astype(jnp.int32)
+    strongest = mixing(len(state.styles)).strongest(jnp.where(rivals, probabilities, -1))
     target = (
         strongest
         if state.settings.dynamic
@@ -52,7 +50,7 @@ def search_step(
     candidate = Candidate(jax.nn.sigmoid(genome), image, probabilities, state.origin, target)
 
     new = replace(new, queries=state.queries + 1, phase_queries=state.phase_queries + 1)
-    new = _select(
+    new = select(
         state.phase < Phase.SEARCH,
         _after_seed(
             new, candidate, w, np.arange(len(rivals)) < (generator.n_classes or np.inf), rivals
@@ -61,24 +59,27 @@ def search_step(
     )
     new = _keep_best(new, candidate, genome, was=state.phase)
     new = _renew(key_strategy, _move_on(new, was=state.phase))
-    return _select(state.done, state, new)
+    if state.attempts is not None:
+        new = persevere(new, take_note(state, state.attempts, z, genome, candidate))
+    return select(state.done, state, new)
 
 
-def _propose(key: Array, generator: StyleGenerator, state: SearchState) -> tuple[Array, Array]:
-    """The logit of κ and the styles to try next."""
-    on_line = state.generation.genomes[state.generation.judged] + state.line.shift
+def _propose(key: Array, generator: StyleGenerator, state: SearchState) -> tuple[Array, ...]:
+    """The logit of κ, a seed's latent, and the styles to try next: that seed's, or the mix."""
+    way = mixing(len(state.styles))
+    on_line = way.shifted(state, state.generation.genomes[state.generation.judged])
+    if state.attempts is not None:
+        on_line += state.attempts.centre
     stride = jnp.asarray(_CROSSING)[jnp.minimum(state.phase_queries, len(_CROSSING) - 1)]
     across = state.best_genome + jnp.where(margin(state.best) > 0, -stride, stride)
-    ends = jnp.full_like(on_line, _SEED)
-    genome = jnp.stack([ends, -ends, on_line, across])[state.phase]
+    genome = jnp.stack([*way.ends(state, on_line), on_line, across])[state.phase]
 
-    label = jnp.where(state.phase == Phase.ORIGIN, state.origin, state.target)
-    seed = generator.map(
-        jax.random.normal(key, (generator.z_dim,), jnp.float32), label, psi=state.psi
-    )
-    kappa = jax.nn.sigmoid(genome)[:, None]
-    mixed = kappa * state.styles[0] + (1 - kappa) * state.styles[1]
-    return genome, jnp.where(state.phase < Phase.SEARCH, seed, mixed)
+    label = way.wanted(state)
+    z = jax.random.normal(key, (generator.z_dim,), jnp.float32)
+    z = z if state.attempts is None else latent(state, state.attempts, z)
+    seed = generator.map(z, label, psi=state.psi)
+    mixed = way.mix(genome, state.styles)
+    return genome, z, jnp.where(state.phase < Phase.SEARCH, seed, mixed)
 
 
 def _read(state: SearchState, output: Array) -> tuple[SearchState, Array]:
@@ -97,56 +98,40 @@ def _after_seed(
     state: SearchState, seed: Candidate, w: Array, drawable: np.ndarray, rivals: Array
 ) -> SearchState:
     """Keep a seed that has the class it was drawn for. The origin's names the target."""
-    wanted = jnp.where(state.phase == Phase.ORIGIN, state.origin, state.target)
+    way = mixing(len(state.styles))
+    wanted = way.wanted(state)
     usable = (jnp.argmax(seed.probabilities) == wanted) & jnp.isfinite(distance(seed))
-    runner_up = jnp.argmax(jnp.where(rivals & drawable, seed.probabilities, -1)).astype(jnp.int32)
-    # Over the line, the margin goes from this seed's to the origin's, and sigmoid's slope is 1/4.
-    slope = jnp.maximum(margin(jax.tree.map(lambda x: x[0], state.sides)) - margin(seed), 1e-3) / 4
-    accepted = replace(
-        state,
-        phase=state.phase + 1,
-        target=jnp.where(state.target < 0, runner_up, state.target),
-        styles=state.styles.at[state.phase].set(w),
-        seed_images=state.seed_images.at[state.phase].set(seed.image),
-        sides=_put(state.sides, state.phase, seed),
-        line=lines.start(jnp.float32(0), slope),
-        anchor=jnp.array([jnp.inf, 0, slope], jnp.float32),
-    )
-    return _select(usable, accepted, replace(state, done=state.phase_queries >= state.max_draws))
+    runner_up = way.strongest(jnp.where(rivals & drawable, seed.probabilities, -1))
+    accepted = way.accept(state, seed, w, runner_up)
+    return select(usable, accepted, replace(state, done=state.phase_queries >= state.max_draws))
 
 
 def _after_mix(state: SearchState, candidate: Candidate) -> SearchState:
     """Go on along the line, or judge the proposal here and take the next one."""
     strategy, generation = state.settings.strategy, state.generation
-    line = lines.observe(state.line, margin(candidate))
+    way = mixing(len(state.styles))
+    line = way.observe(state.line, candidate)
     floor, record = balanced_distance(candidate, generation.parents), distance(state.best)
     # Closing in further pays only if it can beat the record, and while imbalance is what is left.
     promising = (floor < 0.9 * record) & (distance(candidate) > 1.1 * floor)
-    goes_on = (line.steps < strategy.line_search) & (
-        promising | (jnp.abs(margin(candidate)) > _NEAR)
-    )
+    goes_on = (line.steps < strategy.line_search) & (promising | (way.imbalance(candidate) > _NEAR))
 
     fitness = jnp.stack([f(candidate, generation.parents) for f in strategy.objectives])
     fitness = jnp.nan_to_num(fitness.astype(jnp.float32), nan=1e30, posinf=1e30)
-    anchor = state.anchor
-    if strategy.line_search > 1:
-        slope = jnp.maximum(line.slope, anchor[2] / 2)
-        anchor = jnp.where(
-            fitness[0] < anchor[0], jnp.stack([fitness[0], line.shift, slope]), anchor
-        )
+    anchor = way.anchored(state.anchor, line, fitness) if strategy.line_search > 1 else state.anchor
     judged = replace(
         state,
         generation=generation._replace(
             fitness=generation.fitness.at[generation.judged].set(fitness),
             judged=generation.judged + 1,
         ),
-        line=lines.start(anchor[1], anchor[2]),
+        line=way.start(anchor),
         anchor=anchor,
     )
     crossed = (margin(candidate) > 0) != (margin(state.best) > 0)
-    return _select(
+    return select(
         state.phase == Phase.SEARCH,
-        _select(goes_on, replace(state, line=line), judged),
+        select(goes_on, replace(state, line=line), judged),
         replace(state, done=crossed | (state.phase_queries >= len(_CROSSING))),
     )
 
@@ -163,9 +148,9 @@ def _keep_best(
     joins = (was >= Phase.SEARCH) & (better | (across & jnp.isfinite(distance(candidate))))
     return replace(
         state,
-        best=_select(better, candidate, state.best),
+        best=select(better, candidate, state.best),
         best_genome=jnp.where(better, genome, state.best_genome),
-        sides=_select(joins, _put(state.sides, side, candidate), state.sides),
+        sides=select(joins, put(state.sides, side, candidate), state.sides),
     )
 
 
@@ -188,16 +173,8 @@ def _renew(key: Array, state: SearchState) -> SearchState:
     strategy = state.settings.strategy
     # Under vmap a cond would run at every step, and a loop runs only when some lane needs it.
     generation = jax.lax.while_loop(
-        lambda generation: generation.judged == strategy.population_size,
+        lambda generation: generation.judged == len(generation.genomes),
         lambda generation: next_generation(key, strategy, generation),
         state.generation,
     )
     return replace(state, generation=generation)
-
-
-def _put(sides: Candidate, side: Array, candidate: Candidate) -> Candidate:
-    return jax.tree.map(lambda both, one: both.at[side].set(one), sides, candidate)
-
-
-def _select(condition: Array, a: Any, b: Any) -> Any:
-    return jax.tree.map(lambda x, y: x if x is y else jnp.where(condition, x, y), a, b)

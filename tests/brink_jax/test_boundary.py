@@ -77,3 +77,18 @@ def test_the_bundled_generator_is_for_mnist_only(brink, shared):
     refused = brink("boundary", shared / "verification/nets/cifar10_small.onnx")
     assert refused.status == 2
     assert "--generator" in refused.err
+
+
+def test_the_cifar10_generator_draws_varied_images_of_the_class_asked_for(shared):
+    generator, labels = load_model(_bundled.CIFAR10_GENERATOR), np.arange(200) % 10
+    z = np.random.default_rng(0).standard_normal((200, generator.z_dim))
+    draw = jax.vmap(lambda g, z, c: mimicry_jax.to_pixels(g(z, c)), (None, 0, 0))
+    images = np.asarray(jax.jit(draw)(generator, z, labels))
+    inputs = (images - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    session = onnxruntime.InferenceSession(shared / "models/cifar10_resnet20.onnx")
+    feeds = ({session.get_inputs()[0].name: np.float32(x.transpose(2, 0, 1)[None])} for x in inputs)
+    assert np.mean([session.run(None, feed)[0].argmax() for feed in feeds] == labels) >= 0.6
+    real = np.load(shared / "data/cifar10_train_2000.npz")
+    for label in range(10):
+        variance = (real["x"][real["y"] == label] / 255).var(0).sum()
+        assert images[labels == label].var(0).sum() > 0.4 * variance

@@ -125,6 +125,78 @@ def test_a_fixed_target_and_invalid_origins():
     assert not found.queries[4:].any()
 
 
+def behind_class_3(image):
+    """Class 3 is likeliest wherever classes 0 and 1 come near a tie."""
+    logits = toy.classifier(image)
+    return logits.at[3].set(logits[:2].max() + 2 - jnp.abs(logits[0] - logits[1]))
+
+
+def test_a_candidate_behind_a_third_class_is_no_finding():
+    found = run(classifier=behind_class_3, origins=0 * ORIGINS, target=1)
+    assert set(found.status) <= {Status.ESCAPED, Status.OFF_TARGET}
+    assert Status.OFF_TARGET in found.status
+
+
+def test_with_patience_a_target_out_of_reach_yields():
+    found = run(classifier=behind_class_3, origins=0 * ORIGINS, target=1, patience=3)
+    assert found.found.all()
+    assert (found.target != 1).all()
+    assert (found.queries <= 200).all()
+
+
+def test_with_patience_the_candidate_comes_with_its_own_seeds(results):
+    found = run(patience=3)
+    kappa = found.kappa[:, :, None]
+    mixed = kappa * found.styles[:, 0] + (1 - kappa) * found.styles[:, 1]
+    drawn = (jax.vmap(CONDITIONAL.synthesize)(mixed) + 1) / 2
+    np.testing.assert_allclose(drawn, found.image, atol=0.501 / 255)
+    assert (toy.probabilities(found.pair[:, 0]).argmax(1) == ORIGINS).all()
+    assert (toy.probabilities(found.pair[:, 1]).argmax(1) != ORIGINS).all()
+    assert (found.styles != results.styles).any()
+    assert np.median(found.distance) < np.median(results.distance)
+
+
+@pytest.mark.parametrize(
+    ("ways", "options"), [(3, {"patience": 6}), pytest.param(4, {}, marks=pytest.mark.slow)]
+)
+def test_three_or_more_classes_tie(ways, options):
+    found = run(ways=ways, **options)
+    replayed = toy.probabilities(found.image)
+    tied = np.column_stack([ORIGINS, found.target])
+    distance = np.linalg.norm(replayed - np.eye(toy.CLASSES)[tied].mean(1), axis=1)
+    assert found.found.all()
+    np.testing.assert_array_equal(np.sort(replayed.argsort(1)[:, -ways:]), np.sort(tied))
+    np.testing.assert_allclose(found.distance, distance, atol=1e-5)
+    assert np.median(distance) < 0.02
+
+    np.testing.assert_allclose(found.kappa.sum(1), 1, atol=1e-6)
+    drawn = jax.vmap(CONDITIONAL.synthesize)((found.kappa[..., None] * found.styles).sum(1))
+    np.testing.assert_allclose((drawn + 1) / 2, found.image, atol=0.501 / 255)
+    seeds = toy.probabilities(found.seed_images).argmax(1).reshape(-1, ways)
+    assert (seeds[:, 0] == ORIGINS).all()
+    assert all(len(set(row)) == ways for row in seeds)
+
+
+def test_confidence_balance_is_equation_5_for_several_targets():
+    p = jnp.array([0.1, 0.4, 0.2, 0.3])
+    candidate = mimicry_jax.Candidate(None, None, p, jnp.int32(1), jnp.array([0, 3]))
+    assert mimicry_jax.confidence_balance(candidate, None) == pytest.approx((0.3 + 0.1) / (2 * 0.8))
+
+
+@pytest.mark.versions
+def test_a_searcher_is_the_same_search(results):
+    @jax.jit
+    def search(searcher, key):
+        state = searcher.init(key, CONDITIONAL, toy.classifier, ORIGINS[0])
+        step = functools.partial(searcher.step, CONDITIONAL, toy.classifier)
+        return searcher.result(jax.lax.while_loop(lambda state: ~state.done, step, state))
+
+    found = search(mimicry_jax.Searcher(max_queries=200, classes=[0, 1, 2, 3]), KEYS[0])
+    np.testing.assert_allclose(found.styles, results.styles[0], atol=1e-6)
+    assert found.found
+    assert found.queries <= 200
+
+
 def test_classes_hold_the_search():
     found = run(classes=[1, 3])
     np.testing.assert_array_equal(found.status[::2], Status.INVALID)
@@ -162,6 +234,9 @@ def test_nan_is_never_a_finding():
         ({"strategy": "best"}, "strategy is"),
         ({"classes": [1, 7]}, "beyond"),
         ({"classes": [1]}, "fewer than two"),
+        ({"ways": 1}, "from 2 up"),
+        ({"ways": 5}, "fewer than 5"),
+        ({"ways": 3, "target": 1}, "2 integers"),
         ({"target": 1.5}, "one integer"),
         ({"outputs": "scores"}, "outputs is"),
         ({"shape": (9, 9, 1), "fit": "crop"}, "cannot crop"),
