@@ -1,4 +1,4 @@
-"""The search for a counterexample in an L∞ ball."""
+"""The search for a counterexample in a ball."""
 
 from dataclasses import dataclass
 
@@ -8,9 +8,11 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from zono_jax._api.certify import checked_query, count_classes
+from zono_jax._attack.balls import descend_in_ball
 from zono_jax._attack.descent import anywhere, descend
 from zono_jax._attack.products import as_products
 from zono_jax._engine.model import Function
+from zono_jax._floats.balls import check_norm
 from zono_jax._floats.regions import Clip, clip_limits, inner_region
 
 
@@ -39,14 +41,16 @@ def attack(
     clip: Clip = (0.0, 1.0),
     steps: int = 22,
     restarts: int = 4,
+    norm: str = "linf",
 ) -> Attack:
     """Look for an input within `eps` of `x`, and within `clip`, that is not classified as `label`.
 
-    The first run lowers the margin to whichever class is nearest. Each further one aims at one
-    class, starting with the likeliest. Finding nothing proves nothing.
+    The region is that of `certify`. The first run lowers the margin to whichever class is nearest.
+    Each further one aims at one class, starting with the likeliest. Finding nothing proves nothing.
     """
     if steps < 1 or restarts < 1:
         raise ValueError(f"steps and restarts must be at least 1, not {steps} and {restarts}")
+    check_norm(norm)
     x, label, eps = checked_query(x, label, eps)
     lower, upper = inner_region(x, eps, clip)
 
@@ -66,6 +70,8 @@ def attack(
                 gaps = margins(point, quick)
                 return jnp.where(index == 0, gaps.min(), gaps[rival])
 
+            if norm != "linf":
+                return descend_in_ball(key, objective, (x, eps, norm), (lower, upper), steps)
             return descend(anywhere(key, lower, upper), objective, lower, upper, steps)[1]
 
         points = jax.vmap(run)(jax.random.split(key, restarts), jnp.arange(restarts))

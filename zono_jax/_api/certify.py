@@ -1,4 +1,4 @@
-"""Proofs that a classifier keeps its label throughout an L∞ ball."""
+"""Proofs that a classifier keeps its label throughout a ball."""
 
 import enum
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ from zono_jax._engine.rules.custom import Rules
 from zono_jax._engine.stages import in_turn, is_staged, stage
 from zono_jax._engine.tuning import tuned_bound
 from zono_jax._floats import rounding
+from zono_jax._floats.balls import check_norm
 from zono_jax._floats.regions import Clip, checked_ball, checked_label, clip_limits, outer_region
 
 
@@ -75,11 +76,14 @@ def certify(
     clip: Clip = (0.0, 1.0),
     method: str = "deepz",
     rules: Rules | None = None,
+    norm: str = "linf",
 ) -> Certificate:
     """Try to prove that `label` has the largest logit at every input within `eps` of `x`.
 
-    The region is `x ± eps` within `clip`, and `clip=None` does not clip.
+    The region is the ball of `norm`, "linf", "l2" or "l1", within `clip`; `clip=None` does not
+    clip. An `eps` of the input's shape gives each element a radius of its own.
     """
+    check_norm(norm)
     x, label, eps = checked_query(x, label, eps)
     chosen = domains(method)
 
@@ -88,7 +92,10 @@ def certify(
         count_classes(model.network.types[output].shape)
         region, found = _region(x, eps, limits), []
         for domain in chosen:
-            analysis = model.over_box(*region, domain)
+            if norm == "linf":
+                analysis = model.over_box(*region, domain)
+            else:
+                analysis = model.over_ball(x, eps, norm, region, domain)
             analysis.tell("bounding the margins")
             # A margin is the best of the intervals', the last layer's and the whole network's.
             passes = [] if domain.hulls else [analysis.pass_from(output, 1, centered=False)]
@@ -183,6 +190,7 @@ def certified_radius(
     clip: Clip = (0.0, 1.0),
     method: str = "deepz",
     rules: Rules | None = None,
+    norm: str = "linf",
 ) -> Array:
     """The largest eps that `certify` proved in a bisection of `steps` steps below `max_eps`.
 
@@ -197,7 +205,9 @@ def certified_radius(
     def bisect(step: Any, ends: tuple[Array, Array]) -> tuple[Array, Array]:
         proved, failed = ends
         eps = jnp.where(step == 0, failed, (proved + failed) / 2)
-        verified = certify(f, x, label, eps, clip=clip, method=method, rules=rules).verified
+        verified = certify(
+            f, x, label, eps, clip=clip, method=method, rules=rules, norm=norm
+        ).verified
         return jnp.where(verified, eps, proved), jnp.where(verified, failed, eps)
 
     ends = jnp.zeros_like(max_eps), max_eps

@@ -8,7 +8,7 @@ from jax import Array
 
 from zono_jax._engine.forms import scaled
 from zono_jax._engine.vertices import Vertex
-from zono_jax._floats import rounding
+from zono_jax._floats import balls, rounding
 from zono_jax._relaxations import crown
 
 
@@ -33,6 +33,8 @@ def crossed(rows: Array, bound: Array, vertex: Vertex, choice: Choice) -> tuple[
         rows = t
     if vertex.shift is not None:
         parts.append(dot(rows, vertex.shift))
+    if vertex.ball is not None:
+        parts.append(balls.support(rows, vertex.ball, vertex.norm))
     parts.append(rounding.up(dot(jnp.abs(rows), vertex.radius), rows.shape[1]))
     error = rounding.error(sum(map(jnp.abs, parts)), len(parts))  # type: ignore[arg-type]
     return sum(parts) + error, scaled(vertex.scale, rows)

@@ -22,6 +22,7 @@ from zono_jax._engine.rules.custom import Rules
 from zono_jax._engine.rules.operation import Domain, Refusal
 from zono_jax._engine.stages import is_staged, stage
 from zono_jax._engine.vertices import Vertex
+from zono_jax._floats import rounding
 from zono_jax._graph import kinds
 from zono_jax._graph.layers import Network, Step, lowered
 from zono_jax._graph.repeats import rolled
@@ -41,6 +42,13 @@ class Model:
     def over_box(self, lower: Array, upper: Array, domain: Domain) -> Analysis:
         x, vertex = _box(lower, upper)
         return self.over(x, Graph([vertex], [()]), domain)
+
+    def over_ball(
+        self, x: Array, eps: Array, norm: str, box: tuple[Array, Array], domain: Domain
+    ) -> Analysis:
+        """The analysis of the part of a ball that lies in the box, which has to hold `x`."""
+        value, vertex = _ball(x, eps, box, norm=norm)
+        return self.over(value, Graph([vertex], [()]), domain)
 
     def over(self, x: Value, graph: Graph, domain: Domain) -> Analysis:
         """The analysis from an input that is the last node of `graph`. Its output always varies."""
@@ -72,6 +80,14 @@ class Model:
 def _box(lower: Array, upper: Array) -> tuple[Value, Vertex]:
     x = box(lower, upper).value
     return x, Vertex(x.deviation.ravel())
+
+
+@stage("norm")
+def _ball(x: Array, eps: Array, ends: tuple[Array, Array], *, norm: str) -> tuple[Value, Vertex]:
+    # Room for an x and an eps that were cast on their way, as the box has.
+    radius = rounding.error(jnp.abs(x), 1).ravel()
+    ball = jnp.broadcast_to(rounding.up(eps, 1), x.shape).ravel()
+    return Value(x, *ends), Vertex(radius, ball=ball, norm=norm)
 
 
 @stage()

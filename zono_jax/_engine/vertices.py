@@ -38,15 +38,19 @@ class Vertex:
     hull: crown.Hull | None = None
     slack: Array | None = None
     """Where it is kept: the part of the radius that is for the backward pass's own rounding."""
+    ball: Array | None = None
+    """For an input, the radii of a ball in `norm`, any point of which is added."""
+    norm: str = field(default="linf", metadata={"static": True})
 
     @property
     def is_box(self) -> bool:
-        return not self.maps and self.shift is None and self.hull is None
+        return not self.maps and all(x is None for x in (self.shift, self.hull, self.ball))
 
 
 def can_absorb(outer: Vertex, link: int, inner: Vertex) -> bool:
     """Whether one vertex can stand for both, if nothing but that link reads `inner`."""
-    if any(x is not None for x in (outer.maps[link], outer.scale, inner.hull, inner.shift)):
+    obstacles = outer.maps[link], outer.scale, inner.hull, inner.shift, inner.ball
+    if any(x is not None for x in obstacles):
         return False
     unscaled = outer.weights[link] is None and inner.scale is None
     return inner.is_box or unscaled or len(outer.maps) == 1

@@ -1,0 +1,58 @@
+"""Norms are bounded from above, in any order of summation and with any root."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from tests.zono_jax.exact import mp
+from tests.zono_jax.terms.arithmetic import (
+    LOST,
+    TPU_FUNCTION,
+    N,
+    assert_ordered,
+    exact,
+    floats,
+    full,
+    library,
+    one_then,
+    positive,
+    rounded_up,
+)
+from zono_jax._engine import model
+from zono_jax._floats import balls
+
+
+def test_a_length_covers_a_long_sum(reductions_from_the_left):
+    x = one_then(LOST)
+    assert_ordered(exact(x).sum(), balls.length(x, "l1"), 2)
+    x = one_then(np.sqrt(LOST))
+    assert_ordered(mp.sqrt((exact(x) ** 2).sum()), balls.length(x, "l2"), 2)
+
+
+def test_a_length_covers_the_root(monkeypatch, tpu_allowances):
+    monkeypatch.setattr(jnp, "sqrt", library(mp.sqrt, -TPU_FUNCTION))
+    x = positive(0, shape=(N, 1))
+    assert_ordered(x[:, 0], balls.length(x, "l2"), 11)
+
+
+def test_a_support_covers_its_products():
+    rows, eps = positive(0, shape=(N, 1)), positive(1, shape=(N, 1))
+    assert_ordered((exact(rows) * exact(eps))[:, 0], balls.support(rows, eps, "l1"), 101)
+
+
+def test_a_point_that_a_flush_would_move_is_not_taken_to_be_inside():
+    x, eps = floats([2.0**-125]), floats([2.0**-149])
+    assert not balls.contains(x, eps, "l1", x * 1.25)
+    x, eps = floats([0]), floats([2.0**-126])
+    assert balls.contains(x, eps, "l1", x)
+
+
+@pytest.mark.parametrize("part", ["x", "eps"])
+def test_a_ball_covers_what_was_cast_on_its_way(part):
+    wide = np.random.default_rng(0).uniform(1, 2, N)
+    x, eps = (floats(wide), full(0)) if part == "x" else (full(0), floats(wide))
+    _, vertex = model._ball(x, eps, (x, x), norm="l2")
+    if part == "x":
+        assert_ordered(abs(exact(wide) - exact(x)), vertex.radius, 1e-5)
+    else:
+        assert_ordered(rounded_up(exact(wide)), vertex.ball, 3)

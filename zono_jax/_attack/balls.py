@@ -1,0 +1,70 @@
+"""Descent within an L2 or L1 ball, by Frank-Wolfe steps with momentum (Chen and others, 2020).
+
+A point is `x + eps * d`, for a d in the unit ball. Each step goes toward another such d, and so
+needs no projection.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from zono_jax._floats import balls, rounding
+
+_RESCALINGS = 8
+
+
+def descend_in_ball(
+    key: Array,
+    objective: Callable[[Array], Array],
+    ball: tuple[Array, Array, str],
+    box: tuple[Array, Array],
+    steps: int,
+) -> Array:
+    """The place of the lowest value of `objective` that was seen in both the ball and the box."""
+    x, eps, norm = ball
+    moves = jnp.broadcast_to(box[1] > box[0], x.shape)
+    down, up = (jnp.where(moves, jnp.abs(end - x) / eps, 0).ravel() for end in box)
+    # What rounding `x + eps * d` to floats, and measuring it again, can add to the length of d.
+    rounded = jnp.where(moves, jnp.abs(x) / eps, 0).ravel()
+    spare = rounding.unit(x.dtype) * (balls.length(rounded, norm) + 2 * x.size + 256)
+
+    def place(d: Array) -> Array:
+        return jnp.clip(x + eps * jnp.maximum(1 - spare, 0) * d.reshape(x.shape), *box)
+
+    def furthest(way: Array) -> Array:
+        room = jnp.where(way > 0, up, down)
+        weight = jnp.where((room > 0) & jnp.isfinite(way), jnp.abs(way), 0)
+        return jnp.sign(way) * (_in_proportion if norm == "l2" else _greatest_first)(weight, room)
+
+    def step(state: tuple[Array, ...], turn: Array) -> tuple[tuple[Array, ...], None]:
+        d, momentum, lowest, best = state
+        value, gradient = jax.value_and_grad(lambda d: objective(place(d)))(d)
+        size = jnp.abs(gradient).sum()
+        momentum = 0.5 * momentum + jnp.where(size > 0, gradient / size, 0)
+        moved = d + (furthest(-momentum) - d) * (1 + turn) ** -0.5
+        better = value < lowest
+        return (moved, momentum, jnp.where(better, value, lowest), jnp.where(better, d, best)), None
+
+    start = 0.5 * furthest(jax.random.normal(key, (x.size,), x.dtype))
+    state: tuple[Array, ...] = start, jnp.zeros_like(start), jnp.asarray(jnp.inf, x.dtype), start
+    (*_, best), _ = lax.scan(step, state, jnp.arange(steps + 1, dtype=x.dtype))
+    return jnp.where(balls.contains(x, eps, norm, place(best)), place(best), x)
+
+
+def _in_proportion(weight: Array, room: Array) -> Array:
+    """The multiple of `weight` that has an L2 length of 1 once it is cut to `room`, from below."""
+
+    def rescaled(_: int, d: Array) -> Array:
+        length = jnp.linalg.norm(d)
+        return jnp.minimum(jnp.where(length > 0, d / length, 0), room)
+
+    return lax.fori_loop(0, _RESCALINGS, rescaled, weight)
+
+
+def _greatest_first(weight: Array, room: Array) -> Array:
+    """An L1 length of 1, spent on the elements with the greatest weights."""
+    order = jnp.argsort(-weight)
+    spent = jnp.minimum(jnp.cumsum(room[order]), 1)
+    return jnp.zeros_like(room).at[order].set(jnp.diff(spent, prepend=0))
