@@ -35,6 +35,10 @@ Outputs = Annotated[
     str | None,
     typer.Option("--outputs", metavar="logits|probabilities", help="What the model returns."),
 ]
+Output = Annotated[
+    str | None,
+    typer.Option("--output", metavar="NAME", help="Which of the model's outputs to use."),
+]
 First = Annotated[
     int | None, typer.Option("--first", min=1, metavar="N", help="Use the first N inputs only.")
 ]

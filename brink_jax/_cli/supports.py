@@ -39,8 +39,8 @@ def command(
     ] = False,
 ) -> None:
     """Print one capability of `brink verify`, as the VNN-LIB 2.0 standard asks."""
+    from .._onnx.nodes import NEWEST_OPSET, OLDEST_OPSET
     from .._onnx.operators import OPERATORS
-    from .._onnx.translate import NEWEST_OPSET, OLDEST_OPSET
     from .._vnnlib.query import VERSIONS
 
     answers = [

@@ -168,6 +168,7 @@ def load_classifier(
     std: float | Sequence[float] | None = None,
     layout: str | None = None,
     outputs: str | None = None,
+    output: str | None = None,
 ) -> Classifier:
     """A model as a callable pytree from one HWC image in [0, 1], or one row of features, to logits.
 
@@ -181,6 +182,7 @@ def load_classifier(
         std: Divides the input after that.
         layout: `"hwc"` or `"chw"`: the order in which the model takes an image.
         outputs: `"logits"` or `"probabilities"`: what the model returns.
+        output: The name of the output to use, for a model with several.
 
     Raises:
         ValueError: The model or an option is unusable. The message names it and the cause.
@@ -197,7 +199,7 @@ def load_classifier(
         with blame(source):
             classifier = _from_object(import_model(source), layout, outputs)
     else:
-        classifier = _from_file(source, layout, outputs)
+        classifier = _from_file(source, layout, outputs, output)
 
     if "pixels" in classifier.rules and (means is not None or stds is not None):
         raise InputError(f"{source}: it takes uint8 pixels, so --mean and --std cannot apply.")
@@ -265,9 +267,11 @@ def _from_stored(model: Any, layout: str | None, outputs: str | None) -> Classif
     return _assemble(logits, arranged, "logits", model.n_classes, outputs=rule)
 
 
-def _from_file(path: str, layout: str | None, outputs: str | None) -> Classifier:
+def _from_file(
+    path: str, layout: str | None, outputs: str | None, output: str | None
+) -> Classifier:
     try:
-        model = load_model(path)
+        model = load_model(path, output=output)
     except Unsupported as refusal:
         return _from_runtime(path, layout, outputs, refusal)
     with blame(path):
@@ -289,7 +293,7 @@ def _from_runtime(
         raise InputError(f"{refusal}\n{error}") from error
     rules = {"runtime": "onnxruntime: " + str(refusal).removeprefix(f"{Path(path)}: ").rstrip(".")}
     with blame(path):
-        arranged, rules["layout"] = find_layout(session.input_shape, layout, model.producer_name)
+        arranged, rules["layout"] = find_layout(session.shapes[0], layout, model.producer_name)
     if outputs is not None:
         rules["outputs"] = f"{outputs}, as given"
     if session.takes_levels:
@@ -299,6 +303,9 @@ def _from_runtime(
 
 
 def _from_network(network: "Network", layout: str | None, outputs: str | None) -> Classifier:
+    from .._onnx.signature import only_output
+
+    only_output([port.name for port in network.outputs])
     rules = {"outputs": f"{outputs}, as given"} if outputs else {}
     arranged, rules["layout"] = find_layout(network.input_shape, layout, network.origin.producer)
     n_classes = _count_classes(network.output_shape)

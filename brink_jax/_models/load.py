@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,33 @@ from .._store import is_stored, load_stored
 _PICKLE, _ZIP = b"\x80", b"PK"
 
 
-def load_model(path: str | os.PathLike[str]) -> Any:
+def load_model(path: str | os.PathLike[str], *, output: str | Sequence[str] | None = None) -> Any:
     """The model in a file, told by its content.
 
     An ONNX file gives a callable on one example, in the file's own layout and without the batch
-    axis. An NVIDIA checkpoint gives a generator, with a warning for each setting that had to be
-    assumed. A file from `save_model` gives what was saved.
+    axis. It takes an argument for each input, and returns a tuple if it has several outputs, of
+    which `output` picks some by name. An NVIDIA checkpoint gives a generator, with a warning for
+    each setting that had to be assumed. A file from `save_model` gives what was saved.
     """
     path = Path(path)
+    if is_onnx(path):
+        from .._onnx import load_onnx
+
+        return load_onnx(path, output=output)
+    if output is not None:
+        raise InputError(f"{path}: it has one output, so leave --output out.")
+    if is_stored(path):
+        return load_stored(path)
+    from .._nvidia import load_checkpoint
+
+    generator, notes = load_checkpoint(path)
+    for note in notes:
+        warnings.warn(f"{path}: {note}", stacklevel=2)
+    return generator
+
+
+def is_onnx(path: Path) -> bool:
+    """Whether a model file is of none of the other kinds. ONNX has no mark of its own."""
     if path.is_dir():
         raise InputError(f"{path}: is a folder, and not a model file. MODEL comes before DATA.")
     if path.exists() and not path.is_file():
@@ -30,16 +50,5 @@ def load_model(path: str | os.PathLike[str]) -> Any:
         raise InputError(f"{path}: cannot read: {error.strerror}") from error
     if not head:
         raise InputError(f"{path}: is empty")
-    if is_stored(path):
-        return load_stored(path)
     is_safetensors = head[5:] == b"\0\0\0{"
-    if is_safetensors or head.startswith((_PICKLE, _ZIP)):
-        from .._nvidia import load_checkpoint
-
-        generator, notes = load_checkpoint(path)
-        for note in notes:
-            warnings.warn(f"{path}: {note}", stacklevel=2)
-        return generator
-    from .._onnx import load_onnx
-
-    return load_onnx(path)
+    return not (is_stored(path) or is_safetensors or head.startswith((_PICKLE, _ZIP)))

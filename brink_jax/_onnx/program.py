@@ -34,14 +34,14 @@ class Step(NamedTuple):
 
 
 class Program(NamedTuple):
-    """Slot 0 is the input, and `weights` lists the slots that the weights fill."""
+    """The inputs fill the first slots, and `weights` lists the slots that the weights fill."""
 
     steps: tuple[Step, ...]
     weights: tuple[int, ...]
     outputs: tuple[int, ...]
 
-    def run(self, weights: Sequence[jax.Array], x: jax.Array) -> list[jax.Array]:
-        slots = {0: x} | dict(zip(self.weights, weights, strict=True))
+    def run(self, weights: Sequence[jax.Array], *xs: jax.Array) -> list[jax.Array]:
+        slots = dict(enumerate(xs)) | dict(zip(self.weights, weights, strict=True))
         for step in self.steps:
             inputs = [
                 slots[i] if isinstance(i, int) else None if i is None else i.array()
@@ -50,6 +50,17 @@ class Program(NamedTuple):
             results = as_list(OPERATORS[step.operator].run(*inputs, **dict(step.attributes)))
             slots.update(zip(step.outputs, results, strict=True))
         return [slots[slot] for slot in self.outputs]
+
+    def pruned(self) -> "Program":
+        """Without the steps and the weights that no output depends on."""
+        needed: set[object] = set(self.outputs)
+        steps = []
+        for step in reversed(self.steps):
+            if needed.intersection(step.outputs):
+                needed.update(step.inputs)
+                steps.append(step)
+        weights = tuple(slot for slot in self.weights if slot in needed)
+        return Program(tuple(steps[::-1]), weights, self.outputs)
 
 
 def as_list(results: Any) -> list[Any]:

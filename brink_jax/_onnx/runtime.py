@@ -1,5 +1,6 @@
 """Runs through onnxruntime a model that we cannot import."""
 
+import math
 import os
 
 import numpy as np
@@ -7,34 +8,37 @@ import onnx
 
 from .._blame import one_line
 from .._errors import InputError
-from .signature import find_signature
+from .signature import Input, find_inputs, find_outputs, only_output
 
-_DTYPES: dict[int, type[np.number]] = {
-    onnx.TensorProto.FLOAT: np.float32,
-    onnx.TensorProto.DOUBLE: np.float64,
-    onnx.TensorProto.FLOAT16: np.float16,
-    onnx.TensorProto.UINT8: np.uint8,
-}
+_TYPES = ("float32", "float64", "float16", "uint8", "int32", "int64", "bool")
 
 
 class Session:
     """A function from a NumPy batch of inputs in the file's layout to a row of outputs for each.
 
-    Raises ImportError without onnxruntime.
+    A model with several inputs takes them as one row. Raises ImportError without onnxruntime.
     """
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: onnx.ModelProto, output: str | None = None) -> None:
         # Its official builds report usage over the network unless this is set when they start.
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
-        self._signature = signature = find_signature(model.graph)
-        if signature.element_type not in _DTYPES:
-            raise InputError("its input is neither floats nor uint8.")
-        self.takes_levels = signature.element_type == onnx.TensorProto.UINT8
+        self.inputs = inputs = find_inputs(model.graph)
+        self._output = only_output(find_outputs(model.graph, output))
+        if odd := [value for value in inputs if value.type_name not in _TYPES]:
+            raise InputError(
+                f"Brink cannot feed its input {odd[0].name} to onnxruntime either. Export the part "
+                "of the model that takes numbers."
+            )
+        self.takes_levels = any(value.type_name == "uint8" for value in inputs)
+        for node in model.graph.node:
+            if node.op_type == "ZipMap" and self._output in node.output and node.input:
+                self._output = node.input[0]  # The same scores, as a tensor.
+        if all(value.name != self._output for value in model.graph.output):
+            model.graph.output.add(name=self._output)
         settings = onnxruntime.SessionOptions()
         settings.log_severity_level = 4
-        shape = tuple(size or 1 for size in signature.shape)
         try:
             # From bytes, whose external data `read_model` has inlined, so it opens no file.
             self._session = onnxruntime.InferenceSession(
@@ -43,22 +47,42 @@ class Session:
                 providers=["CPUExecutionProvider"],
                 enable_fallback=False,
             )
-            out = self._run(np.zeros(shape, np.float32))
+            out = self._run([np.zeros(value.smallest, np.float32) for value in inputs])
         except Exception as error:  # onnxruntime's errors have no common base of their own.
             raise InputError(f"onnxruntime cannot run it either: {one_line(error)}.") from error
-        self._batched = len(shape) > 1 and (shape[0] == 1 or out.shape[:-1][:1] == shape[:1])
-        self.input_shape = shape[1:] if self._batched else shape
-        self.n_outputs = out.size // (shape[0] if self._batched else 1)
+        if out.dtype.kind != "f":
+            raise InputError(
+                f"Its output {self._output} holds labels, and not a score for each class. Export "
+                "the model with its scores, and pick them with --output NAME."
+            )
+        firsts = {value.shape[0] if len(value.shape) > 1 else 0 for value in inputs}
+        #: How many examples a run takes: None for any number, and 0 if it has no batch axis.
+        self._batch = firsts.pop() if len(firsts) == 1 else 0
+        if self._batch not in (None, 1) and out.shape[:-1][:1] != (self._batch,):
+            self._batch = 0
+        self.shapes = [v.example if self._batch == 0 else v.smallest[1:] for v in inputs]
+        self.n_outputs = out.size // (self._batch or 1)
 
     def __call__(self, xs: np.ndarray) -> np.ndarray:
-        if not self._batched:
-            return np.stack([self._run(x).reshape(-1) for x in xs])
-        size = self._signature.shape[0] or len(xs)
-        padded = np.concatenate([xs, np.zeros((-len(xs) % size, *xs.shape[1:]), xs.dtype)])
-        parts = [self._run(padded[i : i + size]) for i in range(0, len(padded), size)]
-        return np.concatenate([part.reshape(size, -1) for part in parts])[: len(xs)]
+        size = len(xs) if self._batch is None else max(self._batch, 1)
+        rows = xs.reshape(len(xs), -1)
+        rows = np.concatenate([rows, np.zeros((-len(xs) % size, rows.shape[1]), xs.dtype)])
+        ends = np.cumsum([math.prod(shape) for shape in self.shapes])
+        results = []
+        for start in range(0, len(rows), size):
+            parts = zip(
+                np.split(rows[start : start + size], ends[:-1], 1), self.inputs, strict=True
+            )
+            feed = [part.reshape([n or size for n in value.shape]) for part, value in parts]
+            results.append(self._run(feed).reshape(size, -1))
+        return np.concatenate(results)[: len(xs)].astype(np.float32)
 
-    def _run(self, x: np.ndarray) -> np.ndarray:
-        x = np.clip(np.rint(x * 255), 0, 255) if self.takes_levels else x
-        feed = {self._signature.input: x.astype(_DTYPES[self._signature.element_type])}
-        return np.asarray(self._session.run([self._signature.output], feed)[0], np.float32)
+    def _run(self, xs: list[np.ndarray]) -> np.ndarray:
+        feed = {value.name: _typed(x, value) for x, value in zip(xs, self.inputs, strict=True)}
+        return np.asarray(self._session.run([self._output], feed)[0])
+
+
+def _typed(x: np.ndarray, value: Input) -> np.ndarray:
+    if value.type_name == "uint8":
+        x = np.clip(x * 255, 0, 255)
+    return (x if value.type_name.startswith("float") else np.rint(x)).astype(value.type_name)

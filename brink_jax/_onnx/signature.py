@@ -1,44 +1,126 @@
-"""Which input and output of a graph we use, and whether they have a batch axis."""
+"""Which inputs and outputs of a graph we use, and what the file says about them."""
 
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import onnx
 
 from .._errors import InputError
+from .file import to_array
 
-_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
+FLOATS = (
+    *(onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE),
+    *(onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16),
+)
+_SHOWN = 8
 
 
-class Signature(NamedTuple):
-    """`shape` is the input's, with None where its first axis is symbolic."""
+class Input(NamedTuple):
+    """`shape` has None for the batch axis, if the file leaves its size open."""
 
-    input: str
-    output: str
+    name: str
     element_type: int
     shape: tuple[int | None, ...]
 
+    @property
+    def type_name(self) -> str:
+        if self.element_type not in onnx.helper.get_all_tensor_dtypes():
+            return "of an unknown type"
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(self.element_type)
+        return "text" if dtype == np.object_ else dtype.name
 
-def find_signature(graph: onnx.GraphProto) -> Signature:
+    @property
+    def smallest(self) -> tuple[int, ...]:
+        """The shape with a batch of one, where that is open."""
+        return tuple(size or 1 for size in self.shape)
+
+    @property
+    def example(self) -> tuple[int, ...]:
+        """The shape without an open batch axis, or else without a first axis of 1."""
+        if None in self.shape:
+            return tuple(size for size in self.shape if size)
+        return without_batch(self.smallest, 1)
+
+
+def without_batch(shape: tuple[int, ...], batch: int) -> tuple[int, ...]:
+    return shape[1:] if len(shape) > 1 and shape[0] == batch else shape
+
+
+def find_inputs(graph: onnx.GraphProto) -> list[Input]:
+    values = _input_values(graph)
+    if not values:
+        raise InputError("it takes no input. Export it with its input as an argument.")
+    firsts = {dim.dim_param for value in values for dim in value.type.tensor_type.shape.dim[:1]}
+    inputs = []
+    for value in values:
+        dims = value.type.tensor_type.shape.dim
+        unknown = [axis for axis, dim in enumerate(dims) if dim.dim_value <= 0]
+        # A recurrent layer's input and state have the batch axis second.
+        names = [str(dims[axis].dim_param) for axis in unknown]
+        is_batch = unknown == [0] or (
+            len(names) == 1 and ("batch" in names[0].lower() or names[0] in firsts - {""})
+        )
+        is_lone = len(values) == 1 and len(dims) == len(unknown)
+        if (unknown and not is_batch) or is_lone or not value.type.tensor_type.HasField("shape"):
+            shown = [dim.dim_param or dim.dim_value or "?" for dim in dims]
+            raise InputError(
+                f"its input {value.name} has the shape {shown}. Export it with a fixed size on "
+                "every axis but the batch axis."
+            )
+        shape = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in dims)
+        inputs.append(Input(value.name, value.type.tensor_type.elem_type, shape))
+    return inputs
+
+
+def _input_values(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     # Old exporters list the weights among the inputs.
     weights = {tensor.name for tensor in graph.initializer}
     weights |= {tensor.values.name for tensor in graph.sparse_initializer}
-    inputs = [value for value in graph.input if value.name not in weights]
-    if len(inputs) != 1:
-        names = ", ".join(str(value.name) for value in inputs[:5])
-        raise InputError(f"it takes {len(inputs)} inputs ({names}), and a model has to take one.")
-    outputs = list(graph.output)
-    if len(outputs) > 1:  # A predicted label beside the scores is left out.
-        outputs = [value for value in outputs if value.type.tensor_type.elem_type in _FLOATS]
-    if len(outputs) != 1:
-        names = ", ".join(str(value.name) for value in graph.output[:5])
-        raise InputError(f"it has several outputs ({names}). Export it with the scores alone.")
+    return [value for value in graph.input if value.name not in weights]
 
-    tensor = inputs[0].type.tensor_type
-    shape = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim)
-    if not shape or None in shape[1:] or shape == (None,):
-        shown = [dim.dim_param or dim.dim_value or "?" for dim in tensor.shape.dim]
-        raise InputError(
-            f"its input has the shape {shown}. Export it with a fixed size on every axis but the "
-            "batch axis."
-        )
-    return Signature(inputs[0].name, outputs[0].name, tensor.elem_type, shape)
+
+def find_outputs(graph: onnx.GraphProto, wanted: str | Sequence[str] | None) -> list[str]:
+    """The `wanted` tensors, which may be inner ones. By default, the outputs but for labels."""
+    outputs = [value.name for value in graph.output]
+    if wanted is None:
+        return [value.name for value in graph.output if _holds_floats(value.type)] or outputs
+    names = [wanted] if isinstance(wanted, str) else list(wanted)
+    known = {*outputs, *(name for node in graph.node for name in node.output if name)}
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"it has no output {unknown[0]}. Its outputs are: {listed(outputs)}.")
+    return names
+
+
+def only_output(names: Sequence[str]) -> str:
+    if len(names) > 1:
+        raise InputError(f"it has several outputs ({listed(names)}). Pick one with --output NAME.")
+    return names[0]
+
+
+def _holds_floats(kind: onnx.TypeProto) -> bool:
+    """scikit-learn's exporter gives the probabilities as a list of maps."""
+    if kind.HasField("sequence_type"):
+        kind = kind.sequence_type.elem_type.map_type.value_type
+    return kind.tensor_type.elem_type in FLOATS
+
+
+def find_classes(graph: onnx.GraphProto) -> tuple[str, ...] | None:
+    """The name of each score's class, in the places where scikit-learn's exporter writes them."""
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    winners = {name for node in graph.node if node.op_type == "ArgMax" for name in node.output}
+    for node in reversed(graph.node):
+        lists = [a.ints or a.strings for a in node.attribute if str(a.name)[:11] == "classlabels"]
+        picks = node.op_type == "ArrayFeatureExtractor" and winners.intersection(node.input[1:])
+        if picks and node.input[0] in weights:
+            lists.append(to_array(weights[node.input[0]]).reshape(-1).tolist())
+        for labels in filter(None, lists):
+            return tuple(
+                x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in labels
+            )
+    return None
+
+
+def listed(names: Iterable[object]) -> str:
+    texts = list(map(str, names))
+    return ", ".join(texts[:_SHOWN] + ["…"] * (len(texts) > _SHOWN))

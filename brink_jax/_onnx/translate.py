@@ -1,37 +1,46 @@
-"""Translates a graph into a program, for one shape of input.
+"""Translates a graph into a program, for one shape of each input.
 
 Shapes and indices are worked out here, once. Arithmetic on weights stays in the program, since
-doing it in advance would hide its rounding from a verifier.
+doing it in advance would hide its rounding from a verifier. The program holds every float as
+float32, and every integer as int32.
 """
 
-import inspect
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import onnx
 
-from .._blame import one_line
 from .._errors import InputError
 from .file import MAX_BYTES, to_array
+from .nodes import NodeReader, ancestors, blame_node
 from .operators import OPERATORS, Operator, Unsupported
-from .operators.base import check_elements
+from .operators.base import check_elements, is_float, working_type
 from .program import Literal, Program, Step, as_list
-
-OLDEST_OPSET = 7
-#: An operator that ONNX revised after this opset is refused until we have read the revision.
-NEWEST_OPSET = 29
+from .signature import FLOATS
 
 #: Where infinity is a bound or a mask, and no damage.
-_TAKE_INFINITY = {"Clip", "Max", "Min", "Where"}
+_TAKE_INFINITY = {"Add", "Attention", "Clip", "Equal", "Greater", "Less", "Max", "Min", "Where"}
+
+
+class Translation(NamedTuple):
+    """`floats` names the types of float in which the file computes these outputs."""
+
+    program: Program
+    weights: list[np.ndarray]
+    outputs: list[jax.ShapeDtypeStruct]
+    floats: set[str]
 
 
 @dataclass
 class _Value:
-    """A tensor of the graph. It has a slot once the program computes it or takes it as a weight."""
+    """A tensor of the graph. It has a slot once the program computes it or takes it as a weight.
+
+    A constant has the file's own type.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -41,139 +50,140 @@ class _Value:
 
 def translate(
     model: onnx.ModelProto,
-    input_name: str,
-    shape: tuple[int, ...],
+    inputs: Mapping[str, tuple[tuple[int, ...], np.dtype]],
     output_names: Sequence[str],
     *,
     fixed_batch: int | None = None,
-) -> tuple[Program, list[np.ndarray]]:
-    """The program and its weights. `fixed_batch` is a batch size to replace by 1 in Reshapes."""
-    check_elements(shape)
+) -> Translation:
+    """`inputs` has each one's shape and type. `fixed_batch` is a size to make 1 in Reshapes."""
     translator = _Translator(model, fixed_batch)
-    translator.values[input_name] = _Value(shape, np.dtype(np.float32), slot=0)
-    for node in _ancestors(model.graph, output_names):
-        with _blame_node(node):
-            translator.add(node)
-    with _blame_node(None):
-        outputs = tuple(translator.output(name) for name in output_names)
-    program = Program(tuple(translator.steps), tuple(translator.weights), outputs)
-    return program, list(translator.weights.values())
-
-
-def _ancestors(graph: onnx.GraphProto, outputs: Sequence[str]) -> list[onnx.NodeProto]:
-    """The nodes that the outputs depend on. ONNX lists a node after those that it reads."""
-    needed, nodes = set(outputs), []
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            needed.update(filter(None, node.input))
-            nodes.append(node)
-    return nodes[::-1]
-
-
-@contextmanager
-def _blame_node(node: onnx.NodeProto | None) -> Iterator[None]:
-    where = "its output" if node is None else f"its {node.op_type} node {node.name or ''}".strip()
-    try:
-        yield
-    except Unsupported as error:
-        raise Unsupported(f"cannot import {where}: {error}.") from error
-    except InputError:
-        raise
-    except (
-        *(onnx.checker.ValidationError, ValueError, TypeError, LookupError, ArithmeticError),
-        AttributeError,
-    ) as error:
-        raise InputError(f"{where} is invalid: {one_line(error)}.") from error
+    for name, (shape, dtype) in inputs.items():
+        check_elements(shape)
+        value = _Value(shape, working_type(dtype))
+        translator.new_slot(value)
+        translator.values[name] = value
+    values = translator.add_graph(model.graph, output_names)
+    with blame_node(None):
+        slots = tuple(map(translator.slot, values))
+        program = Program(tuple(translator.steps), tuple(translator.weights), slots).pruned()
+        stored = [translator.weights[slot] for slot in program.weights]
+        weights = list(map(_working, stored))
+    types = [dtype for _, dtype in inputs.values()] + [array.dtype for array in stored]
+    casts = [dict(step.attributes).get("to") for step in program.steps]
+    types += [onnx.helper.tensor_dtype_to_np_dtype(to) for to in casts if to in FLOATS]
+    outputs = [jax.ShapeDtypeStruct(v.shape, working_type(v.dtype)) for v in values]
+    return Translation(program, weights, outputs, {t.name for t in types if is_float(t)})
 
 
 class _Translator:
     def __init__(self, model: onnx.ModelProto, fixed_batch: int | None) -> None:
-        versions = {
-            entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")
-        }
-        newest = onnx.defs.onnx_opset_version()
-        if len(versions) != 1 or not OLDEST_OPSET <= min(versions) <= newest:
-            raise Unsupported(
-                f"it has opset {max(versions, default='none')}, and we import {OLDEST_OPSET} to "
-                f"{newest}."
-            )
-        if model.graph.sparse_initializer:
-            raise Unsupported("it has sparse weights, which we do not import.")
-        (self.opset,) = versions
-        self.context = onnx.checker.C.CheckerContext()
-        self.context.ir_version = onnx.IR_VERSION
-        self.context.opset_imports = {"": self.opset, "ai.onnx": self.opset}
+        self.reader = NodeReader(model)
         self.fixed_batch = fixed_batch
-        self.values = {t.name: _known(to_array(t)) for t in model.graph.initializer}
+        self.values: ChainMap[str, _Value] = ChainMap()
         self.steps: list[Step] = []
         self.weights: dict[int, np.ndarray] = {}
-        self.slots = 1
+        self.slots = 0
         self.computed_bytes = 0
 
-    def add(self, node: onnx.NodeProto) -> None:
-        operator = self._operator(node)
-        attributes = self._attributes(node, operator)
-        inputs = [self._value(name) if name else None for name in node.input]
-        if any(name in self.values for name in node.output):
-            raise ValueError("it defines a tensor that is already defined")
-        if node.op_type in ("Shape", "Size"):
-            self._define(node, [_known(operator.run(*inputs, **attributes))])
-            return
-        if node.op_type == "CastLike" and inputs[1] is not None:
-            inputs[1] = _known(np.zeros((), inputs[1].dtype))
-        if node.op_type == "Reshape":
-            inputs[1] = self._without_fixed_batch(*inputs)
-
-        moving = {i: v for i, v in enumerate(inputs) if v is not None and i not in operator.static}
-        for i in operator.static:
-            if i < len(inputs) and (value := inputs[i]) is not None and value.constant is None:
-                raise Unsupported(f"its input {node.input[i]!r} has to be a constant")
-        constants = [None if value is None else value.constant for value in inputs]
-        results = _infer(operator, attributes, constants, moving) if moving else []
-
-        other_floats = any(v.dtype in (np.float16, np.float64) for v in moving.values())
-        if all(v.constant is not None for v in moving.values()) and (
-            operator.exact or not other_floats
-        ):
-            computed = self._compute(operator, attributes, constants)
-            stored = all(value.slot is None for value in moving.values())
-            if (operator.exact and stored) or all(v.dtype != np.float32 for v in computed):
-                self._define(node, computed)
-                return
-            results = computed
-        elif node.op_type == "Cast" and attributes["to"] == onnx.TensorProto.DOUBLE:
-            raise Unsupported("it computes in float64, and we import float32 models only")
-        if dtypes := {v.dtype.name for v in (*moving.values(), *results)} - {"float32", "bool"}:
-            raise Unsupported(f"it computes in {min(dtypes)}, and we import float32 models only")
-
-        for i, value in moving.items():
-            finite = value.constant is None or np.isfinite(value.constant).all()
-            if not finite and node.op_type not in _TAKE_INFINITY:
-                raise InputError(f"its weights {node.input[i]!r} hold NaN or infinity.")
-
-        places = [
-            self._slot(moving[i])
-            if i in moving
-            else (None if constant is None else Literal.of(constant))
-            for i, constant in enumerate(constants)
-        ]
-        outputs = tuple(self._new_slot(result) for result in results)
-        self.steps.append(
-            Step(node.op_type, tuple(sorted(attributes.items())), tuple(places), outputs)
+    def add_graph(self, graph: onnx.GraphProto, outputs: Sequence[str]) -> list[_Value]:
+        if graph.sparse_initializer:
+            raise Unsupported("it has sparse weights. Export it with dense ones.")
+        self.values = self.values.new_child(
+            {tensor.name: _known(to_array(tensor)) for tensor in graph.initializer}
         )
-        self._define(node, results)
+        for node in ancestors(graph, outputs):
+            with blame_node(node):
+                if any(name in self.values for name in node.output):
+                    raise ValueError("it defines a tensor that is already defined")
+                is_if = (node.op_type, node.domain) == ("If", "")
+                self._define(node, self._branch(node) if is_if else self._add(node))
+        with blame_node(None):
+            values = [self._value(name) for name in outputs]
+        self.values = self.values.parents
+        return values
 
-    def output(self, name: str) -> int:
-        return self._slot(self._value(name))
+    def _branch(self, node: onnx.NodeProto) -> list[_Value]:
+        """The branch that is taken, or a choice between both if that depends on the input."""
+        (condition,) = map(self._value, node.input)
+        graphs = {attribute.name: attribute.g for attribute in node.attribute}
 
-    def _slot(self, value: _Value) -> int:
+        def add(branch: str) -> list[_Value]:
+            return self.add_graph(graphs[branch], [v.name for v in graphs[branch].output])
+
+        if condition.constant is not None:
+            return add("then_branch" if condition.constant.item() else "else_branch")
+        pairs = list(zip(add("then_branch"), add("else_branch"), strict=True))
+        if any(a.shape != b.shape for a, b in pairs):
+            raise Unsupported("the shape of its result depends on the input")
+        (scalar,) = self._apply("Reshape", {}, [condition, _known(np.zeros(0, np.int64))])
+        return [self._apply("Where", {}, [scalar, *pair])[0] for pair in pairs]
+
+    def _add(self, node: onnx.NodeProto) -> list[_Value]:
+        operator, kind = self.reader.operator(node), node.op_type
+        attributes = self.reader.attributes(node, operator)
+        inputs = [self._value(name) if name else None for name in node.input]
+        if kind in ("Shape", "Size"):
+            return [_known(operator.run(*inputs, **attributes))]
+        if kind == "CastLike" and (like := inputs.pop()) is not None:
+            kind, attributes["to"] = "Cast", onnx.helper.np_dtype_to_tensor_dtype(like.dtype)
+        if kind == "Reshape":
+            inputs[1] = self._without_fixed_batch(*inputs)
+        for name in operator.arrays:
+            given = attributes.pop(name, None)
+            inputs.append(None if given is None else _known(np.array(given, np.float32)))
+
+        for i, (name, value) in enumerate(zip([*node.input, *operator.arrays], inputs)):  # noqa: B905
+            if value is None:
+                continue
+            if i in operator.static:
+                if value.constant is None:
+                    raise Unsupported(f"its input {name!r} has to be a constant")
+            elif not (operator.exact or _is_usable(value, kind in _TAKE_INFINITY)):
+                raise InputError(f"its weights {name!r} hold NaN or infinity.")
+        return self._apply(kind, attributes, inputs)
+
+    def _apply(
+        self, kind: str, attributes: dict[str, Any], inputs: Sequence[_Value | None]
+    ) -> list[_Value]:
+        operator = OPERATORS[kind]
+        given = {i: v for i, v in enumerate(inputs) if v is not None and i not in operator.static}
+        constants = [None if value is None else value.constant for value in inputs]
+        computed = None
+        if all(value.constant is not None for value in given.values()):
+            if given:
+                _check_growth(operator, attributes, constants, given)
+            computed = self._compute(operator, attributes, constants)
+            stored = all(value.slot is None for value in given.values())
+            if (operator.exact and stored) or not any(is_float(v.dtype) for v in computed):
+                return computed
+
+        moving = {}
+        for i, value in given.items():
+            is_literal = i in operator.literal or value.dtype.kind in "iu"
+            if value.constant is not None and is_literal:
+                constants[i] = _working(value.constant)
+            else:
+                moving[i] = value
+        if computed is not None and not moving:
+            return computed
+        types = {i: working_type(value.dtype) for i, value in moving.items()}
+        results = computed or _infer(operator, attributes, constants, moving, types)
+        places = tuple(
+            self.slot(moving[i]) if i in moving else None if c is None else Literal.of(c)
+            for i, c in enumerate(constants)
+        )
+        outputs = tuple(map(self.new_slot, results))
+        self.steps.append(Step(kind, tuple(sorted(attributes.items())), places, outputs))
+        return results
+
+    def slot(self, value: _Value) -> int:
         if value.slot is None:
             assert value.constant is not None
-            self.weights[self._new_slot(value)] = value.constant
+            self.weights[self.new_slot(value)] = value.constant
         assert value.slot is not None
         return value.slot
 
-    def _new_slot(self, value: _Value) -> int:
+    def new_slot(self, value: _Value) -> int:
         value.slot, self.slots = self.slots, self.slots + 1
         return value.slot
 
@@ -185,39 +195,8 @@ class _Translator:
         return value
 
     def _define(self, node: onnx.NodeProto, results: list[_Value]) -> None:
-        padded = results + [_NOT_IMPORTED] * (len(node.output) - len(results))
-        self.values.update((n, v) for n, v in zip(node.output, padded, strict=True) if n)
-
-    def _operator(self, node: onnx.NodeProto) -> Operator:
-        if node.domain not in ("", "ai.onnx") or node.op_type not in OPERATORS:
-            raise Unsupported("the operator is not supported")
-        try:
-            onnx.checker.check_node(node, self.context)
-        except onnx.checker.ValidationError as error:
-            if "Unrecognized attribute" in str(error):
-                raise Unsupported(one_line(error).split(" ==>")[0].lower()) from error
-            raise
-        if (since := onnx.defs.get_schema(node.op_type, self.opset).since_version) > NEWEST_OPSET:
-            raise Unsupported(f"its revision in opset {since} is not supported")
-        return OPERATORS[node.op_type]
-
-    def _attributes(self, node: onnx.NodeProto, operator: Operator) -> dict[str, Any]:
-        parameters = inspect.signature(operator.run).parameters.values()
-        keywords = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
-        context = {"opset": self.opset, "outputs": len(node.output)}
-        attributes = {name: value for name, value in context.items() if name in keywords}
-        for attribute in node.attribute:
-            if attribute.name not in keywords - context.keys():
-                raise Unsupported(f"the attribute {attribute.name} is not supported")
-            value = onnx.helper.get_attribute_value(attribute)
-            if isinstance(value, onnx.TensorProto):
-                value = to_array(value)
-            elif isinstance(value, bytes | list):
-                value = value.decode() if isinstance(value, bytes) else tuple(value)
-            if np.asarray(value).dtype.kind == "f" and np.isnan(value).any():
-                raise ValueError(f"its {attribute.name} is NaN")
-            attributes[attribute.name] = value
-        return attributes
+        padded = results + [_NOT_IMPORTED] * len(node.output)
+        self.values.update((n, v) for n, v in zip(node.output, padded, strict=False) if n)
 
     def _compute(
         self,
@@ -247,11 +226,52 @@ def _known(array: np.ndarray) -> _Value:
     return _Value(array.shape, array.dtype, array)
 
 
-def _infer(
+def _is_usable(value: _Value, takes_infinity: bool) -> bool:
+    if value.constant is None or not is_float(value.dtype):
+        return True
+    return bool(
+        (~np.isnan(value.constant) if takes_infinity else np.isfinite(value.constant)).all()
+    )
+
+
+def _working(array: np.ndarray) -> np.ndarray:
+    """A constant in the program's type."""
+    with np.errstate(over="ignore"):
+        held = array.astype(working_type(array.dtype), copy=False)
+    lost = np.isinf(held) != np.isinf(array) if is_float(array.dtype) else held != array
+    if lost.any():
+        raise Unsupported(f"its constant {array[lost].flat[0]} does not fit {held.dtype}")
+    return held
+
+
+def _check_growth(
     operator: Operator,
     attributes: dict[str, Any],
     constants: list[np.ndarray | None],
+    given: dict[int, _Value],
+) -> None:
+    """Checks the size of an operation on constants, before it is done."""
+    if odd := [
+        v.dtype for v in given.values() if v.dtype.kind not in "biu" and not is_float(v.dtype)
+    ]:
+        raise Unsupported(
+            f"tensors of {'text' if odd[0].kind == 'O' else odd[0]} are not supported"
+        )
+    traced = {i: value for i, value in given.items() if i not in operator.literal}
+    types = {
+        i: working_type(np.dtype(np.int64) if value.dtype.kind in "iu" else value.dtype)
+        for i, value in traced.items()
+    }
+    if attributes.keys().isdisjoint({"to"}):  # A cast keeps the size.
+        _infer(operator, attributes, constants, traced, types)
+
+
+def _infer(
+    operator: Operator,
+    attributes: dict[str, Any],
+    constants: Iterable[np.ndarray | None],
     moving: dict[int, _Value],
+    types: dict[int, np.dtype],
 ) -> list[_Value]:
     """The results' shapes, checked against the limit before anything is allocated."""
 
@@ -259,10 +279,7 @@ def _infer(
         inputs = [traced.get(i, constant) for i, constant in enumerate(constants)]
         return as_list(operator.run(*inputs, **attributes))
 
-    if odd := [v.dtype for v in moving.values() if v.dtype.kind not in "biuf"]:
-        raise Unsupported(f"tensors of {odd[0]} are not supported")
-    canonical = jax.dtypes.canonicalize_dtype
-    abstract = {i: jax.ShapeDtypeStruct(v.shape, canonical(v.dtype)) for i, v in moving.items()}
+    abstract = {i: jax.ShapeDtypeStruct(value.shape, types[i]) for i, value in moving.items()}
     results = [_Value(r.shape, r.dtype) for r in jax.eval_shape(run, abstract)]
     for result in results:
         check_elements(result.shape)

@@ -108,9 +108,32 @@ def test_a_predicted_label_beside_the_scores_is_left_out():
         0, helper.make_tensor_value_info("label", onnx.TensorProto.INT64, None)
     )
     assert import_network(model).output_shape == (3,)
-    model.graph.output.append(helper.make_tensor_value_info("flat", onnx.TensorProto.FLOAT, None))
-    with pytest.raises(InputError, match="several outputs"):
-        import_network(model)
+
+
+@pytest.mark.parametrize("batch", ["N", 3])
+def test_several_inputs_and_outputs(batch):
+    nodes = [
+        node("Gather", ["table", "ids"], ["rows"]),
+        node("Flatten", ["rows"], ["flat"]),
+        node("Mul", ["x", "flat"], ["y"]),
+        node("Neg", ["x"], ["z"]),
+    ]
+    model = graphs.model(nodes, [batch, 4], table=noise(5, 2))
+    model.graph.input.append(
+        helper.make_tensor_value_info("ids", onnx.TensorProto.INT64, [batch, 2])
+    )
+    model.graph.output.append(helper.make_tensor_value_info("z", onnx.TensorProto.FLOAT, None))
+    network, x, ids = import_network(model), noise(4), np.array([4, -2])
+    assert [(p.name, p.shape) for p in network.inputs] == [("x", (4,)), ("ids", (2,))]
+    np.testing.assert_array_equal(network(x, ids), (x * noise(5, 2)[ids].ravel(), -x))
+    np.testing.assert_array_equal(import_network(model, "z")(x, ids), -x)
+    assert [p.shape for p in import_network(model, ["rows", "y"]).outputs] == [(2, 2), (4,)]
+    with pytest.raises(InputError, match=r"no output w\. Its outputs are: y, z"):
+        import_network(model, "w")
+    with pytest.raises(InputError, match=r"takes 2 inputs \(x, ids\)"):
+        network(x)
+    with pytest.raises(InputError, match="whole numbers as ids"):
+        network(x, x[:2])
 
 
 def one(
@@ -122,7 +145,7 @@ def one(
 
 V = {name: np.ones(2) for name in "sbmv"}
 REFUSED = {
-    "Cos node.*operator is not supported": one("Cos"),
+    "Det node.*operator is not supported": one("Det"),
     "Relu node.*operator is not supported": one("Relu", domain="custom"),
     "attribute: slope": one("Relu", slope=0.1),
     "attribute value_string": graphs.model([node("Constant", [], ["y"], value_string="a")], [1]),
@@ -133,16 +156,14 @@ REFUSED = {
     "has to be a constant": one("Pow", "x"),
     "opset 6": one("Relu", opset=6),
     "opset 999": one("Relu", opset=999),
-    "input is double": graphs.dense([1, 4], dtype=onnx.TensorProto.DOUBLE),
-    "computes in float64": one("Cast", to=onnx.TensorProto.DOUBLE),
-    "computes in float16": one("Cast", to=onnx.TensorProto.FLOAT16),
+    "input x is text": graphs.dense([1, 4], dtype=onnx.TensorProto.STRING),
+    "computes in uint8": one("Cast", to=onnx.TensorProto.UINT8),
     "fixed size on every axis": one("Relu", shape=["N", 3, "H", "W"]),
     "'w' hold NaN": one("Mul", "w", weights={"w": [np.nan]}),
     "'w' hold NaN or infinity": one("Mul", "w", weights={"w": [np.inf]}),
     "Add node is invalid": one("Add", "w", weights={"w": np.ones(3)}),
     "nothing before it defines": one("Add", "missing"),
     "over the limit": one("Expand", "s", weights={"s": [10**6, 10**6, 1, 1, 1, 1]}),
-    "not float32 scores": one("Less", "x"),
 }
 
 

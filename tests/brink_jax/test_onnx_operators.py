@@ -16,13 +16,14 @@ from onnx.backend.test.case import node as cases
 from brink_jax import InputError
 from brink_jax._onnx import import_network
 from brink_jax._onnx.operators import OPERATORS
+from brink_jax._onnx.operators.base import working_type
 from brink_jax._onnx.translate import translate
 from tests.brink_jax import graphs
 from tests.brink_jax.graphs import node
 
 #: The only reasons for which a node case may be refused.
 REFUSALS = (
-    r"computes in (float16|float64|u?int\d+)|tensors of \w+|a cast to \w+|powers of integers"
+    r"computes in (u?int\d+|text)|does not fit|tensors of \w+|a cast to \w+|powers of integers"
     r"|training mode|an optional output|reduction of an empty tensor|range of floats"
     r"|ONNX and onnxruntime disagree|cropping more than an axis holds|NaN or infinity"
 )
@@ -62,7 +63,7 @@ def translate_case(case):
     outputs = [value.name for value in model.graph.output]
     if model.graph.node[0].op_type in ("LayerNormalization", "MaxPool", "Dropout"):
         outputs = outputs[:1]
-    return *translate(model, name, x.shape, outputs), x
+    return *translate(model, {name: (x.shape, x.dtype)}, outputs)[:2], x
 
 
 @pytest.mark.parametrize("operator", OPERATORS)
@@ -84,10 +85,11 @@ def test_node_cases(node_cases, operator):
     for case, program, weights, x in accepted:
         results = next(compiled) if program.steps else program.run(weights, x)
         for result, expected in zip(results, map(as_array, case.data_sets[0][1]), strict=False):
-            assert (result.shape, result.dtype) == (expected.shape, expected.dtype), case.name
+            assert result.shape == expected.shape, case.name
+            assert result.dtype == working_type(expected.dtype), case.name
             np.testing.assert_allclose(
                 *(np.asarray(a, np.float64) for a in (result, expected)),
-                rtol=case.rtol,
+                rtol=2**-8 if expected.dtype.name == "bfloat16" else case.rtol,  # Widened.
                 atol=max(case.atol, 2e-6),
                 err_msg=case.name,
             )

@@ -17,6 +17,19 @@ Tensor = Any
 MAX_ELEMENTS = 1 << 28
 
 
+def is_float(dtype: np.dtype) -> bool:
+    return dtype.name in ("float32", "float64", "float16", "bfloat16")
+
+
+def working_type(dtype: np.dtype) -> np.dtype:
+    """The type in which a program holds a tensor of the file's `dtype`."""
+    if is_float(dtype):
+        return np.dtype(np.float32)
+    if dtype.name not in ("bool", "int32", "int64"):
+        raise Unsupported(f"it computes in {'text' if dtype.kind in 'OSU' else dtype}")
+    return dtype if dtype.kind == "b" else np.dtype(np.int32)
+
+
 def refuse_training() -> NoReturn:
     """Not `Unsupported`: onnxruntime would run such a model, with answers that vary."""
     raise InputError("it is in training mode. Export the model after calling eval().")
@@ -29,11 +42,18 @@ class Operator(NamedTuple):
         run: Besides attributes it may take `opset`, and `outputs`, the number of them.
         static: The places of the inputs that must be constants. They arrive as NumPy arrays.
         exact: It only moves values, so applying it to weights in advance rounds nothing.
+        literal: The places of the inputs that arrive as NumPy arrays if they are constants.
+            Constant integers always do.
+        arrays: The attributes that hold weights. They arrive as inputs, after the node's own.
+        domain: The set of operators that it belongs to.
     """
 
     run: Callable[..., Any]
     static: tuple[int, ...] = ()
     exact: bool = False
+    literal: tuple[int, ...] = ()
+    arrays: tuple[str, ...] = ()
+    domain: str = ""
 
 
 def namespace(*tensors: Tensor) -> Any:

@@ -8,7 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 import onnx
 
-from .base import Operator, Tensor, Unsupported, align, namespace, refuse_training
+from .base import (
+    Operator,
+    Tensor,
+    Unsupported,
+    align,
+    is_float,
+    namespace,
+    refuse_training,
+    working_type,
+)
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -114,17 +123,14 @@ def dropout(
 
 def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
     """`saturate` and `round_mode` concern 8-bit floats only, which are refused."""
-    return _convert(x, onnx.helper.tensor_dtype_to_np_dtype(to))
-
-
-def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return _convert(x, like.dtype)
-
-
-def _convert(x: Tensor, dtype: np.dtype) -> Tensor:
-    if dtype.kind not in "biuf" or (dtype.kind == "f" and dtype.itemsize == 1):
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(to)
+    if not (is_float(dtype) or dtype.kind in "biu"):
         raise Unsupported(f"a cast to {dtype} is not supported")
-    return x.astype(jax.dtypes.canonicalize_dtype(dtype) if isinstance(x, jax.Array) else dtype)
+    if not isinstance(x, jax.Array):
+        return x.astype(dtype)
+    if dtype.kind == "b" and x.dtype.kind != "b":
+        return x != 0
+    return x if is_float(dtype) and is_float(x.dtype) else x.astype(working_type(dtype))
 
 
 OPERATORS = {
@@ -132,9 +138,10 @@ OPERATORS = {
     "Add": _named("add"),
     "And": _named("logical_and"),
     "Cast": Operator(cast, exact=True),
-    "CastLike": Operator(cast_like, exact=True),
+    "CastLike": Operator(cast, exact=True),
     "Ceil": _named("ceil"),
     "Clip": Operator(clip),
+    "Cos": _named("cos"),
     "Div": Operator(div),
     "Dropout": Operator(dropout, static=(1, 2), exact=True),
     "Elu": Operator(elu),
@@ -168,6 +175,7 @@ OPERATORS = {
     "Selu": Operator(selu),
     "Sigmoid": _unary(jax.nn.sigmoid),
     "Sign": _named("sign"),
+    "Sin": _named("sin"),
     "Softplus": _unary(jax.nn.softplus),
     "Softsign": _unary(jax.nn.soft_sign),
     "Sqrt": _named("sqrt"),

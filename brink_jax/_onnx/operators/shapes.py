@@ -133,9 +133,11 @@ def slice_(
     return x
 
 
-def gather(x: Tensor, indices: np.ndarray, *, axis: int = 0) -> Tensor:
+def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     axis = place(axis, x.ndim)
     length = x.shape[axis]
+    if isinstance(indices, jax.Array):  # One outside the axis gives NaN, where ONNX has an error.
+        return jax.numpy.take(x, indices, axis)
     if indices.dtype.kind != "i" or ((indices < -length) | (indices >= length)).any():
         raise ValueError(f"its indices are not within an axis of {length}")
     indices = indices % length
@@ -196,7 +198,7 @@ OPERATORS = {
     "ConstantOfShape": Operator(constant_of_shape, static=(0,), exact=True),
     "Expand": Operator(expand, static=(1,), exact=True),
     "Flatten": Operator(flatten, exact=True),
-    "Gather": Operator(gather, static=(1,), exact=True),
+    "Gather": Operator(gather, exact=True, literal=(1,)),
     "Pad": Operator(pad, static=(1, 2, 3), exact=True),
     "Range": Operator(arange, static=(0, 1, 2), exact=True),
     "Reshape": Operator(reshape, static=(1,), exact=True),
