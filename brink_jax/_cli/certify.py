@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from .._errors import InputError
-from . import data_flags, options
-from .deliver import to_folder
+from . import data_flags, fuzz_flags, options
+from .deliver import note_dataset, to_folder
 
 if TYPE_CHECKING:
+    from .._data import Dataset
     from .._results import Outcome
 
 
@@ -21,7 +22,25 @@ def command(
         list[str] | None,
         typer.Option(
             metavar="E[,E..]",
-            help="The L∞ radius in [0, 1] units, like 2/255. Several make a sweep.",
+            help="The radius, for images in [0, 1] units like 2/255. Several make a sweep.",
+        ),
+    ] = None,
+    norm: Annotated[
+        str, typer.Option(metavar="linf|l2|l1", help="In which --eps is measured.")
+    ] = "linf",
+    features: fuzz_flags.Features = None,
+    change: Annotated[
+        str | None,
+        typer.Option(
+            metavar="brightness:B,contrast:C",
+            help="For images: either or both may change by up to this share, such as 0.2.",
+        ),
+    ] = None,
+    tolerance: Annotated[
+        str | None,
+        typer.Option(
+            metavar="T[,T..]",
+            help="For a regressor: how far each output may move from its value at the input.",
         ),
     ] = None,
     l0: Annotated[
@@ -51,6 +70,7 @@ def command(
     std: options.Std = None,
     layout: options.Layout = None,
     outputs: options.Outputs = None,
+    output: options.Output = None,
     shape: data_flags.Shape = None,
     data_layout: data_flags.DataLayout = None,
     scale: data_flags.Scale = None,
@@ -72,70 +92,105 @@ def command(
 ) -> None:
     """Prove that a classifier keeps its label near each input, or find an input where it does not.
 
-    Without labels, the label to keep is the model's own.
+    Without labels, the label to keep is the model's own. With --tolerance, the model is a
+    regressor.
     """
 
     def work() -> "Outcome":
         from .._store import package_of
 
         radii = options.numbers(",".join(eps), "--eps") if eps else None
+        asked: dict[str, Any] = {
+            "norm": None if norm.lower() == "linf" else norm.lower(),
+            "features": features,
+            "change": _change(change),
+            "tolerance": options.numbers(tolerance, "--tolerance"),
+            "method": method,
+            "timeout": timeout,
+            "clip": _clip(clip),
+            "batch_size": batch_size,
+        }
+        asked = {name: value for name, value in asked.items() if value is not None}
         loaded = _open(
             model,
+            is_regressor=tolerance is not None,
             mean=options.numbers(mean, "--mean"),
             std=options.numbers(std, "--std"),
             layout=layout,
             outputs=outputs,
+            output=output,
         )
-        inputs = data_flags.read(data, shape, data_layout, scale, labels, class_names).first(first)
+        if tolerance is None:
+            inputs = data_flags.read(data, shape, data_layout, scale, labels, class_names)
+        elif class_names is None:
+            inputs = _without_targets(data, shape, data_layout, scale, labels)
+        else:
+            raise InputError("--tolerance makes the model a regressor, which has no --class-names")
+        common: dict[str, Any] = {"seed": seed, "fail_under": fail_under}
         if package_of(loaded) == "hdc_jax":
             from .._commands import certify_hdc
 
-            for flag, value in (
-                ("--method", method),
-                ("--timeout", timeout),
-                ("--clip", clip),
-                ("--batch-size", batch_size),
-            ):
-                if value is not None:
-                    raise InputError(f"{model}: {flag} does not apply to an HDC model")
+            for name in asked:
+                flag = f"--{name.replace('_', '-')}"
+                raise InputError(f"{model}: {flag} does not apply to an HDC model")
             if radii is not None and len(radii) > 1:
                 raise InputError(f"{model}: an HDC model takes one --eps at a time")
             radius = None if radii is None else radii[0]
-            return certify_hdc.run(
-                loaded, inputs, data, eps=radius, l0=l0, seed=seed, fail_under=fail_under
-            )
+            return certify_hdc.run(loaded, inputs.first(first), data, eps=radius, l0=l0, **common)
         if l0 is not None:
             raise InputError(f"{model}: --l0 applies to HDC models only")
-        if radii is None:
-            raise InputError("--eps is needed, such as --eps 0.1 or --eps 2/255")
         from .._commands import certify
 
-        return certify.run(
-            loaded,
-            inputs,
-            data,
-            eps=radii,
-            method=method or "deepz",
-            timeout=timeout,
-            clip=_clip(clip),
-            seed=seed,
-            batch_size=batch_size,
-            fail_under=fail_under,
-        )
+        return certify.run(loaded, inputs, data, eps=radii, first=first, **common, **asked)
 
     to_folder(context, work, out=out, overwrite=overwrite, json=json)
 
 
-def _open(source: str, **flags: Any) -> Any:
+def _open(source: str, is_regressor: bool, **flags: Any) -> Any:
     """Only a file of Brink's can be an HDC model, so no other waits for hdc_jax."""
     from .._models.classifier import load_classifier
-    from .._store import is_stored
+    from .._models.regressor import load_regressor
+    from .._store import is_stored, package_of
 
-    if not is_stored(Path(source)):
-        return load_classifier(source, **flags)
-    from .._models.levels import open_models
+    if is_regressor and flags.pop("outputs") is not None:
+        raise InputError("--tolerance takes the outputs as they are, so leave out --outputs")
+    if is_stored(Path(source)):
+        from .._models.levels import open_models
 
-    return open_models([source], **flags)[0]
+        (model,) = open_models([source], **flags)
+        if not is_regressor or package_of(model) == "hdc_jax":
+            return model
+    return (load_regressor if is_regressor else load_classifier)(source, **flags)
+
+
+def _without_targets(
+    source: str, shape: str | None, data_layout: str | None, scale: int | None, labels: str | None
+) -> "Dataset":
+    from .._data.dataset import Options
+    from .._data.load import read_dataset
+
+    try:
+        sizes = None if shape is None else tuple(map(int, shape.replace("x", ",").split(",")))
+    except ValueError:
+        raise InputError(f"--shape {shape}: expected whole numbers such as 28,28,1") from None
+    layout = data_layout and data_layout.lower()
+    data = read_dataset(source, Options(sizes, layout, scale, labels, regression=True))
+    note_dataset(source, data)
+    return data
+
+
+def _change(text: str | None) -> dict[str, float] | None:
+    if text is None:
+        return None
+    parts = [part.strip().lower().partition(":") for part in text.split(",")]
+    sizes = {kind: size for kind, _, size in parts}
+    if len(sizes) < len(parts) or not all(sizes.values()):
+        raise InputError(
+            f"--change {text}: expected each change once, with a size, as in "
+            "brightness:0.2,contrast:0.1"
+        )
+    values = options.numbers(",".join(sizes.values()), "--change") or ()
+    return dict(sorted(zip(sizes, values, strict=True)))
 
 
 def _clip(text: str | None) -> tuple[float, float] | None:

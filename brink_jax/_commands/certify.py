@@ -1,7 +1,7 @@
 """`brink certify`, for neural networks."""
 
 import dataclasses
-from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,16 +12,19 @@ from .._data import Dataset
 from .._errors import InputError
 from .._models.classifier import Classifier
 from .._models.pairing import chance_warnings, pair
-from .._models.predicting import has_lost, own_labels, scores_of
+from .._models.predicting import scores_of
+from .._models.regressor import Values
 from .._results import Outcome
 from .._runner import Runner, one_by_one
+from .certify_branching import Brancher
 from .certify_chunks import Attacker, Chunks
-from .certify_report import Verdicts, describe
-from .decide import Decider, Problem
+from .certify_features import read_features
+from .certify_goals import Goal, Label, Tolerance
+from .certify_regions import Ball, Changes, Clip
+from .certify_report import describe
+from .certify_request import Request
+from .certify_verdicts import Counterexamples, Verdicts
 
-Clip = tuple[float, float] | None
-
-_METHODS = ("interval", "deepz", "tight", "complete", "attack")
 TIMEOUT = 30.0
 
 
@@ -30,63 +33,65 @@ def run(
     data: Dataset,
     source: object,
     *,
-    eps: Sequence[float],
-    method: str = "deepz",
-    timeout: float | None = None,
-    clip: Clip = None,
+    first: int | None = None,
     seed: int = 0,
     batch_size: int | None = None,
     fail_under: float | None = None,
+    **asked: Any,
 ) -> Outcome:
     """Certifies each input at each eps, and attacks those that stay unproved.
 
     The methods "tight" and "complete" then go on with those that are still open, and
-    "attack" proves nothing.
-    `source` names the data in messages. Without `clip`, the kind of data decides it.
+    "attack" proves nothing. `asked` has the fields of a `Request`, and with a tolerance the model
+    is from `load_regressor`. `source` names the data in messages. All of it says which values a
+    category has, and the `first` inputs are certified.
     """
-    _check_request(classifier, eps, method, timeout)
-    classifier, data = pair(classifier, data, source)
-    assert classifier.n_classes is not None
-    clip = clip or default_clip(data)
-    _check_range(data, clip, source)
+    request, runner = Request(**asked), Runner()
+    everything, method = data, request.method
+    classifier, model, data = _paired(classifier, data.first(first), source, request)
+    region, rules, warnings = _region(request, data, everything, source)
+    eps, outputs = np.unique(request.eps or 0.0), scores_of(runner, model, data.x)
+    goal: Goal
+    if request.tolerance is None:
+        goal = Label(classifier, outputs, data.y)
+        warnings += chance_warnings(int(goal.correct.sum()), len(data), outputs.shape[1])
+        rules |= {"labels": "the model's own, since the data has none"} if data.y is None else {}
+    else:
+        goal = Tolerance(request.tolerance, outputs, len(eps))
 
-    runner = Runner()
-    predicted = own_labels(classifier, scores_of(runner, classifier, data.x))
-    labels = predicted if data.y is None else data.y
-    verdicts = Verdicts.untried(np.unique(eps), labels, predicted)
-    pairs = verdicts.margin.size
-    work = Chunks(runner, classifier, as_floats(data.x[0]), clip, pairs, batch_size)
-    job = _Job(runner, classifier, data, clip, work)
+    x = as_floats(data.x[0])
+    work = Chunks(runner, model, x, region, goal, len(data) * len(eps), batch_size)
+    job = _Job(runner, model, data, region, goal, work)
+    none = np.zeros(0, np.int32)
+    rows = (like[None][:0] for like in (region.center(x), x, goal.answers(outputs[:1])[0]))
+    verdicts = Verdicts.untried(eps, goal.correct, Counterexamples(none, none, *rows))
     try:
         # The attack compiles on another core while the bounds are found.
         with work.attacker(seed) as attacker:
             if method != "attack":
-                verdicts = job.prove(verdicts, "interval" if method == "interval" else "deepz")
+                cheapest = "interval" if method == "interval" else "deepz"
+                job.bound_at_rest(cheapest)
+                verdicts = job.prove(verdicts, cheapest)
             verdicts = job.refute(verdicts, attacker)
         if method == "tight":
             verdicts = job.prove(verdicts, method)
         elif method == "complete":
-            verdicts = job.branch(verdicts, timeout or TIMEOUT, seed)
+            verdicts = job.branch(verdicts, request.timeout or TIMEOUT, seed)
     except zono_jax.UnsupportedOperation as error:
         raise InputError(f"{classifier.notes.source}: cannot be analysed: {error}") from error
 
-    warnings = chance_warnings(int(verdicts.correct.sum()), len(data), classifier.n_classes)
-    if data.x.ndim == 4 and max(eps) >= 1 and clip == default_clip(data):
-        warnings.append(f"--eps is in [0, 1] units: {max(eps):g} levels are {max(eps):g}/255")
+    is_usual = data.x.ndim == 4 and request.clip in (None, (0, 1)) and request.norm == "linf"
+    if is_usual and eps[-1] >= 1:
+        warnings.append(f"--eps is in [0, 1] units: {eps[-1]:g} levels are {eps[-1]:g}/255")
     if unbounded := int(verdicts.overflow.any(1).sum()):
         warnings.append(
             f"near {unbounded} inputs the model may overflow, so nothing is proved there"
         )
-    rules = data.rules | classifier.rules
-    rules["clip"] = (
-        "none" if clip is None or np.isinf(clip).all() else f"{clip[0]:g} to {clip[1]:g}"
-    )
-    if data.y is None:
-        rules["labels"] = "the model's own, since the data has none"
-    outcome = describe(verdicts, data)
+    outcome = describe(verdicts, data, region, goal)
+    summary = {**outcome.summary, **request.summary, **runner.timing}
     return dataclasses.replace(
         outcome,
-        summary={**outcome.summary, "method": method, **runner.timing, "rules": rules},
+        summary=summary | {"rules": data.rules | classifier.rules | rules},
         warnings=warnings,
         gate_missed=fail_under is not None and bool(verdicts.verified.mean(0).min() < fail_under),
     )
@@ -97,28 +102,63 @@ def as_floats(x: np.ndarray) -> np.ndarray:
     return x / np.float32(255) if x.dtype == np.uint8 else x
 
 
-def default_clip(data: Dataset) -> Clip:
+def default_clip(data: Dataset) -> tuple[float, float] | None:
     """Pixels lie in [0, 1], and features anywhere."""
     return (0.0, 1.0) if data.x.ndim == 4 else None
 
 
-def _check_request(
-    classifier: Classifier, eps: Sequence[float], method: str, timeout: float | None
-) -> None:
-    if method not in _METHODS:
-        raise InputError(f"--method is one of {', '.join(_METHODS)}, not {method}")
-    if timeout is not None and method != "complete":
-        raise InputError("--timeout applies to --method complete only")
-    if timeout is not None and not timeout > 0:
-        raise InputError(f"--timeout must be above 0, but is {timeout:g}")
-    if min(eps) < 0:
-        raise InputError(f"--eps must not be negative, but is {min(eps):g}")
+def _paired(
+    classifier: Classifier, data: Dataset, source: object, request: Request
+) -> tuple[Classifier, Any, Dataset]:
+    """The classifier, the function that is analysed, and the data that this takes."""
     if classifier.is_black_box:
         cause = classifier.rules.get("runtime", "").removeprefix("onnxruntime: ")
         raise InputError(
             f"{classifier.notes.source}: {cause or 'it is a black box'}, so nothing can be proved "
             "about it. brink fuzz and brink boundary can test it."
         )
+    if data.x.dtype.kind == "U":
+        raise InputError(f"{source}: it holds texts, which only an HDC model takes")
+    try:
+        classifier, paired = pair(classifier, data, source)
+    except InputError as error:
+        width = np.prod(classifier.input_shape or 0)
+        if request.tolerance is None or data.x.ndim != 2 or data.x.shape[1] <= width:
+            raise
+        raise InputError(
+            f"{error} If a column holds the targets, name it with --labels, or name the inputs "
+            "as FILE:A,B,C."
+        ) from error
+    model = classifier if request.tolerance is None else Values(classifier)
+    if data.x.ndim == 3 and paired.x.shape != data.x.shape:
+        # --features and the counterexamples keep to the file's order of a signal's axes.
+        swapped = jax.tree_util.Partial(_with_axes_swapped, model)
+        return classifier, swapped, dataclasses.replace(paired, x=data.x, features=data.features)
+    return classifier, model, paired
+
+
+def _with_axes_swapped(model: Any, x: jax.Array) -> jax.Array:
+    return model(x.T)
+
+
+def _region(
+    request: Request, data: Dataset, everything: Dataset, source: object
+) -> tuple[Ball, dict[str, str], list[str]]:
+    """The region, with its rules and warnings."""
+    clip = request.clip or default_clip(data)
+    _check_range(data, clip, source)
+    is_open = clip is None or np.isinf(clip).all()
+    rules = {"clip": "none" if clip is None or is_open else f"{clip[0]:g} to {clip[1]:g}"}
+    if request.features is not None:
+        region, rule, warnings = read_features(request.features, everything, request.eps, clip)
+        return region, rules | {"features": rule}, warnings
+    if request.change is None:
+        return Ball(clip, request.norm), rules, []
+    if data.x.ndim != 4:
+        raise InputError(f"{source}: it holds no images, which --change needs")
+    rules["change"] = "as in brink fuzz, but not rounded to 8 bits"
+    pixels = data.x[0].size if max(request.eps or [0]) > 0 else 0
+    return Changes(None, sizes=request.change, pixels=pixels), rules, []
 
 
 def _check_range(data: Dataset, clip: Clip, source: object) -> None:
@@ -135,84 +175,78 @@ class _Job:
     """Each pair of an input and an eps is one example to the runner, so a sweep compiles once."""
 
     runner: Runner
-    classifier: Classifier
+    model: Any
     data: Dataset
-    clip: Clip
+    region: Ball
+    goal: Goal
     work: Chunks
+
+    def bound_at_rest(self, method: str) -> None:
+        """A regressor's outputs at the inputs themselves, however they are rounded."""
+        if isinstance(self.goal, Tolerance) and self.goal.correct.any():
+            index = np.flatnonzero(self.goal.correct)
+            *examples, radius = self._examples(index, np.zeros(len(index)))
+            self.goal.at_rest[index], _ = self.work.bounds((*examples, 0 * radius), method)
 
     def prove(self, verdicts: Verdicts, method: str) -> Verdicts:
         wanted = verdicts.unknown
         margin, overflow = verdicts.margin.copy(), verdicts.overflow.copy()
         if wanted.any():
-            found, status = self.work.margins(self._examples(verdicts, wanted), method)
-            # A lead that the dropped head could round away proves nothing.
-            is_clear = found > self.classifier.tie_margin
-            margin[wanted] = np.where(is_clear, found, np.minimum(found, 0))
+            index, level = np.nonzero(wanted)
+            found, status = self.work.bounds(self._examples(index, verdicts.eps[level]), method)
+            margin[wanted] = self.goal.margins(wanted, found)
             overflow[wanted] = status == zono_jax.Status.OVERFLOW
         return dataclasses.replace(verdicts.with_margins(margin), overflow=overflow)
 
     def refute(self, verdicts: Verdicts, attacker: Attacker) -> Verdicts:
-        wanted = verdicts.unknown
-        if not wanted.any():
+        index, level = np.nonzero(verdicts.unknown)
+        if not index.size:
             return verdicts
-        found, points = attacker(np.nonzero(wanted)[0], self._examples(verdicts, wanted))
-        return self._confirmed(verdicts, wanted, found, points)
+        found, points = attacker(index, self._examples(index, verdicts.eps[level]))
+        return self._confirmed(verdicts, index[found], level[found], points[found])
 
     def branch(self, verdicts: Verdicts, timeout: float, seed: int) -> Verdicts:
         """Branch and bound on each open pair, from the smallest eps up."""
-        decider, classes = Decider(), self.classifier.n_classes
-        assert classes is not None
-        region = self.runner.jit(lambda x, eps: zono_jax.region(x, eps, clip=self.clip))
-
-        def decide(example: tuple[np.ndarray, ...]) -> tuple[float, bool, np.ndarray]:
-            x, label, eps = example
-            unsafe = zono_jax.misclassified(label, classes)
-            limits = unsafe.limits + np.float32(self.classifier.tie_margin)
-            parts = region(x, eps), unsafe.coefficients, limits
-            problem = Problem(*jax.tree.leaves(parts))
-            compiled = decider.compile_seconds
-            decision = decider.decide(
-                self.classifier,
-                [problem],
-                timeout=timeout,
-                seed=seed,
-                accept=lambda _, x, y: bool(has_lost(self.classifier, y[None], label[None])[0]),
-            )
-            self.runner.seconds += decision.seconds
-            self.runner.compile_seconds += decider.compile_seconds - compiled
-            found = decision.witness is not None
-            return decision.margin, found, x if decision.witness is None else decision.witness
-
-        for level in range(len(verdicts.eps)):
-            wanted = verdicts.unknown & (np.arange(len(verdicts.eps)) == level)
-            if not wanted.any():
+        brancher = Brancher(self.runner, self.model, self.region, self.goal, timeout, seed)
+        for level, eps in enumerate(verdicts.eps.tolist()):
+            index = np.flatnonzero(verdicts.unknown[:, level])
+            if not index.size:
                 continue
-            examples = self._examples(verdicts, wanted)
-            x, margin = examples[0][0], verdicts.margin.copy()
-            margin[wanted], found, points = one_by_one(
+            xs, margin = as_floats(self.data.x[index]), verdicts.margin.copy()
+            # The limits and the targets are here so that saved work depends on them.
+            limits = np.stack([self.goal.unsafe(i).limits for i in index.tolist()])
+            margin[index, level], found, points = one_by_one(
                 self.runner,
-                decide,
-                examples,
-                like=(np.float32(0), False, x),
-                model=self.classifier,
-                x=x,
-                settings=(timeout, seed, self.clip, self.classifier.tie_margin),
+                lambda example: brancher.decide(int(example[0]), example[1], eps),  # noqa: B023
+                (index, xs, limits, self.goal.targets[index]),
+                like=(np.float32(0), False, self.region.center(xs[0])),
+                model=self.model,
+                x=xs[0],
+                settings=(timeout, seed, eps, self.region.identity, self.goal.identity),
                 label="branching",
             )
-            verdicts = self._confirmed(verdicts.with_margins(margin), wanted, found, points)
+            verdicts, index = verdicts.with_margins(margin), index[found]
+            verdicts = self._confirmed(verdicts, index, np.full_like(index, level), points[found])
+        if isinstance(self.goal, Tolerance):
+            self.goal.narrow_to(verdicts.margin)
         return verdicts
 
     def _confirmed(
-        self, verdicts: Verdicts, wanted: np.ndarray, found: np.ndarray, points: np.ndarray
+        self, verdicts: Verdicts, index: np.ndarray, level: np.ndarray, points: np.ndarray
     ) -> Verdicts:
-        """Adds the points that were found, if the model, run again, gives them another label."""
-        index, level = np.nonzero(wanted)
-        logits = scores_of(self.runner, self.classifier, points)
-        after = own_labels(self.classifier, logits)
-        kept = found & has_lost(self.classifier, logits, verdicts.labels[index])
-        return verdicts.with_counterexamples(index[kept], level[kept], points[kept], after[kept])
+        """Adds the points that are in the region, and at which the model, run again, fails."""
+        if not index.size:
+            return verdicts
+        region, xs = self.region, as_floats(self.data.x[index])
+        inside, inputs = np.zeros(len(xs), bool), np.zeros_like(xs)
+        for i, (x, point) in enumerate(zip(xs, points, strict=True)):
+            inside[i] = region.holds(point, region.center(x), verdicts.eps[level[i]])
+            inputs[i] = region.input_at(point.astype(np.float64), x.astype(np.float64))
+        outputs = scores_of(self.runner, self.model, inputs)
+        kept = inside & self.goal.is_broken(index, outputs)
+        found = index.astype(np.int32), level, points, inputs, self.goal.answers(outputs)
+        return verdicts.with_counterexamples(Counterexamples(*(array[kept] for array in found)))
 
-    def _examples(self, verdicts: Verdicts, wanted: np.ndarray) -> tuple[np.ndarray, ...]:
-        index, level = np.nonzero(wanted)
-        eps = verdicts.eps[level].astype(np.float32)
-        return as_floats(self.data.x[index]), verdicts.labels[index], eps
+    def _examples(self, index: np.ndarray, eps: np.ndarray) -> tuple[np.ndarray, ...]:
+        radii = np.stack([self.region.radius(each) for each in eps])
+        return as_floats(self.data.x[index]), self.goal.targets[index], radii

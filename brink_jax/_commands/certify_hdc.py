@@ -9,10 +9,12 @@ import numpy as np
 import hdc_jax
 
 from .._data import Dataset
+from .._data.feature_file import feature_names
 from .._errors import InputError
 from .._models.levels import Subject, labels_of, subject_of
 from .._models.pairing import chance_warnings
 from .._results import Gallery, Outcome, Section, Table
+from .._results.changes import LISTED, by_input, changed_features
 from .._runner import Runner, input_keys
 from .fuzz import confirm
 from .fuzz_report import triptych
@@ -83,7 +85,19 @@ def run(
     margin = np.where(correct, proof.margin, -np.inf)
     columns: dict[str, Any] = {"index": np.arange(total)}
     columns |= {k: v for k, v in (("name", data.names), ("label", data.y)) if v is not None}
+    columns |= {"predicted": proof.label, "verdict": verdict, "margin": margin}
     sections: list[Section] = [_by_class(subject, proof.label, verdict)]
+    if not (subject.is_image or subject.is_text):
+        index, names = np.flatnonzero(falsified), feature_names(data)
+        pairs = list(zip(data.x[index], witnesses, strict=False))
+        columns["change"] = by_input(total, index, [changed_features(names, *p) for p in pairs])
+        rows = [
+            [f"#{i}", changed_features(names, *pair, LISTED)]
+            for i, pair in zip(index[:_PICTURES], pairs, strict=False)
+        ]
+        sections += [Table("Counterexamples", ["input", "features that changed"], rows)] * bool(
+            rows
+        )
     if tiles:
         sections.append(Gallery("Counterexamples", tiles, "Original, difference and result."))
     return Outcome(
@@ -92,7 +106,7 @@ def run(
         f"{_region(subject, proved_radius, l0)}; {counts['unknown']:,} remain open.",
         {"total": total, "correct": int(correct.sum()), **counts}
         | {"eps": eps, "linf": proved_radius, "l0": l0, **runner.timing, "rules": subject.rules},
-        columns=columns | {"predicted": proof.label, "verdict": verdict, "margin": margin},
+        columns=columns,
         arrays={
             "verified": verified,
             "falsified": falsified,

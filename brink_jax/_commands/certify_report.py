@@ -1,133 +1,64 @@
 """What `brink certify` found, as a summary, rows and report sections."""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from .._data import Dataset
+from .._data.feature_file import feature_names
 from .._results import COLOURS, Gallery, Histogram, Outcome, Section, Table, Tile, sweep_plot
+from .._results.changes import LISTED, by_input, changed_features
+from . import certify_ranges
+from .certify_goals import Goal, Label
+from .certify_regions import Ball
+from .certify_verdicts import Verdicts
 
-_TILES = 24
-
-
-@dataclasses.dataclass(frozen=True)
-class Verdicts:
-    """The state of each input at each eps. Two-dimensional arrays are `[inputs, len(eps)]`.
-
-    Attributes:
-        eps: In rising order.
-        labels: The label that each input should keep.
-        predicted: The model's.
-        margin: The proved lower bound; -inf where there is none.
-        overflow: Where the model may overflow.
-        broken: The inputs that have a counterexample. The rest have a row for each of these.
-        broken_level: The index of the smallest eps at which it was found.
-        counterexamples: As the model takes them.
-        labels_after: The model's label for each.
-    """
-
-    eps: np.ndarray
-    labels: np.ndarray
-    predicted: np.ndarray
-    margin: np.ndarray
-    overflow: np.ndarray
-    broken: np.ndarray
-    broken_level: np.ndarray
-    counterexamples: np.ndarray
-    labels_after: np.ndarray
-
-    @classmethod
-    def untried(cls, eps: np.ndarray, labels: np.ndarray, predicted: np.ndarray) -> "Verdicts":
-        """Before any proof or attack."""
-        shape, none = (len(labels), len(eps)), np.zeros(0, np.int32)
-        margin = np.full(shape, -np.inf, np.float32)
-        nothing = np.zeros(0, np.float32)
-        return cls(eps, labels, predicted, margin, np.zeros(shape, bool), none, none, nothing, none)
-
-    @property
-    def correct(self) -> np.ndarray:
-        """Which inputs the model gives their label."""
-        return (self.predicted == self.labels) & (self.predicted >= 0)
-
-    @property
-    def verified(self) -> np.ndarray:
-        """Where the label is proved to stay."""
-        return self.margin > 0
-
-    @property
-    def falsified(self) -> np.ndarray:
-        """Where a counterexample lies within eps."""
-        falsified = np.zeros(self.margin.shape, bool)
-        falsified[self.broken] = np.arange(len(self.eps)) >= self.broken_level[:, None]
-        if (falsified & self.verified).any():
-            raise AssertionError("an input is both verified and falsified")
-        return falsified
-
-    @property
-    def unknown(self) -> np.ndarray:
-        """Where an input that the model gets right is neither."""
-        return self.correct[:, None] & ~self.verified & ~self.falsified
-
-    def with_margins(self, margin: np.ndarray) -> "Verdicts":
-        """The better of these and the known ones. A region's bound holds in each smaller one."""
-        margin = np.maximum(self.margin, margin)[:, ::-1]
-        return dataclasses.replace(self, margin=np.maximum.accumulate(margin, axis=1)[:, ::-1])
-
-    def with_counterexamples(
-        self, index: np.ndarray, level: np.ndarray, points: np.ndarray, labels: np.ndarray
-    ) -> "Verdicts":
-        """Keeps each input's counterexample at its smallest eps, which serves the larger too."""
-        known = self.counterexamples.reshape(len(self.broken), *points.shape[1:])
-        index, level, points, labels = map(
-            np.concatenate,
-            [
-                (self.broken, index),
-                (self.broken_level, level),
-                (known, points),
-                (self.labels_after, labels),
-            ],
-        )
-        order = np.lexsort((level, index))
-        rows = order[np.unique(index[order], return_index=True)[1]]
-        return dataclasses.replace(
-            self,
-            broken=index[rows],
-            broken_level=level[rows],
-            counterexamples=points[rows],
-            labels_after=labels[rows],
-        )
+_SHOWN = 24
+_LABEL_MARGIN = "A lower bound on the label's logit less any other, anywhere in the region."
+_TOLERANCE_MARGIN = "The tolerance, less a bound on how far an output moves in the region."
 
 
-def describe(verdicts: Verdicts, data: Dataset) -> Outcome:
+def describe(verdicts: Verdicts, data: Dataset, region: Ball, goal: Goal) -> Outcome:
     """The figures at the top are for the largest eps, and a sweep has them for each."""
-    verified, falsified, correct = verdicts.verified, verdicts.falsified, verdicts.correct
+    verified, falsified, broken = verdicts.verified, verdicts.falsified, verdicts.broken
     states = {"verified": verified, "falsified": falsified, "unknown": verdicts.unknown}
     sweep = [
         {"eps": float(eps)} | {name: int(state[:, level].sum()) for name, state in states.items()}
         for level, eps in enumerate(verdicts.eps)
     ]
-    last, total = sweep[-1], len(data)
-    headline = (
-        f"At eps {last['eps']:.4g}, {last['verified']:,} of {total:,} inputs are verified, "
-        f"{last['falsified']:,} falsified and {last['unknown']:,} unknown; "
-        f"the model misclassifies {total - correct.sum():,}."
+    last, total, correct = sweep[-1], len(data), int(verdicts.correct.sum())
+    is_label, margin = isinstance(goal, Label), verdicts.margin[:, -1]
+    words = np.select(
+        list(states.values()), list(states), "misclassified" if is_label else "undefined"
     )
-    words = np.select(list(states.values()), list(states), "misclassified")
-    columns = {"index": np.arange(total)} | ({} if data.names is None else {"name": data.names})
-    columns |= {"label": verdicts.labels, "predicted": verdicts.predicted}
-    columns |= {"verdict": words[:, -1], "margin": verdicts.margin[:, -1]}
+    own = (
+        _labels(goal, verdicts)
+        if isinstance(goal, Label)
+        else certify_ranges.describe(goal, verdicts, _input_names(data), words[:, -1])
+    )
+    headline = (
+        f"{region.title(last['eps'])}, {last['verified']:,} of {total:,} inputs are verified, "
+        f"{last['falsified']:,} falsified and {last['unknown']:,} unknown{own.headline}"
+    )
+    columns: dict[str, Any] = {"index": np.arange(total)}
+    columns |= {} if data.names is None else {"name": data.names}
+    columns |= {**own.columns, "verdict": words[:, -1], "margin": margin}
+    strengths = region.strengths(broken.points)
     arrays = {
         "verified": verified[:, -1],
-        "margin": verdicts.margin[:, -1],
+        "margin": margin,
         "falsified": falsified[:, -1],
         "eps": verdicts.eps,
         "sweep_verified": verified,
         "sweep_margin": verdicts.margin,
         "sweep_falsified": falsified,
-        "counterexample": verdicts.counterexamples.reshape(len(verdicts.broken), *data.x.shape[1:]),
-        "counterexample_index": verdicts.broken,
-        "counterexample_eps": verdicts.eps[verdicts.broken_level],
-        "counterexample_label": verdicts.labels_after,
+        "counterexample": broken.inputs,
+        "counterexample_index": broken.index,
+        "counterexample_eps": verdicts.eps[broken.level],
+        **own.arrays,
+        **{f"counterexample_{kind}": strength for kind, strength in strengths.items()},
     }
     sections: list[Section] = []
     if len(sweep) > 1:
@@ -137,15 +68,36 @@ def describe(verdicts: Verdicts, data: Dataset) -> Outcome:
         table = Table("Each eps", list(last), [list(row.values()) for row in sweep])
         counts = {name: state.sum(0) for name, state in states.items()}
         sections += [sweep_plot(verdicts.eps, **counts, total=total), table]
-    if np.isfinite(verdicts.margin[:, -1]).any():
-        sections.append(_margin_plot(verdicts.margin[:, -1], states))
-    if data.x.ndim == 4:
-        sections += [gallery for gallery in _galleries(verdicts, data) if gallery.tiles]
-    summary = {"total": total, "correct": int(correct.sum()), **last, "sweep": sweep}
+    sections += own.sections
+    if np.isfinite(margin).any():
+        note = _LABEL_MARGIN if is_label else _TOLERANCE_MARGIN
+        sections.append(_margin_plot(margin, states, note))
+
+    found = _Found(verdicts, data, goal, strengths, region.uses_eps)
+    if strengths or data.x.ndim != 4:
+        done = [found.done(row) for row in range(len(broken.index))]
+        columns["change"] = by_input(total, broken.index, done)
+        columns |= {kind: by_input(total, broken.index, each) for kind, each in strengths.items()}
+    sections += found.galleries() if data.x.ndim == 4 else found.tables()
+    summary = {"total": total, "correct": correct, **last, **own.summary, "sweep": sweep}
     return Outcome(headline, summary, columns, arrays, sections)
 
 
-def _margin_plot(margin: np.ndarray, states: dict[str, np.ndarray]) -> Histogram:
+def _labels(goal: Label, verdicts: Verdicts) -> Outcome:
+    """The part that is particular to a classifier. Its headline ends the sentence."""
+    return Outcome(
+        f"; the model misclassifies {np.sum(~goal.correct):,}.",
+        {},
+        {"label": goal.targets, "predicted": goal.predicted},
+        {"counterexample_label": verdicts.broken.answers},
+    )
+
+
+def _input_names(data: Dataset) -> Sequence[str]:
+    return data.names or [f"#{index}" for index in range(len(data))]
+
+
+def _margin_plot(margin: np.ndarray, states: dict[str, np.ndarray], note: str) -> Histogram:
     finite = np.isfinite(margin)
     # Loose bounds have a long tail, which would squeeze all the others into one bar.
     spread = max(float(margin[finite].max()), float(np.median(np.abs(margin[finite]))), 1e-6)
@@ -159,33 +111,73 @@ def _margin_plot(margin: np.ndarray, states: dict[str, np.ndarray]) -> Histogram
         ].tolist()
         for name, state in states.items()
     }
-    note = "A lower bound on the label's logit less any other, anywhere in the region."
     if (shown > margin)[finite].any():
         note += " The first bar also holds those further left."
     return Histogram("Margins", edges.tolist(), counts, COLOURS, "proved margin", "inputs", note)
 
 
-def _galleries(verdicts: Verdicts, data: Dataset) -> list[Gallery]:
-    def name(label: int) -> str:
-        return str(label) if data.classes is None else data.classes[label]
+@dataclasses.dataclass(frozen=True)
+class _Found:
+    """The counterexamples, for people."""
 
-    def which(index: int) -> str:
-        return f"#{index}" if data.names is None else data.names[index]
+    verdicts: Verdicts
+    data: Dataset
+    goal: Goal
+    strengths: dict[str, np.ndarray]
+    uses_eps: bool
 
-    broken = [
-        Tile(
-            (data.x[index], verdicts.counterexamples[row]),
-            f"{which(index)}: {name(verdicts.labels[index])} → {name(verdicts.labels_after[row])}"
-            f" at eps {verdicts.eps[verdicts.broken_level[row]]:.4g}",
-        )
-        for row, index in enumerate(verdicts.broken[:_TILES])
-    ]
-    margin = verdicts.margin[:, -1]
-    proved = [
-        Tile((data.x[i],), f"{which(i)}: {name(verdicts.labels[i])}, margin {margin[i]:.3g}")
-        for i in np.argsort(margin)[np.sort(margin) > 0][:_TILES]
-    ]
-    return [
-        Gallery("Counterexamples", broken, "An input, and one within eps that gets another label."),
-        Gallery("Verified", proved, "The inputs with the smallest proved margins."),
-    ]
+    def done(self, row: int, most: int | None = None) -> str:
+        """What was done to the input of a counterexample."""
+        if self.data.x.ndim == 4:
+            told = [f"{kind} {100 * each[row]:+.3g}%" for kind, each in self.strengths.items()]
+            return ", ".join(told).replace(" -", " −")
+        broken = self.verdicts.broken
+        old = self.data.x[broken.index[row]]
+        return changed_features(feature_names(self.data), old, broken.inputs[row], most)
+
+    def galleries(self) -> list[Section]:
+        data, broken, names = self.data, self.verdicts.broken, _input_names(self.data)
+        tiles = []
+        for row, index in enumerate(broken.index[:_SHOWN]):
+            at = f" at eps {self._eps(row):.4g}" * self.uses_eps
+            caption = f"{names[index]}: {self._effect(row)}{at}; {self.done(row)}".removesuffix(
+                "; "
+            )
+            tiles.append(Tile((data.x[index], broken.inputs[row]), caption))
+        margin = self.verdicts.margin[:, -1]
+        proved = []
+        for i in np.argsort(margin)[np.sort(margin) > 0][:_SHOWN]:
+            label = f"{self._class(self.goal.targets[i])}, " if isinstance(self.goal, Label) else ""
+            proved.append(Tile((data.x[i],), f"{names[i]}: {label}margin {margin[i]:.3g}"))
+        galleries = [
+            Gallery(
+                "Counterexamples", tiles, "An input, and the one in its region that was found."
+            ),
+            Gallery("Verified", proved, "The inputs with the smallest proved margins."),
+        ]
+        return [gallery for gallery in galleries if gallery.tiles]
+
+    def tables(self) -> list[Section]:
+        names, is_sweep = _input_names(self.data), len(self.verdicts.eps) > 1
+        rows = [
+            [names[index], *[self._eps(row)] * is_sweep, self._effect(row), self.done(row, LISTED)]
+            for row, index in enumerate(self.verdicts.broken.index[:_SHOWN])
+        ]
+        what = "label" if isinstance(self.goal, Label) else "output"
+        header = ["input", *["eps"] * is_sweep, what, "features that changed"]
+        note = "results.csv has every counterexample, with all of its changes."
+        return [Table("Counterexamples", header, rows, note)] * bool(rows)
+
+    def _eps(self, row: int) -> float:
+        return self.verdicts.eps[self.verdicts.broken.level[row]]
+
+    def _effect(self, row: int) -> str:
+        broken = self.verdicts.broken
+        before, after = self.goal.targets[broken.index[row]], broken.answers[row]
+        if isinstance(self.goal, Label):
+            return f"{self._class(before)} → {self._class(after)}"
+        i = np.nanargmax(np.abs(after - before) / self.goal.tolerance)
+        return f"output {i}: " * (len(before) > 1) + f"{before[i]:.6g} → {after[i]:.6g}"
+
+    def _class(self, label: int) -> str:
+        return str(label) if self.data.classes is None else self.data.classes[label]

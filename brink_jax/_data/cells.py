@@ -125,9 +125,7 @@ class Numbers:
                 self._seen.setdefault(mark, (line, marked[0]))
                 if not all(map(_COULD_BE_THOUSANDS.fullmatch, marked)):
                     self._decimal.add(mark)
-        texts = [cell.replace(",", ".") for cell in cells] if "," in joined else cells
-        if "\N{MINUS SIGN}" in joined:
-            texts = [text.replace("\N{MINUS SIGN}", "-") for text in texts]
+        texts = cells if self.plain(joined) == joined else list(map(self.plain, cells))
         values = None if "_" in joined else _floats(texts)
         if values is not None:
             return values
@@ -135,6 +133,11 @@ class Numbers:
         cell = cells[place].strip()
         what = f"holds {cell[:40]!r}, which is not a finite number" if cell else "is empty"
         raise InputError(f"line {line}, column {columns[place] + 1} {what}. {self._hint}".strip())
+
+    @staticmethod
+    def plain(cell: str) -> str:
+        """A number as Python writes it."""
+        return cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")
 
     def finish(self) -> bool:
         """Whether the file has decimal commas."""

@@ -54,6 +54,8 @@ class Options:
     aliases: Mapping[str, str] = field(default_factory=dict)
     #: The model's height and width, to which image files of another size are cropped.
     fit: tuple[int, ...] | None = None
+    #: The labels are a regressor's targets, which are set aside whatever they hold.
+    regression: bool = False
 
 
 @dataclass

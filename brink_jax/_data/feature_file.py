@@ -54,6 +54,20 @@ def read_feature_file(path: Path, data: Dataset) -> FeatureTable:
         return _table(rows[1:], header, Numbers(delimiter, ""), data)
 
 
+def one_hot_groups(rows: np.ndarray, is_category: np.ndarray) -> list[np.ndarray]:
+    """The places of each run of categories whose columns hold 0s, and one 1 in every row."""
+    is_binary = is_category & ((rows == 0) | (rows == 1)).all(0)
+    groups, first = [], 0
+    while first < len(is_binary):
+        total, end = np.zeros(len(rows)), first
+        while end < len(is_binary) and is_binary[end] and total.max() <= 1 and total.min() < 1:
+            total, end = total + rows[:, end], end + 1
+        is_group = end - first > 1 and (total == 1).all()
+        groups += [np.arange(first, end)] * bool(is_group)
+        first = end if is_group else first + 1
+    return groups
+
+
 def _table(
     rows: list[tuple[int, list[str]]], header: list[str], numbers: Numbers, data: Dataset
 ) -> FeatureTable:
@@ -75,7 +89,9 @@ def _table(
         i = names.index(name)
         for key in _NUMBERS:
             if row.get(key):
-                getattr(table, key)[i] = numbers.read(line, [row[key]], [header.index(key)])[0]
+                numbers.read(line, [row[key]], [header.index(key)])
+                # With all its digits, since a proof has to round it outward.
+                getattr(table, key)[i] = float(numbers.plain(row[key]))
         table.kinds[i] = row.get("kind", "").lower() or None
         if fault := _fault(table, i, columns[i]):
             raise InputError(f"line {line}, for {name}: {fault}.")
@@ -90,7 +106,7 @@ def _fault(table: FeatureTable, i: int, column: np.ndarray) -> str:
         return "the move is negative"
     if table.low[i] > table.high[i]:
         return "low is above high"
-    outside = (column < table.low[i]) | (column > table.high[i])
+    outside = (column < np.float32(table.low[i])) | (column > np.float32(table.high[i]))
     for wrong, what in (
         (outside, "outside its range"),
         ((column % 1 != 0) & (table.kinds[i] == "whole"), "not a whole number"),

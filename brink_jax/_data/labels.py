@@ -67,7 +67,8 @@ def _numbers(y: np.ndarray) -> np.ndarray:
     if bad.any():
         raise InputError(
             f"input {bad.argmax()} has the label {values[bad.argmax()]:g}. A label is a class name "
-            f"or a whole number from 0 to {MAX_LABEL - 1:,}."
+            f"or a whole number from 0 to {MAX_LABEL - 1:,}. For a regressor, use brink certify "
+            "--tolerance."
         )
     return values.astype(np.int32)
 

@@ -191,7 +191,9 @@ def _settle(stored: Stored, options: Options) -> Dataset:
     elif options.shape is not None and x.shape[1:][: len(options.shape)] != options.shape:
         raise InputError(f"its images are {show(x.shape[1:])}, not --shape {show(options.shape)}.")
     features = stored.features if x.ndim == 2 else None
-    if stored.y is None:
+    if options.regression and stored.y is not None:
+        rules["labels"] = f"{rules.get('labels', 'those of the data')}, set aside"
+    if stored.y is None or options.regression:
         rules.setdefault("labels", "none")
         return Dataset(x, None, stored.names, None, rules, features)
     if options.aliases and stored.y.ndim == 1 and stored.y.dtype.kind in "OU":

@@ -60,7 +60,7 @@ def read_table(path: Path, picked: str | None, options: Options) -> Stored:
 
     form = [f"separated by {DELIMITERS[delimiter]}", f"data from line {first_line}"]
     form += ["decimal commas"] if numbers.finish() else []
-    if ys and options.classes is None:
+    if ys and options.classes is None and not options.regression:
         check_spelling(ys)
     return Stored(
         np.frombuffer(xs, np.float32).reshape(-1, len(columns.inputs)),

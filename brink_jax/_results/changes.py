@@ -1,0 +1,33 @@
+"""Which features a counterexample changed, with their values before and after."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+#: How many of a counterexample's changes a report lists.
+LISTED = 8
+
+
+def changed_features(
+    names: Sequence[str], old: np.ndarray, new: np.ndarray, most: int | None = None
+) -> str:
+    """Such as "age 41 → 43; income 52000 → 51000". Of more than `most`, the furthest moved."""
+    old, new = old.ravel(), new.ravel()
+    changed = np.flatnonzero(old != new)
+    order = np.argsort(-np.abs(new[changed].astype(np.float64) - old[changed]), kind="stable")
+    shown = np.sort(changed[order[:most]])
+    told = [f"{names[i]} {_exactly(old[i])} → {_exactly(new[i])}" for i in shown]
+    rest = len(changed) - len(shown)
+    return "; ".join(told + [f"and {rest:,} more"] * (rest > 0))
+
+
+def by_input(total: int, index: np.ndarray, values: Sequence[Any] | np.ndarray) -> list[Any]:
+    """A column that is empty but for these inputs."""
+    given = dict(zip(index.tolist(), values, strict=True))
+    return [given.get(i) for i in range(total)]
+
+
+def _exactly(value: np.floating) -> str:
+    """The fewest digits that read back as the same float, so that the row can be typed in."""
+    return str(value + 0).removesuffix(".0")
