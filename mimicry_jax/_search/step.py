@@ -14,6 +14,7 @@ from jax import Array
 
 from .attempts import latent, persevere, take_note
 from .images import to_pixels
+from .layout import call_channels_last
 from .mixing import mixing
 from .objectives import Candidate, balanced_distance, distance, margin
 from .state import Phase, SearchState, StyleGenerator, put, select
@@ -34,11 +35,11 @@ def search_step(
     key_z, key_strategy = jax.random.split(jax.random.fold_in(state.key, state.queries))
     with jax.default_matmul_precision("highest"):
         genome, z, w = _propose(key_z, generator, state)
-        image = to_pixels(
-            generator.synthesize(w), shape=state.settings.shape, fit=state.settings.fit
-        )
+        drawn = call_channels_last(generator.synthesize, w)
+        image = to_pixels(drawn, shape=state.settings.shape, fit=state.settings.fit)
         # An input of NaN tells a classifier outside JAX that this lane needs no answer.
-        new, probabilities = _read(state, classifier(jnp.where(state.done, jnp.nan, image)))
+        output = call_channels_last(classifier, jnp.where(state.done, jnp.nan, image))
+        new, probabilities = _read(state, output)
 
     rivals = np.array(state.settings.rivals) & (jnp.arange(len(probabilities)) != state.origin)
     strongest = mixing(len(state.styles)).strongest(jnp.where(rivals, probabilities, -1))

@@ -112,9 +112,8 @@ def test_an_objective_steers_the_search():
         step = functools.partial(mimicry_jax.search_step, CONDITIONAL, toy.classifier)
         return jax.lax.fori_loop(0, 300, lambda _, s: step(s), state).generation.parents[:, 0]
 
-    np.testing.assert_allclose(
-        jax.vmap(first_style_from)(jnp.array([0.2, 0.8])).mean(1), [0.2, 0.8], atol=0.03
-    )
+    parents = jax.jit(jax.vmap(first_style_from))(jnp.array([0.2, 0.8]))
+    np.testing.assert_allclose(parents.mean(1), [0.2, 0.8], atol=0.03)
 
 
 def test_a_fixed_target_and_invalid_origins():
