@@ -12,8 +12,10 @@ import hdc_jax
 from hdc_jax import Fuzzer, FuzzResult, Status
 
 from .._errors import InputError
+from .._models.classifier import Classifier
 from .._models.levels import Subject, labels_of
 from .._models.pairing import chance_warnings
+from .._models.predicting import has_lost, scores_of
 from .._results import Outcome
 from .._runner import Runner, input_keys
 from .._store import package_of
@@ -108,16 +110,30 @@ def confirm(runner: Runner, subject: Subject, result: FuzzResult) -> tuple[FuzzR
     warnings = []
     if invalid := int(np.sum(result.status == Status.INVALID)):
         warnings.append(f"{invalid} inputs were not fuzzed, since their logits are not finite")
-    index = np.flatnonzero(result.found)
+    model, index = subject.model, np.flatnonzero(result.found)
     inputs = np.concatenate([subject.inputs[index], result.adversarial[index]])
-    before, after = np.split(labels_of(runner, subject.model, inputs), 2)
-    lost = index[(before != result.label_before[index]) | (after != result.label_after[index])]
-    if not lost.size:
-        return result, warnings
-    if isinstance(subject.model, hdc_jax.Model):
-        raise RuntimeError(f"the finding for input {lost[0]} does not replay on an exact model")
-    warnings.append(f"{lost.size} findings were withdrawn: the model's labels did not repeat")
-    return _withdraw(subject, result, lost), warnings
+    saved = np.stack([result.label_before[index], result.label_after[index]])
+    is_tied = np.zeros(len(index), bool)
+    if isinstance(model, Classifier) and model.head is not None and index.size:
+        logits = scores_of(runner, model, inputs)
+        labels = np.where(np.isnan(logits).any(1), -1, logits.argmax(1))
+        # Each of the two must have left the other's label, however the dropped head rounds.
+        is_apart = has_lost(model, logits, saved[::-1].ravel()).reshape(2, -1).all(0)
+        is_tied = (saved[0] != saved[1]) & ~is_apart
+    else:
+        labels = labels_of(runner, model, inputs)
+    is_lost = (labels.reshape(2, -1) != saved).any(0)
+    if is_lost.any() and isinstance(model, hdc_jax.Model):
+        first = index[is_lost][0]
+        raise RuntimeError(f"the finding for input {first} does not replay on an exact model")
+    for which, cause in (
+        (is_lost, "the model's labels did not repeat"),
+        (is_tied & ~is_lost, "the model's last operator may round their two labels to a tie"),
+    ):
+        if which.any():
+            warnings.append(f"{which.sum()} findings were withdrawn: {cause}")
+            result = _withdraw(subject, result, index[which])
+    return result, warnings
 
 
 def _lanes(

@@ -88,6 +88,24 @@ def test_a_lead_that_the_head_rounds_away_proves_nothing(brink, head, method):
     assert verdicts == ["unknown", "verified", "misclassified", "unknown"]
 
 
+@pytest.mark.parametrize("head", ["Softmax", "Sigmoid"])
+def test_no_finding_rests_on_a_lead_that_the_head_rounds_away(brink, head):
+    path = chain(head, w=np.float32([[0, 1], [0, 0]])[:, int(head == "Sigmoid") :])
+    x = np.float32([[1e-9, 0.1], [0.5, 0.2], [-0.5, 0.3]])
+    np.savez("d.npz", x=x)
+    done = brink("fuzz", path, "d.npz", "--strategy", "auto", "--max-distance", 99, "--out", "o")
+    found = np.load("o/arrays.npz")
+
+    def labels(rows):
+        scores = np.concatenate([graphs.run(path, row[None]) for row in rows])
+        return scores.argmax(1) if head == "Softmax" else scores[:, 0] > 0.5
+
+    assert labels(x).tolist() == [0, 1, 0]
+    assert found["index"].tolist() == [1, 2]
+    assert labels(found["adversarial_features"]).tolist() == [0, 1]
+    assert "1 findings were withdrawn" in done.err
+
+
 @pytest.mark.parametrize("operator", ["Softmax", "LogSoftmax"])
 @pytest.mark.parametrize("classes", [2, 1000])
 def test_onnxruntime_keeps_a_lead_of_the_tie_margin(tmp_path, operator, classes):
