@@ -14,10 +14,7 @@ import brink_jax
 from brink_jax._commands import certify_hdc, train_hdc
 from brink_jax._data import Dataset
 
-EMG_PLANS = [
-    train_hdc.Plan(window=32),
-    train_hdc.Plan(window=32, epochs=10),
-]
+WINDOWS = (32, 128, 256)
 
 
 def emg_splits() -> tuple[Dataset, Dataset]:
@@ -33,17 +30,14 @@ def emg_splits() -> tuple[Dataset, Dataset]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--certified", type=int, default=210, help="evenly spaced test sentences")
+    parser.add_argument("--certified", type=int, default=105, help="evenly spaced test sentences")
     count = parser.parse_args().certified
     with tempfile.TemporaryDirectory() as folder:
         path, (train, test) = Path(folder, "model"), emg_splits()
-        for plan in EMG_PLANS:
+        for window in WINDOWS:
+            plan = train_hdc.Plan(window=window)
             outcome = train_hdc.run(train, "EMG", path, plan, (test, "EMG"))
-            print(
-                f"EMG, windows of {plan.window}, {plan.epochs} epochs:",
-                outcome.headline,
-                flush=True,
-            )
+            print(f"EMG, windows of {window}:", outcome.headline, flush=True)
         train, test = (
             brink_jax.load_dataset(SHARED / f"languages_{split}.csv.gz")
             for split in ("train", "test")

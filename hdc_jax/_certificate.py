@@ -11,13 +11,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
-from . import _memory
 from ._algebra import bipolarise
 from ._batching import rowwise
-from ._encoding import bits
+from ._encoding import products
 from ._encoding.ngram import PADDING
 from ._model import BUILT_IN_ENCODERS, Model, read_input, scores
 from ._status import Status
@@ -118,17 +117,16 @@ def _margin(setting: tuple[Model, Array, Array], x: Array) -> Array:
 
 def _least_lead(model: Model, x: Array, label: Array, places: Array) -> Array:
     """The label's least lead, with any one of the first `places` symbols replaced by any symbol."""
-    sums, is_rival = model.encoder(x), jnp.arange(model.n_classes)[None] != label
-    far = np.iinfo(np.int32).max
+    far, is_rival = np.iinfo(np.int32).max, jnp.arange(model.n_classes)[None] != label
+    limbs = products.split(model.prototypes).reshape(-1, model.dim).T
 
-    def replace(place: Array, least: Array) -> Array:
-        queries = bits.pack(bipolarise(model.encoder.substituted(x, sums, place), model.ties))
-        found = jax.vmap(_memory.scores, (None, 0))(model.prototypes, queries)
-        return jnp.minimum(
-            least, jnp.min(found[:, label, None] - found, where=is_rival, initial=far)
-        )
+    def fold(least: Array, sums: Array) -> Array:
+        high, low = jnp.split(products.matmul(bipolarise(sums, model.ties), limbs), 2, axis=1)
+        found = 256 * high + low
+        leads = found[:, label, None] - found
+        return jnp.minimum(least, jnp.min(leads, where=is_rival, initial=far))
 
-    return lax.fori_loop(0, places, replace, jnp.int32(far))
+    return model.encoder.over_substitutions(fold, jnp.int32(far), x, places)
 
 
 _margins = rowwise(jax.vmap(_margin, (None, 0)), cpu=16, accelerator=512)

@@ -7,6 +7,7 @@ vector is its row of the value memory, and a sample's is the record of its chann
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -89,19 +90,29 @@ class NgramEncoder:
         centre, free = (a.sum(axis=0, dtype=jnp.int32) for a in (product, product == 0))
         return jnp.maximum(centre - free, sums - reach), jnp.minimum(centre + free, sums + reach)
 
-    def substituted(self, x: Array, sums: Array, place: Array) -> Array:
-        """`[levels, dim]`: the sums of symbols `x`, with each symbol in turn at `place`."""
-        n, values = self.n, self.values
-        rolled = [jnp.roll(values, n - 1 - i, axis=1) for i in range(n)]
-        near = lax.dynamic_slice(jnp.pad(x, n - 1, constant_values=PADDING), (place,), (2 * n - 1,))
-        total = jnp.broadcast_to(sums, values.shape)
-        for own in range(n):
-            gram = near[n - 1 - own : 2 * n - 1 - own]
-            rest = jnp.full(self.dim, (gram != PADDING).all(), jnp.int8)
-            for other in sorted(set(range(n)) - {own}):
-                rest *= rolled[other][gram[other]]
-            total += rest[None] * (rolled[own] - rolled[own][gram[own]][None])
-        return total
+    def over_substitutions(
+        self, fold: Callable[[Array, Array], Array], start: Array, x: Array, places: Array
+    ) -> Array:
+        """Folds in, for each of the first places, the `[levels, dim]` sums of each symbol there."""
+        n, sums, padded = self.n, self(x), jnp.pad(x, self.n, constant_values=PADDING)
+        rolled = jnp.stack([jnp.roll(self.values, n - 1 - i, axis=1) for i in range(n)])
+
+        def around(place: Array) -> tuple[Array, Array]:
+            """The sums without the n-grams that hold the place, and those without the place."""
+            near, others, rests = lax.dynamic_slice(padded, (place + 1,), (2 * n - 1,)), sums, []
+            for own in range(n):
+                gram = near[n - 1 - own : 2 * n - 1 - own]
+                parts = [rolled[i, gram[i]] for i in range(n)]
+                whole = functools.reduce(jnp.multiply, parts) * (gram != PADDING).all()
+                others, rests = others - whole, [*rests, whole * parts[own]]
+            return others, jnp.stack(rests)
+
+        def turn(place: Array, carry: tuple[Array, tuple[Array, Array]]) -> tuple:
+            folded, (others, rests) = carry
+            new = functools.reduce(jnp.add, [rests[i, None] * rolled[i] for i in range(n)])
+            return fold(folded, others[None] + new), around(place + 1)
+
+        return lax.fori_loop(0, places, turn, (start, around(jnp.int32(0))))[0]
 
     def with_levels(self, table: Array) -> "NgramEncoder":
         """The encoder whose level `i` is this one's level `table[i]`."""

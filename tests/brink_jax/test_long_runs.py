@@ -216,6 +216,16 @@ def test_a_record_of_format_1_is_taken_up_and_a_later_one_refused(brink, files):
         assert brink(*COMMANDS["fuzz"], "--out", "run").status == status
 
 
+def test_the_retraining_of_an_hdc_model_resumes_exactly(brink, files, fail):
+    command = ["train", "hdc", "labelled.npz", "--dim", 64, "--weighted", "--epochs"]
+    brink(*command, 4, "--out", "whole")
+    fail(2)
+    assert brink(*command, 4, "--out", "parts").status == 130
+    fail(4)  # Of five passes three are left, so only a run that began again saves so often.
+    assert brink(*command, 4, "--out", "parts").status == 0
+    np.testing.assert_array_equal(*(load_model(name).accumulators for name in ("whole", "parts")))
+
+
 def test_the_training_of_a_classifier_resumes_exactly(brink, files, fail):
     command = ["train", "classifier", "labelled.npz", "--architecture", "ffnn", "--json"]
     command += ["--epochs", 3, "--batch-size", 10]
