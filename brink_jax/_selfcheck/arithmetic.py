@@ -42,6 +42,9 @@ FUNCTIONS = {
     "log": _Function(lax.log, np.log, _POSITIVE, 1, 1),
     "log1p": _Function(lax.log1p, np.log1p, (-1 + 2**-23, 1e38), 1, 1),
     "sqrt": _Function(lax.sqrt, np.sqrt, _POSITIVE),
+    "sin": _Function(lax.sin, np.sin, (-8, 8), 0, 1),
+    "cos": _Function(lax.cos, np.cos, (-8, 8), 0, 1),
+    "atan": _Function(lax.atan, np.arctan, _ANY, 0, 2),
     "rsqrt": _Function(lax.rsqrt, lambda x: 1 / np.sqrt(x), _POSITIVE),
 }
 

@@ -34,7 +34,7 @@ ELEMENTWISE = {
     "min": min,
     "clamp": lambda low, x, high: min(max(x, low), high),
     "square": lambda x: x * x,
-    "pow": lambda x, y: x**y if x > 0 or (y > 0 and y == int(y)) else mp.nan,
+    "pow": lambda x, y: x**y if x > 0 or (y > 0 and (x == 0 or y == int(y))) else mp.nan,
     "exp": _exp,
     "expm1": lambda x: _exp(x) - 1,
     "log": _real(mp.log, lambda x: x > 0),
@@ -45,7 +45,11 @@ ELEMENTWISE = {
     "logistic": lambda x: 1 / (1 + _exp(-x)),
     "erf": lambda x: mp.erf(x) if abs(x) < 12 else mp.sign(x),
     "erfc": lambda x: mp.erfc(x) if abs(x) < 12 else 1 - mp.sign(x),
-    "sin": mp.sin,
+    **{name: getattr(mp, name) for name in ("sin", "cos", "tan", "atan", "atan2")},
+    "sinh": lambda x: (_exp(x) - _exp(-x)) / 2,
+    "cosh": lambda x: (_exp(x) + _exp(-x)) / 2,
+    "exp2": lambda x: _exp(x * mp.log(2)),
+    "rem": lambda x, y: mp.sign(x) * mp.fmod(abs(x), abs(y)) if y else mp.nan,
     "floor": mp.floor,
     "ceil": mp.ceil,
     "sign": mp.sign,
@@ -106,8 +110,14 @@ def _apply(eqn, args):
         rank = max(x.ndim for x in args)
         args = [x.reshape(x.shape + (1,) * (rank - x.ndim)) for x in args]
         return [np.frompyfunc(ELEMENTWISE[name], len(args), 1)(*args)]
-    if name in ("reduce_max", "reduce_min"):
-        return [getattr(np, name[-3:])(args[0], tuple(axis + 1 for axis in params["axes"]))]
+    if name == "sort":
+        return [np.sort(args[0], params["dimension"] + 1)]
+    if name in ("reduce_max", "reduce_min", "reduce_prod"):
+        return [
+            getattr(np, name.removeprefix("reduce_"))(
+                args[0], tuple(axis + 1 for axis in params["axes"])
+            )
+        ]
     if name in ("reduce_window_max", "reduce_window_min"):
         ((which,),) = _pattern(eqn, args, lax.reduce_window_sum_p)
         rows = args[0].reshape(len(args[0]), -1)

@@ -141,10 +141,12 @@ def test_a_long_residual_stream_keeps_its_correlations():
 @pytest.mark.versions
 def test_an_operation_without_a_rule_is_refused_by_name_and_line():
     def f(x):
-        return jnp.sin(x)
+        return lax.lgamma(x)
 
     line = f.__code__.co_firstlineno + 1
-    with pytest.raises(zono_jax.UnsupportedOperation, match=rf"'sin' at .*test_models.py:{line}"):
+    with pytest.raises(
+        zono_jax.UnsupportedOperation, match=rf"'lgamma' at .*test_models.py:{line}"
+    ):
         zono_jax.bounds(f, VECTOR, VECTOR)
 
 
@@ -153,8 +155,8 @@ def test_an_operation_without_a_rule_is_refused_by_name_and_line():
     [
         (lambda x: x.astype(jnp.bfloat16).astype(x.dtype), "bfloat16"),
         (lambda x: x.at[0].apply(jnp.sin), "apply"),
-        (lambda x: x[x.argmax()], "argmax"),
-        (lambda x: lax.cond(x[0] > 0, jnp.negative, jnp.abs, x), "depends on the input"),
+        (lambda x: x.at[x.argsort()].set(1), "several places"),
+        (lambda x: x.argmax() & 1, "bits of an integer"),
         (lambda x: lax.while_loop(lambda y: y[0] < 1, jnp.exp, x), "while"),
         (lambda x: jnp.dot(x, W, precision=lax.DotAlgorithmPreset.BF16_BF16_F32), "BF16"),
     ],

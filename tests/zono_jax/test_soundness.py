@@ -68,6 +68,12 @@ CASES = {
     "softmax": lambda x, w: jax.nn.softmax(x[:3] + w[0, :3]),
     "standardize": lambda x, w: jax.nn.standardize(x[:3] * w[0, :3]),
     "division": lambda x, w: x[:3] / x[3:],
+    "waves": lambda x, w: join(jnp.sin(x[:3]), jnp.cos(x[3:])),
+    "angles": lambda x, w: join(jnp.arctan2(x[:3], x[3:]), jnp.arctan(x[:2])),
+    "remainder": lambda x, w: lax.rem(x, w[0]),
+    "sort": lambda x, w: jnp.sort(x),
+    "formulas": lambda x, w: join(x[:3].prod(), jnp.sinh(x[4])),
+    "distance": lambda x, w: jnp.sqrt(x[:3] ** 2 + jnp.abs(x[3:]) ** 1.5),
 }
 POSITIVE = {
     "roots": lambda x, w: join(jnp.sqrt(x[:3]), lax.rsqrt(x[3:])),
@@ -148,9 +154,9 @@ def test_every_rule_that_rounds_is_in_a_case():
     networks = (lowered(partial(f, w=w), x, frozenset())[0] for f in ALL.values())
     seen = {call.name for network in networks for call in network.calls} - {"store"}
     untested = {RULES[name] for name in RULES} - {RULES[name] for name in seen & set(RULES)}
-    # These only pass values on, or negate the result of a rule that is tested.
-    trivial = ("store", "is_finite", "ne")
-    assert untested == {RULES[name] for name in trivial}
+    # These round nothing, and test_discrete.py has them. `computed` is among the terms.
+    exact = "store is_finite ne xor lt_to top_k argmax masked possibly computed"
+    assert untested == {RULES[name] for name in exact.split()}
 
 
 def test_a_long_sum_is_covered_in_its_worst_order():

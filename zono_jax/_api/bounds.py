@@ -1,29 +1,32 @@
 """Bounds on a function's output over a box."""
 
+from collections.abc import Callable
 from functools import reduce
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from zono_jax._engine.forms import Value
-from zono_jax._engine.model import Function, Model, analysed
+from zono_jax._engine.model import Model, analysed
 from zono_jax._engine.policy import domains
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._engine.stages import stage
-from zono_jax._floats.regions import Bounds, as_box
+from zono_jax._floats.regions import Bounds
+from zono_jax._graph.trees import Packed, packed_box
 
 
 def bounds(
-    f: Function,
-    lower: ArrayLike,
-    upper: ArrayLike,
+    f: Callable[[Any], Any],
+    lower: Any,
+    upper: Any,
     *,
     method: str = "deepz",
     rules: Rules | None = None,
 ) -> Bounds:
     """Bounds that contain `f(x)`, exact or in floating point, for every x in the box.
 
+    `lower`, `upper` and the result of `f` may be pytrees. The bounds are floats, also on integers.
     They are -inf and inf if the box is empty or not finite, or if `f` may overflow or be
     undefined in it.
     """
@@ -38,8 +41,10 @@ def bounds(
             found.append((analysis.values[output], analysis.ledger.dust))
         return _best(found, lower, upper)
 
-    lower, upper = as_box(lower, upper)
-    return analysed(f, lower, work, lower, upper, rules=rules)
+    lower, upper, packing = packed_box(lower, upper)
+    flat = Packed(f, packing)
+    least, most = analysed(flat, lower, work, lower, upper, rules=rules)
+    return Bounds(flat.unpacked_end(least, jnp.ceil), flat.unpacked_end(most, jnp.floor))
 
 
 @stage()

@@ -1,7 +1,10 @@
 """Zonotopes as explicit generator matrices."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,14 +15,14 @@ from zono_jax._engine import maps
 from zono_jax._engine.backward import generators as generators_of
 from zono_jax._engine.forms import Value
 from zono_jax._engine.graph import Graph, Pass
-from zono_jax._engine.model import Function, Model, analysed
+from zono_jax._engine.model import Model, analysed
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._engine.rules.operation import Domain
 from zono_jax._engine.stages import stage
 from zono_jax._engine.vertices import Vertex, link_slack
 from zono_jax._floats import rounding
-from zono_jax._floats.regions import as_box, float_dtype
 from zono_jax._graph.program import Type
+from zono_jax._graph.trees import Packed, Packing, checked_dtype, map_leaves, packed_box
 
 _ROWS_AT_ONCE = 128
 
@@ -29,23 +32,27 @@ _ROWS_AT_ONCE = 128
 class Zonotope:
     """The set of `center + generators @ e`, for every vector `e` with entries in [-1, 1].
 
-    `generators` has the center's shape and then one axis of symbols.
+    `generators` has the center's shape and then one axis of symbols. Both may be pytrees, whose
+    leaves share the symbols.
     """
 
-    center: Array
-    generators: Array
+    center: Any
+    generators: Any
 
     @property
-    def lower(self) -> Array:
+    def lower(self) -> Any:
         """The least value of each element, rounded down."""
-        lower, _ = rounding.around(jnp.asarray(self.center), _radius(self.generators))
-        return jnp.where(jnp.isnan(lower), -jnp.inf, lower)
+        return map_leaves(partial(_end, 0, -jnp.inf), self.center, self.generators)
 
     @property
-    def upper(self) -> Array:
+    def upper(self) -> Any:
         """The greatest value of each element, rounded up."""
-        _, upper = rounding.around(jnp.asarray(self.center), _radius(self.generators))
-        return jnp.where(jnp.isnan(upper), jnp.inf, upper)
+        return map_leaves(partial(_end, 1, jnp.inf), self.center, self.generators)
+
+
+def _end(side: int, unknown: float, center: ArrayLike, generators: Array) -> Array:
+    end = rounding.around(jnp.asarray(center), _radius(generators))[side]
+    return jnp.where(jnp.isnan(end), unknown, end)
 
 
 def _radius(generators: Array) -> Array:
@@ -56,18 +63,23 @@ def _diagonal(radius: Array) -> Array:
     return jnp.diag(radius.ravel()).reshape(*radius.shape, radius.size)
 
 
-def from_box(lower: ArrayLike, upper: ArrayLike) -> Zonotope:
+def from_box(lower: Any, upper: Any) -> Zonotope:
     """A zonotope that contains the box, with one symbol for each element.
 
     An element whose `lower` exceeds its `upper` is unbounded, so that nothing is proved from it.
     """
-    lower, upper = as_box(lower, upper)
+    lower, upper, packing = packed_box(lower, upper)
     center, radius = rounding.midpoint(lower, upper)
-    return Zonotope(center, _diagonal(jnp.where(lower <= upper, radius, jnp.inf)))
+    generators = _diagonal(jnp.where(lower <= upper, radius, jnp.inf))
+    return Zonotope(packing.unpacked(center), packing.unpacked(generators))
 
 
 def propagate(
-    f: Function, zonotope: Zonotope, *, rules: Rules | None = None, max_symbols: int | None = None
+    f: Callable[[Any], Any],
+    zonotope: Zonotope,
+    *,
+    rules: Rules | None = None,
+    max_symbols: int | None = None,
 ) -> Zonotope:
     """A zonotope that contains `f(x)`, exact or in floating point, for every x in `zonotope`.
 
@@ -75,20 +87,32 @@ def propagate(
     each output element, which keeps `lower` and `upper` and loses some of how outputs move
     together. If `f` may overflow or be undefined, the result is unbounded.
     """
-    dtype = float_dtype("the zonotope", zonotope.center, zonotope.generators)
-    center, generators = (jnp.asarray(x, dtype) for x in (zonotope.center, zonotope.generators))
-    if generators.ndim == 0 or generators.shape[:-1] != center.shape:
-        raise ValueError(
-            f"generators must have the center's shape {center.shape} and then an axis of symbols, "
-            f"not {generators.shape}"
-        )
+    packing = Packing.of(zonotope.center)
+    flat, given = Packed(f, packing), _packed(zonotope, packing)
 
     def work(model: Model, given: Zonotope) -> Zonotope:
         x, vertices = _as_vertices(given)
         analysis = model.over(x, Graph(vertices, [(), (0,)]), Domain(True, generators=True))
         return _written_out(analysis.pass_from(model.network.output), max_symbols=max_symbols)
 
-    return analysed(f, center, work, Zonotope(center, generators), rules=rules)
+    result = analysed(flat, given.center, work, given, rules=rules)
+    return Zonotope(flat.result.unpacked(result.center), flat.result.unpacked(result.generators))
+
+
+def _packed(zonotope: Zonotope, packing: Packing) -> Zonotope:
+    dtype = checked_dtype("the zonotope", zonotope.center, zonotope.generators)
+    centers, generators = (
+        [jnp.asarray(x, dtype) for x in packing.leaves("generators", tree)]
+        for tree in (zonotope.center, zonotope.generators)
+    )
+    symbols = generators[0].shape[-1:]
+    for center, matrix in zip(centers, generators, strict=True):
+        if not symbols or matrix.shape != center.shape + symbols:
+            raise ValueError(
+                f"generators must have the center's shape {center.shape} and then an axis of "
+                f"symbols, which all leaves share, not {matrix.shape}"
+            )
+    return Zonotope(packing.packed(centers), packing.packed(generators, symbols))
 
 
 @stage()

@@ -1,6 +1,6 @@
 """Sets of unsafe outputs, and the bound that rules a clause out."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +22,9 @@ class Unsafe(NamedTuple):
     Like a model's weights, both arrays stand for the floats that they are in the analysis's dtype.
     """
 
-    coefficients: Array
-    """`[clauses, atoms, outputs]`."""
+    coefficients: Any
+    """`[clauses, atoms, outputs]`. For `verify`, also a pytree like the output, with those two axes
+    before each leaf's."""
     limits: Array
     """`[clauses, atoms]`."""
 

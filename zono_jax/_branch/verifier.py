@@ -18,7 +18,7 @@ from zono_jax._engine.graph import Pass
 from zono_jax._engine.model import Function, Model, analysed
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._floats import rounding
-from zono_jax._floats.regions import as_box
+from zono_jax._graph.trees import Packed, Packing, packed_box, packed_end
 
 FEW_INPUTS = 16
 _DEPTH = 128
@@ -45,6 +45,8 @@ class VerifierState:
     margin: Array
     steps: Array
     subproblems: Array
+    packing: Packing | None = None
+    """If the box is a pytree, how the arrays here hold it."""
 
     @property
     def done(self) -> Array:
@@ -62,7 +64,7 @@ class Verdict:
     """The model, run on `witness`, gave an unsafe output."""
     margin: Array
     """If verified, every output exceeds some limit of each clause by this much; otherwise -inf."""
-    witness: Array
+    witness: Any
     """The input that came nearest to an unsafe output, or furthest into one."""
     subproblems: Array
 
@@ -91,19 +93,18 @@ class Verifier:
         self,
         key: Array,
         f: Function,
-        lower: ArrayLike,
-        upper: ArrayLike,
+        lower: Any,
+        upper: Any,
         unsafe: Unsafe,
         *,
-        inner: tuple[ArrayLike, ArrayLike] | None = None,
+        inner: tuple[Any, Any] | None = None,
     ) -> VerifierState:
         """The start of a search of the box. A witness is sought in `inner`, by default the box."""
         least, most = (lower, upper) if inner is None else inner
-        lower, upper = as_box(lower, upper)
-        least = rounding.cast_outward(least, lower.dtype, np.inf)
-        most = rounding.cast_outward(most, lower.dtype, -np.inf)
-        if not least.shape == most.shape == lower.shape:
-            raise ValueError(f"inner must be two arrays of the box's shape, {lower.shape}")
+        lower, upper, packing = packed_box(lower, upper)
+        least = packed_end("inner", least, packing, lower.dtype, np.inf)
+        most = packed_end("inner", most, packing, lower.dtype, -np.inf)
+        f = Packed(f, packing)
         least, most = _within(least, most, lower, upper)
         unsafe = _checked(unsafe, f, lower)
 
@@ -129,10 +130,12 @@ class Verifier:
             margin=jnp.asarray(jnp.inf, lower.dtype),
             steps=jnp.zeros((), jnp.int32),
             subproblems=jnp.zeros((), jnp.int32),
+            packing=None if packing.is_array else packing,
         )
 
     def step(self, f: Function, state: VerifierState) -> VerifierState:
         """Bound up to `lanes` subproblems, attack them, and split those that stay open."""
+        f = Packed(f, state.packing or Packing.of(state.box[0]))
         key, subkey = jax.random.split(state.key)
         queue, parts, live = popped(state.queue, self.lanes)
         branch = self._on_inputs if isinstance(parts, inputs.Part) else self._on_neurons
@@ -153,7 +156,8 @@ class Verifier:
         verified = (state.queue.length == 0) & ~state.queue.lost & ~falsified
         # The weights of a clause's atoms add up to a little over 1 at most.
         margin = jnp.where(verified, 0.999 * state.margin, -jnp.inf)
-        return Verdict(verified, falsified, margin, state.best.x, state.subproblems)
+        witness = state.packing.unpacked(state.best.x) if state.packing else state.best.x
+        return Verdict(verified, falsified, margin, witness, state.subproblems)
 
     def _on_inputs(self, key: Array, f: Function, state: VerifierState, parts: Any) -> _Branched:
         def each(model: Model, unsafe: Unsafe, parts: inputs.Part) -> tuple[inputs.Part, Array]:
@@ -200,9 +204,18 @@ def _within(least: Array, most: Array, lower: Array, upper: Array) -> tuple[Arra
     )
 
 
-def _checked(unsafe: Unsafe, f: Function, like: Array) -> Unsafe:
+def _checked(unsafe: Unsafe, f: Packed, like: Array) -> Unsafe:
     coefficients, limits = unsafe
-    shape, outputs = np.shape(coefficients), jax.eval_shape(lambda x: f(x), like).size
+    outputs = jax.eval_shape(lambda x: f(x), like).size
+    if not Packing.of(coefficients).is_array:
+        leaves = [jnp.asarray(x, like.dtype) for x in f.result.leaves("coefficients", coefficients)]
+        if [x.shape for x in leaves] != [np.shape(limits) + shape for shape in f.result.shapes]:
+            raise ValueError(
+                "each leaf of the coefficients needs the shape [clauses, atoms] of the limits, and "
+                f"then that of its output in {f.result.shapes}"
+            )
+        coefficients = jnp.concatenate([x.reshape(*x.shape[:2], -1) for x in leaves], 2)
+    shape = np.shape(coefficients)
     if len(shape) != 3 or 0 in shape or shape[2] != outputs or np.shape(limits) != shape[:2]:
         raise ValueError(
             f"unsafe needs coefficients [clauses, atoms, {outputs}] and limits [clauses, atoms], "
@@ -214,15 +227,18 @@ def _checked(unsafe: Unsafe, f: Function, like: Array) -> Unsafe:
 def verify(
     key: Array,
     f: Function,
-    lower: ArrayLike,
-    upper: ArrayLike,
+    lower: Any,
+    upper: Any,
     unsafe: Unsafe,
     *,
-    inner: tuple[ArrayLike, ArrayLike] | None = None,
+    inner: tuple[Any, Any] | None = None,
     max_steps: ArrayLike = 1000,
     verifier: Verifier | None = None,
 ) -> Verdict:
-    """Prove that no input in the box has an unsafe output, or find one that has."""
+    """Prove that no input in the box has an unsafe output, or find one that has.
+
+    The box, and so the witness, and the result of `f` may be pytrees.
+    """
     search = verifier or Verifier()
     state = lax.while_loop(
         lambda state: ~state.done & (state.steps < max_steps),

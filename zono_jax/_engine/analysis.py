@@ -13,7 +13,7 @@ from zono_jax._engine.forms import Value
 from zono_jax._engine.forward import Custom, Ledger, Outcome, forward, staged_forward
 from zono_jax._engine.graph import Graph, Pass
 from zono_jax._engine.progress import silent
-from zono_jax._engine.rules.operation import Condition, Domain
+from zono_jax._engine.rules.operation import Domain, Span
 from zono_jax._engine.tighten import tightened
 from zono_jax._engine.vertices import Vertex, absorbed, can_absorb
 from zono_jax._graph.layers import Kind, Step
@@ -81,7 +81,7 @@ class Analysis:
     def _forward(self, step: Step, task: str) -> Outcome:
         self.tell(f"{task}, {step.layer.kind.value}")
         given = [self.values.get(x, self.weights.get(x)) for x in step.inputs]
-        values = [x if isinstance(x, Value | Condition) else None for x in given]
+        values = [x if isinstance(x, Value | Span) else None for x in given]
         weights = [x if value is None else None for x, value in zip(given, values, strict=True)]
         varying = [
             (x, sole) for x, sole in zip(step.inputs, step.sole, strict=True) if x in self.nodes

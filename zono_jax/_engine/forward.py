@@ -14,12 +14,12 @@ from zono_jax._engine.forms import Form, Value, opened, total
 from zono_jax._engine.rules import (
     DISCONTINUOUS,
     EXACT_ON_CONSTANTS,
+    ON_SPANS,
     PASS_FAULTS_ON,
     RULES,
-    TAKE_CONDITIONS,
 )
 from zono_jax._engine.rules.custom import apply_custom
-from zono_jax._engine.rules.operation import Condition, Domain, Notes, Operand, Operation, Refusal
+from zono_jax._engine.rules.operation import Domain, Notes, Operand, Operation, Refusal, Span
 from zono_jax._engine.stages import stage
 from zono_jax._engine.vertices import Collector, Vertex
 from zono_jax._floats import rounding
@@ -94,8 +94,8 @@ staged_forward = stage("layer", "domain", "as_box")(forward)
 
 
 def _stored(y: Operand) -> Any:
-    if isinstance(y, Condition):
-        return Condition(y.surely, y.possibly)
+    if isinstance(y, Span):
+        return Span(y.lower, y.upper)
     if not isinstance(y, Form):
         return jnp.asarray(y)
     # One type for the counts, whatever made them, so that the next layers can share a program.
@@ -143,34 +143,40 @@ def _run(
 
 
 def _shape(x: Operand) -> tuple[int, ...]:
-    return jnp.shape(
-        x.center if isinstance(x, Form) else x.surely if isinstance(x, Condition) else x
-    )
+    return jnp.shape(x.center if isinstance(x, Form) else x.lower if isinstance(x, Span) else x)
 
 
 def _apply(op: Operation, args: list[Any], own_rule: Callable[..., Any] | None) -> Any:
-    name = op.call.name
-    if name not in PASS_FAULTS_ON or own_rule or isinstance(args[0], Condition):
+    name, has_span = op.call.name, any(isinstance(x, Span) for x in args)
+    if name not in PASS_FAULTS_ON or own_rule or has_span:
         # These could hide an inf or a NaN behind a finite interval.
         op.notes.magnitudes += [magnitude(x) for x in args if isinstance(x, Form)]
     if op.call.primitive is None:
         return RULES[name](op, *args)
 
-    certain = not any(isinstance(x, Form | Condition) for x in args)
+    certain = not any(isinstance(x, Form | Span) for x in args)
     floats = [d for d in op.dtypes if jnp.issubdtype(d, jnp.inexact)]
-    if certain and (not floats or name in EXACT_ON_CONSTANTS) and name != "while":
+    if certain and (not floats or name in EXACT_ON_CONSTANTS):
         if name in DISCONTINUOUS and floats:
             # Whether a device flushes a subnormal would decide the result.
-            for x in args:
-                op.require(~rounding.is_subnormal(jnp.asarray(x)))
-        return op.call.bind(*args)
-    if any(isinstance(x, Condition) for x in args) and name not in TAKE_CONDITIONS:
-        raise Refusal("there is no rule for it on the result of a comparison")
+            for x, dtype in zip(args, op.dtypes, strict=False):
+                if dtype in floats:
+                    op.require(~rounding.is_subnormal(jnp.asarray(x)))
+        # The lowering may have written a filled array as one number.
+        return op.call.bind(
+            *(jnp.broadcast_to(x, op.shape) for x in args) if name == "select_n" else args
+        )
+    if has_span and name not in ON_SPANS:
+        raise Refusal(
+            "there is no rule for it on an integer or a boolean that depends on the input"
+        )
     if name != "convert_element_type" and (
         len(set(floats)) > 1 or any(d not in ANALYSED_DTYPES for d in floats)
     ):
         found = " and ".join(sorted({str(d) for d in floats}))
         raise Refusal(f"it computes in {found}, and only float32 or float64 is covered")
+    if has_span:
+        return ON_SPANS[name](op, *args)
     if own_rule is not None:
         return apply_custom(own_rule, op, *args)
     if name not in RULES:

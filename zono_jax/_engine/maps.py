@@ -72,6 +72,10 @@ def chosen(_: None, which: Array, *cases: Array) -> Array:
     return lax.select_n(which, *cases)
 
 
+def along(axis: int, places: Array, x: Array) -> Array:
+    return jnp.take_along_axis(x, places, axis, mode="clip")
+
+
 def padded(call: Call, _: None, x: Array, filler: Array) -> Array:
     """JAX would transpose the filler as the sum of everything less that of `x`, which cancels."""
     inside = call.bind(jnp.ones(x.shape, bool), False)

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,10 +16,10 @@ ANALYSED_DTYPES = (np.dtype("float32"), np.dtype("float64"))
 
 
 class Bounds(NamedTuple):
-    """An interval for each element of an array."""
+    """An interval for each element of an array, or of a pytree."""
 
-    lower: Array
-    upper: Array
+    lower: Any
+    upper: Any
 
 
 class Region(NamedTuple):
@@ -73,6 +74,11 @@ def checked_label(label: ArrayLike) -> Array:
 
 
 def checked_ball(x: ArrayLike, eps: ArrayLike) -> tuple[Array, Array]:
+    if not isinstance(x, list | tuple) and not jax.tree_util.all_leaves([x]):
+        raise TypeError(
+            f"x must be one array, not a {type(x).__name__}. bounds and verify take pytrees, and "
+            "jax.flatten_util.ravel_pytree makes an array of one"
+        )
     dtype = float_dtype("x", x)
     x, eps = jnp.asarray(x, dtype), jnp.asarray(eps, dtype)
     if eps.shape not in ((), x.shape):

@@ -25,6 +25,7 @@ def fuse_activations(program: Program, opaque: frozenset[str]) -> None:
             continue
         is_product = op.name in ("mul", "div") and len(set(inputs)) == 2
         is_product &= program.types[roots[0]].dtype == op.call.results[0].dtype
+        is_product &= op.call.results[0].dtype.kind == "f"
         if is_product and any(inner.name in _GATES for inner in ops.values()):
             block, operands = extracted((ops[index] for index in sorted(ops)), op.outputs)
             position = operands.index(roots[0])

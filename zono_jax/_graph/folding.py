@@ -1,5 +1,6 @@
 """Arithmetic on literals, done ahead where no evaluation can give another result."""
 
+import math
 import operator
 from collections.abc import Sequence
 from fractions import Fraction
@@ -11,8 +12,11 @@ from zono_jax._graph.program import Atom, Call, Literal
 _EXACT = {
     **{name: getattr(operator, name) for name in ("neg", "gt", "ge", "lt", "le", "eq", "ne")},
     "convert_element_type": lambda x: x,
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "clamp": lambda least, x, most: min(max(x, least), most),
 }
-_OF_WHOLE_NUMBERS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
+_OF_QUARTERS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 
 
 def folded(call: Call, inputs: Sequence[Atom], known: Sequence[Literal | None]) -> Atom | None:
@@ -37,13 +41,15 @@ def folded(call: Call, inputs: Sequence[Atom], known: Sequence[Literal | None]) 
 
 def _computed(call: Call, arrays: list[np.ndarray]) -> Literal | None:
     dtype = call.results[0].dtype
+    if call.name not in _EXACT | _OF_QUARTERS:
+        return None
     if not all(map(_is_plain, arrays)) or not _is_plain(np.zeros((), dtype)):
         return None
     values = [Fraction(x.item()) for x in arrays]
     if call.name in _EXACT:
         exact = _EXACT[call.name](*values)
-    elif call.name in _OF_WHOLE_NUMBERS and all(x.denominator == 1 for x in values):
-        exact = _OF_WHOLE_NUMBERS[call.name](*values)
+    elif all(x.denominator <= 4 for x in values):
+        exact = _OF_QUARTERS[call.name](*values)
     else:
         return None
     with np.errstate(all="ignore"):

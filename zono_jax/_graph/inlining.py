@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from zono_jax._graph import kinds, tracing
+from zono_jax._graph import formulas, kinds, tracing
 from zono_jax._graph.folding import folded
 from zono_jax._graph.program import Atom, Call, Literal, Op, Program, Type
 
@@ -18,8 +18,9 @@ BARRIER = Op(Call("barrier", (), ()), (), ())
 """No layer reaches across it, so that each step of a loop has the same layers."""
 
 
-def inlined(jaxpr: core.Jaxpr, consts: Sequence[Any]) -> Program:
-    inliner = _Inliner(Program([_type(jaxpr.invars[0])]))
+def inlined(jaxpr: core.Jaxpr, consts: Sequence[Any], opaque: frozenset[str]) -> Program:
+    """Operations named in `opaque` are kept, even if they have a formula."""
+    inliner = _Inliner(Program([_type(jaxpr.invars[0])]), opaque)
     (output,) = inliner.walk(jaxpr, consts, [0])
     program = inliner.program
     program.output = inliner.stored(output, rounds=True)
@@ -32,8 +33,8 @@ def _type(atom: Any) -> Type:
 
 
 class _Inliner:
-    def __init__(self, program: Program) -> None:
-        self.program = program
+    def __init__(self, program: Program, opaque: frozenset[str]) -> None:
+        self.program, self._opaque = program, opaque
         self._filled: dict[Atom, Literal] = {}
         self._sources: list[Any] = []
 
@@ -75,6 +76,12 @@ class _Inliner:
 
     def _equation(self, eqn: core.JaxprEqn, args: list[Atom]) -> Sequence[Atom]:
         name = eqn.primitive.name
+        if tracing.is_random(eqn):
+            raise Call("random_bits", (), (), source=tuple(self._sources)).refused(
+                f"a function that draws random numbers has no proof. {tracing.TRAINING_MODE}"
+            )
+        if formula := self._formula(eqn):
+            return [self._traced(formula, *map(_type, eqn.invars))(*args)]
         if (body := tracing.body(eqn)) is not None:
             return self.walk(*tracing.opened(body), args)
         if name in kinds.COPIES:
@@ -93,10 +100,6 @@ class _Inliner:
             return self._scan(eqn, call, args)
         if name == "cond":
             return self._cond(call, args)
-        if tracing.is_random(eqn):
-            raise call.refused(
-                f"a function that draws random numbers has no proof. {tracing.TRAINING_MODE}"
-            )
         if name == "convert_element_type" and operands == results:
             return args
         result = folded(call, args, known)
@@ -106,6 +109,13 @@ class _Inliner:
         if isinstance(result, Literal) and not varying:
             self._filled[outputs[0]] = result
         return outputs
+
+    def _formula(self, eqn: core.JaxprEqn) -> Callable[..., Any] | None:
+        name = eqn.primitive.name
+        if name not in formulas.FORMULAS or name in self._opaque:
+            return formulas.of_call(eqn)
+        is_complex = _type(eqn.outvars[0]).dtype.kind == "c"
+        return None if is_complex else partial(formulas.FORMULAS[name], **eqn.params)
 
     def _traced(self, f: Callable[..., Any], *types: Type) -> Callable[..., Atom]:
         """A function of arrays as one of variables."""
@@ -145,15 +155,15 @@ class _Inliner:
 
     def _cond(self, call: Call, args: list[Atom]) -> list[Atom]:
         index, *operands = args
-        if index in self.program.varying:
-            raise call.refused("its branch depends on the input; use jnp.where")
+        flag = Type((), np.dtype(bool))
 
         def given(branch: int, x: Atom, kind: Type) -> Atom:
-            """Ones for a branch that is not taken, which may be undefined on the real operands."""
+            """Ones for a branch that is never taken, which may be undefined on the operands."""
             if x not in self.program.varying or not jnp.issubdtype(kind.dtype, jnp.floating):
                 return x
-            gate = self._traced(lambda i, y: jnp.where(i == branch, y, 1), call.operands[0], kind)
-            return gate(index, x)
+            taken = self._traced(lambda i: i == branch, call.operands[0])(index)
+            (maybe,) = self._emit(Call("possibly", (flag,), (flag,)), [taken])
+            return self._traced(lambda flag, y: jnp.where(flag, y, 1), flag, kind)(maybe, x)
 
         branches = [
             self.walk(

@@ -11,17 +11,19 @@ COPIES = _names("copy stop_gradient name optimization_barrier sharding_constrain
 CONTRACTIONS = _names("dot_general conv_general_dilated")
 SUMS = _names("reduce_sum cumsum reduce_window_sum scatter-add scatter_add")
 POOLS = _names("reduce_max reduce_min reduce_window_max reduce_window_min")
-COMPARISONS = _names("gt ge lt le eq ne")
+ORDERS = _names("sort top_k argmax argmin")
+COMPARISONS = _names("gt ge lt le eq ne lt_to le_to")
 KINKS = _names("max min clamp abs")
-S_SHAPES = _names("logistic tanh erf erfc")
+S_SHAPES = _names("logistic tanh erf erfc atan")
 CURVES = _names("square exp expm1 log log1p sqrt rsqrt integer_pow pow")
+ANGLES = _names("sin cos atan2 rem")
 STEPS = _names("floor ceil round sign")
-RANGES = _names("below_maximum sum_of_exponentials share variance standardized")
+RANGES = _names("below_maximum sum_of_exponentials share variance standardized not_negative")
 """These pass their first operand on, with a range that follows from how it was computed."""
 
-_ALWAYS_NONLINEAR = COMPARISONS | KINKS | S_SHAPES | CURVES | STEPS | {"activation"}
+_ALWAYS_NONLINEAR = COMPARISONS | KINKS | S_SHAPES | CURVES | ANGLES | STEPS | {"activation"}
 ELEMENTWISE = _ALWAYS_NONLINEAR | _names(
-    "add add_any sub neg mul div select_n convert_element_type and or not is_finite store"
+    "add add_any sub neg mul div select_n convert_element_type and or not xor is_finite store"
 )
 
 

@@ -15,9 +15,12 @@ from jax import Array
 
 from zono_jax._graph import kinds, tracing
 from zono_jax._graph.activations import fuse_activations
+from zono_jax._graph.constants import run_unknown
 from zono_jax._graph.inlining import inlined
+from zono_jax._graph.masks import replace_masks
 from zono_jax._graph.program import Block, Call, Op, Program, Type, extracted
 from zono_jax._graph.ranges import mark_ranges
+from zono_jax._graph.signs import mark_signs
 
 _MOST_OPS = 24
 _ORDERINGS = frozenset({"max", "min", "gt", "ge", "lt", "le"})
@@ -79,12 +82,22 @@ class Network(NamedTuple):
 
 
 def lowered(
-    f: Callable[[Array], Array], like: Array, custom: frozenset[str]
+    f: Callable[[Array], Array],
+    like: Array,
+    custom: frozenset[str],
+    known: frozenset[str] | None = None,
 ) -> tuple[Network, dict[int, Any]]:
-    """The layers of `f`, and its weights as they are now. `custom` names the user's own rules."""
-    program = inlined(*tracing.trace(f, like))
+    """The layers of `f`, and its weights as they are now.
+
+    `custom` names the user's own rules, and `known` the engine's, unless it has all.
+    """
+    program = inlined(*tracing.trace(f, like), custom)
+    if known is not None:
+        run_unknown(program, known | custom)
+    replace_masks(program, custom)
     fuse_activations(program, custom)
     mark_ranges(program, custom)
+    mark_signs(program, custom)
     _add_gaps(program, custom)
 
     # A cheap operation on weights alone is done anew in each layer that needs it.
@@ -112,7 +125,7 @@ def lowered(
         block, inputs = extracted([*_needed(run.ops, on_weights), *run.ops], outputs)
         # A rule makes at most two vertices for each operand and result, and each vertex has one
         # link to an input. Few distinct values let layers be shared.
-        shared = [paths[x] for x in inputs if x in program.varying and readers[x] > 1]
+        shared = [paths[x] for x in inputs if x not in program.weights and readers[x] > 1]
         joins = 4 ** math.ceil(math.log(2 * max(shared), 4)) if shared else 0
         reorders = any(op.name in _REORDERINGS for op in run.ops)
         separate = len(outputs) == 1 and all(
@@ -199,8 +212,8 @@ class _Cutter:
         """The kind of layer that the operation starts, and whether it can join `run` instead."""
         if op.name in self._custom:
             return Kind.CUSTOM, not run.ops
-        if op.name in kinds.CONTRACTIONS | kinds.POOLS:
-            return Kind.POOL if op.name in kinds.POOLS else Kind.LINEAR, run.kind is None
+        if op.name in kinds.CONTRACTIONS | kinds.POOLS | kinds.ORDERS:
+            return Kind.LINEAR if op.name in kinds.CONTRACTIONS else Kind.POOL, run.kind is None
         if op.name in kinds.RANGES or op.name == "store":
             return Kind.LINEAR, True
         fits = len(run.ops) < _MOST_OPS

@@ -4,7 +4,7 @@ A mark is an operation that passes a value on. The engine bounds what rounding c
 so all that is shown here is how the operands are related over the real numbers.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +39,8 @@ def mark_ranges(program: Program, opaque: frozenset[str]) -> None:
     """Operations named in `opaque` are taken for unknown ones."""
     finder, ops = _Finder(program, opaque), []
     for op in program.ops:
-        if op.outputs and op.outputs[0] in program.varying and op.name not in opaque:
+        varies = op.outputs and op.outputs[0] in program.varying
+        if varies and op.name not in opaque and op.call.results[0].dtype.kind == "f":
             ops += finder.marked(op)
         else:
             ops.append(op)
@@ -168,16 +169,31 @@ class _Finder:
             return None
         return sub.outputs[0] if np.array_equal(self._operand(sub, 1).places, found[1]) else None
 
+    def _unmasked(self, x: Atom | None) -> tuple[Atom | None, set[tuple[Any, ...]]]:
+        """What `x` is but for zeros that masks put in, and those masks."""
+        op = self._makers.get(x)  # type: ignore[arg-type]
+        zeros = [isinstance(y, Literal) and y.array == 0 for y in op.inputs[1:]] if op else []
+        if not op or op.name != "select_n" or zeros not in ([True, False], [False, True]):
+            return x, set()
+        mask = self._operand(op, 0)
+        x, masks = self._unmasked(self._whole(self._operand(op, 1 + zeros.index(False))))
+        return x, masks | {(mask.variable, mask.places.tobytes(), zeros[0])}
+
     def _share(self, op: Op) -> list[Op]:
-        """`exp(x) / sum(exp(x))`, where the exponential may be written twice."""
-        if not (self._reads(op.inputs[0], "exp") and self._reads(op.inputs[1], "reduce_sum")):
+        """`exp(x) / sum(exp(x))`, where the exponential may be written twice, or be masked."""
+        if not self._reads(op.inputs[0], "exp", "select_n"):
             return []
-        top = self._whole(self._operand(op, 0))
-        found = self._of_own_group(self._operand(op, 1), "reduce_sum")
+        found = self._reads(op.inputs[1], "reduce_sum") and self._of_own_group(
+            self._operand(op, 1), "reduce_sum"
+        )
+        if not found:
+            return []
+        top, masks = self._unmasked(self._whole(self._operand(op, 0)))
+        term, left_out = self._unmasked(found[0])
         x = self._input_of(top, "exp")
-        if x is None or found is None or x != self._input_of(found[0], "exp"):
+        if x is None or x != self._input_of(term, "exp") or not left_out <= masks:
             return []
-        return self._after(op, "share", op.inputs[1], x, count=found[2], twice=top != found[0])
+        return self._after(op, "share", op.inputs[1], x, count=found[2], twice=top != term)
 
     # Layer norm and its relatives.
 

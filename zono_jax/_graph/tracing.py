@@ -79,7 +79,8 @@ def scan_layout(eqn: core.JaxprEqn) -> tuple[int, int]:
 
 
 def is_random(eqn: core.JaxprEqn) -> bool:
-    return eqn.primitive.name in ("random_bits", "threefry2x32", "rng_bit_generator", "rng_uniform")
+    """Whether it is dropout's draw, or has no key. Other draws from a fixed key are constants."""
+    return eqn.params.get("name") == "_bernoulli" or eqn.primitive.name == "rng_uniform"
 
 
 def source_line(sources: Sequence[Any]) -> str:

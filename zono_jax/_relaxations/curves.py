@@ -23,11 +23,16 @@ class Curve:
     positive: bool = False
     arithmetic: bool = False
     """Whether it is one multiplication or division, and so far more exact than a library's."""
+    exponent: float | None = None
+    """For a power, which a library may compute as `exp(exponent * log(x))`."""
 
     def error(self, value: Array) -> Array:
         """Once for our own evaluation, once for the model's, and once to spare."""
         relative = rounding.reciprocal_error if self.arithmetic else rounding.function_error
         scale = lax.stop_gradient(jnp.abs(value) + self.unit_error)
+        if self.exponent is not None:  # this still rises with the value
+            logarithm = jnp.abs(jnp.log(jnp.where(scale > 0, scale, 1)))
+            scale *= 2 + abs(self.exponent) + 2 * logarithm
         return 3 * relative(value.dtype) * scale + rounding.floor(value.dtype)
 
 
@@ -54,6 +59,18 @@ CURVES = {
         lax.rsqrt, lambda x: -0.5 * lax.rsqrt(x) / x, lambda s: (-2 * s) ** (-2 / 3), positive=True
     ),
 }
+
+
+def power(p: float) -> Curve:
+    """`x ** p`, for an x that is not negative."""
+    return Curve(
+        lambda x: x**p,
+        lambda x: p * x ** (p - 1),
+        lambda s: (s / p) ** (1 / (p - 1)),
+        convex=not 0 < p < 1,
+        positive=True,
+        exponent=p,
+    )
 
 
 def image(lower: Array, upper: Array, curve: Curve) -> Interval:

@@ -30,6 +30,7 @@ from zono_jax._engine import backward, model, patches, policy, tighten
 from zono_jax._engine.crossing import Choice, crossed
 from zono_jax._engine.forms import Value
 from zono_jax._engine.forward import Ledger, dust_of, forward
+from zono_jax._engine.progress import silent
 from zono_jax._engine.rules.contraction import contraction
 from zono_jax._engine.rules.operation import ZONOTOPES
 from zono_jax._engine.vertices import Collector, Vertex
@@ -71,7 +72,7 @@ def test_dust_covers_flushed_coefficients_in_a_bound():
 
 def test_dust_covers_flushed_coefficients_in_an_interval():
     given, reach = underflowing()
-    x = tighten.tightened(given, None, 0, 1, "")
+    x = tighten.tightened(given, None, 0, 1, silent)
     assert_within((x.lower, x.upper), -reach, reach)
 
 
@@ -121,7 +122,7 @@ def test_every_chunk_of_rows_is_narrowed_soundly(monkeypatch):
     monkeypatch.setattr(policy, "chunk", lambda *_: N // 4)
     center, radius, wanted = signed(0), positive(1, -8, 1), np.arange(N) % 5 > 0
     given = pass_of(Vertex(radius), x=Value(center, full(-100), full(100)))
-    x = tighten.tightened(given, jnp.asarray(wanted), 0, 1, "")
+    x = tighten.tightened(given, jnp.asarray(wanted), 0, 1, silent)
     assert_within((x.lower, x.upper), exact(center) - exact(radius), exact(center) + exact(radius))
     assert np.array_equal(np.asarray(x.upper) < 100, wanted)
 
@@ -140,7 +141,7 @@ def test_patches_cover_two_convolutions_that_cancel():
     collector.add(y)
     given = pass_of(Vertex(x.deviation.ravel()), *collector.vertices)
     assert patches.plan(given)[1] < N
-    found = tighten.tightened(given, None, 0, 1, "")
+    found = tighten.tightened(given, None, 0, 1, silent)
     taps = abs(exact(kernels[1]).ravel() @ exact(kernels[0])[:, 0])
     reach = np.array([taps[1:].sum(), *[taps.sum()] * (N - 2), taps[:-1].sum()])
     assert_ordered(reach, found.upper, 1e-4)

@@ -7,12 +7,17 @@ from typing import Any
 
 from zono_jax._engine.rules import (
     activation,
+    angles,
     contraction,
     conversion,
+    integers,
     linear,
+    lookups,
     moves,
+    orders,
     piecewise,
     ranges,
+    selection,
     smooth,
 )
 
@@ -27,15 +32,15 @@ _MOVES: dict[str, Rule] = {
     **_each("reshape squeeze transpose rev slice concatenate stack", moves.move),
     **_each("broadcast_in_dim tile", moves.repeat),
     **_each("split unstack", moves.split),
-    "dynamic_slice": moves.dynamic_slice,
-    "dynamic_update_slice": moves.update_slice,
-    "gather": moves.gather,
+    **_each("dynamic_slice dynamic_update_slice", lookups.sliced),
+    "gather": lookups.gather,
     "pad": moves.pad,
-    "select_n": piecewise.select,
+    "select_n": selection.select,
 }
-_LOGIC: dict[str, Rule] = {
-    **_each("and or reduce_and reduce_or", piecewise.logical),
-    "not": piecewise.logical_not,
+_ORDERS: dict[str, Rule] = {
+    "sort": orders.sort,
+    "top_k": orders.top_k,
+    **_each("argmax argmin", orders.extreme),
 }
 _EXACT: dict[str, Rule] = {
     "neg": linear.neg,
@@ -45,19 +50,20 @@ _EXACT: dict[str, Rule] = {
     "clamp": piecewise.clamp,
     **_each("reduce_max reduce_window_max", piecewise.largest),
     **_each("reduce_min reduce_window_min", piecewise.smallest),
-    "gt": partial(piecewise.compare, strict=True, flip=False),
-    "ge": partial(piecewise.compare, strict=False, flip=False),
-    "lt": partial(piecewise.compare, strict=True, flip=True),
-    "le": partial(piecewise.compare, strict=False, flip=True),
-    "eq": piecewise.equal,
-    "ne": piecewise.not_equal,
-    "is_finite": piecewise.is_finite,
+    "gt": partial(selection.compare, strict=True, flip=False),
+    "ge": partial(selection.compare, strict=False, flip=False),
+    "lt": partial(selection.compare, strict=True, flip=True),
+    "le": partial(selection.compare, strict=False, flip=True),
+    **_each("lt_to le_to", selection.precedes),
+    "eq": partial(selection.equal, negated=False),
+    "ne": partial(selection.equal, negated=True),
+    "is_finite": selection.is_finite,
     **_each("floor ceil round sign", piecewise.step),
 }
 _SUMS: dict[str, Rule] = {
     **_each("add add_any", linear.add),
     "sub": linear.sub,
-    "scatter": moves.scatter,
+    "scatter": lookups.scatter,
     **_each("scatter-add scatter_add", linear.scatter_add),
     "reduce_sum": linear.reduce_sum,
     "cumsum": linear.cumsum,
@@ -66,13 +72,17 @@ _SUMS: dict[str, Rule] = {
 }
 RULES: Mapping[str, Rule] = MappingProxyType(
     {
+        **integers.RULES,
         **_MOVES,
-        **_LOGIC,
+        **_ORDERS,
         **_EXACT,
         **_SUMS,
         **ranges.RULES,
         "activation": activation.activation,
         "store": moves.store,
+        "masked": selection.masked,
+        "possibly": selection.possibly,
+        "computed": conversion.computed,
         "convert_element_type": conversion.convert,
         "mul": smooth.mul,
         "div": smooth.div,
@@ -82,19 +92,29 @@ RULES: Mapping[str, Rule] = MappingProxyType(
         "tanh": smooth.tanh,
         "erf": smooth.erf,
         "erfc": smooth.erfc,
+        **_each("sin cos", angles.wave),
+        "atan": angles.atan,
+        **_each("atan2 rem", angles.of_two),
         **dict.fromkeys(smooth.CURVES, smooth.curved),
     }
 )
 
-EXACT_ON_CONSTANTS = frozenset({*_MOVES, *_EXACT, "iota", "sort", "argmax", "argmin"})
+EXACT_ON_CONSTANTS = frozenset({*_MOVES, *_EXACT, *_ORDERS, "iota"})
 """These round nothing, so on exact constants they are simply run."""
 
 DISCONTINUOUS = frozenset(
-    {"gt", "ge", "lt", "le", "eq", "ne", "floor", "ceil", "sign", "argmax", "argmin"}
+    {"gt", "ge", "lt", "le", "eq", "ne", "floor", "ceil", "sign", "lt_to", "le_to", *_ORDERS}
 )
 """Those of them that can tell a subnormal from zero."""
 
 PASS_FAULTS_ON = frozenset({*_MOVES, *ranges.RULES, "add", "add_any", "sub", "neg"})
 """An inf or a NaN in an operand of these, or in its mass, shows in the result."""
 
-TAKE_CONDITIONS = frozenset({*_MOVES, *_LOGIC, "convert_element_type", "store"})
+ON_SPANS: Mapping[str, Rule] = MappingProxyType(
+    {
+        **integers.RULES,
+        **{name: RULES[name] for name in (*_MOVES, *_ORDERS, "scatter", "pow")},
+        "convert_element_type": conversion.convert,
+    }
+)
+"""The rules for an operation with an integer or a boolean operand that depends on the input."""

@@ -1,42 +1,59 @@
 """Changes of dtype."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from zono_jax._engine.forms import Form, box, rounded
-from zono_jax._engine.rules.operation import Condition, Operand, Operation, Refusal
+from zono_jax._engine.rules.integers import require_fit
+from zono_jax._engine.rules.operation import Operand, Operation, Refusal, Span
 from zono_jax._floats import rounding
+from zono_jax._floats.regions import ANALYSED_DTYPES
 
 
 def convert(op: Operation, x: Operand) -> Operand:
     source, target = op.dtypes[0], op.dtypes[-1]
     if source == target:
         return x
-    analysed = target in (jnp.float32, jnp.float64)
-    if isinstance(x, Condition):
-        if not analysed:
-            raise Refusal("a branch or an integer depends on the input; use jnp.where on floats")
-        return box(x.surely.astype(target), x.possibly.astype(target))
+    if target not in ANALYSED_DTYPES:
+        if jnp.issubdtype(target, jnp.inexact):
+            raise Refusal(f"it computes in {target}, and only float32 or float64 is covered")
+        return _to_integers(op, x) if isinstance(x, Form | Span) else _cast(op, x)
     if isinstance(x, Form) and x.varies:
         raise Refusal(
             f"it turns a {source} value that depends on the input into {target}; "
             "the input and the model must both be float32, or both float64"
         )
-    if not isinstance(x, Form) and (not analysed or _is_exact(x, source, target)):
-        if not analysed and jnp.issubdtype(target, jnp.inexact):
-            raise Refusal(f"it computes in {target}, and only float32 or float64 is covered")
-        return x.astype(target) if isinstance(x, np.ndarray) else op.call.bind(x)
+    if isinstance(x, Span):
+        lower, upper = x.lower.astype(target), x.upper.astype(target)
+        op.require(jnp.maximum(-lower, upper) < 2**24)  # and so converted exactly
+        return box(lower, upper)
+    if not isinstance(x, Form) and _is_exact(x, source, target):
+        return _cast(op, x)
+    ends = rounded(x).interval if isinstance(x, Form) else (x, x)
+    lower, upper = (jnp.asarray(end).astype(target) for end in ends)
+    error = rounding.error(jnp.maximum(jnp.abs(lower), jnp.abs(upper)), 1)
+    return box(lower - error, upper + error, varies=False)
 
-    lower, upper = (x, x) if not isinstance(x, Form) else (rounded(x).lower, rounded(x).upper)
-    lower, upper = jnp.asarray(lower).astype(target), jnp.asarray(upper).astype(target)
-    if analysed:
-        error = rounding.error(jnp.maximum(jnp.abs(lower), jnp.abs(upper)), 1)
-        return box(lower - error, upper + error, varies=False)
-    if not jnp.issubdtype(target, jnp.integer):
-        raise Refusal(f"it computes in {target}, and only float32 or float64 is covered")
-    op.require(lower == upper)  # an index computed in floats, which rounding must not change
-    return lower
+
+def _cast(op: Operation, x: Array | np.ndarray) -> Any:
+    return x.astype(op.dtypes[-1]) if isinstance(x, np.ndarray) else op.call.bind(x)
+
+
+def _to_integers(op: Operation, x: Form | Span) -> Span | Array:
+    target, is_constant = op.dtypes[-1], isinstance(x, Form) and not x.varies
+    x = rounded(op.want(x)) if isinstance(x, Form) else x
+    if target == jnp.bool_:
+        return Span((x.lower > 0) | (x.upper < 0), (x.lower != 0) | (x.upper != 0))
+    for end in (x.lower, x.upper):
+        require_fit(op, jnp.trunc(end) if isinstance(x, Form) else end.astype(jnp.float32))
+    lower, upper = x.lower.astype(target), x.upper.astype(target)
+    if is_constant:
+        op.require(lower == upper)  # an index computed in floats, which rounding must not change
+        return lower
+    return Span(lower, upper)
 
 
 def _is_exact(x: Array | np.ndarray, source: np.dtype, target: np.dtype) -> bool:
@@ -44,3 +61,10 @@ def _is_exact(x: Array | np.ndarray, source: np.dtype, target: np.dtype) -> bool
         with np.errstate(over="ignore"):
             return x.astype(target).item() == x.item()
     return source.itemsize < target.itemsize
+
+
+def computed(op: Operation, x: Array) -> Form:
+    """What an operation without a rule gave for constants, as exact as a library function."""
+    x = jnp.asarray(x)
+    error = 2 * rounding.function_error(x.dtype) * rounding.size(x).max(initial=0)
+    return box(x - error, x + error, varies=False)

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from zono_jax._engine import maps
 from zono_jax._engine.forms import Form, Link, Slope, Symbol, lift, reshaped, rounded
-from zono_jax._engine.rules.operation import Condition, Operand, Operation, Refusal
+from zono_jax._engine.rules.operation import Operand, Operation, Refusal, Span, spanned
 from zono_jax._floats import chains, rounding
 from zono_jax._graph import kinds
 from zono_jax._graph.program import Op, Type
@@ -51,11 +51,9 @@ def rearranged(
 ) -> Any:
     """Apply a map that copies each element of its operands to at most `copies` places."""
     move = partial(function, setting, weights)
-    if any(isinstance(x, Condition) for x in values):
-        conditions = [x if isinstance(x, Condition) else Condition(x, x) for x in values]  # type: ignore[arg-type]
-        return Condition(
-            move(*(c.surely for c in conditions)), move(*(c.possibly for c in conditions))
-        )
+    if any(isinstance(x, Span) for x in values):
+        spans = list(map(spanned, values))
+        return Span(move(*(x.lower for x in spans)), move(*(x.upper for x in spans)))
     if not any(isinstance(x, Form) for x in values):
         return move(*values)
     xs = [lift(x) for x in values]  # type: ignore[arg-type]
@@ -72,13 +70,13 @@ def rearranged(
 
 
 def _repeated(function: Callable[..., Array], setting: Any, x: Operand, size: int) -> Any:
-    before = x.center if isinstance(x, Form) else x.surely if isinstance(x, Condition) else x
+    before = x.center if isinstance(x, Form) else x.lower if isinstance(x, Span) else x
     y = rearranged(function, setting, None, x, copies=max(size // max(jnp.size(before), 1), 1))
     return replace(y, anchor=x.anchor) if isinstance(x, Form) else y
 
 
 def broadcast(x: Operand, shape: tuple[int, ...]) -> Any:
-    before = x.center if isinstance(x, Form) else x.surely if isinstance(x, Condition) else x
+    before = x.center if isinstance(x, Form) else x.lower if isinstance(x, Span) else x
     if jnp.shape(before) == shape:
         return x
     return _repeated(maps.broadcast, shape, x, math.prod(shape))
@@ -125,14 +123,6 @@ def split(op: Operation, x: Operand) -> list[Operand]:
 def pad(op: Operation, x: Operand, filler: Operand) -> Operand:
     copies = max(math.prod(op.shape), 1) if isinstance(filler, Form) else 1
     return rearranged(maps.padded, op.call, None, x, filler, copies=copies)
-
-
-def dynamic_slice(op: Operation, x: Operand, *starts: Array) -> Operand:
-    return rearranged(maps.sliced, op.call, starts, x)
-
-
-def update_slice(op: Operation, x: Operand, update: Operand, *starts: Array) -> Operand:
-    return rearranged(maps.sliced, op.call, starts, x, update)
 
 
 def gather(op: Operation, x: Operand, indices: Array) -> Operand:

@@ -8,7 +8,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from zono_jax._engine.forms import Form, Link, Slope, Symbol, box, combine, intersect, with_symbol
+from zono_jax._engine.forms import (
+    Form,
+    Link,
+    Slope,
+    Symbol,
+    box,
+    combine,
+    intersect,
+    negate,
+    with_symbol,
+)
 from zono_jax._floats.rounding import Count
 from zono_jax._graph.program import Block, Call
 from zono_jax._relaxations.band import Band, Interval
@@ -21,16 +31,31 @@ class Refusal(Exception):
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Condition:
-    """An array of booleans that may depend on the input."""
+class Span:
+    """Integers or booleans that may depend on the input, between two exact arrays."""
 
-    surely: Array
-    possibly: Array
+    lower: Array
+    upper: Array
     gap: Form | None = None
-    """Within its layer: at least zero where the condition holds, and at most zero elsewhere."""
+    """Within a comparison's layer: at least zero where it holds, and at most zero elsewhere."""
+
+    @property
+    def surely(self) -> Array:
+        return self.lower
+
+    @property
+    def possibly(self) -> Array:
+        return self.upper
+
+    def negated(self) -> "Span":
+        return Span(~self.upper, ~self.lower, self.gap and negate(self.gap))
 
 
-Operand = Form | Condition | Array
+def spanned(x: Any) -> Span:
+    return x if isinstance(x, Span) else Span(jnp.asarray(x), jnp.asarray(x))
+
+
+Operand = Form | Span | Array
 """A plain array is an exact constant."""
 
 

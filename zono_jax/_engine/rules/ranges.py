@@ -107,7 +107,12 @@ def standardized(op: Operation, y: Form, x: Form, scaler: Form, *constants: Form
     return _limited(op, y, -most, most)
 
 
+def not_negative(op: Operation, y: Form) -> Form:
+    y = rounded(y)
+    return intersect(y, jnp.zeros_like(y.lower), y.upper)
+
+
 RULES = {
     rule.__name__: rule
-    for rule in (below_maximum, sum_of_exponentials, share, variance, standardized)
+    for rule in (below_maximum, sum_of_exponentials, share, variance, standardized, not_negative)
 }

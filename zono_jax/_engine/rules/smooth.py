@@ -10,7 +10,7 @@ from jax import Array, lax
 from zono_jax._engine.forms import Form, box, combine, lift, negate, rounded, signed
 from zono_jax._engine.rules.linear import scale
 from zono_jax._engine.rules.moves import operands
-from zono_jax._engine.rules.operation import Operand, Operation, Refusal
+from zono_jax._engine.rules.operation import Operand, Operation, Span, spanned
 from zono_jax._floats import chains, rounding
 from zono_jax._relaxations import crown, curves, deepz, products
 from zono_jax._relaxations.band import Function
@@ -19,7 +19,7 @@ from zono_jax._relaxations.curves import CURVES, RECIPROCAL, SQUARE, Curve
 _NARROW = 0.1
 
 
-def _s_shaped(op: Operation, x: Form, f: Function, derivative: Function) -> Form:
+def s_shaped(op: Operation, x: Form, f: Function, derivative: Function) -> Form:
     x = rounded(op.want(x))
     band = deepz.theorem_3_2(x.lower, x.upper, f, derivative)
     return op.within(x, band, lambda: crown.s_shaped_hull(x.lower, x.upper, f, derivative))
@@ -29,18 +29,18 @@ def logistic(op: Operation, x: Form | Array) -> Form:
     def derivative(y: Array) -> Array:
         return lax.logistic(y) * (1 - lax.logistic(y))
 
-    return _s_shaped(op, lift(x), lax.logistic, derivative)
+    return s_shaped(op, lift(x), lax.logistic, derivative)
 
 
 def tanh(op: Operation, x: Form | Array) -> Form:
-    return _s_shaped(op, lift(x), lax.tanh, lambda y: 1 - lax.tanh(y) ** 2)
+    return s_shaped(op, lift(x), lax.tanh, lambda y: 1 - lax.tanh(y) ** 2)
 
 
 def erf(op: Operation, x: Form | Array) -> Form:
     def derivative(y: Array) -> Array:
         return 2 / math.sqrt(math.pi) * lax.exp(-y * y)
 
-    return _s_shaped(op, lift(x), lax.erf, derivative)
+    return s_shaped(op, lift(x), lax.erf, derivative)
 
 
 def erfc(op: Operation, x: Form | Array) -> Form:
@@ -119,11 +119,21 @@ def integer_pow(op: Operation, x: Form | Array) -> Form:
 
 
 def power(op: Operation, base: Operand, exponent: Operand) -> Form:
-    """A whole exponent that is written out allows any base; otherwise the base must be positive."""
-    if isinstance(exponent, np.ndarray) and exponent.ndim == 0 and float(exponent).is_integer():
-        return _power(op, operands(op, base)[0], int(exponent))
+    """The base must be positive, unless the exponent is written out.
+
+    Then a whole exponent allows any base, and a positive one allows zero.
+    """
+    if isinstance(exponent, np.ndarray) and exponent.ndim == 0:
+        number, (x,) = float(exponent), operands(op, base)
+        if number.is_integer():
+            return _power(op, x, int(number))
+        op.require(rounded(x).lower >= 0)
+        return _curve(op, x, curves.power(number))
     if not jnp.issubdtype(op.dtypes[1], jnp.floating):
-        raise Refusal("an exponent that is an array of integers is not covered")
+        whole = spanned(exponent)
+        lower, upper = (end.astype(op.dtypes[0]) for end in (whole.lower, whole.upper))
+        op.require(jnp.maximum(-lower, upper) < 2**24)
+        exponent = box(lower, upper, varies=isinstance(exponent, Span))
     x, y = operands(op, base, exponent)
     logarithm = _curve(op, x, CURVES["log"])
     return _curve(op, product(op, logarithm, y), CURVES["exp"])
