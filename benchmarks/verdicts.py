@@ -26,6 +26,7 @@ import numpy as np
 
 from brink_jax._commands.decide import Decider, Decision
 from brink_jax._commands.verify_instance import Instance, open_instance
+from brink_jax._commands.verify_list import Given, Task
 
 # onnxruntime reports usage unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -72,7 +73,7 @@ def main() -> int:
     results = defaultdict(list)
     for row in csv.DictReader([header, *lines[:: args.every]]):
         network, query = args.data / row["onnx"], args.data / row["vnnlib"]
-        instance = open_instance(network, query)
+        instance = open_instance(Task((Given(network),), query))
         if args.peer:
             decision = by_peer(args.peer, network, query, args.timeout)
         else:

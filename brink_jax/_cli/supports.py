@@ -51,11 +51,10 @@ def command(
             (operators, sorted(OPERATORS)),
             (versions, VERSIONS),
             (hidden, ("NH",)),
-            (ends, ("SIO",)),
-            (networks, ("SNET",)),
-            (comparisons, ("SNC",)),
-            # LIN would include linear constraints on inputs.
-            (arithmetic, ("BND", "OUTC")),
+            (ends, ("SIO", "MIO")),
+            (networks, ("SNET", "MENET", "MINET", "MNET")),
+            (comparisons, ("SNC", "MNC")),
+            (arithmetic, ("BND", "OUTC", "LIN")),
             (disjunctions, ("false",)),
             (serialise, ("true",)),
         )

@@ -1,9 +1,8 @@
 """Branch and bound against a clock, for `brink verify` and `brink certify --method complete`."""
 
-import contextlib
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +14,7 @@ import zono_jax
 from .._runner.cache import keep_programs
 from .._runner.meter import waiting
 from .._runner.programs import Flat
-from .verifier_programs import Programs, Standing, State
+from .verifier_programs import Programs, Standing, State, Sweep
 
 Accept = Callable[[int, np.ndarray, np.ndarray], bool]
 """Whether an input and its output are a witness for the problem of this index."""
@@ -25,6 +24,13 @@ _POLL = 0.001
 _AT_ONCE = 8
 #: A witness that is unsafe by less than this share of its outputs gets further steps.
 _FIRM, _FIRMING_STEPS = 1e-4, 4
+_FEW_INPUTS = 16
+#: So many problems of one shape are worth compiling a sweep for.
+_MANY = 32
+#: The steps of each sweep over the problems that are still open.
+_SWEEPS = (1, 8, 32)
+#: The seconds that one call of a later sweep may be expected to take.
+_LONGEST_CALL = 2.0
 
 
 @jax.tree_util.register_dataclass
@@ -76,8 +82,17 @@ class Decider:
     def __init__(self) -> None:
         keep_programs()
         self.compile_seconds = 0.0
-        self._compiled: dict[Any, Programs] = {}
+        self._compiled: dict[Any, Any] = {}
         self._running: list[_Search] = []
+        self._sweeping: Standing | None = None
+
+    def prepare(self, f: Any, problems: Sequence[Problem]) -> None:
+        """Compiles what `decide` may need, and analyses nothing."""
+        for group in _by_shape(problems):
+            model, key = Flat(f, problems[0].lower), _key(0)
+            if len(group) >= _MANY:
+                self._sweep(model, _stacked(key, problems, group, _sweep_lanes(model)))
+            self._programs(model, problems[group[0]], key)
 
     def decide(
         self,
@@ -90,25 +105,89 @@ class Decider:
     ) -> Decision:
         """Whether some problem has an unsafe output. `timeout` leaves compilation out."""
         # A step that outlasted the last instance's clock is not charged to this one.
-        jax.block_until_ready([search.state for search in self._running])
+        _wait([[search.state for search in self._running], self._sweeping], lambda: False)
         start = time.perf_counter() - self.compile_seconds
-        queued, self._running = deque(enumerate(problems)), []
-        decision = Decision("verified", margin=np.inf)
+        self._running, self._sweeping = [], None
         if not problems:
-            return decision
-        model, key = Flat(f, problems[0].lower), jax.random.key_data(jax.random.key(seed))
+            return Decision("verified", margin=np.inf)
+        model, key = Flat(f, problems[0].lower), _key(seed)
+        accept = accept or (lambda *_: True)
 
         def seconds() -> float:
             return time.perf_counter() - self.compile_seconds - start
 
-        subproblems = 0
+        def is_late() -> bool:
+            return seconds() > timeout
+
+        swept, left = self._swept(model, problems, key, accept, is_late)
+        decision = self._searched(model, [(i, problems[i]) for i in left], key, accept, is_late)
+        subproblems = swept.subproblems + decision.subproblems
+        if swept.verdict != "verified" and decision.verdict != "falsified":
+            decision = swept
+        margin = min(swept.margin, decision.margin)
+        return replace(decision, margin=margin, subproblems=subproblems, seconds=seconds())
+
+    def _swept(
+        self,
+        model: Flat,
+        problems: Sequence[Problem],
+        key: jax.Array,
+        accept: Accept,
+        is_late: Callable[[], bool],
+    ) -> tuple[Decision, list[int]]:
+        """The answer for the problems that short searches side by side settle, and those left."""
+        decision, subproblems = Decision("verified", margin=np.inf), 0
+        left: list[int] = []
+        for group in _by_shape(problems):
+            lanes, pace = _sweep_lanes(model) if len(group) >= _MANY else 0, 0.0
+            for steps in _SWEEPS if lanes else ():
+                if steps * pace > _LONGEST_CALL:
+                    break
+                todo, group = group, []
+                for chunk in (todo[i : i + lanes] for i in range(0, len(todo), lanes)):
+                    arrays = _stacked(key, problems, chunk, lanes)
+                    sweep = self._sweep(model, arrays)
+                    start, self._sweeping = time.perf_counter(), sweep.start(model, arrays, steps)
+                    if not _wait(self._sweeping, is_late):
+                        late = decision if decision.verdict == "falsified" else Decision("timeout")
+                        return replace(late, subproblems=subproblems), []
+                    pace = (time.perf_counter() - start) / steps
+                    results = jax.device_get(self._sweeping)
+                    for lane, index in enumerate(chunk):
+                        result = Standing(*(x[lane] for x in results[:-1]))
+                        subproblems += int(result.subproblems)
+                        if result.verified:
+                            decision = _with(decision, result)
+                        elif result.falsified and accept(index, result.witness, result.output):
+                            decision = Decision("falsified", result.witness, result.output, index)
+                            if _is_firm(result):
+                                return replace(decision, subproblems=subproblems), []
+                            left.insert(0, index)
+                        else:
+                            group.append(index)
+            left += group
+        return replace(decision, subproblems=subproblems), left
+
+    def _searched(
+        self,
+        model: Flat,
+        problems: Sequence[tuple[int, Problem]],
+        key: jax.Array,
+        accept: Accept,
+        is_late: Callable[[], bool],
+    ) -> Decision:
+        """The answer for these numbered problems, each of which gets all lanes in its turn."""
+        queued, decision, subproblems = deque(problems), Decision("verified", margin=np.inf), 0
         while queued or self._running:
-            if seconds() > timeout:
+            if is_late():
                 if decision.verdict != "falsified":
                     decision = Decision("timeout")
                 break
             if queued and len(self._running) < _AT_ONCE:
-                self._running.append(self._begun(model, *queued.popleft(), key))
+                index, problem = queued.popleft()
+                programs = self._programs(model, problem, key)
+                state = programs.init(model, [key, *jax.tree.leaves(problem)])
+                self._running.append(_Search(index, programs, state))
             search = self._running[0]
             # Polled, since a step cannot be interrupted, and one on a large network takes seconds.
             if not search.state[-1].is_ready():
@@ -120,10 +199,9 @@ class Decider:
             search.subproblems = int(result.subproblems)
             if result.falsified:
                 y = result.output
-                if accept is None or accept(search.index, result.witness, y):
+                if accept(search.index, result.witness, y):
                     decision = Decision("falsified", result.witness, y, search.index)
-                    firm = result.excess < -_FIRM * np.abs(y).max()
-                    if firm or search.firming_steps == _FIRMING_STEPS:
+                    if _is_firm(result) or search.firming_steps == _FIRMING_STEPS:
                         break
                     search.firming_steps += 1
                     queued.clear()
@@ -136,28 +214,69 @@ class Decider:
                 continue
             search.state = search.programs.step(model, search.state)
             self._running.append(search)
-        return replace(decision, subproblems=subproblems, seconds=seconds())
+        return replace(decision, subproblems=subproblems)
 
-    def _begun(self, model: Flat, index: int, problem: Problem, key: jax.Array) -> _Search:
+    def _programs(self, model: Flat, problem: Problem, key: jax.Array) -> Programs:
         # With few inputs, each lane bounds every clause.
         most = 64 if jax.default_backend() == "cpu" else 1024
-        few = problem.lower.size <= 16
+        few = problem.lower.size <= _FEW_INPUTS
         lanes = min(max(64 * most // len(problem.limits), 1), most) if few else min(most, 256)
         verifier = zono_jax.Verifier(split="inputs" if few else "neurons", lanes=lanes)
-        arrays = [key, *jax.tree.leaves(problem)]
-        kind = model.identity, verifier, tuple(x.shape for x in arrays)
-        if kind not in self._compiled:
-            with self._compiling():
-                self._compiled[kind] = Programs(verifier, model, arrays)
-        programs = self._compiled[kind]
-        return _Search(index, programs, programs.init(model, arrays))
+        return self._kept(Programs, verifier, model, [key, *jax.tree.leaves(problem)])
 
-    @contextlib.contextmanager
-    def _compiling(self) -> Iterator[None]:
-        start = time.perf_counter()
-        with waiting("compiling branch and bound"):
-            yield
-        self.compile_seconds += time.perf_counter() - start
+    def _sweep(self, model: Flat, arrays: Sequence[Any]) -> Sweep:
+        verifier = zono_jax.Verifier(split="inputs", lanes=1, capacity=_SWEEPS[-1] + 1)
+        return self._kept(Sweep, verifier, model, arrays)
+
+    def _kept(
+        self, make: Any, verifier: zono_jax.Verifier, model: Flat, arrays: Sequence[Any]
+    ) -> Any:
+        kind = make, model.identity, verifier, tuple(x.shape for x in arrays)
+        if kind not in self._compiled:
+            start = time.perf_counter()
+            try:
+                with waiting("compiling branch and bound"):
+                    self._compiled[kind] = make(verifier, model, arrays)
+            finally:
+                self.compile_seconds += time.perf_counter() - start
+        return self._compiled[kind]
+
+
+def _key(seed: int) -> jax.Array:
+    return jax.random.key_data(jax.random.key(seed))
+
+
+def _by_shape(problems: Sequence[Problem]) -> list[list[int]]:
+    groups = defaultdict(list)
+    for index, problem in enumerate(problems):
+        groups[problem.coefficients.shape].append(index)
+    return list(groups.values())
+
+
+def _sweep_lanes(model: Flat) -> int:
+    most = 128 if jax.default_backend() == "cpu" else 1024
+    return min(max(512 * most // model.largest, 1), most)
+
+
+def _stacked(
+    key: jax.Array, problems: Sequence[Problem], chosen: Sequence[int], lanes: int
+) -> list[Any]:
+    """The key, and the arrays of the first problems that are chosen, repeated to fill the lanes."""
+    rows = [jax.tree.leaves(problems[chosen[lane % len(chosen)]]) for lane in range(lanes)]
+    return [key, *map(np.stack, zip(*rows, strict=True))]
+
+
+def _wait(arrays: Any, is_late: Callable[[], bool]) -> bool:
+    """Whether they were ready in time."""
+    while not is_late():
+        if all(x.is_deleted() or x.is_ready() for x in jax.tree.leaves(arrays)):
+            return True
+        time.sleep(_POLL)
+    return False
+
+
+def _is_firm(result: Standing) -> bool:
+    return bool(result.excess < -_FIRM * np.abs(result.output).max())
 
 
 def _with(decision: Decision, result: Standing) -> Decision:

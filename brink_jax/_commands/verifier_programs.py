@@ -1,7 +1,8 @@
-"""A `Verifier` as three compiled programs on plain arrays, which a later run need not trace."""
+"""A `Verifier` as compiled programs on plain arrays, which a later run need not trace."""
 
+import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -28,8 +29,8 @@ class Standing(NamedTuple):
     """The model's, on the witness."""
     excess: np.ndarray
     """By how much that misses the unsafe outputs."""
-    exhausted: np.ndarray
-    """Whether no subproblem is left."""
+    exhausted: np.ndarray | None = None
+    """Whether no subproblem is left. A sweep does not say."""
 
 
 class Programs:
@@ -69,13 +70,13 @@ class Programs:
 
         identity = model.identity, repr(verifier), [x.shape for x in problem]
         # Each compiles while the next is traced.
-        with ThreadPoolExecutor() as pool:
+        with _compilers() as pool:
             first = lowered(init, identity, model.weights, list(problem))
             starts = pool.submit(compiled, first)
             state = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in first.out_info]
             steps = pool.submit(compiled, lowered(step, identity, model.weights, state, donated=1))
-            self._standing = compiled(lowered(standing, identity, model.weights, state))
-            self._init, self._step = starts.result(), steps.result()
+            stands = pool.submit(compiled, lowered(standing, identity, model.weights, state))
+            self._init, self._step, self._standing = (x.result() for x in (starts, steps, stands))
 
     def init(self, model: Flat, problem: Sequence[Any]) -> State:
         return self._init(model.weights, list(problem))
@@ -85,6 +86,45 @@ class Programs:
 
     def standing(self, model: Flat, state: State) -> Standing:
         return Standing(*jax.device_get(self._standing(model.weights, state)))
+
+
+class Sweep:
+    """A short search of each of many problems, whose arrays are stacked, all at once."""
+
+    def __init__(self, verifier: zono_jax.Verifier, model: Flat, problems: Sequence[Any]) -> None:
+        def sweep(weights: Any, problems: Sequence[Any], steps: jax.Array) -> tuple[Any, ...]:
+            key, *arrays = problems
+            f, key = model.with_weights(weights), jax.random.wrap_key_data(key)
+
+            def one(lower: Any, upper: Any, least: Any, most: Any, *rows: Any) -> tuple[Any, ...]:
+                unsafe = zono_jax.Unsafe(*rows)
+                options = {"inner": (least, most), "max_steps": steps, "verifier": verifier}
+                verdict = zono_jax.verify(key, f, lower, upper, unsafe, **options)  # type: ignore[arg-type]
+                with jax.default_matmul_precision("highest"):
+                    y = f(verdict.witness)
+                return (*jax.tree.leaves(verdict), y, unsafe.excess(y).min())
+
+            return jax.vmap(one)(*arrays)
+
+        program = lowered(
+            sweep, (model.identity, repr(verifier)), model.weights, list(problems), np.int32(0)
+        )
+        with _compilers() as pool:
+            self._sweep = pool.submit(compiled, program).result()
+
+    def start(self, model: Flat, problems: Sequence[Any], steps: int) -> Standing:
+        """Each problem's standing after at most `steps`, as arrays that may not be ready yet."""
+        return Standing(*self._sweep(model.weights, list(problems), np.int32(steps)))
+
+
+@contextlib.contextmanager
+def _compilers() -> Iterator[ThreadPoolExecutor]:
+    """Compiling cannot be interrupted, but waiting for another thread to do it can."""
+    pool = ThreadPoolExecutor()
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _is_key(x: Any) -> bool:

@@ -1,10 +1,11 @@
 """`brink verify`: VNN-LIB instances, decided one after another by one solver."""
 
+import contextlib
 import dataclasses
 import functools
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from .._onnx import read_model
 from .._runner import once
 from .._vnnlib.syntax import read_text
 from . import decide
-from .verify_instance import open_instance
+from .verify_instance import Instance, open_instance
 from .verify_list import Task
 
 DEFAULT_TIMEOUT = 300.0
@@ -50,11 +51,31 @@ class Answer:
     warning: str = ""
 
 
-class Solver:
-    """Keeps what it has compiled, for later instances of the same shape."""
+class _Late(Exception):
+    """The deadline has passed, which says nothing of the instance, so no answer is saved."""
 
-    def __init__(self, *, timeout: float | None, seed: int) -> None:
+
+class Solver:
+    """Keeps what it has compiled, for later instances of the same shape.
+
+    `deadline` is the `time.monotonic()` at which all work stops, compiling too.
+    """
+
+    def __init__(
+        self, *, timeout: float | None, seed: int, deadline: float, output: str | None
+    ) -> None:
         self._timeout, self._seed, self._decider = timeout, seed, decide.Decider()
+        self._deadline, self._output = deadline, output
+
+    def prepare(self, task: Task) -> None:
+        """Compiles for the task, as far as the deadline lets it."""
+
+        def work() -> None:
+            instance = open_instance(task, output=self._output)
+            with _analysing(task):
+                self._decider.prepare(instance.f, instance.problems)
+
+        within(self._deadline - time.monotonic(), work)
 
     def solve(self, task: Task, *, startup: float = 0.0) -> Answer:
         """`startup` is time already spent. It counts, but never takes the limit's last second."""
@@ -74,20 +95,23 @@ class Solver:
                 answer = self._solve_once(task)
             except InputError as error:
                 answer = Answer(task, "error", "error", error=str(error))
+            except _Late:
+                answer = Answer(task, "timeout", _vnnlib.timeout_word(task.query))
             answers.append(answer)
-            about = answer.error or f"{answer.seconds:.2f} s {task.network.name} {task.query.name}"
+            files = f"{task.files(short=True)} {task.query.name}"
+            about = answer.error or f"{answer.seconds:.2f} s {files}"
             print(f"{number}/{len(tasks)} {answer.verdict} {about}", file=sys.stderr, flush=True)
         return answers
 
     def _solve_once(self, task: Task) -> Answer:
         """The answer that an interrupted run saved for the same files, or else a new one."""
-        with blame(task.network):
-            network = read_model(task.network).SerializeToString()
-        with blame(task.query):
-            inputs = network, read_text(task.query), self._limit(task), self._seed
+        if (inputs := within(self._deadline - time.monotonic(), lambda: self._key(task))) is None:
+            raise _Late
 
         def work() -> dict[str, np.ndarray]:
             answer = self.solve(task)
+            if answer.verdict == "timeout" and time.monotonic() > self._deadline:
+                raise _Late
             saved = {name: getattr(answer, name) for name in _SAVED}
             saved |= answer.witness._asdict() if answer.witness else {}
             return {name: np.array(value) for name, value in saved.items()}
@@ -96,27 +120,44 @@ class Solver:
         texts = [saved.pop(name) for name in _vnnlib.Witness._fields if name in saved]
         return Answer(task, witness=_vnnlib.Witness(*texts) if texts else None, **saved)
 
+    def _key(self, task: Task) -> tuple[object, ...]:
+        """All that decides the answer."""
+        parts: list[object] = []
+        for path, name in task.networks:
+            with blame(path):
+                parts += filter(None, (read_model(path).SerializeToString(), name, self._output))
+        with blame(task.query):
+            return *parts, read_text(task.query), self._limit(task), self._seed
+
     def _limit(self, task: Task) -> float:
         return self._timeout or task.timeout or DEFAULT_TIMEOUT
 
-    def _solve(self, task: Task, deadline: float) -> Answer:
-        read = functools.partial(open_instance, task.network, task.query, name=task.name)
-        instance = within(deadline - time.monotonic(), read)
-        if instance is None or (left := deadline - time.monotonic()) <= 0:
-            return Answer(task, "timeout", _vnnlib.timeout_word(task.query))
+    def _solve(self, task: Task, limit: float) -> Answer:
+        read = functools.partial(open_instance, task, output=self._output)
+        instance = within(min(limit, self._deadline) - time.monotonic(), read)
+        answer = None
+        if instance is not None and (left := limit - time.monotonic()) > 0:
+            work = functools.partial(self._answer, task, instance, left)
+            answer = within(self._deadline - time.monotonic(), work)
+        return answer or Answer(task, "timeout", _vnnlib.timeout_word(task.query))
+
+    def _answer(self, task: Task, instance: Instance, seconds: float) -> Answer:
         if not instance.problems:
             doubt = f"{task.query}: its assertions contradict each other, whatever the network"
             return Answer(task, "unsat", "unsat", warning=doubt)
-        try:
+        with _analysing(task):
             decision = self._decider.decide(
-                instance.f, instance.problems, timeout=left, seed=self._seed, accept=instance.accept
+                instance.f,
+                instance.problems,
+                timeout=seconds,
+                seed=self._seed,
+                accept=instance.accept,
             )
-        except zono_jax.UnsupportedOperation as error:
-            raise InputError(f"{task.network}: cannot be analysed: {error}") from error
         verdict = _VERDICTS[decision.verdict]
         witness = instance.witness_of(decision) if verdict == "sat" else None
         text = _vnnlib.format_answer(instance.query, verdict, witness)
-        is_open = not any(clause for case in instance.cases for clause in case.clauses)
+        atoms = (atom for case in instance.cases for clause in case.clauses for atom in clause)
+        is_open = not any(j < instance.query.outputs for atom in atoms for j, _ in atom.weights)
         return Answer(
             task,
             verdict,
@@ -126,3 +167,11 @@ class Solver:
             witness=witness,
             warning=f"{task.query}: it asserts nothing of the outputs; is it cut short?" * is_open,
         )
+
+
+@contextlib.contextmanager
+def _analysing(task: Task) -> Iterator[None]:
+    try:
+        yield
+    except zono_jax.UnsupportedOperation as error:
+        raise InputError(f"{task.files()}: cannot be analysed: {error}") from error

@@ -1,8 +1,8 @@
-"""A network and a VNN-LIB query, as the problems that the solver takes."""
+"""Networks and a VNN-LIB query, as the problems that the solver takes."""
 
 import dataclasses
-import math
-from pathlib import Path
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -11,16 +11,17 @@ import numpy as np
 
 from .. import _vnnlib
 from .._blame import blame
-from .._errors import InputError
-from .._onnx import Network, load_onnx
+from .._onnx import Network
 from .decide import Decision, Problem
+from .verify_list import Task
+from .verify_networks import load_networks
 
 
 @dataclasses.dataclass(frozen=True)
 class Instance:
     """The query is satisfiable only if `f` has an unsafe output in one of the problems.
 
-    `f` is the network, with the magnitudes of its outputs appended if the problems need them.
+    `f` gives all outputs of the networks, and whatever else the problems' comparisons read.
     There are no problems if the formula contradicts itself.
     """
 
@@ -43,47 +44,50 @@ class Instance:
         raise AssertionError("the solver's witness does not satisfy the query")
 
 
-def open_instance(network_path: Path, query_path: Path, *, name: str | None = None) -> Instance:
-    """`name` is what the user calls the network, which has to be what the query calls it."""
-    query = _vnnlib.read_query(query_path)
-    if name is not None and query.network not in (None, name):
-        raise InputError(f"{query_path}: its network is called {query.network}, and not {name}.")
-    network = load_onnx(network_path)
-    with blame(query_path):
-        _check_shapes(query, network, network_path)
+def open_instance(task: Task, *, output: str | None = None) -> Instance:
+    """`output` picks one of each network's outputs."""
+    query = _vnnlib.read_query(task.query)
+    networks = load_networks(query, task, output)
+    with blame(task.query):
         cases = _vnnlib.expand(query)
+        boxes = [_vnnlib.round_box(query, case) for case in cases]
         unsafe = _vnnlib.round_unsafe(query, cases)
-        boxes = (_vnnlib.round_box(query, case) for case in cases)
-        problems = [
-            Problem(
-                **{key: end.reshape(network.input_shape) for key, end in box._asdict().items()},
-                **outputs._asdict(),
-            )
-            for box, outputs in zip(boxes, unsafe, strict=True)
-        ]
-    magnitudes = any(p.coefficients.shape[-1] > query.output.size for p in problems)
-    f = jax.tree_util.Partial(_with_magnitudes, network) if magnitudes else network
+    if not cases:
+        return Instance(None, query, [], [])
+    related, sources = _vnnlib.related(query, cases), cases[0].inputs.sources
+    magnitudes = unsafe[0].coefficients.shape[-1] > query.outputs + len(related)
+    first, *others = (port for network in networks for port in network.inputs)
+    is_single = not others and boxes[0].lower.size == first.size
+    f: Any = networks[0]
+    if not is_single or len(f.outputs) > 1 or magnitudes or related:
+        f = functools.partial(_joined, networks, sources, magnitudes, np.array(related, int))
+    shape = first.shape if is_single else -1
+    problems = [
+        Problem(*[end.reshape(shape) for end in box] + list(outputs))
+        for box, outputs in zip(boxes, unsafe, strict=True)
+    ]
     return Instance(f, query, cases, problems)
 
 
-def _with_magnitudes(network: Network, x: jax.Array) -> jax.Array:
-    y = network(x).reshape(-1)
-    return jnp.concatenate([y, jnp.abs(y)])
+def _joined(
+    networks: Sequence[Network],
+    sources: np.ndarray,
+    magnitudes: bool,
+    related: np.ndarray,
+    x: jax.Array,
+) -> jax.Array:
+    """The z of `_vnnlib.Unsafe`, for an input of the boxes."""
+    x, parts = x.reshape(-1), []
+    for network in networks:
+        inputs = []
+        for port in network.inputs:
+            inputs.append(_taken(x, sources[: port.size]).reshape(port.shape))
+            sources = sources[port.size :]
+        parts += [y.reshape(-1) for y in jax.tree.leaves(network(*inputs))]
+    parts += [jnp.abs(y) for y in parts if magnitudes]
+    return jnp.concatenate([*parts, _taken(x, related)] if related.size else parts)
 
 
-def _check_shapes(query: _vnnlib.Query, network: Network, path: Path) -> None:
-    """Version 1.0 has only sizes. In 2.0 the axes have to agree too, but for those of size 1."""
-    for end, tensor, shape in (
-        ("input", query.input, network.input_shape),
-        ("output", query.output, network.output_shape),
-    ):
-        if query.network is None:
-            if tensor.size != math.prod(shape):
-                raise InputError(
-                    f"it declares {tensor.size} {end}s, and {path} has {math.prod(shape)}."
-                )
-        elif [n for n in tensor.shape if n != 1] != [n for n in shape if n != 1]:
-            raise InputError(
-                f"its {end} has the shape {list(tensor.shape)}, and that of {path} is "
-                f"{list(shape)} for one example."
-            )
+def _taken(x: jax.Array, places: np.ndarray) -> jax.Array:
+    is_slice = (np.diff(places) == 1).all()
+    return x[int(places[0]) : int(places[-1]) + 1] if is_slice else x[places]

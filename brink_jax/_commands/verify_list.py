@@ -1,5 +1,6 @@
 """Which instances `brink verify` is to decide: one, or those that a CSV file lists."""
 
+import ast
 import csv
 import math
 import zlib
@@ -13,23 +14,35 @@ from .._errors import InputError
 _NETWORK, _QUERY = ("onnx", "network"), ("vnnlib", "query")
 
 
-class Task(NamedTuple):
-    """`name` is what the user calls the network, and `timeout` is in seconds."""
+class Given(NamedTuple):
+    """A network's file, and what the user calls it, which has to be what the query calls it."""
 
-    network: Path
-    query: Path
-    timeout: float | None = None
+    path: Path
     name: str | None = None
 
 
+class Task(NamedTuple):
+    """`timeout` is in seconds."""
+
+    networks: tuple[Given, ...]
+    query: Path
+    timeout: float | None = None
+
+    def files(self, *, short: bool = False) -> str:
+        """The networks, for a table."""
+        return " ".join(path.name if short else str(path) for path, _ in self.networks)
+
+
 def one_task(query: Path, networks: list[str]) -> Task:
-    """The instance of a query and its `--network [NAME=]FILE`."""
-    if len(networks) > 1:
-        raise InputError("several networks are not supported, so give --network once")
-    name, named, path = networks[0].partition("=")
-    if not named or Path(networks[0]).exists():
-        return Task(_find(Path(networks[0])), _find(query))
-    return Task(_find(Path(path)), _find(query), name=name)
+    """The instance of a query and each `--network [NAME=]FILE`."""
+    given: list[Given] = []
+    for text in networks:
+        name, named, path = text.partition("=")
+        if named and not text.startswith("[(") and not Path(text).exists():
+            given.append(Given(find_file(Path(path)), name))
+        else:
+            given += find_networks(text, Path())
+    return Task(tuple(given), find_file(query))
 
 
 def read_tasks(path: Path) -> list[Task]:
@@ -77,10 +90,23 @@ def _task(cells: list[str], columns: tuple[int | None, ...], folder: Path) -> Ta
         timeout = math.nan
     if timeout is not None and not timeout > 0:
         raise InputError(f"its time limit {limit[:30]!r} is not a positive number of seconds.")
-    return Task(_find(folder / network), _find(folder / query), timeout)
+    return Task(find_networks(network, folder), find_file(folder / query), timeout)
 
 
-def _find(path: Path) -> Path:
+def find_networks(text: str, folder: Path) -> tuple[Given, ...]:
+    """A file, or several as VNN-COMP lists them."""
+    if not text.startswith("[("):
+        return (Given(find_file(folder / text)),)
+    try:
+        pairs = [(name + "", folder / path) for name, path in ast.literal_eval(text)]
+    except (SyntaxError, ValueError, TypeError, RecursionError):
+        raise InputError(
+            f"expected networks as [('f', 'a.onnx'), ('g', 'b.onnx')], not {text[:80]}"
+        ) from None
+    return tuple(Given(find_file(path), name) for name, path in pairs)
+
+
+def find_file(path: Path) -> Path:
     """VNN-COMP ships its files gzipped, and lists them without the suffix."""
     for candidate in (path, Path(f"{path}.gz")):
         with blame(path):

@@ -25,7 +25,7 @@ def describe(answers: Sequence[Answer]) -> Outcome:
     headline = f"{counts['sat'] + counts['unsat']:,} of {len(answers):,} instances are decided: "
     columns: dict[str, Sequence[Any]] = {
         "index": range(len(answers)),
-        "onnx": [str(a.task.network) for a in answers],
+        "onnx": [a.task.files() for a in answers],
         "vnnlib": [str(a.task.query) for a in answers],
     }
     for name in ("verdict", "seconds", "compile_seconds", "subproblems", "error"):
@@ -37,7 +37,14 @@ def describe(answers: Sequence[Answer]) -> Outcome:
         if answer.witness is not None:
             arrays[f"input_{i}"], arrays[f"output_{i}"] = answer.witness.arrays()
     rows = [
-        (i, a.task.network.name, a.task.query.name, a.verdict, round(a.seconds, 2), a.subproblems)
+        (
+            i,
+            a.task.files(short=True),
+            a.task.query.name,
+            a.verdict,
+            round(a.seconds, 2),
+            a.subproblems,
+        )
         for i, a in enumerate(answers)
     ]
     header = ("index", "network", "query", "verdict", "seconds", "subproblems")

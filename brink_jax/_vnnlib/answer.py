@@ -6,20 +6,19 @@ The check reads the query's own terms, and none of the linear forms that the sol
 import decimal
 import functools
 import operator
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
 from fractions import Fraction
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 
 from . import floats
-from .cases import Bound, Case
-from .declarations import Variable
-from .query import Apply, Query, Term
-from .syntax import MAX_DIGITS, read_start
+from .bounds import Bounds
+from .cases import Case
+from .declarations import Tensor, Variable
+from .query import Apply, Bounded, Query, Term
+from .syntax import MAX_DIGITS
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     **{"+": operator.add, "*": operator.mul, "/": operator.truediv},
@@ -42,26 +41,32 @@ class Witness(NamedTuple):
 def check_witness(query: Query, case: Case, x: np.ndarray, y: np.ndarray) -> Witness | None:
     """The witness that a network's float32 input and output make, if they satisfy the query."""
     x, y = (np.asarray(array, np.float32).reshape(-1) for array in (x, y))
-    y = y[: query.output.size]
+    y = y[: query.outputs]
     if not (np.isfinite(x).all() and np.isfinite(y).all()):
         return None
-    inputs = list(map(_decimal_for, x.tolist(), case.lower, case.upper))
-    outputs = list(map(decimal.Decimal, y.tolist()))
-    if query.in_float32:
-        satisfied = holds(query, list(x), list(y))
-    else:
-        satisfied = holds(query, list(map(Fraction, inputs)), list(map(Fraction, outputs)))
-    return Witness(list(map(_text, inputs)), list(map(_text, outputs))) if satisfied else None
+    bounds, sources = case.inputs.bounds, case.inputs.sources
+    ends = case.lower.tolist(), case.upper.tolist()
+    decimals = list(map(functools.partial(_decimal_for, bounds), x.tolist(), *ends))
+    inputs, outputs = [decimals[i] for i in sources.tolist()], list(map(Decimal, y.tolist()))
+    values = (list(x[sources]), list(y)) if query.in_float32 else (inputs, outputs)
+    if not holds(query, *values):
+        return None
+    return Witness(list(map(_text, inputs)), list(map(_text, outputs)))
 
 
 def holds(query: Query, x: Sequence[Any], y: Sequence[Any]) -> bool:
-    """Whether all assertions hold, on fractions or, if the query is typed so, on float32 values."""
+    """Whether all assertions hold, on decimals or, if the query is typed so, on float32 values."""
+    places, operators, in_float32 = query.bounds.places, query.bounds.operators, query.in_float32
+    constants: Any = query.bounds.rounded().nearest if in_float32 else query.bounds.values
 
     def value(term: Term) -> Any:
+        if isinstance(term, Bounded):
+            return all(_OPERATORS[operators[i]](x[places[i]], constants[i]) for i in term.rows)
         if isinstance(term, Variable):
-            return (y if term.is_output else x)[term.place]
+            number = (y if term.is_output else x)[term.place]
+            return number if in_float32 else Fraction(number)
         if not isinstance(term, Apply):
-            return np.float32(floats.nearest(term)) if query.in_float32 else term
+            return np.float32(floats.nearest(term)) if in_float32 else term
         operands = map(value, term.operands)
         if term.operator in ("and", "or"):
             return (all if term.operator == "and" else any)(operands)
@@ -77,8 +82,8 @@ def holds(query: Query, x: Sequence[Any], y: Sequence[Any]) -> bool:
 
 def format_answer(query: Query, verdict: str, witness: Witness | None) -> str:
     """The verdict and the witness, in VNN-COMP's form for 1.0 and in the standard's for 2.0."""
-    lines = ["timed-out" if verdict == "timeout" and query.network is not None else verdict]
-    if witness is not None and query.network is None:
+    lines = ["timed-out" if verdict == "timeout" and query.versioned else verdict]
+    if witness is not None and not query.versioned:
         pairs = [
             f"({letter}_{i} {value})"
             for letter, values in zip("XY", witness, strict=True)
@@ -86,45 +91,65 @@ def format_answer(query: Query, verdict: str, witness: Witness | None) -> str:
         ]
         lines.append("(" + "\n ".join(pairs) + ")")
     elif witness is not None:
-        for (name, kind, shape), values in zip((query.input, query.output), witness, strict=True):
+        for (name, kind, shape), values in _by_tensor(query, *witness):
             lines += [f"{name} {kind} [{','.join(map(str, shape))}]", *values]
     return "\n".join(lines)
 
 
-def timeout_word(path: Path) -> str:
-    """The answer for a query that could not be read in time, by the version at its start."""
-    is_versioned = re.search(r"^\s*\(\s*vnnlib-version", read_start(path), re.MULTILINE)
-    return "timed-out" if is_versioned else "timeout"
-
-
 def serialise(query: Query, witness: Witness) -> dict[str, bytes]:
     """Each variable's name, and its values as an ONNX TensorProto."""
+    from onnx.numpy_helper import from_array
+
     return {
-        name: onnx.numpy_helper.from_array(array.reshape(shape), name).SerializeToString()
-        for (name, _, shape), array in zip(
-            (query.input, query.output), witness.arrays(), strict=True
-        )
+        name: from_array(array.reshape(shape), name).SerializeToString()
+        for (name, _, shape), array in _by_tensor(query, *witness.arrays())
     }
 
 
-def _decimal_for(value: float, lower: Bound, upper: Bound) -> decimal.Decimal:
+def _by_tensor(query: Query, x: Any, y: Any) -> Iterator[tuple[Tensor, Any]]:
+    """Each tensor with its values, in the order of their declarations."""
+    for network in query.networks:
+        for tensor in network.inputs:
+            yield tensor, x[: tensor.size]
+            x = x[tensor.size :]
+        for tensor in network.outputs:
+            yield tensor, y[: tensor.size]
+            y = y[tensor.size :]
+
+
+def _decimal_for(bounds: Bounds, value: float, lower: int, upper: int) -> Decimal:
     """The float's exact expansion, unless only another decimal that reads as it is in bounds."""
+    low, high = bounds.values[lower], bounds.values[upper]
 
-    def inside(number: Fraction) -> bool:
-        above = number > lower.value if lower.strict else number >= lower.value
-        return above and (number < upper.value if upper.strict else number <= upper.value)
+    def inside(number: Decimal) -> bool:
+        above = number > low if bounds.operators[lower] == ">" else number >= low
+        return above and (number < high if bounds.operators[upper] == "<" else number <= high)
 
-    if not inside(Fraction(value)):
-        middle = (lower.value + upper.value) / 2
-        for digits in (9, 17, 40, MAX_DIGITS) if floats.nearest(middle) == value else ():
-            near = decimal.Context(digits).divide(middle.numerator, middle.denominator)
-            # Readers round either straight to float32, or through a float64.
-            readings = floats.nearest(Fraction(near)), floats.nearest(Fraction(float(near)))
-            if inside(Fraction(near)) and readings == (value, value):
-                return near
-    return decimal.Decimal(value)
+    if inside(exact := Decimal(value)):
+        return exact
+    for near in _between(low, high):
+        if inside(near) and _reads_as(near, value):
+            return near
+    return exact
 
 
-def _text(number: decimal.Decimal) -> str:
+def _between(low: floats.Exact, high: floats.Exact) -> Iterator[Decimal]:
+    """Ever longer decimals near the middle."""
+    if low == high and isinstance(low, Decimal):
+        yield low
+    middle = (Fraction(low) + Fraction(high)) / 2
+    for digits in (9, 17, 40, MAX_DIGITS):
+        yield decimal.Context(digits).divide(middle.numerator, middle.denominator)
+
+
+def _reads_as(number: Decimal, value: float) -> bool:
+    """Readers round either straight to float32, or through a float64."""
+    # The nearest tie is at least 2^-25 of a float32 away, so both ways agree this near to it.
+    if abs(float(number) - value) < abs(value) * 2**-26:
+        return True
+    return floats.nearest(Fraction(number)) == floats.nearest(Fraction(float(number))) == value
+
+
+def _text(number: Decimal) -> str:
     text = format(number, "f")
     return text if "." in text else text + ".0"

@@ -5,27 +5,24 @@ from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from .._errors import InputError
-from . import floats
-from .linear import Form, linearise, negated, total
-from .query import Apply, Query, Term
+from .boxes import Inputs, boxes_of
+from .declarations import Variable
+from .linear import Form, Weights, negated, sides, total
+from .query import Apply, Bounded, Query
+from .relations import Relation, tied
 
 MAX_CLAUSES = 50_000
 #: Of comparisons written out while multiplying. It bounds both time and memory.
 MAX_COMPARISONS = 5_000_000
 
 
-class Bound(NamedTuple):
-    """One end of an input's interval."""
-
-    place: int
-    is_upper: bool
-    value: Fraction
-    strict: bool
-
-
 class Atom(NamedTuple):
-    """Σ weights[j]·y[j] - Σ error[j]·|y[j]| ≤ limit, which its comparison implies.
+    """Σ weights[j]·v[j] - Σ error[j]·|v[j]| ≤ limit, which its comparison implies.
+
+    v is the outputs, and then the inputs of the case's box.
 
     Only float32 arithmetic gives it an `error` and a `peak`; see `linear.Form`. Without them the
     two differ just where a strict comparison's sides are equal.
@@ -38,22 +35,26 @@ class Atom(NamedTuple):
 
 
 class Case(NamedTuple):
-    """Unsafe where each input is within its bounds, and all atoms of some clause hold."""
+    """Unsafe where each input is within its bounds, and all atoms of some clause hold.
 
-    lower: tuple[Bound, ...]
-    upper: tuple[Bound, ...]
+    `lower` and `upper` are rows of `inputs.bounds`. All cases of a query have the same `inputs`.
+    """
+
+    inputs: Inputs
+    lower: np.ndarray
+    upper: np.ndarray
     clauses: tuple[tuple[Atom, ...], ...]
 
 
-#: Maps a set of bounds to its clauses, each a set of atoms. Both are given by their numbers, and
-#: the clauses are a dict's keys, so that their order is the file's.
+#: Maps a set of blocks of bounds to its clauses, each a set of atoms. Both are given by their
+#: numbers, and the clauses are a dict's keys, so that their order is the file's.
 _Union: TypeAlias = dict[frozenset[int], dict[frozenset[int], None]]
 _NONE: frozenset[int] = frozenset()
 
 
 def expand(query: Query) -> list[Case]:
     """Cases whose union holds all that satisfies the query. Empty boxes are left out."""
-    expansion = _Expansion(query.in_float32)
+    expansion = _Expansion(query)
     parts = []
     for line, formula in query.assertions:
         try:
@@ -61,27 +62,46 @@ def expand(query: Query) -> list[Case]:
         except InputError as error:
             raise InputError(f"line {line}: {error}") from None
     union = expansion.conjunction(parts)
-    atoms, cases = list(expansion.atoms), []
-    for numbers, clauses in union.items():
-        if box := _box(query, [expansion.bounds[i] for i in numbers]):
-            cases.append(Case(*box, tuple(tuple(atoms[i] for i in sorted(c)) for c in clauses)))
-    return cases
+    atoms, blocks, groups = list(expansion.atoms), list(expansion.blocks), list(union.values())
+
+    def relations(case: int) -> list[Relation]:
+        """Those between inputs, with no rounding, that every clause of the case has."""
+        common = (atoms[i] for i in sorted(frozenset.intersection(*groups[case])))
+        return [
+            Relation([(j - expansion.outputs, w) for j, w in atom.weights], atom.limit)
+            for atom in common
+            if not atom.peak and atom.weights[0][0] >= expansion.outputs
+        ]
+
+    stated = [[blocks[i] for i in sorted(numbers)] for numbers in union]
+    inputs, boxes = boxes_of(query, expansion.bounds, expansion.sources, stated, relations)
+    # A box that several clauses repeat is one case.
+    merged: dict[bytes, tuple[np.ndarray, dict[frozenset[int], None]]] = {}
+    for case, ends in boxes.items():
+        merged.setdefault(ends.tobytes(), (ends, {}))[1].update(groups[case])
+    return [
+        Case(inputs, ends[0], ends[1], tuple(tuple(atoms[i] for i in sorted(c)) for c in clauses))
+        for ends, clauses in merged.values()
+    ]
 
 
 class _Expansion:
-    def __init__(self, in_float32: bool) -> None:
-        self.in_float32 = in_float32
-        self.bounds: list[Bound] = []
+    def __init__(self, query: Query) -> None:
+        self.in_float32, self.outputs = query.in_float32, query.outputs
+        self.bounds, self.sources = query.bounds.copy(), tied(query)
+        self.blocks: dict[tuple[int, ...], int] = {}
         self.atoms: dict[Atom, int] = {}
-        self.numbers: dict[tuple[int, ...], int] = {}
+        self.rows: dict[tuple[int, str, int, int], int] = {}
         self.written = 0
 
-    def formula(self, formula: Apply) -> _Union:
+    def formula(self, formula: Apply | Bounded) -> _Union:
+        if isinstance(formula, Bounded):
+            return self.block(formula.rows)
         operator, operands = formula
         if operator in ("and", "or"):
-            parts = [self.formula(part) for part in operands if isinstance(part, Apply)]
+            parts = [self.formula(part) for part in operands if isinstance(part, Apply | Bounded)]
             return self.conjunction(parts) if operator == "and" else self.disjunction(parts)
-        a, b = (linearise(side, self.in_float32) for side in _without_difference(*operands))
+        a, b = sides(formula, self.in_float32)
         if operator in ("<", "<="):
             return self.comparison(a, b, strict=operator == "<")
         if operator in (">", ">="):
@@ -96,35 +116,38 @@ class _Expansion:
         limit, doubt = -weights.pop(None, Fraction(0)), error.pop(None, Fraction(0))
         peak = max(a.peak, b.peak)
         variables = [v for v in weights | error if v is not None]
-        inputs = [v for v in variables if not v.is_output]
-        if inputs and len(variables) > 1:
+        if peak and len(variables) < 2 and not any(v.is_output for v in variables):
             raise InputError(
-                "a comparison that relates several inputs is not supported: the region has to be "
-                "a box or a union of boxes."
-                if len(inputs) == len(variables)
-                else "a comparison that relates an input to an output is not supported."
+                "float32 arithmetic that rounds is not supported in the bound of an input. Write "
+                "the bound as a constant, or declare the tensors real."
             )
-        if peak and (inputs or not variables):
-            raise InputError(
-                "float32 arithmetic that rounds is supported on outputs only. Write the bound as "
-                "a constant, or declare the tensors real."
-            )
-        if inputs:
-            weight = weights[inputs[0]]
-            return self.bound(Bound(inputs[0].place, weight > 0, limit / weight, strict))
-        if not variables:
+        row, errors = self.numbered(weights), self.numbered(error)
+        if not row and not peak:
             holds = limit + doubt > 0 or (limit + doubt == 0 and not strict)
             return {_NONE: {_NONE: None}} if holds else {}
-        rows = (tuple(sorted((v.place, w) for v, w in p.items() if v)) for p in (weights, error))
-        atom = Atom(next(rows), next(rows), limit + doubt, peak)
+        if len(variables) == 1 and not variables[0].is_output:
+            return self.bound(variables[0], weights[variables[0]], limit, strict)
+        atom = Atom(row, errors, limit + doubt, peak)
         return {_NONE: {frozenset([self.atoms.setdefault(atom, len(self.atoms))]): None}}
 
-    def bound(self, bound: Bound) -> _Union:
-        # Equal bounds get one number, so that a box which every clause repeats is one case.
-        key = (bound.place, bound.is_upper, bound.strict, *bound.value.as_integer_ratio())
-        if (number := self.numbers.setdefault(key, len(self.bounds))) == len(self.bounds):
-            self.bounds.append(bound)
-        return {frozenset([number]): {_NONE: None}}
+    def numbered(self, weights: Weights) -> tuple[tuple[int, Fraction], ...]:
+        """By their places in an atom, where inputs that are tied have the same one."""
+        sums: dict[int, Fraction] = {}
+        for v, w in weights.items():
+            assert v is not None
+            j = v.place if v.is_output else self.outputs + int(self.sources[v.place])
+            sums[j] = sums[j] + w if j in sums else w
+        return tuple(sorted((j, w) for j, w in sums.items() if w))
+
+    def bound(self, input: Variable, weight: Fraction, limit: Fraction, strict: bool) -> _Union:
+        operator, value = ("<" if weight > 0 else ">") + "=" * (not strict), limit / weight
+        key = (input.place, operator, *value.as_integer_ratio())
+        if key not in self.rows:
+            self.rows[key] = self.bounds.add(input.place, operator, value)
+        return self.block((self.rows[key],))
+
+    def block(self, rows: tuple[int, ...]) -> _Union:
+        return {frozenset([self.blocks.setdefault(rows, len(self.blocks))]): {_NONE: None}}
 
     def disjunction(self, parts: Sequence[_Union]) -> _Union:
         union: _Union = {}
@@ -166,51 +189,9 @@ class _Expansion:
             )
 
 
-def _without_difference(a: Term, b: Term) -> tuple[Term, Term]:
-    """p - q compares with 0 as p does with q, in floats too, and then nothing rounds."""
-    match a, b:
-        case Apply("-", (p, q)), 0:
-            return p, q
-        case 0, Apply("-", (p, q)):
-            return q, p
-    return a, b
-
-
 def _clauses(union: _Union) -> Iterator[tuple[frozenset[int], frozenset[int]]]:
     return ((bounds, clause) for bounds, clauses in union.items() for clause in clauses)
 
 
 def _count(union: _Union) -> int:
     return sum(map(len, union.values()))
-
-
-def _box(query: Query, bounds: list[Bound]) -> tuple[tuple[Bound, ...], tuple[Bound, ...]] | None:
-    """The tightest lower and upper bound of each input, or None if nothing lies between them."""
-    lower: dict[int, Bound] = {}
-    upper: dict[int, Bound] = {}
-    for bound in bounds:
-        ends = upper if bound.is_upper else lower
-        known = ends.setdefault(bound.place, bound)
-        if known is not bound and _tightness(bound) > _tightness(known):
-            ends[bound.place] = bound
-    if any(_is_empty(lower[i], upper[i], query.in_float32) for i in lower.keys() & upper.keys()):
-        return None
-    places = range(query.input.size)
-    for side, ends in (("lower", lower), ("upper", upper)):
-        if len(ends) < len(places):
-            name = query.input_name(next(i for i in places if i not in ends))
-            raise InputError(f"{name} has no {side} bound; unbounded inputs are not supported.")
-    return tuple(lower[i] for i in places), tuple(upper[i] for i in places)
-
-
-def _tightness(bound: Bound) -> tuple[Fraction, bool]:
-    return -bound.value if bound.is_upper else bound.value, bound.strict
-
-
-def _is_empty(lower: Bound, upper: Bound, in_float32: bool) -> bool:
-    if lower.value < upper.value:
-        return False
-    strict = lower.strict or upper.strict
-    if in_float32:  # Two decimals in the wrong order can be the same float.
-        return strict or floats.nearest(lower.value) > floats.nearest(upper.value)
-    return strict or lower.value > upper.value

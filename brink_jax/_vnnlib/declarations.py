@@ -1,27 +1,24 @@
 """The variables that a query declares, in either version of the language."""
 
 import math
+import operator
 import re
 from typing import NamedTuple
 
 from .._errors import InputError
-from .syntax import Tree, head, show
+from .syntax import ErrorInRun, Run, Tree, head, show
 
 MAX_VALUES = 1 << 24
+MAX_TENSORS = 256
 
 _FLAT_NAME = re.compile(r"([XY])_(0|[1-9]\d{0,8})", re.ASCII)
 _NAME = re.compile(r"[A-Za-z][\w-]*", re.ASCII)
-_ELEMENT = re.compile(r"([^\s\[]+)\s*(\[.*\])?", re.DOTALL)
 _INDEX = re.compile(r"\[\s*(\d{1,9}(?:\s*,\s*\d{1,9}){0,31})?\s*\]", re.ASCII)
-_BEYOND = {
-    "declare-hidden": "hidden nodes (declare-hidden) are not supported.",
-    "equal-to": "several networks (equal-to) are not supported.",
-    "isomorphic-to": "several networks (isomorphic-to) are not supported.",
-}
+_RELATIONS = ("equal-to", "isomorphic-to")
 
 
 class Variable(NamedTuple):
-    """An entry of the input or of the output, counted in row-major order."""
+    """An entry of the inputs or of the outputs, counted in row-major order through all tensors."""
 
     is_output: bool
     place: int
@@ -37,14 +34,31 @@ class Tensor(NamedTuple):
         return math.prod(self.shape)
 
 
+class Network(NamedTuple):
+    """Version 1.0 gives it no name. `equal_to` names an earlier one, whose file it shares."""
+
+    name: str | None
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    equal_to: str | None = None
+
+
 class Constants:
     """Version 1.0, which declares `X_0`, `X_1`, … and `Y_0`, … one at a time."""
 
+    pattern = r"X_\d++"
+
     def __init__(self) -> None:
-        self.variables: dict[str, Variable] = {}
+        self.places: dict[str, int] = {}
 
     def declare(self, command: list[Tree]) -> None:
         match command:
+            case [_, Run() as run]:
+                for found in _FLAT_NAME.finditer(run):
+                    if (name := found[0]) in self.places:
+                        raise ErrorInRun(f"it declares {name} twice.", run[: found.start()])
+                    self.places[name] = int(found[2])
+                return
             case ["declare-const", str(name), sort] | ["declare-fun", str(name), [], sort]:
                 pass
             case _:
@@ -53,63 +67,107 @@ class Constants:
             raise InputError(f"it declares {show(name)}; only X_i and Y_j are supported.")
         if sort != "Real":
             raise InputError(f"{name} has the sort {show(sort)}; only Real is supported.")
-        if name in self.variables:
+        if name in self.places:
             raise InputError(f"it declares {name} twice.")
-        self.variables[name] = Variable(parts[1] == "Y", int(parts[2]))
+        self.places[name] = int(parts[2])
 
     def find(self, word: str) -> Variable | None:
-        return self.variables.get(word)
+        place = self.places.get(word)
+        return None if place is None else Variable(word[0] == "Y", place)
 
-    def tensors(self) -> tuple[Tensor, Tensor]:
-        return self._tensor("X"), self._tensor("Y")
+    def place(self, word: str) -> int | None:
+        """That of a word which fits `pattern`."""
+        return self.places.get(word)
+
+    def networks(self) -> tuple[Network, ...]:
+        return (Network(None, (self._tensor("X"),), (self._tensor("Y"),)),)
 
     def _tensor(self, letter: str) -> Tensor:
-        size = sum(name[0] == letter for name in self.variables)
-        for i in range(max(size, 1)):
-            if f"{letter}_{i}" not in self.variables:
-                raise InputError(f"it does not declare {letter}_{i}.")
-        return Tensor(letter, "Real", (size,))
+        places = {place for name, place in self.places.items() if name[0] == letter}
+        if missing := set(range(max(len(places), 1))) - places:
+            raise InputError(f"it does not declare {letter}_{min(missing)}.")
+        return Tensor(letter, "Real", (len(places),))
 
 
-class Network:
-    """Version 2.0, which declares a network with a typed tensor at each end."""
+class Networks:
+    """Version 2.0, which declares networks with typed tensors at each end."""
 
-    def __init__(self, command: list[Tree]) -> None:
+    def __init__(self) -> None:
+        self.pattern = "(?!)"
+        self._networks: dict[str, Network] = {}
+        self._tensors: dict[str, tuple[Tensor, Variable]] = {}
+        self._sizes = {False: 0, True: 0}
+
+    def declare(self, command: list[Tree]) -> None:
         if len(command) < 2 or not isinstance(command[1], str) or not _NAME.fullmatch(command[1]):
             raise InputError("its declare-network has no name.")
-        self.name = command[1]
-        for part in command[2:]:
+        name, parts = command[1], command[2:]
+        if name in self._networks:
+            raise InputError(f"it declares the network {name} twice.")
+        relation = parts.pop(0) if parts and head(parts[0]) in _RELATIONS else None
+        for part in parts:
+            if head(part) == "declare-hidden":
+                raise InputError("hidden nodes (declare-hidden) are not supported.")
             if head(part) not in ("declare-input", "declare-output"):
-                raise InputError(_BEYOND.get(head(part), f"{show(part)} is not supported."))
-        self.input = _only(command[2:], "input")
-        self.output = _only(command[2:], "output")
-        if self.input.name == self.output.name:
-            raise InputError(f"it declares {show(self.input.name)} twice.")
-        if self.input.type.lower() != self.output.type.lower():
-            raise InputError("it mixes the types real and float32, which the standard forbids.")
+                raise InputError(f"{show(part)} is not supported.")
+        network = Network(name, self._add(parts, "input"), self._add(parts, "output"))
+        self._networks[name] = network if relation is None else self._related(network, relation)
+        names = (t.name for n in self._networks.values() for t in n.inputs)
+        self.pattern = rf"(?:{'|'.join(map(re.escape, names))})(?:\s*+\[[\d\s,]*+\])?+"
 
     def find(self, word: str) -> Variable | None:
-        parts = _ELEMENT.fullmatch(word)
-        for tensor in (self.input, self.output):
-            if parts and parts[1] == tensor.name:
-                index, place = _numbers(parts[2] or "[]"), 0
-                fits = len(index) == len(tensor.shape)
-                if not fits or any(i >= n for i, n in zip(index, tensor.shape, strict=True)):
-                    raise InputError(f"{show(word)} is outside the shape {list(tensor.shape)}.")
-                for i, n in zip(index, tensor.shape, strict=True):
-                    place = place * n + i
-                return Variable(tensor is self.output, place)
-        return None
+        name, bracket, rest = word.partition("[")
+        if (found := self._tensors.get(name.rstrip())) is None:
+            return None
+        (_, _, shape), (is_output, first) = found
+        index, place = _numbers(bracket + rest or "[]"), 0
+        if len(index) != len(shape) or any(map(operator.ge, index, shape)):
+            raise InputError(f"{show(word)} is outside the shape {list(shape)}.")
+        for i, n in zip(index, shape, strict=True):
+            place = place * n + i
+        return Variable(is_output, first + place)
 
-    def tensors(self) -> tuple[Tensor, Tensor]:
-        return self.input, self.output
+    def place(self, word: str) -> int | None:
+        """That of a word which fits `pattern`."""
+        variable = self.find(word)
+        return None if variable is None else variable.place
+
+    def networks(self) -> tuple[Network, ...]:
+        return tuple(self._networks.values())
+
+    def _add(self, parts: list[Tree], end: str) -> tuple[Tensor, ...]:
+        tensors = tuple(_tensor(part, end) for part in parts if head(part) == f"declare-{end}")
+        if not tensors:
+            raise InputError(f"its network has no {end}.")
+        is_output = end == "output"
+        for tensor in tensors:
+            if tensor.name in self._tensors:
+                raise InputError(f"it declares {show(tensor.name)} twice.")
+            if any(t.type.lower() != tensor.type.lower() for t, _ in self._tensors.values()):
+                raise InputError("it mixes the types real and float32, which the standard forbids.")
+            self._tensors[tensor.name] = tensor, Variable(is_output, self._sizes[is_output])
+            self._sizes[is_output] += tensor.size
+            if not tensor.size or self._sizes[is_output] > MAX_VALUES:
+                raise InputError(f"its {end} has to have from 1 to {MAX_VALUES:,} values.")
+            if len(self._tensors) > MAX_TENSORS:
+                raise InputError(f"it declares over the limit of {MAX_TENSORS} tensors.")
+        return tensors
+
+    def _related(self, network: Network, relation: Tree) -> Network:
+        """`isomorphic-to` is only a hint: the network has its own file, which is taken as it is."""
+        match relation:
+            case [kind, str(name)] if name in self._networks:
+                other = self._networks[name]
+            case _:
+                raise InputError(f"{show(relation)} has to name a network that comes before it.")
+        for ours, theirs in ((network.inputs, other.inputs), (network.outputs, other.outputs)):
+            if [t.shape for t in ours] != [t.shape for t in theirs]:
+                raise InputError(f"{network.name} is {kind} {name}, but their shapes differ.")
+        return network._replace(equal_to=other.equal_to or name) if kind == "equal-to" else network
 
 
-def _only(parts: list[Tree], end: str) -> Tensor:
-    found = [part for part in parts if head(part) == f"declare-{end}"]
-    if len(found) != 1:
-        raise InputError(f"its network has {len(found)} {end}s, and only one is supported.")
-    words = found[0][1:]
+def _tensor(part: Tree, end: str) -> Tensor:
+    words = part[1:]
     if "initialized" in words[1:]:
         raise InputError("initialized inputs are not supported.")
     # The tokenizer has joined the shape to the type before it.
@@ -117,12 +175,10 @@ def _only(parts: list[Tree], end: str) -> Tensor:
         case [str(name), str(typed)] if _NAME.fullmatch(name) and typed.endswith("]"):
             kind, bracket, sizes = typed.partition("[")
         case _:
-            raise InputError(f"expected (declare-{end} NAME TYPE [SHAPE]), not {show(found[0])}.")
+            raise InputError(f"expected (declare-{end} NAME TYPE [SHAPE]), not {show(part)}.")
     tensor = Tensor(name, kind.strip(), _numbers(bracket + sizes))
     if tensor.type not in ("real", "Real", "float32"):
         raise InputError(f"the type {show(tensor.type)} is not supported; float32 and real are.")
-    if not 0 < tensor.size <= MAX_VALUES:
-        raise InputError(f"its {end} has to have from 1 to {MAX_VALUES:,} values.")
     return tensor
 
 

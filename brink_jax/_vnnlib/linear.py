@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 from .._errors import InputError
 from . import floats
 from .declarations import Variable
-from .query import Term
+from .query import Apply, Term
 
 MAX_BITS = 4096
 
@@ -53,6 +53,7 @@ def linearise(term: Term, in_float32: bool) -> Form:
             raise InputError("a constant is outside the range of float32.")
         error = abs(Fraction(floats.nearest(term)) - term)
         return Form({None: term} if term else {}, {None: error} if error else {})
+    assert isinstance(term, Apply)
     first, *rest = forms = [linearise(operand, in_float32) for operand in term.operands]
     if term.operator == "+":
         return _sum(forms, in_float32)
@@ -60,6 +61,16 @@ def linearise(term: Term, in_float32: bool) -> Form:
         return _sum([first, *map(negated, rest)], in_float32) if rest else negated(first)
     factors = rest if term.operator == "*" else map(_reciprocal, rest)
     return functools.reduce(functools.partial(_product, in_float32), factors, first)
+
+
+def sides(comparison: Apply, in_float32: bool) -> tuple[Form, Form]:
+    """p - q compares with 0 as p does with q, in floats too, and then nothing rounds."""
+    match comparison.operands:
+        case (Apply("-", (a, b)), 0) | (0, Apply("-", (b, a))):
+            pass
+        case _:
+            a, b = comparison.operands
+    return linearise(a, in_float32), linearise(b, in_float32)
 
 
 def negated(form: Form) -> Form:

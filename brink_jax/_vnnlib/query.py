@@ -7,8 +7,9 @@ from typing import NamedTuple, TypeAlias
 
 from .._blame import blame
 from .._errors import InputError
-from .declarations import Constants, Network, Tensor, Variable
-from .syntax import Tree, commands, head, number, read_text, show
+from .bounds import Bounds, Runs
+from .declarations import Constants, Network, Networks, Variable
+from .syntax import ErrorInRun, Run, Tree, commands, head, number, read_text, show
 
 VERSIONS = ("1.0", "2.0")
 
@@ -24,38 +25,57 @@ class Apply(NamedTuple):
     operands: "tuple[Term, ...]"
 
 
-Term: TypeAlias = Apply | Variable | Fraction
+class Bounded(NamedTuple):
+    """These rows of the query's `bounds` all hold."""
+
+    rows: tuple[int, ...]
+
+
+Term: TypeAlias = Apply | Bounded | Variable | Fraction
 
 
 class Assertion(NamedTuple):
     line: int
-    formula: Apply
+    formula: Apply | Bounded
 
 
 class Query(NamedTuple):
-    """It is satisfied by an input and its output on which all assertions hold.
+    """It is satisfied by inputs and their outputs on which all assertions hold."""
 
-    `network` is the name that version 2.0 gives the network, and None in version 1.0.
-    """
-
-    network: str | None
-    input: Tensor
-    output: Tensor
+    networks: tuple[Network, ...]
     assertions: tuple[Assertion, ...]
+    bounds: Bounds
+
+    @property
+    def versioned(self) -> bool:
+        """Whether it is in version 2.0."""
+        return self.networks[0].name is not None
 
     @property
     def in_float32(self) -> bool:
         """Whether the formula's own constants and arithmetic are float32, and not real."""
-        return self.input.type == "float32"
+        return self.networks[0].inputs[0].type == "float32"
+
+    @property
+    def inputs(self) -> int:
+        return sum(tensor.size for network in self.networks for tensor in network.inputs)
+
+    @property
+    def outputs(self) -> int:
+        return sum(tensor.size for network in self.networks for tensor in network.outputs)
 
     def input_name(self, place: int) -> str:
-        if self.network is None:
+        if not self.versioned:
             return f"X_{place}"
+        for tensor in (tensor for network in self.networks for tensor in network.inputs):
+            if place < tensor.size:
+                break
+            place -= tensor.size
         index = []
-        for size in reversed(self.input.shape):
+        for size in reversed(tensor.shape):
             place, i = divmod(place, size)
             index.append(str(i))
-        return self.input.name + (f"[{','.join(reversed(index))}]" if index else "")
+        return tensor.name + (f"[{','.join(reversed(index))}]" if index else "")
 
 
 def read_query(path: Path) -> Query:
@@ -66,20 +86,22 @@ def read_query(path: Path) -> Query:
 
 def parse_query(text: str) -> Query:
     reader = _Reader()
-    for line, command in commands(text):
+    for line, command in commands(text, lambda: reader.scope.pattern):
         try:
             reader.add(line, command)
         except InputError as error:
+            if isinstance(error, ErrorInRun) and isinstance(command[-1], Run):
+                line += error.lines
             raise InputError(f"line {line}: {error}") from None
     if not reader.assertions:
         raise InputError("it asserts nothing. Is it empty or truncated?")
-    name = reader.scope.name if isinstance(reader.scope, Network) else None
-    return Query(name, *reader.scope.tensors(), tuple(reader.assertions))
+    return Query(reader.scope.networks(), tuple(reader.assertions), reader.runs.bounds)
 
 
 class _Reader:
     def __init__(self) -> None:
-        self.scope: Constants | Network = Constants()
+        self.scope: Constants | Networks = Constants()
+        self.runs = Runs()
         self.assertions: list[Assertion] = []
         self.versioned = self.ended = False
 
@@ -98,19 +120,21 @@ class _Reader:
                 raise InputError(f"{show(command)} is not supported; 1.0 and <2.0> are.")
             self.versioned = True
         elif name == "declare-network":
-            if isinstance(self.scope, Network):
-                raise InputError("several networks are not supported.")
-            if self.scope.variables or not self.versioned:
-                raise InputError("only (vnnlib-version <2.0>) comes before declare-network.")
-            self.scope = Network(command)
+            if isinstance(self.scope, Constants):
+                if self.scope.places or not self.versioned:
+                    raise InputError("only (vnnlib-version <2.0>) comes before declare-network.")
+                self.scope = Networks()
+            self.scope.declare(command)
         elif name in ("declare-const", "declare-fun"):
-            if self.versioned or isinstance(self.scope, Network):
+            if self.versioned:
                 raise InputError(f"{name} belongs to version 1.0, and this file is in 2.0.")
             self.scope.declare(command)
         elif name not in _REMARKS:
             raise InputError(f"the command {show(name or command)} is not supported.")
 
-    def formula(self, tree: Tree) -> Apply:
+    def formula(self, tree: Tree) -> Apply | Bounded:
+        if isinstance(tree, Run):
+            return Bounded(self.runs.rows(tree, self.scope.place))
         name = head(tree)
         if name in ("and", "or"):
             if len(tree) < 2:

@@ -1,8 +1,9 @@
 """The text of a query as nested lists of words."""
 
+import functools
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import TypeAlias
@@ -12,8 +13,9 @@ from .._data.limits import open_plain, read_up_to
 from .._errors import InputError
 from .._text import decode
 
-#: A query on an ImageNet image has about 20 MB and 750,000 brackets.
+#: A query on an ImageNet image has about 20 MB.
 MAX_BYTES = 128 << 20
+#: Outside runs, where each pair becomes a list.
 MAX_BRACKETS = 4_000_000
 MAX_NESTING = 200
 MAX_DIGITS = 400
@@ -22,12 +24,31 @@ Tree: TypeAlias = "str | list[Tree]"
 
 # A word takes the index that follows it. Any other character is a token too, so none is skipped.
 _TOKEN = re.compile(
-    r"""[()] | ;[^\r\n]* | "[^"]*+" | \|[^|]*+\|
+    r"""[()] | "[^"]*+" | \|[^|]*+\|
     | [^\s()\[\];"|]++ (?:\s*+\[[\d\s,]*+\])? | \[[\d\s,]*+\] | \S""",
     re.VERBOSE | re.ASCII,
 )
 _NUMBER = re.compile(r"[+-]?(?:\d++\.?\d*+|\.\d++)(?:[eE]([+-]?\d++))?", re.ASCII)
-_LINE_END = re.compile(r"\r\n?|\n")
+_COMMENT = re.compile(r""";[^\n]*+|"[^"]*+"|\|[^|]*+\|""")
+# A run is cut at 4,096 parts, since no signal or thread gets a turn during a match.
+_DECLARATIONS = re.compile(
+    r"(?:\(\s*+declare-const\s++[XY]_(?:0|[1-9]\d{0,8}+)\s++Real\s*+\)\s*+){1,4096}+", re.ASCII
+)
+#: Only numbers that are surely within the limits. Any other ends a run, and is checked alone.
+_SHORT = r"[+-]?+\d{1,150}+(?:\.\d{0,150}+)?+(?:[eE][+-]?+\d\d?+)?+"
+
+
+class Run(str):
+    """The text of many declarations in a row, or of many bounds that all have to hold.
+
+    Nearly all of a long query is these, and a list for each would take ten times as long.
+    """
+
+
+class ErrorInRun(InputError):
+    def __init__(self, message: str, before: str = "") -> None:
+        super().__init__(message)
+        self.lines = before.count("\n")
 
 
 def read_text(path: Path) -> str:
@@ -40,9 +61,11 @@ def read_text(path: Path) -> str:
     return text
 
 
-def read_start(path: Path) -> str:
+def timeout_word(path: Path) -> str:
+    """The answer for a query that could not be read in time, by the version at its start."""
     with blame(path):
-        return decode(_read(path, 1 << 16))
+        start = decode(_read(path, 1 << 16))
+    return "timed-out" if re.search(r"^\s*\(\s*vnnlib-version", start, re.MULTILINE) else "timeout"
 
 
 def _read(path: Path, size: int) -> bytearray:
@@ -57,34 +80,58 @@ def _read(path: Path, size: int) -> bytearray:
         raise InputError(f"it is damaged or truncated ({one_line(error)}).") from error
 
 
-def commands(text: str) -> Iterator[tuple[int, list[Tree]]]:
-    """Each outermost list, with the line on which it starts."""
-    if text.count("(") > MAX_BRACKETS:
-        raise InputError(f"it has more than the limit of {MAX_BRACKETS:,} pairs of brackets.")
+def commands(text: str, inputs: Callable[[], str]) -> Iterator[tuple[int, list[Tree]]]:
+    """Each outermost list, with the line on which it starts.
+
+    `inputs` gives a pattern for the inputs that are declared so far. A `Run` of their bounds is
+    the operand of an `assert`, or one of an `and`.
+    """
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = _COMMENT.sub(lambda match: "" if match[0][0] == ";" else match[0], text)
     stack: list[list[Tree]] = []
-    line, counted = 1, 0
-    for match in _TOKEN.finditer(text):
-        token = match[0]
-        if token[0] == ";":
-            continue
+    line, counted, end, brackets = 1, 0, 0, 0
+    while match := _TOKEN.search(text, end):
+        token, (start, end) = match[0], match.span()
         if not stack:
-            line += len(_LINE_END.findall(text, counted, match.start()))
-            counted = match.start()
-        if token == "(":
-            if len(stack) == MAX_NESTING:
-                raise InputError(f"line {line}: it nests deeper than the limit of {MAX_NESTING}.")
-            stack.append([])
-        elif not stack:
-            raise InputError(f"line {line}: {show(token)} stands outside any VNN-LIB command.")
-        elif token != ")":
-            stack[-1].append(token)
-        elif len(stack) > 1:
-            inner = stack.pop()
-            stack[-1].append(inner)
+            line, counted = line + text.count("\n", counted, start), start
+            assertions, bounds = _runs(inputs())
+        if token != "(":
+            if not stack:
+                raise InputError(f"line {line}: {show(token)} stands outside any VNN-LIB command.")
+            part = stack.pop() if token == ")" else token
+            if stack:
+                stack[-1].append(part)
+            else:
+                yield line, list(part)
+        elif not stack and (run := assertions.match(text, start)):
+            end = run.end()
+            yield line, ["assert", Run(run[0])]
+        elif not stack and (run := _DECLARATIONS.match(text, start)):
+            end = run.end()
+            yield line, ["declare-const", Run(run[0])]
+        elif stack and stack[-1][:1] == ["and"] and (run := bounds.match(text, start)):
+            end = run.end()
+            stack[-1].append(Run(run[0]))
+        elif len(stack) == MAX_NESTING:
+            raise InputError(f"line {line}: it nests deeper than the limit of {MAX_NESTING}.")
+        elif (brackets := brackets + 1) > MAX_BRACKETS:
+            raise InputError(f"it has more than the limit of {MAX_BRACKETS:,} pairs of brackets.")
         else:
-            yield line, stack.pop()
+            stack.append([])
     if stack:
         raise InputError(f"line {line}: a bracket is never closed. Is the file truncated?")
+
+
+@functools.lru_cache(maxsize=4)
+def _runs(inputs: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
+    """The patterns of asserted bounds in a row, and of bare ones."""
+    sides = rf"(?:{inputs}\s++{_SHORT}|{_SHORT}\s++{inputs})"
+    bound = rf"(?:\(\s*+[<>=]=?+\s++{sides}\s*+\)\s*+)"
+    asserted = rf"\(\s*+assert\s*+(?:{bound}|\(\s*+and\s*+{bound}{{1,4}}+\)\s*+)\)\s*+"
+    return (
+        re.compile(rf"(?:{asserted}){{1,4096}}+", re.ASCII),
+        re.compile(rf"{bound}{{1,4096}}+", re.ASCII),
+    )
 
 
 def number(word: str) -> Fraction | None:

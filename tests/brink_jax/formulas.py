@@ -65,14 +65,18 @@ def header(kind=None, inputs=INPUTS, outputs=OUTPUTS):
 
 
 def truth(tree, x, y, kind):
+    return bool(number(tree, x, y, kind))
+
+
+def number(tree, x, y, kind):
     """In fractions, or for the type float32 in NumPy's float32."""
-    number = np.float32 if kind == "float32" else Fraction
+    typed = np.float32 if kind == "float32" else Fraction
 
     def value(tree):
         if isinstance(tree, str):
-            return number(tree)
+            return typed(tree)
         if tree[0] in ("X", "Y"):
-            return number(float((x if tree[0] == "X" else y)[tree[1]]))
+            return typed(float((x if tree[0] == "X" else y)[tree[1]]))
         parts = [value(part) for part in tree[1:]]
         if tree[0] in ("and", "or"):
             return (all if tree[0] == "and" else any)(parts)
@@ -80,7 +84,7 @@ def truth(tree, x, y, kind):
             return parts[0] - parts[1] if len(parts) == 2 else -parts[0]
         return functools.reduce((COMPARE | {"+": operator.add, "*": operator.mul})[tree[0]], parts)
 
-    return bool(value(tree))
+    return value(tree)
 
 
 def comparisons(tree):

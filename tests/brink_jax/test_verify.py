@@ -2,6 +2,10 @@ import csv
 import gzip
 import json
 import re
+import signal
+import subprocess
+import sys
+import threading
 import time
 from fractions import Fraction
 from pathlib import Path
@@ -12,7 +16,8 @@ import pytest
 
 import brink_jax._commands.verify
 from brink_jax import InputError
-from brink_jax._commands.verify_list import Task, read_tasks
+from brink_jax._commands import verifier_programs
+from brink_jax._commands.verify_list import Given, Task, read_tasks
 from brink_jax._deadline import within
 from tests.brink_jax import graphs
 from tests.brink_jax.damage import damaged, survivors
@@ -81,12 +86,12 @@ def test_version_2_answers_in_the_standards_form(brink, files):
 
 def test_a_list_runs_on_one_compilation_and_outlives_a_refusal(brink, files):
     network("double.onnx", gain=2.0)
-    query("beyond.vnnlib", "(<= X_0 Y_0)")
+    query("beyond.vnnlib", "(<= (* X_0 Y_0) 0)")
     rows = ["net.onnx,safe.vnnlib,60", "net.onnx,beyond.vnnlib,60", "net.onnx,unsafe.vnnlib,60"]
     Path("list.csv").write_text("\n".join([*rows, "double.onnx,safe.vnnlib,60"]))
     done = brink("verify", "list.csv", "--out", "o", "--json")
     assert done.status == 2
-    assert "beyond.vnnlib: line 7: a comparison that relates an input to an output" in done.err
+    assert "beyond.vnnlib: line 7: a product of variables" in done.err
     assert [json.loads(done.out)[key] for key in ("total", "sat", "unsat", "error")] == [4, 2, 1, 1]
     results = list(csv.DictReader(Path("o/results.csv").read_text().splitlines()))
     assert [row["verdict"] for row in results] == ["unsat", "error", "sat", "sat"]
@@ -142,7 +147,7 @@ def test_each_version_has_its_word_for_a_timeout(brink, files, kind, word):
     assert brink("verify", "q", "--network", "net.onnx", "--timeout", 1e-6)[:2] == (0, word + "\n")
 
 
-def test_a_deadline_stops_work_that_swallows_exceptions():
+def test_a_deadline_stops_work_that_swallows_exceptions(monkeypatch):
     def stubborn():
         for _ in range(10_000):
             try:  # noqa: SIM105
@@ -151,8 +156,87 @@ def test_a_deadline_stops_work_that_swallows_exceptions():
                 pass
         return "finished"
 
+    def converting():
+        try:
+            time.sleep(100)
+        except BaseException as error:
+            raise ImportError from error
+
+    class Slow:
+        def __del__(self):
+            time.sleep(100)
+
+    dropped = []
+    monkeypatch.setattr(sys, "unraisablehook", dropped.append)
     assert within(0.02, stubborn) is None
+    assert within(0.02, converting) is None
+    assert within(0.02, lambda: (bool(Slow()), stubborn())) is None
+    assert not dropped
+    with pytest.raises(ZeroDivisionError):
+        within(60, lambda: 1 / 0)
     assert within(60, lambda: "finished") == "finished"
+
+
+def test_a_deadline_stops_compiling_and_the_results_are_written(brink, files, monkeypatch):
+    over, waits = threading.Event(), []
+
+    def endless(program):
+        waits.append(threading.current_thread())
+        signal.setitimer(signal.ITIMER_REAL, 1e-3, 0.1)  # The deadline comes now.
+        over.wait(600)
+
+    monkeypatch.setattr(verifier_programs, "compiled", endless)
+    Path("list.csv").write_text("net.onnx,safe.vnnlib\n" * 2)
+    try:
+        one = brink(
+            "verify", "safe.vnnlib", "--network", "net.onnx", "--deadline", 500, "--out", "o"
+        )
+        several = brink("verify", "list.csv", "--deadline", 1e-3, "--out", "list", "--json")
+    finally:
+        over.set()
+    assert waits
+    assert threading.main_thread() not in waits
+    assert (one.status, one.out, several.summary["timeout"]) == (0, "timeout\n", 2)
+    assert Path("o/answers/instance-00000.txt").read_text() == "timeout\n"
+
+
+def test_the_process_answers_at_its_deadline_from_within_a_library(brink, files):
+    script = (
+        "import sys, time; from brink_jax._cli import deliver, main\n"
+        "deliver._with_doubts = lambda work: time.sleep(100)\n"
+        "sys.exit(main())"
+    )
+    arguments = "verify", "safe.vnnlib", "--network", "net.onnx", "--deadline", "0.1"
+    done = subprocess.run(
+        [sys.executable, "-c", script, *arguments], capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, "timeout\n", "")
+
+
+def test_many_boxes_are_swept_and_only_the_rest_are_searched(brink, files, monkeypatch):
+    def boxes(path, limit):
+        """On each, |a - b| reaches 0.1, and on one 0.39."""
+        ends = [(i / 100, i / 100 + (0.39 if i == 140 else 0.1)) for i in range(-20, 180)]
+        parts = (f"(and (<= {a} X_0 {b}) (<= {a} X_1 {b}) (>= Y_0 {limit(a)}))" for a, b in ends)
+        query(path, f"(or {' '.join(parts)})", low=-9, high=9)
+
+    boxes("0", lambda a: 0.4)
+    boxes("1", lambda a: 0.38)
+    Path("list.csv").write_text("net.onnx,0\nnet.onnx,1\n")
+    searched, init = [], verifier_programs.Programs.init
+    monkeypatch.setattr(
+        verifier_programs.Programs, "init", lambda *a: searched.append(1) or init(*a)
+    )
+    assert brink("verify", "list.csv", "--out", "o").status == 0
+    arrays = np.load("o/arrays.npz")
+    assert (arrays["verdict"].tolist(), searched) == (["unsat", "sat"], [])
+    assert 1.4 <= arrays["input_1"].min() <= arrays["input_1"].max() <= 1.79
+    assert graphs.run("net.onnx", arrays["input_1"][None])[0, 0] >= 0.38
+    # A box that a sweep leaves open is neither lost nor taken as proved.
+    start = verifier_programs.Sweep.start
+    monkeypatch.setattr(verifier_programs.Sweep, "start", lambda *a: start(*a[:-1], 0))
+    assert brink("verify", "1", "--network", "net.onnx").out.startswith("sat")
+    assert searched
 
 
 def test_a_query_that_decides_itself_brings_a_warning(brink, files):
@@ -174,7 +258,12 @@ def test_a_query_that_decides_itself_brings_a_warning(brink, files):
         ("safe.vnnlib --network wide.onnx", "declares 2 inputs, and wide.onnx has 5"),
         ("second --network other=net.onnx", "called net, and not other"),
         ("second --network wide.onnx", "has the shape [2]"),
-        ("second --network a=net.onnx --network b=net.onnx", "several networks"),
+        ("second --network a=net.onnx --network b=net.onnx", "called net, and not a"),
+        ("safe.vnnlib --network net.onnx --network wide.onnx", "1.0 has one network"),
+        ("safe.vnnlib --network [(net.onnx", "expected networks as"),
+        ("safe.vnnlib --network net.onnx --output z", "has no output z"),
+        ("safe.vnnlib --network net.onnx --deadline -1", "positive"),
+        ("safe.vnnlib --network net.onnx --compile-only --json", "no result"),
         ("safe.vnnlib --network net.onnx --timeout 0", "positive"),
         ("safe.vnnlib --network net.onnx --timeout nan", "positive"),
         ("safe.vnnlib --network net.onnx --out net.onnx/o", "cannot write"),
@@ -203,7 +292,7 @@ def test_forms_of_a_list(tmp_path, content):
         (tmp_path / name).touch()
     (tmp_path / "list.csv").write_bytes(content.encode())
     tasks = read_tasks(tmp_path / "list.csv")
-    assert tasks == [Task(tmp_path / "net.onnx", tmp_path / "q.gz", 1.5)]
+    assert tasks == [Task((Given(tmp_path / "net.onnx"),), tmp_path / "q.gz", 1.5)]
 
 
 def test_a_list_is_checked_before_any_work(tmp_path):

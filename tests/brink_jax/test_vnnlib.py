@@ -1,7 +1,10 @@
 import csv
+import decimal
 import gzip
+import itertools
 import random
 import re
+from decimal import Decimal
 from fractions import Fraction
 
 import numpy as np
@@ -18,6 +21,8 @@ from tests.brink_jax.formulas import header
 BOX = "(assert (>= X_0 0))(assert (<= X_0 1))\n(assert (>= X_1 -1))(assert (<= X_1 0.1))\n"
 V1 = header() + BOX + "; unsafe\n(assert (or (and (<= Y_0 Y_1) (>= Y_2 0.5)) (and (<= Y_0 -3))))\n"
 V2 = header("float32") + re.sub(r"_(\d)", r"[\1]", V1.removeprefix(header()))
+SECOND = "(declare-network g (equal-to net)"
+SECOND += " (declare-input A float32 [2]) (declare-output B float32 [3]))"
 DYADIC = ["-2.0", "-1.0", "-0.5", "0.0", "0.25", "1.0", "1.5", "3.0"]
 DECIMAL = ["-2.7", "-1.0", "-0.3", "0.0", "0.1", "0.7", "1.1", "3.0"]
 
@@ -38,11 +43,12 @@ def exact(array):
     return np.vectorize(lambda v: Fraction(float(v)), otypes=[object])(array)
 
 
-def covers(box, unsafe, x, y):
+def covers(box, unsafe, x, y, related=()):
     """Whether the arrays that the solver gets hold the point, in exact arithmetic."""
     if not ((box.lower <= x) & (x <= box.upper)).all():
         return False
-    z = np.concatenate([y, np.abs(y)])[: unsafe.coefficients.shape[-1]]
+    z = np.concatenate([y, np.abs(y)])[: unsafe.coefficients.shape[-1] - len(related)]
+    z = np.concatenate([z, x[list(related)]])
     return bool((exact(unsafe.coefficients) @ exact(z) <= exact(unsafe.limits)).all(1).any())
 
 
@@ -125,6 +131,89 @@ def test_fractions_round_to_neighbouring_floats():
     assert floats.nearest(1 + Fraction(1, 2**24) + Fraction(1, 2**80)) == 1 + 2.0**-23
 
 
+def test_a_table_rounds_as_each_fraction_does():
+    bits = np.random.default_rng(0).integers(0, 0x7F7FFFFF, 150).tolist()
+    values = [Decimal(text) for text in ("0", "-0.0", "1e-400", "1e39", "0.1")]
+    with decimal.localcontext(prec=400):
+        for word in [*bits, 0, 1, 0x7FFFFF, 0x800000, 0x1000000, 0x3F7FFFFF, 0x7F7FFFFE]:
+            low, high = map(Decimal, np.uint32([word, word + 1]).view(np.float32).tolist())
+            for point in (low, high, (low + high) / 2, low + (high - low) / 3):
+                values += [point * (1 + Decimal(e)) for e in ("0", "1e-30", "-1e-30")]
+        values += [-value for value in values]
+    table = floats.rounded(values, np.array(values, np.float64))
+    for array, rounding in zip(table, (floats.down, floats.nearest, floats.up), strict=True):
+        assert array.tolist() == [rounding(Fraction(value)) for value in values]
+
+
+@pytest.mark.parametrize("kind", [None, "float32"])
+def test_runs_of_bounds_give_the_boxes_of_the_plain_definition(kind):
+    rng, kept = random.Random(0), 0
+    numbers = ["-1", "0", "0.1", "1e-1", "0.1" + "0" * 30 + "1", "0.09" + "9" * 30, "0.5", "2.0"]
+    if kind:  # Two decimals that are the same float can hide a strict bound from the search.
+        del numbers[4:6]
+    value = Fraction if kind is None else lambda text: Fraction(float(np.float32(text)))
+    for _ in range(300):
+        stated = [(">=", "-1"), ("<=", "2")]
+        stated += [(rng.choice(("<", "<=", ">", ">=", "==")), rng.choice(numbers)) for _ in "abc"]
+        tree = ("and", *((operator, ("X", 0), number) for operator, number in stated))
+        tree = ("and", tree, ("==", "0.25", ("X", 1)))
+        query = parse_query(formulas.text(tree, kind))
+        assert len(query.bounds.places) >= 3
+        parts, ends = rounded(query), sorted(set(map(value, numbers)))
+        points = ends + [(a + b) / 2 for a, b in itertools.pairwise(ends)]
+        inside = [p for p in points if all(formulas.COMPARE[o](p, value(n)) for o, n in stated)]
+        assert bool(parts) == bool(inside) or (parts and kind), stated
+        for case, box, _ in parts if inside else ():
+            kept += 1
+            assert float(box.lower[0]) <= min(inside) <= max(inside) <= float(box.upper[0])
+            for x in (box.inner_lower, box.inner_upper):
+                witness = _vnnlib.check_witness(query, case, x, np.zeros(3))
+                number = value(witness.inputs[0])
+                assert all(formulas.COMPARE[o](number, value(n)) for o, n in stated), stated
+    assert kept > 30
+
+
+@pytest.mark.parametrize("kind", [None, "float32"])
+def test_relations_lose_no_point_that_satisfies_the_formula(kind):
+    rng, seen = random.Random(0), []
+    for _ in range(120):
+        a, b, c = rng.choices(DECIMAL, k=3)
+        other = rng.choice([("X", 1), ("Y", 0)])
+        term = rng.choice([other, ("+", ("*", a, other), b), ("-", other, ("*", c, ("X", 1)))])
+        relation = (rng.choice(list(formulas.COMPARE)), ("X", 0), term)
+        box = [(o, ("X", i), n) for i in (0, 1) for o, n in ((">=", "-30.0"), ("<=", "30.0"))]
+        tree = ("and", *box, relation, ("<=", ("Y", 1), "0.0"))
+        query = parse_query(formulas.text(tree, kind))
+        ((case, box, unsafe),) = rounded(query)
+        related = _vnnlib.related(query, [case])
+        for shift in (-1, 0, 1, -9999, 9999):
+            x, y = (np.float32([rng.uniform(-2, 2) for _ in range(n)]) for n in (2, 3))
+            y[1], x[0] = -1, formulas.number(term, x, y, kind)
+            x[0] += shift * np.spacing(np.abs(x[0]) + (abs(shift) > 1))
+            holds = formulas.truth(tree, x, y, kind)
+            if len(box.lower) == 1:  # The two are tied.
+                assert relation == ("==", ("X", 0), ("X", 1))
+                continue
+            seen.append(holds)
+            assert holds == bool(_vnnlib.check_witness(query, case, x, y))
+            covered = covers(box, unsafe, x, y, related)
+            assert covered == holds if abs(shift) > 1 else covered >= holds, tree
+    assert 100 < sum(seen) < len(seen) - 100
+
+
+def test_equal_inputs_are_one_and_relations_give_missing_bounds():
+    relations = "(<= X_3 X_1)", "(>= (- X_3 X_1) 0)", "(<= (* 2 X_4) (+ X_2 X_0))", "(= X_0 X_5)"
+    relations += "(<= X_2 (+ X_3 0.4))", "(<= X_2 (+ X_0 3))", "(>= X_2 X_0)", "(>= X_4 -7)"
+    text = header(None, 6, 1) + BOX + "".join(f"(assert {r})" for r in relations)
+    ((case, box, _),) = rounded(parse_query(text))
+    assert case.inputs.sources.tolist() == [0, 1, 2, 1, 3, 0]
+    assert (box.lower.tolist(), box.upper[2:].tolist()) == ([0, -1, 0, -7], [0.5, 0.75])
+    # What holds in one clause alone ties nothing and bounds nothing.
+    text = header(None, 3, 1) + BOX + "(assert (or (= X_2 X_0) (<= Y_0 0)))"
+    with pytest.raises(InputError, match="X_2 has no lower bound"):
+        rounded(parse_query(text))
+
+
 def test_a_box_is_rounded_outward_for_proofs_and_inward_for_witnesses():
     ((_, box, _),) = rounded(parse_query(V1))
     assert Fraction(float(box.inner_upper[1])) < Fraction("0.1") < Fraction(float(box.upper[1]))
@@ -183,15 +272,20 @@ REFUSALS = {
     "`not` is not supported": V1 + "(assert (not (<= Y_0 0)))",
     "product of variables": V1 + "(assert (<= (* Y_0 Y_1) 0))",
     "divides by zero": V1 + "(assert (<= (/ Y_0 0) 0))",
-    "several inputs": V1 + "(assert (<= X_0 X_1))",
-    "an input to an output": V1 + "(assert (<= X_0 Y_1))",
+    "line 7: `X_2` is neither": header() + BOX.replace("(<= X_1", "(<= X_2"),
+    "line 5: it declares X_1 twice": V1.replace("Y_2 Real", "X_1 Real"),
+    "line 6: `X[2]` is outside": V2.replace("(<= X[1]", "(<= X[2]"),
     "one query": V1 + "(check-sat)(assert (<= Y_0 0))",
     "outside the range of float32": V1.replace("0.1", "1e39"),
     "`float16` is not supported": V2.replace("float32", "float16"),
     "outside the shape": V2.replace("Y[2]", "Y[3]"),
-    "several networks": V2 + "(declare-network b)",
-    "2 inputs": V2.replace("(declare-input", "(declare-input W float32 [1]) (declare-input"),
-    "rounds is supported on outputs only": V2 + "(assert (<= (* 3.0 X[0]) 1.0))",
+    "has no input": V2 + "(declare-network b)",
+    "W[0] has no lower": V2.replace("(declare-in", "(declare-input W float32 [1]) (declare-in"),
+    "the network net twice": V2 + SECOND.replace("g (", "net ("),
+    "comes before it": V2 + SECOND.replace("net)", "h)"),
+    "their shapes differ": V2 + SECOND.replace("[3]", "[4]"),
+    "in the bound of an input": V2 + "(assert (<= (* 3.0 X[0]) 1.0))",
+    "may overflow": V2.replace("0.1", "1e38") + "(assert (<= (* 4.0 X[1]) X[0]))",
     "<3.0>": V2.replace("2.0", "3.0", 1),
     "400 digits": V1.replace("0.5", "1e999999999"),
     "nests deeper": V1 + "(assert" + "(and " * 100_000,
@@ -248,14 +342,20 @@ def test_the_reference_queries_have_the_bounds_that_they_state(shared):
             assert gap <= 2**-23 * abs(float(value)), name
 
 
+def test_every_query_of_vnn_comp_2024_reads(shared):
+    paths = sorted((shared / "vnncomp2024").rglob("*.vnnlib*"))
+    assert len(paths) > 80
+    for path in paths:
+        assert rounded(_vnnlib.read_query(path)), path
+
+
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        *((name, None) for name in ("cartpole", "drones", "dubinsrejoin", "lunarlander")),
-        ("acc", "several inputs"),
+        *((name, None) for name in ("acc", "cartpole", "drones", "dubinsrejoin", "lunarlander")),
         ("intermediate_nodes", "hidden nodes"),
         ("mnist", r"X\[0,1\] has no lower bound"),
-        ("multiple_networks", "several networks"),
+        ("multiple_networks", r"A\[1\] has no lower bound"),
     ],
 )
 def test_the_examples_of_the_standard(shared, name, cause):
