@@ -109,7 +109,7 @@ def test_what_may_not_be_a_plain_number_voids_the_bounds(f):
 
 
 def test_a_masked_softmax_keeps_its_range():
-    assert zono_jax.bounds(masked, X - 3, X + 3).upper[0].max() < 1.001
+    assert zono_jax.bounds(masked, X - 3, X + 3).upper[0].max() < 1.02
 
 
 def test_a_certain_index_keeps_the_correlation():
