@@ -1,6 +1,6 @@
 """Turns a failure to parse a file into an `InputError` that names the file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from ._errors import InputError
@@ -24,3 +24,9 @@ def one_line(error: BaseException) -> str:
     """A library's message, cut to fit in one of ours."""
     text = " ".join(str(error).split()).rstrip(".") or type(error).__name__
     return text if len(text) <= 240 else text[:240] + "…"
+
+
+def listed(names: Iterable[object]) -> str:
+    """The first few names, for a message."""
+    texts = list(map(str, names))
+    return ", ".join(texts[:8] + ["…"] * (len(texts) > 8))

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,20 +13,17 @@ import numpy as np
 
 from .._blame import blame, one_line
 from .._data.pixels import show
-from .._errors import InputError, Unsupported
+from .._errors import InputError
 from .._store import package_of
+from .adapted import Adapted, Choices, Deferred, count_classes, pick
 from .black_box import BlackBox
-from .imported import import_model, names_object
+from .imported import import_model, is_pytorch, names_object
 from .layout import Layout, find_layout
-from .load import load_model
+from .load import is_onnx, load_model
 from .lone_output import settle_lone_output
 from .outputs import answered, check_outputs, look_like_probabilities, to_logits
 
-if TYPE_CHECKING:
-    from .._onnx import Network
-
-#: A graph that ends in one of these has normalised its outputs only if it holds a softmax.
-_UNBOUNDED = {"Gemm", "MatMul", "Conv", "Add", "Relu"}
+_NOT_JAX = "\nWrap a model that is not JAX in brink_jax.black_box, or name a PyTorch module itself."
 
 
 @dataclass(frozen=True)
@@ -35,6 +32,10 @@ class _Notes:
 
     source: str = field(compare=False)
     rules: dict[str, str] = field(compare=False)
+    choices: Choices = field(compare=False)
+    #: The model's own names for its classes, and for the entries of a row that it takes.
+    classes: tuple[str, ...] | None = field(default=None, compare=False)
+    features: tuple[str, ...] | None = field(default=None, compare=False)
 
 
 @jax.tree_util.register_dataclass
@@ -82,9 +83,13 @@ class Classifier:
         return 2 * error * (1 + math.log(self.n_classes or 2))
 
     def __call__(self, x: jax.Array) -> jax.Array:
+        if isinstance(self.model, Deferred):
+            with blame(self.notes.source), jax.core.eval_context():
+                adapted = self.model.adapt(jnp.shape(x))
+            return _assemble(adapted, self.mean, self.std, self.notes)(x)
         with blame(self.notes.source):
             x = self._prepare(jnp.asarray(x))
-        return to_logits(self.model(x).reshape(-1), self.outputs or "logits")
+        return to_logits(pick(self.model(x), None).reshape(-1), self.outputs or "logits")
 
     def for_inputs(self, shape: Sequence[int]) -> "Classifier":
         """This classifier, checked on inputs of `shape`, with `n_classes` and `outputs` settled.
@@ -93,9 +98,12 @@ class Classifier:
         """
         shape = tuple(shape)
         with blame(self.notes.source):
-            jax.eval_shape(self._prepare, jax.ShapeDtypeStruct(shape, jnp.float32))
-            bound = replace(self, layout=self.layout._replace(shape=shape))
-            settled = self.outputs is not None and self.n_classes is not None
+            bound = self
+            if isinstance(self.model, Deferred):
+                bound = _assemble(self.model.adapt(shape), self.mean, self.std, self.notes)
+            jax.eval_shape(bound._prepare, jax.ShapeDtypeStruct(shape, jnp.float32))
+            bound = replace(bound, layout=bound.layout._replace(shape=shape))
+            settled = bound.outputs is not None and bound.n_classes is not None
             return bound if settled else bound._probed()
 
     def _prepare(self, x: jax.Array) -> jax.Array:
@@ -126,19 +134,19 @@ class Classifier:
             if self.is_black_box:
                 rows = self.model.on_batch(np.asarray(xs))
             else:
-                rows = np.asarray(jax.jit(lambda f, xs: jax.vmap(f)(xs))(self.model, xs))
+                results = jax.jit(lambda f, xs: jax.vmap(f)(xs))(self.model, xs)
+                rows = np.asarray(pick(results, None))
         except InputError:
             raise
         except Exception as error:  # The user's code may raise anything.
-            tracing = isinstance(error, jax.errors.JAXTypeError)
+            tracing = isinstance(error, jax.errors.JAXTypeError) or "Tracer" in str(error)
             raise InputError(
                 f"it failed on an input of {show(self.input_shape)} ({type(error).__name__}: "
-                f"{one_line(error)})."
-                + ("\nWrap a model that is not JAX in brink_jax.black_box." if tracing else "")
+                f"{one_line(error)})." + (_NOT_JAX if tracing else "")
             ) from error
         if rows.dtype.kind in "biuO":
             raise InputError(f"it returns {rows.dtype}, and not a score for each class.")
-        n_classes = _count_classes(rows.shape[1:])
+        n_classes = count_classes(rows.shape[1:], self.notes.choices.regression)
         rows = rows.reshape(len(probes), -1).astype(np.float32)
         if len(answered(rows)) == 0:
             raise InputError("it returns NaN.")
@@ -157,8 +165,18 @@ class Classifier:
         return replace(self, outputs=outputs, n_classes=n_classes, notes=notes)
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class _Picked:
+    model: Any
+    output: str | None = field(metadata={"static": True})
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return pick(self.model(x), self.output)
+
+
 def _own_output(classifier: Classifier, x: jax.Array) -> jax.Array:
-    return classifier.model(classifier._prepare(x))
+    return pick(classifier.model(classifier._prepare(x)), None)
 
 
 def load_classifier(
@@ -177,7 +195,8 @@ def load_classifier(
     imported runs through onnxruntime if that is installed, and `is_black_box` is then true.
 
     Args:
-        path: An ONNX file, a file from `save_model`, `module:name` or `file.py:name`.
+        path: An ONNX file, a file from `save_model`, `module:name` or `file.py:name`. The name
+            is that of a JAX model or a PyTorch module.
         mean: Subtracted from the input: one number, or one for each channel.
         std: Divides the input after that.
         layout: `"hwc"` or `"chw"`: the order in which the model takes an image.
@@ -187,36 +206,45 @@ def load_classifier(
     Raises:
         ValueError: The model or an option is unusable. The message names it and the cause.
     """
-    source, layout = os.fspath(path), layout and layout.lower()
-    check_outputs(outputs)
-    if layout not in (None, "hwc", "chw"):
-        raise InputError(f"--layout is hwc or chw, not {layout}.")
+    return open_classifier(path, mean=mean, std=std, layout=layout, outputs=outputs, output=output)
+
+
+def open_classifier(
+    path: str | os.PathLike[str],
+    *,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    layout: str | None = None,
+    **others: Any,
+) -> Classifier:
+    """`load_classifier`, with any of the `Choices`."""
+    source, choices = os.fspath(path), Choices(layout and layout.lower(), **others)
+    check_outputs(choices.outputs)
+    if choices.layout not in (None, "hwc", "chw"):
+        raise InputError(f"--layout is hwc or chw, not {choices.layout}.")
     means, stds = _per_channel(mean, "--mean"), _per_channel(std, "--std")
     if stds is not None and stds.min() < np.finfo(np.float32).tiny:
         raise InputError(f"--std must be positive, not {stds.min():g}.")
-
-    if names_object(source):
-        with blame(source):
-            classifier = _from_object(import_model(source), layout, outputs)
-    else:
-        classifier = _from_file(source, layout, outputs, output)
-
-    if "pixels" in classifier.rules and (means is not None or stds is not None):
-        raise InputError(f"{source}: it takes uint8 pixels, so --mean and --std cannot apply.")
-
     steps = [
         f"{verb} {', '.join(f'{x:g}' for x in values)}"
         for verb, values in (("minus", means), ("divided by", stds))
         if values is not None
     ]
-    rules = classifier.rules | {"normalisation": "; then ".join(steps) or "none"}
-    classifier = replace(
-        classifier,
-        mean=jax.device_put(means),
-        std=jax.device_put(stds),
-        notes=_Notes(source, rules),
-    )
+    notes = _Notes(source, {"normalisation": "; then ".join(steps) or "none"}, choices)
+    adapted = _adapt(source, choices)
+    with blame(source):
+        classifier = _assemble(adapted, *jax.device_put((means, stds)), notes)
     return classifier.for_inputs(classifier.input_shape) if classifier.input_shape else classifier
+
+
+def _assemble(
+    adapted: Adapted, mean: jax.Array | None, std: jax.Array | None, notes: _Notes
+) -> Classifier:
+    if "pixels" in adapted.rules and (mean is not None or std is not None):
+        raise InputError("it takes uint8 pixels, so --mean and --std cannot apply.")
+    model, layout, outputs, n_classes, rules, head, classes, features = adapted
+    notes = replace(notes, rules=rules | notes.rules, classes=classes, features=features)
+    return Classifier(model, mean, std, layout, outputs, n_classes, notes, head)
 
 
 def _per_channel(values: float | Sequence[float] | None, flag: str) -> np.ndarray | None:
@@ -229,93 +257,49 @@ def _per_channel(values: float | Sequence[float] | None, flag: str) -> np.ndarra
     return array
 
 
-def _count_classes(shape: tuple[int, ...]) -> int:
-    if math.prod(shape) != max(shape, default=1) or 0 in shape:
-        raise InputError(f"its output of {show(shape)} is not one score for each class.")
-    return max(math.prod(shape), 2)
+def _adapt(source: str, choices: Choices) -> Adapted:
+    if names_object(source):
+        with blame(source):
+            if not is_pytorch(model := import_model(source)):
+                return _from_object(model, choices)
+            from .pytorch import adapt_module
+
+            return adapt_module(model, choices)
+    if not is_onnx(Path(source)):
+        model = load_model(source, output=choices.output)
+        with blame(source):
+            return _from_stored(model, choices)
+    from .._onnx import read_model
+    from .graphs import adapt_graph
+
+    with blame(source):
+        return adapt_graph(read_model(Path(source)), choices)
 
 
-def _assemble(
-    model: Any, layout: Layout, outputs: str | None, n_classes: int | None, /, **rules: str
-) -> Classifier:
-    return Classifier(model, None, None, layout, outputs, n_classes, _Notes("", rules))
-
-
-def _from_object(model: Any, layout: str | None, outputs: str | None) -> Classifier:
-    arranged = Layout(None, layout or "hwc", None)
+def _from_object(model: Any, choices: Choices) -> Adapted:
+    layout, outputs = choices.layout, choices.outputs
     rules = {"layout": f"{layout.upper()}, as given" if layout else "HWC, the default"}
     rules["outputs"] = f"{outputs}, as given" if outputs else "logits, the default"
-    if isinstance(model, BlackBox) and outputs is not None:
+    if choices.output is not None:
+        model = _Picked(model, choices.output)
+    elif isinstance(model, BlackBox) and outputs is not None:
         model, outputs = BlackBox(model.fn, model.n_classes, outputs), "logits"
-    return _assemble(model, arranged, outputs, None, **rules)
+    return Adapted(model, Layout(None, layout or "hwc", None), outputs, None, rules)
 
 
-def _from_stored(model: Any, layout: str | None, outputs: str | None) -> Classifier:
+def _from_stored(model: Any, choices: Choices) -> Adapted:
     if package_of(model) == "mimicry_jax":
         raise InputError("it holds a generator, and not a classifier.")
-    if layout == "chw" or outputs == "probabilities":
+    if choices.layout == "chw" or choices.outputs == "probabilities":
         raise InputError("Brink's own models take HWC and return logits, so leave those flags out.")
     arranged = Layout(None, "hwc", model.shape)
     if package_of(model) != "hdc_jax":
-        return _assemble(model, arranged, "logits", model.n_classes, outputs="logits")
+        return Adapted(model, arranged, "logits", model.n_classes, {"outputs": "logits"})
     import hdc_jax
 
     if len(model.shape) < 3:
         arranged, _ = find_layout(model.shape, "hwc", "")
-    rule = "logits: the HDC model's cosines times 100"
-    logits = hdc_jax.as_classifier(model, scale=100)
-    return _assemble(logits, arranged, "logits", model.n_classes, outputs=rule)
-
-
-def _from_file(
-    path: str, layout: str | None, outputs: str | None, output: str | None
-) -> Classifier:
-    try:
-        model = load_model(path, output=output)
-    except Unsupported as refusal:
-        return _from_runtime(path, layout, outputs, refusal)
-    with blame(path):
-        adapt = _from_network if package_of(model) == "brink_jax" else _from_stored
-        return adapt(model, layout, outputs)
-
-
-def _from_runtime(
-    path: str, layout: str | None, outputs: str | None, refusal: InputError
-) -> Classifier:
-    from .. import _onnx
-
-    model = _onnx.read_model(Path(path))
-    try:
-        session = _onnx.Session(model)
-    except ImportError:
-        raise InputError(f"{refusal}\nInstall onnxruntime to run it as a black box.") from None
-    except InputError as error:
-        raise InputError(f"{refusal}\n{error}") from error
-    rules = {"runtime": "onnxruntime: " + str(refusal).removeprefix(f"{Path(path)}: ").rstrip(".")}
-    with blame(path):
-        arranged, rules["layout"] = find_layout(session.shapes[0], layout, model.producer_name)
-    if outputs is not None:
-        rules["outputs"] = f"{outputs}, as given"
-    if session.takes_levels:
-        rules["pixels"] = "0–255, since its input is uint8"
-    box = BlackBox(session, max(session.n_outputs, 2), outputs)
-    return _assemble(box, arranged, outputs and "logits", box.n_classes, **rules)
-
-
-def _from_network(network: "Network", layout: str | None, outputs: str | None) -> Classifier:
-    from .._onnx.signature import only_output
-
-    only_output([port.name for port in network.outputs])
-    rules = {"outputs": f"{outputs}, as given"} if outputs else {}
-    arranged, rules["layout"] = find_layout(network.input_shape, layout, network.origin.producer)
-    n_classes = _count_classes(network.output_shape)
-    headless, head = (network, None) if outputs == "logits" else network.without_head()
-    is_lone = math.prod(network.output_shape) == 1
-    has_softmax = any(step.operator == "Softmax" for step in network.program.steps)
-    if head is not None:
-        network, outputs, rules["outputs"] = headless, "logits", f"logits, before its final {head}"
-    elif outputs is None and network.last_operator in _UNBOUNDED and not (is_lone or has_softmax):
-        outputs, rules["outputs"] = "logits", f"logits, since it ends in {network.last_operator}"
-    if is_lone:
-        rules["lone_output"] = "it speaks for class 1, against class 0"
-    return replace(_assemble(network, arranged, outputs, n_classes, **rules), head=head)
+    rules = {"outputs": "logits: the HDC model's cosines times 100"}
+    return Adapted(
+        hdc_jax.as_classifier(model, scale=100), arranged, "logits", model.n_classes, rules
+    )

@@ -24,7 +24,10 @@ def names_object(source: str) -> bool:
 
 
 def import_model(source: str) -> Any:
-    """The named callable as a pytree. This runs the module, as `import` does."""
+    """The named callable as a pytree, or a PyTorch module as it is.
+
+    This runs the Python module, as `import` does.
+    """
     where, _, name = source.rpartition(":")
     try:
         module = _import(where)
@@ -38,6 +41,8 @@ def import_model(source: str) -> Any:
     if isinstance(model, type) or not callable(model):
         what = "a class" if isinstance(model, type) else f"a {type(model).__name__}"
         raise InputError(f"{name} is {what}. Name a function or a callable model.")
+    if is_pytorch(model):
+        return model
     leaves = jax.tree.leaves(model)
     if not all(isinstance(leaf, jax.Array | np.ndarray) for leaf in leaves):
         return jax.tree_util.Partial(lambda x: model(x))
@@ -45,6 +50,11 @@ def import_model(source: str) -> Any:
     if any(np.isnan(leaf).any() for leaf in floats):
         raise InputError("its weights hold NaN.")
     return model
+
+
+def is_pytorch(model: Any) -> bool:
+    """Whoever made a PyTorch module has imported PyTorch."""
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
 
 def _import(where: str) -> ModuleType:

@@ -1,12 +1,15 @@
 """Checks that a data set and a classifier belong together, before any long work."""
 
 import math
+import re
 from dataclasses import replace
 
 import numpy as np
 
+from .._blame import listed
 from .._data import Dataset
 from .._data.pixels import show, square_shape
+from .._doubts import doubt
 from .._errors import InputError
 from .classifier import Classifier
 
@@ -40,8 +43,47 @@ def pair(classifier: Classifier, data: Dataset, source: object) -> tuple[Classif
             )
     classifier = classifier.for_inputs(data.x.shape[1:])
     assert classifier.n_classes is not None
+    data = _in_models_order(data, classifier.notes.features)
+    data = _in_models_classes(data, classifier.notes.classes)
     check_labels(data, classifier.n_classes, source)
     return classifier, data
+
+
+def _in_models_order(data: Dataset, names: tuple[str, ...] | None) -> Dataset:
+    """The columns matched with the inputs of a model that has several."""
+    if names is None:
+        return data
+    # Exporters write an underscore for what cannot stand in an identifier.
+    ours, theirs = ([re.sub(r"\W", "_", n) for n in each] for each in (data.features or (), names))
+    if sorted(ours) != sorted(theirs) or len(set(ours)) < len(ours):
+        doubt(
+            f"The columns were given to the model's inputs in turn: {listed(names)}.",
+            "Name the columns so, and they are matched by name.",
+        )
+        return data
+    order = [ours.index(name) for name in theirs]
+    features = tuple((data.features or ())[i] for i in order)
+    rules = data.rules | {"columns": "matched with the model's inputs by name"}
+    return replace(data, x=data.x[:, order], features=features, rules=rules)
+
+
+def _in_models_classes(data: Dataset, names: tuple[str, ...] | None) -> Dataset:
+    """The labels as places among the classes that the model names."""
+    if names is None or names in (data.classes, tuple(map(str, range(len(names))))):
+        return data
+    if data.y is None:
+        return replace(data, classes=data.classes or names)
+    labels = [data.classes[y] if data.classes else str(y) for y in data.y]
+    if not set(labels) <= set(names):
+        if data.y.max() < len(names):
+            doubt(
+                f"The labels were taken as places among the model's classes: {listed(names)}.",
+                "Label the data with those, and they are matched by name.",
+            )
+        return data
+    y = np.array([names.index(label) for label in labels], np.int32)
+    rules = data.rules | {"classes": f"matched by name with the model's: {listed(names)}"}
+    return replace(data, y=y, classes=names, rules=rules)
 
 
 def _fits(classifier: Classifier, data: Dataset) -> bool:

@@ -6,14 +6,14 @@ from typing import Any
 
 import jax
 
-from .classifier import Classifier, load_classifier
+from .adapted import pick
+from .classifier import Classifier, open_classifier
 
 
 def load_regressor(path: str | os.PathLike[str], **options: Any) -> Classifier:
     """As `load_classifier`, but nothing is dropped from the model's end, or guessed about it."""
-    loaded = load_classifier(path, outputs="logits", **options)
-    rules = {topic: rule for topic, rule in loaded.rules.items() if topic != "lone_output"}
-    rules["outputs"] = "a regressor's, as the model returns them"
+    loaded = open_classifier(path, outputs="logits", regression=True, **options)
+    rules = loaded.rules | {"outputs": "a regressor's, as the model returns them"}
     return replace(loaded, notes=replace(loaded.notes, rules=rules))
 
 
@@ -25,4 +25,4 @@ class Values:
     loaded: Classifier
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return self.loaded.model(self.loaded._prepare(x)).reshape(-1)
+        return pick(self.loaded.model(self.loaded._prepare(x)), None).reshape(-1)

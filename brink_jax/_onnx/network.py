@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import onnx
 
-from .._blame import blame
+from .._blame import blame, listed
 from .._doubts import doubt
 from .._errors import InputError
 from .file import read_model
@@ -20,7 +20,7 @@ from .heads import find_head, source
 from .operators import Unsupported
 from .operators.base import is_float, working_type
 from .program import Program
-from .signature import FLOATS, Input, find_classes, find_inputs, find_outputs, listed, without_batch
+from .signature import FLOATS, Input, find_classes, find_inputs, find_outputs, without_batch
 from .translate import translate
 
 _STATIC = {"static": True}

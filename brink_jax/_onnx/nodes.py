@@ -40,7 +40,9 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
 
 @contextmanager
 def blame_node(node: onnx.NodeProto | None) -> Iterator[None]:
-    where = "its output" if node is None else f"its {node.op_type} node {node.name or ''}".strip()
+    where = "its output" if node is None else f"its {node.op_type} node"
+    if node is not None and node.name not in ("", node.op_type):
+        where += f" {node.name}"
     try:
         yield
     except Unsupported as error:

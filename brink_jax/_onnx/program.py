@@ -25,7 +25,10 @@ class Literal(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One node. An input is a slot, a literal, or None where it is left out."""
+    """One node. An input is a slot, a literal, or None where it is left out.
+
+    An output that is not imported has the slot -1.
+    """
 
     operator: str
     attributes: tuple[tuple[str, Any], ...]

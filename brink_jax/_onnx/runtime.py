@@ -8,7 +8,7 @@ import onnx
 
 from .._blame import one_line
 from .._errors import InputError
-from .signature import Input, find_inputs, find_outputs, only_output
+from .signature import Input, class_name, find_classes, find_inputs, find_outputs, only_output
 
 _TYPES = ("float32", "float64", "float16", "uint8", "int32", "int64", "bool")
 
@@ -32,6 +32,9 @@ class Session:
                 "of the model that takes numbers."
             )
         self.takes_levels = any(value.type_name == "uint8" for value in inputs)
+        others = [value.name for value in model.graph.output if value.name != self._output]
+        self._classes = find_classes(model.graph) or ()
+        self._label = others if output is None and len(others) == 1 and self._classes else []
         for node in model.graph.node:
             if node.op_type == "ZipMap" and self._output in node.output and node.input:
                 self._output = node.input[0]  # The same scores, as a tensor.
@@ -79,7 +82,13 @@ class Session:
 
     def _run(self, xs: list[np.ndarray]) -> np.ndarray:
         feed = {value.name: _typed(x, value) for x, value in zip(xs, self.inputs, strict=True)}
-        return np.asarray(self._session.run([self._output], feed)[0])
+        scores, *labels = map(np.array, self._session.run([self._output, *self._label], feed))
+        if labels and scores.shape == (labels[0].size, len(self._classes)):
+            # The label has the last word: a support vector machine's scores may rank otherwise.
+            own = [self._classes.index(class_name(x)) for x in labels[0].reshape(-1).tolist()]
+            rows, top = np.arange(len(scores)), scores.argmax(1)
+            scores[rows, own], scores[rows, top] = scores[rows, top], scores[rows, own]
+        return scores
 
 
 def _typed(x: np.ndarray, value: Input) -> np.ndarray:

@@ -1,11 +1,13 @@
 """Which inputs and outputs of a graph we use, and what the file says about them."""
 
-from collections.abc import Iterable, Sequence
+import copy
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 
+from .._blame import listed
 from .._errors import InputError
 from .file import to_array
 
@@ -13,7 +15,6 @@ FLOATS = (
     *(onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE),
     *(onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16),
 )
-_SHOWN = 8
 
 
 class Input(NamedTuple):
@@ -73,6 +74,24 @@ def find_inputs(graph: onnx.GraphProto) -> list[Input]:
     return inputs
 
 
+def open_sizes(graph: onnx.GraphProto) -> tuple[int | None, ...] | None:
+    """The only input's sizes after its batch axis, if the file leaves some of them open."""
+    values = _input_values(graph)
+    dims = values[0].type.tensor_type.shape.dim if len(values) == 1 else []
+    sizes = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in dims)
+    is_batch_later = any("batch" in str(dim.dim_param).lower() for dim in dims[1:])
+    return sizes[1:] if None in sizes[1:] and sizes[0] in (None, 1) and not is_batch_later else None
+
+
+def with_sizes(model: onnx.ModelProto, sizes: tuple[int, ...]) -> onnx.ModelProto:
+    """A copy in which the `open_sizes` are these."""
+    fixed = copy.deepcopy(model)
+    (value,) = _input_values(fixed.graph)
+    for dim, size in zip(value.type.tensor_type.shape.dim[1:], sizes, strict=True):
+        dim.dim_value = size
+    return fixed
+
+
 def _input_values(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     # Old exporters list the weights among the inputs.
     weights = {tensor.name for tensor in graph.initializer}
@@ -115,12 +134,31 @@ def find_classes(graph: onnx.GraphProto) -> tuple[str, ...] | None:
         if picks and node.input[0] in weights:
             lists.append(to_array(weights[node.input[0]]).reshape(-1).tolist())
         for labels in filter(None, lists):
-            return tuple(
-                x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in labels
-            )
+            return tuple(map(class_name, labels))
     return None
 
 
-def listed(names: Iterable[object]) -> str:
-    texts = list(map(str, names))
-    return ", ".join(texts[:_SHOWN] + ["…"] * (len(texts) > _SHOWN))
+def class_name(label: object) -> str:
+    if isinstance(label, bytes):
+        return label.decode(errors="replace")
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def find_deciding(graph: onnx.GraphProto) -> str | None:
+    """The scores whose largest is the label, in a classifier from scikit-learn's exporter.
+
+    Its probabilities may come from these by a detour, which saturates or leaves a class out.
+    """
+    makers = {name: node for node in graph.node for name in node.output}
+    for value in graph.output:
+        name, is_label = value.name, False
+        while (node := makers.pop(name, None)) is not None and node.input:
+            if node.op_type == "LinearClassifier" and name == node.output[0]:
+                return node.output[-1]
+            if node.op_type == "ArgMax" and is_label:
+                return node.input[0]
+            if node.op_type not in ("Cast", "Identity", "Reshape", "ArrayFeatureExtractor"):
+                break
+            is_label |= node.op_type == "ArrayFeatureExtractor"
+            name = node.input[-1 if node.op_type == "ArrayFeatureExtractor" else 0]
+    return None

@@ -172,7 +172,7 @@ class _Translator:
             self.slot(moving[i]) if i in moving else None if c is None else Literal.of(c)
             for i, c in enumerate(constants)
         )
-        outputs = tuple(map(self.new_slot, results))
+        outputs = tuple(-1 if r is _NOT_IMPORTED else self.new_slot(r) for r in results)
         self.steps.append(Step(kind, tuple(sorted(attributes.items())), places, outputs))
         return results
 
@@ -262,7 +262,7 @@ def _check_growth(
         i: working_type(np.dtype(np.int64) if value.dtype.kind in "iu" else value.dtype)
         for i, value in traced.items()
     }
-    if attributes.keys().isdisjoint({"to"}):  # A cast keeps the size.
+    if "to" not in attributes:  # A cast keeps the size.
         _infer(operator, attributes, constants, traced, types)
 
 
@@ -280,7 +280,8 @@ def _infer(
         return as_list(operator.run(*inputs, **attributes))
 
     abstract = {i: jax.ShapeDtypeStruct(value.shape, types[i]) for i, value in moving.items()}
-    results = [_Value(r.shape, r.dtype) for r in jax.eval_shape(run, abstract)]
+    shapes = jax.eval_shape(run, abstract)
+    results = [_NOT_IMPORTED if r is None else _Value(r.shape, r.dtype) for r in shapes]
     for result in results:
         check_elements(result.shape)
     return results

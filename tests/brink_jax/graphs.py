@@ -1,5 +1,7 @@
 """Builds small ONNX models, and runs them in onnxruntime."""
 
+import functools
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -8,6 +10,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 RUNTIME_ERRORS = (errors.Fail, errors.InvalidArgument, errors.RuntimeException)
 node = helper.make_node
+ml = functools.partial(node, domain="ai.onnx.ml")
 
 
 def model(nodes, shape, *, opset=17, dtype=onnx.TensorProto.FLOAT, producer="", **weights):
@@ -28,6 +31,7 @@ def model(nodes, shape, *, opset=17, dtype=onnx.TensorProto.FLOAT, producer="", 
         [tensor(name, value) for name, value in weights.items()],
     )
     opsets = [helper.make_opsetid("", opset)]
+    opsets += [helper.make_opsetid("ai.onnx.ml", 1)] * any(n.domain == "ai.onnx.ml" for n in nodes)
     return helper.make_model(graph, opset_imports=opsets, ir_version=10, producer_name=producer)
 
 
@@ -48,11 +52,19 @@ def save(proto, path):
 
 def run(source, x):
     """onnxruntime's output for a model or a file."""
+    session = _session(source)
+    return session.run(None, {session.get_inputs()[0].name: x})[0]
+
+
+def run_all(source, **inputs):
+    return _session(source).run(None, inputs)
+
+
+def _session(source):
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     source = source.SerializeToString() if isinstance(source, onnx.ModelProto) else str(source)
-    session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
-    return session.run(None, {session.get_inputs()[0].name: x})[0]
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
 def noise(*shape, seed=0):

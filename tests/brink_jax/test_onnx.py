@@ -153,7 +153,7 @@ REFUSED = {
     "spatial=0": one("BatchNormalization", *V, weights=V, opset=8, spatial=0),
     "training mode": one("BatchNormalization", *V, weights=V, outputs=list("yacde"), opset=9),
     "optional output": one("MaxPool", outputs=["a", "y"], kernel_shape=[2, 2]),
-    "has to be a constant": one("Pow", "x"),
+    "has to be a constant": one("Resize", "", "x"),
     "opset 6": one("Relu", opset=6),
     "opset 999": one("Relu", opset=999),
     "input x is text": graphs.dense([1, 4], dtype=onnx.TensorProto.STRING),

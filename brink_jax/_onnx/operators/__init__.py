@@ -5,11 +5,33 @@ attribute without a parameter is refused. It emits plain primitives in the order
 definition, since a verifier bounds the rounding error of exactly these.
 """
 
-from . import elementwise, layers, shapes, windows
+from . import (
+    attention,
+    classical,
+    elementwise,
+    indexing,
+    layers,
+    recurrent,
+    resizing,
+    shapes,
+    windows,
+)
 from .base import Operator, Unsupported
 
-OPERATORS: dict[str, Operator] = (
-    elementwise.OPERATORS | layers.OPERATORS | shapes.OPERATORS | windows.OPERATORS
-)
+OPERATORS: dict[str, Operator] = {
+    name: operator
+    for module in (
+        elementwise,
+        layers,
+        shapes,
+        indexing,
+        windows,
+        resizing,
+        recurrent,
+        attention,
+        classical,
+    )
+    for name, operator in module.OPERATORS.items()
+}
 
 __all__ = ["OPERATORS", "Operator", "Unsupported"]

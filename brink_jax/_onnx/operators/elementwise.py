@@ -40,21 +40,37 @@ def div(a: Tensor, b: Tensor) -> Tensor:
     a, b = align(a, b)
     if a.dtype.kind == "f":
         return a / b
-    xp = namespace(a, b)
-    return xp.sign(a) * xp.sign(b) * (abs(a) // abs(b))  # ONNX truncates toward zero.
+    if namespace(a, b) is jnp:
+        return jax.lax.div(a, b)
+    return np.sign(a) * np.sign(b) * (abs(a) // abs(b))  # ONNX truncates toward zero.
 
 
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     return (namespace(a, b).fmod if fmod else namespace(a, b).mod)(*align(a, b))
 
 
-def power(x: Tensor, exponent: np.ndarray) -> Tensor:
-    if x.dtype.kind != "f":
-        raise Unsupported("powers of integers are not supported")
+def power(x: Tensor, exponent: Tensor) -> Tensor:
     x, exponent = align(x, exponent)
-    if exponent.size == 1 and (value := float(exponent.item())).is_integer() and abs(value) <= 16:
+    is_one = exponent.size == 1 and not isinstance(exponent, jax.Array)
+    if is_one and (value := float(exponent.item())).is_integer() and abs(value) <= 16:
         return x.reshape(np.broadcast_shapes(x.shape, exponent.shape)) ** int(value)
-    return namespace(x).power(x, exponent.astype(x.dtype))
+    if namespace(x, exponent) is np:
+        return np.power(x, exponent).astype(x.dtype)
+    if x.dtype.kind != "f":
+        raise Unsupported("such powers of integers are not supported")
+    return jnp.power(x, exponent.astype(x.dtype))
+
+
+def is_nan(x: Tensor) -> Tensor:
+    return namespace(x).isnan(x)
+
+
+def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return alpha * jax.nn.elu(x / alpha)
+
+
+def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return jnp.where(x > alpha, x, 0)
 
 
 def clip(
@@ -137,9 +153,11 @@ OPERATORS = {
     "Abs": _named("abs"),
     "Add": _named("add"),
     "And": _named("logical_and"),
+    "Atan": _named("arctan"),
     "Cast": Operator(cast, exact=True),
     "CastLike": Operator(cast, exact=True),
     "Ceil": _named("ceil"),
+    "Celu": Operator(celu),
     "Clip": Operator(clip),
     "Cos": _named("cos"),
     "Div": Operator(div),
@@ -148,6 +166,7 @@ OPERATORS = {
     "Equal": _named("equal"),
     "Erf": _unary(jax.lax.erf),
     "Exp": _named("exp"),
+    "Expm1": _named("expm1"),
     "Floor": _named("floor"),
     "Gelu": Operator(gelu),
     "Greater": _named("greater"),
@@ -155,10 +174,12 @@ OPERATORS = {
     "HardSigmoid": Operator(hard_sigmoid),
     "HardSwish": _unary(lambda x: x * hard_sigmoid(x, alpha=1 / 6)),
     "Identity": Operator(lambda x: x, exact=True),
+    "IsNaN": Operator(is_nan),
     "LeakyRelu": Operator(leaky_relu),
     "Less": _named("less"),
     "LessOrEqual": _named("less_equal"),
     "Log": _named("log"),
+    "Log1p": _named("log1p"),
     "Max": Operator(_chained("maximum")),
     "Mean": Operator(lambda *xs: _chained("add")(*xs) / len(xs)),
     "Min": Operator(_chained("minimum")),
@@ -169,9 +190,10 @@ OPERATORS = {
     "Not": _named("logical_not"),
     "Or": _named("logical_or"),
     "PRelu": Operator(prelu),
-    "Pow": Operator(power, static=(1,)),
+    "Pow": Operator(power, literal=(1,)),
     "Reciprocal": _unary(lambda x: 1.0 / x),
     "Relu": _unary(jax.nn.relu),
+    "Round": _named("round"),
     "Selu": Operator(selu),
     "Sigmoid": _unary(jax.nn.sigmoid),
     "Sign": _named("sign"),
@@ -182,6 +204,9 @@ OPERATORS = {
     "Sub": _named("subtract"),
     "Sum": Operator(_chained("add")),
     "Swish": Operator(swish),
+    "Tan": _named("tan"),
     "Tanh": _named("tanh"),
+    "ThresholdedRelu": Operator(thresholded_relu),
     "Where": _named("where"),
+    "Xor": _named("not_equal"),
 }

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,13 @@ from .base import (
     place,
     refuse_training,
 )
+from .shapes import take_range
+
+
+def einsum(*xs: Tensor, equation: str) -> Tensor:
+    """Operands are multiplied in their order, and not in one that is searched for."""
+    path = [(0, 1)] + [(0, n - 1) for n in range(len(xs) - 1, 1, -1)] if len(xs) > 1 else [(0,)]
+    return jnp.einsum(equation.replace(" ", ""), *xs, optimize=path)
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -97,6 +105,29 @@ def layer_normalization(
     return y if bias is None else y + align(x, bias)[1]
 
 
+def rms_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    _check_stash(stash_type)
+    axes = tuple(range(place(axis, x.ndim), x.ndim))
+    return x * lax.rsqrt(jnp.mean(x**2, axes, keepdims=True) + epsilon) * align(x, scale)[1]
+
+
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    """Zeros stay zeros."""
+    norm = {1: _l1, 2: _l2}[p](x, axis=axis, keepdims=True)
+    return x / jnp.where(norm == 0, 1, norm)
+
+
+def local_response_normalization(
+    x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Tensor:
+    rest = x.ndim - 2
+    padding = [(0, 0), ((size - 1) // 2, size // 2)] + [(0, 0)] * rest
+    total = lax.reduce_window(x**2, 0.0, lax.add, (1, size) + (1,) * rest, (1,) * x.ndim, padding)
+    return x / (bias + alpha / size * total) ** beta
+
+
 def instance_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5
 ) -> Tensor:
@@ -134,7 +165,35 @@ def _softmax(function: Callable[..., Tensor]) -> Operator:
     return Operator(run)
 
 
-def _reduction(name: str) -> Operator:
+def cumsum(x: Tensor, axis: np.ndarray, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
+    xp, along = namespace(x), place(axis.item(), x.ndim)
+    x = xp.flip(x, along) if reverse else x
+    if exclusive:
+        shifted = xp.pad(x, [(int(i == along), 0) for i in range(x.ndim)])
+        x = take_range(shifted, along, range(x.shape[along]))
+    y = xp.cumsum(x, along, dtype=x.dtype)
+    return xp.flip(y, along) if reverse else y
+
+
+def _l1(x: Tensor, **where: Any) -> Tensor:
+    return abs(x).sum(**where)
+
+
+def _squares(x: Tensor, **where: Any) -> Tensor:
+    return (x**2).sum(**where)
+
+
+def _l2(x: Tensor, **where: Any) -> Tensor:
+    return namespace(x).sqrt(_squares(x, **where))
+
+
+def _log_sum(x: Tensor, **where: Any) -> Tensor:
+    return namespace(x).log(x.sum(**where))
+
+
+def _reduction(how: str | Callable[..., Tensor]) -> Operator:
+    """`how` is a function, or the name of one in NumPy and jax.numpy."""
+
     def run(
         x: Tensor,
         given: np.ndarray | None = None,
@@ -145,12 +204,11 @@ def _reduction(name: str) -> Operator:
     ) -> Tensor:
         """The axes are an attribute in old opsets, and an input in new ones."""
         chosen = tuple({place(axis, x.ndim) for axis in ints(axes if given is None else given)})
-        if not chosen and noop_with_empty_axes:
-            return x
         if math.prod(x.shape) == 0:
             raise Unsupported("a reduction of an empty tensor is not supported")
-        reduce = getattr(namespace(x), name)
-        return reduce(x, axis=chosen or None, keepdims=bool(keepdims)).astype(x.dtype)
+        reduce = getattr(namespace(x), how) if isinstance(how, str) else how
+        over = chosen if chosen or noop_with_empty_axes else None
+        return reduce(x, axis=over, keepdims=bool(keepdims)).astype(x.dtype)
 
     return Operator(run, static=(1,))
 
@@ -161,18 +219,28 @@ def _global(reduce: Callable[..., Tensor]) -> Operator:
 
 OPERATORS = {
     "BatchNormalization": Operator(batch_normalization),
+    "CumSum": Operator(cumsum, static=(1,)),
+    "Einsum": Operator(einsum),
     "Gemm": Operator(gemm),
     "GlobalAveragePool": _global(jnp.mean),
     "GlobalMaxPool": _global(jnp.max),
     "GroupNormalization": Operator(group_normalization),
     "InstanceNormalization": Operator(instance_normalization),
+    "LRN": Operator(local_response_normalization),
     "LayerNormalization": Operator(layer_normalization),
     "LogSoftmax": _softmax(jax.nn.log_softmax),
+    "LpNormalization": Operator(lp_normalization),
     "MatMul": Operator(matmul),
+    "RMSNormalization": Operator(rms_normalization),
+    "ReduceL1": _reduction(_l1),
+    "ReduceL2": _reduction(_l2),
+    "ReduceLogSum": _reduction(_log_sum),
+    "ReduceLogSumExp": _reduction(jax.nn.logsumexp),
     "ReduceMax": _reduction("max"),
     "ReduceMean": _reduction("mean"),
     "ReduceMin": _reduction("min"),
     "ReduceProd": _reduction("prod"),
     "ReduceSum": _reduction("sum"),
+    "ReduceSumSquare": _reduction(_squares),
     "Softmax": _softmax(jax.nn.softmax),
 }

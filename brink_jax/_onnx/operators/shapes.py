@@ -40,11 +40,14 @@ def constant_of_shape(sizes: np.ndarray, *, value: Given = None) -> np.ndarray:
 
 
 def arange(start: np.ndarray, limit: np.ndarray, delta: np.ndarray) -> np.ndarray:
-    if start.dtype.kind != "i":
-        raise Unsupported("a range of floats is not supported")
-    values = range(start.item(), limit.item(), delta.item())
+    ends = [value.item() for value in (start, limit, delta)]
+    if not all(float(value).is_integer() for value in ends) or (
+        start.dtype.kind != "i" and max(map(abs, ends)) > 2**24
+    ):
+        raise Unsupported("a range whose steps round is not supported")
+    values = range(*map(int, ends))
     check_elements([len(values)])
-    return np.arange(values.start, values.stop, values.step, dtype=start.dtype)
+    return np.arange(values.start, values.stop, values.step).astype(start.dtype)
 
 
 def shape(x: Tensor, *, start: int = 0, end: int | None = None) -> np.ndarray:
@@ -78,7 +81,7 @@ def concat(*xs: Tensor, axis: int) -> Tensor:
     return namespace(*xs).concatenate(xs, axis)
 
 
-def _take(x: Tensor, axis: int, indices: range) -> Tensor:
+def take_range(x: Tensor, axis: int, indices: range) -> Tensor:
     """Evenly spaced entries of one axis, by `slice` and `rev`, where indexing may emit `gather`."""
     if not isinstance(x, jax.Array):
         return np.take(x, np.array(indices, np.int64), axis)
@@ -106,7 +109,7 @@ def split(
     if sum(sizes) != length or min(sizes) < 0 or {len(sizes), num_outputs or outputs} != {outputs}:
         raise ValueError(f"{sizes} does not cut {length} entries into {outputs} parts")
     ends = np.cumsum(sizes).tolist()
-    return [_take(x, axis, range(end - n, end)) for n, end in zip(sizes, ends, strict=True)]
+    return [take_range(x, axis, range(end - n, end)) for n, end in zip(sizes, ends, strict=True)]
 
 
 def slice_(
@@ -129,21 +132,8 @@ def slice_(
         if step < 0 and end >= 2**31 - 1:  # onnxruntime runs these to the front, and ONNX does not.
             raise Unsupported(f"a backward slice that ends at {end} is not supported")
         # Unlike Python, ONNX clamps a start before the front to the first entry.
-        x = _take(x, axis, range(x.shape[axis])[max(start, -x.shape[axis]) : end : step])
+        x = take_range(x, axis, range(x.shape[axis])[max(start, -x.shape[axis]) : end : step])
     return x
-
-
-def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    axis = place(axis, x.ndim)
-    length = x.shape[axis]
-    if isinstance(indices, jax.Array):  # One outside the axis gives NaN, where ONNX has an error.
-        return jax.numpy.take(x, indices, axis)
-    if indices.dtype.kind != "i" or ((indices < -length) | (indices >= length)).any():
-        raise ValueError(f"its indices are not within an axis of {length}")
-    indices = indices % length
-    if indices.ndim == 0:
-        return _take(x, axis, range(int(indices), int(indices) + 1)).squeeze(axis)
-    return namespace(x).take(x, indices.astype(np.int32), axis, mode="clip")
 
 
 def expand(x: Tensor, sizes: np.ndarray) -> Tensor:
@@ -155,6 +145,24 @@ def tile(x: Tensor, repeats: np.ndarray) -> Tensor:
     spread = x.reshape([n for size in x.shape for n in (1, size)])
     repeated = namespace(x).broadcast_to(spread, [n for pair in pairs for n in pair])
     return repeated.reshape([times * size for times, size in pairs])
+
+
+def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    n, _, height, width = x.shape
+    if mode == "DCR":
+        x = x.reshape(n, blocksize, blocksize, -1, height, width).transpose(0, 3, 4, 1, 5, 2)
+    elif mode == "CRD":
+        x = x.reshape(n, -1, blocksize, blocksize, height, width).transpose(0, 1, 4, 2, 5, 3)
+    else:
+        raise Unsupported(f"mode={mode} is not supported")
+    return x.reshape(n, -1, height * blocksize, width * blocksize)
+
+
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    n, channels, height, width = x.shape
+    x = x.reshape(n, channels, height // blocksize, blocksize, width // blocksize, blocksize)
+    x = x.transpose({"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}[mode])
+    return x.reshape(n, -1, *x.shape[4:])
 
 
 def pad(
@@ -177,7 +185,7 @@ def pad(
         if start > end:
             raise Unsupported("cropping more than an axis holds is not supported")
         if min(before, after) < 0:
-            x = _take(x, axis, range(start, end))
+            x = take_range(x, axis, range(start, end))
         # Each repetition of the axis would be traced as a copy.
         if mode != "constant" and max(before, after) > 16 * x.shape[axis]:
             raise Unsupported(f"mode={mode} with padding this wide is not supported")
@@ -196,15 +204,16 @@ OPERATORS = {
     "Concat": Operator(concat, exact=True),
     "Constant": Operator(constant, exact=True),
     "ConstantOfShape": Operator(constant_of_shape, static=(0,), exact=True),
+    "DepthToSpace": Operator(depth_to_space, exact=True),
     "Expand": Operator(expand, static=(1,), exact=True),
     "Flatten": Operator(flatten, exact=True),
-    "Gather": Operator(gather, exact=True, literal=(1,)),
     "Pad": Operator(pad, static=(1, 2, 3), exact=True),
     "Range": Operator(arange, static=(0, 1, 2), exact=True),
     "Reshape": Operator(reshape, static=(1,), exact=True),
     "Shape": Operator(shape, exact=True),
     "Size": Operator(lambda x: np.array(math.prod(x.shape), np.int64), exact=True),
     "Slice": Operator(slice_, static=(1, 2, 3, 4), exact=True),
+    "SpaceToDepth": Operator(space_to_depth, exact=True),
     "Split": Operator(split, static=(1,), exact=True),
     "Squeeze": Operator(squeeze, static=(1,), exact=True),
     "Tile": Operator(tile, static=(1,), exact=True),

@@ -9,6 +9,7 @@ from jax import lax
 
 from .base import Operator, Tensor, Unsupported
 from .layers import per_channel
+from .shapes import take_range
 
 Ints = Sequence[int]
 
@@ -98,6 +99,58 @@ def conv(
     return y if bias is None else y + per_channel(bias, y)
 
 
+def conv_transpose(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    """A convolution of the input, spread out by the strides, with the kernel turned around."""
+    rank, kernel = x.ndim - 2, weights.shape[2:]
+    if kernel_shape and tuple(kernel_shape) != kernel:
+        raise ValueError(f"kernel_shape {kernel_shape} is not that of the weights {weights.shape}")
+    if auto_pad not in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"):
+        raise Unsupported(f"auto_pad={auto_pad} is not supported")
+    strides, dilations = strides or [1] * rank, dilations or [1] * rank
+    pads, output_padding = pads or [0] * 2 * rank, output_padding or [0] * rank
+    if min(*strides, *dilations) < 1 or min(*pads, *output_padding) < 0:
+        raise ValueError("its strides and dilations must be positive, and no pad negative")
+    padding = []
+    for i, size in enumerate(x.shape[2:]):
+        reach, before, after = (kernel[i] - 1) * dilations[i], pads[i], pads[rank + i]
+        if output_shape or auto_pad.startswith("SAME"):
+            wanted = output_shape[i - rank] if output_shape else size * strides[i]
+            total = (size - 1) * strides[i] + reach + 1 + output_padding[i] - wanted
+            if total < 0 and not output_shape:
+                raise Unsupported(f"auto_pad={auto_pad} with strides this large {_DISPUTED}")
+            before = max(total // 2 if auto_pad == "SAME_UPPER" else total - total // 2, 0)
+            after = total - before
+        padding.append((reach - before, reach - after + output_padding[i]))
+    grouped = weights.reshape(group, -1, *weights.shape[1:]).swapaxes(1, 2)
+    y = lax.conv_general_dilated(
+        x,
+        lax.rev(grouped.reshape(-1, *grouped.shape[2:]), tuple(range(2, x.ndim))),
+        window_strides=[1] * rank,
+        # XLA gets a negative padding wrong on the CPU, so the result is cropped instead.
+        padding=[(max(before, 0), max(after, 0)) for before, after in padding],
+        lhs_dilation=strides,
+        rhs_dilation=dilations,
+        feature_group_count=group,
+    )
+    for axis, (before, after) in enumerate(padding, 2):
+        if min(before, after) < 0:
+            y = take_range(y, axis, range(max(-before, 0), y.shape[axis] + min(after, 0)))
+    return y if bias is None else y + per_channel(bias, y)
+
+
 def _pool(
     x: Tensor, start: float, combine: Callable[..., Tensor], axes: list[Axis], auto_pad: str
 ) -> Tensor:
@@ -162,5 +215,6 @@ def average_pool(
 OPERATORS = {
     "AveragePool": Operator(average_pool),
     "Conv": Operator(conv),
+    "ConvTranspose": Operator(conv_transpose),
     "MaxPool": Operator(max_pool),
 }

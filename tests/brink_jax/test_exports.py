@@ -1,0 +1,235 @@
+"""Graphs of the kinds that exporters write, from the file to the verdict."""
+
+import jax
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+
+import zono_jax
+from brink_jax import InputError, load_classifier, load_dataset, load_model
+from brink_jax._doubts import noting_doubts
+from brink_jax._models.classifier import open_classifier
+from brink_jax._models.pairing import pair
+from brink_jax._models.regressor import Values, load_regressor
+from brink_jax._onnx import import_network
+from tests.brink_jax import graphs
+from tests.brink_jax.graphs import ml, node, noise
+
+apply = jax.jit(lambda model, xs: jax.vmap(model)(xs))
+
+
+@pytest.fixture
+def save(tmp_path):
+    return lambda model: graphs.save(model, tmp_path / "m.onnx")
+
+
+def table(tmp_path, text):
+    (tmp_path / "rows.csv").write_text(text)
+    return load_dataset(tmp_path / "rows.csv", labels="label" if "label" in text else "none")
+
+
+def labelled(nodes, shape, names, **weights):
+    """As scikit-learn's exporter ends a graph: `label`, and the scores `p` as a list of maps."""
+    is_text = isinstance(names[0], str)
+    key = TensorProto.STRING if is_text else TensorProto.INT64
+    labels = {"classlabels_strings" if is_text else "classlabels_int64s": names}
+    model = graphs.model([*nodes, ml("ZipMap", ["p"], ["y"], **labels)], shape, **weights)
+    scores = helper.make_map_type_proto(key, helper.make_tensor_type_proto(TensorProto.FLOAT, []))
+    del model.graph.output[:]
+    model.graph.output.append(helper.make_tensor_value_info("label", key, None))
+    model.graph.output.append(helper.make_value_info("y", helper.make_sequence_type_proto(scores)))
+    return model
+
+
+def logistic_regression(names, transform="SOFTMAX"):
+    labels = {"classlabels_strings" if isinstance(names[0], str) else "classlabels_ints": names}
+    weights = {"coefficients": np.eye(3).ravel().tolist(), "intercepts": [0.0, 0.1, 0.2]}
+    nodes = [
+        ml("Scaler", ["x"], ["s"], offset=[0.5, 0.0, 0.1], scale=[2.0, 1.0, 1.5]),
+        ml(
+            "LinearClassifier", ["s"], ["label", "q"], post_transform=transform, **weights, **labels
+        ),
+        ml("Normalizer", ["q"], ["p"], norm="L1"),
+    ]
+    return labelled(nodes, [None, 3], names)
+
+
+@pytest.mark.parametrize(
+    ("names", "transform"), [([1, 2, 5], "SOFTMAX"), (list("cab"), "LOGISTIC")]
+)
+def test_a_linear_classifier_is_cut_at_its_scores_and_names_its_classes(
+    save, tmp_path, names, transform
+):
+    path, xs = save(logistic_regression(names, transform)), noise(20, 3)
+    labels, maps = graphs.run_all(path, x=xs)
+    expected = [[row[name] for name in names] for row in maps]
+    np.testing.assert_allclose(apply(load_model(path), xs), expected, 1e-5)
+    classifier = load_classifier(path)
+    scores = (xs - [0.5, 0.0, 0.1]) * [2.0, 1.0, 1.5] + [0.0, 0.1, 0.2]
+    np.testing.assert_allclose(apply(classifier, xs), scores, atol=1e-6)
+    assert [names[i] for i in scores.argmax(1)] == labels.tolist()
+    data = table(tmp_path, f"a,b,c,label\n0,1,0,{names[1]}\n9,0,0,{names[0]}\n")
+    assert pair(classifier, data, "rows")[1].y.tolist() == [1, 0]
+
+
+def test_labels_that_are_not_the_models_classes_are_a_doubt(save, tmp_path):
+    classifier = load_classifier(save(logistic_regression([1, 2, 5])))
+    with pytest.warns(UserWarning, match="places among the model's classes: 1, 2, 5"):
+        _, data = pair(classifier, table(tmp_path, "a,b,c,label\n0,1,0,1\n9,0,0,0\n"), "rows")
+    assert data.y.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(("one", "head"), [(1.0, "Sigmoid"), (0.5, None)])
+def test_the_binary_head_is_cut_at_its_logit(save, one, head):
+    nodes = [
+        node("MatMul", ["x", "w"], ["z"]),
+        node("Sigmoid", ["z"], ["yes"]),
+        node("Sub", ["one", "yes"], ["no"]),
+        node("Concat", ["no", "yes"], ["p"], axis=1),
+        node("ArgMax", ["p"], ["best"], axis=1),
+        ml("ArrayFeatureExtractor", ["classes", "best"], ["label"]),
+    ]
+    model = labelled(nodes, [None, 2], [0, 1], w=[[100.0], [-50.0]], one=one, classes=[0, 1])
+    classifier = load_classifier(save(model))
+    assert classifier.head == head
+    if head:
+        assert classifier(np.float32([3, 1])).tolist() == [0, 250]
+
+
+def test_a_black_box_follows_the_label_where_its_scores_rank_otherwise(save):
+    svm = {"kernel_type": "RBF", "kernel_params": [1.0, 0.0, 3.0], "vectors_per_class": [1, 1]}
+    svm |= {"support_vectors": [0.0, 0.0, 1.0, 1.0], "coefficients": [1.0, -1.0], "rho": [0.0]}
+    nodes = [ml("SVMClassifier", ["x"], ["label", "p"], classlabels_ints=[3, 7], **svm)]
+    path, xs = save(labelled(nodes, [None, 2], [3, 7])), noise(20, 2)
+    labels, maps = graphs.run_all(path, x=xs)
+    assert [max(row, key=row.get) for row in maps] != labels.tolist()
+    classifier = load_classifier(path)
+    assert classifier.is_black_box
+    assert np.array([3, 7])[apply(classifier, xs).argmax(1)].tolist() == labels.tolist()
+
+
+@pytest.mark.parametrize("opaque", [False, True])
+def test_columns_are_matched_with_several_inputs_by_name(save, tmp_path, opaque):
+    nodes = [
+        ml("OneHotEncoder", ["blood_type"], ["hot"], cats_int64s=[0, 4]),
+        node("Flatten", ["hot"], ["flat"]),
+        node("Concat", ["x", "flat"], ["row"], axis=1),
+        node("Shrink", ["row"], ["y"], lambd=0.0) if opaque else node("Relu", ["row"], ["y"]),
+    ]
+    model = graphs.model(nodes, [None, 1])
+    model.graph.input.append(
+        helper.make_tensor_value_info("blood_type", TensorProto.INT64, [None, 1])
+    )
+    classifier = load_classifier(save(model), outputs="logits")
+    assert classifier.is_black_box == opaque
+    _, data = pair(classifier, table(tmp_path, "blood type,x\n4,0.5\n0,2.5\n"), "rows")
+    assert data.features == ("x", "blood type")
+    assert apply(classifier, data.x).tolist() == [[0.5, 0, 1], [2.5, 1, 0]]
+    with pytest.warns(UserWarning, match="inputs in turn: x, blood_type"):
+        pair(classifier, table(tmp_path, "a,b\n0.5,4\n2.5,0\n"), "rows")
+
+
+def in_other_floats(dtype):
+    number = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    model = graphs.model([node("MatMul", ["x", "w"], ["y"])], [1, 2], dtype=number)
+    model.graph.output[0].type.tensor_type.elem_type = number
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(2, dtype=dtype) / 3, "w"))
+    return model
+
+
+@pytest.mark.parametrize(
+    ("dtype", "copy"), [("float16", "float32 widening"), ("float64", "rounding to float32")]
+)
+def test_other_floats_are_proved_as_float32_and_tested_as_they_are(save, dtype, copy):
+    path, xs = save(in_other_floats(dtype)), noise(4, 2)
+    with noting_doubts() as doubts:
+        as_written = open_classifier(path, as_written=True, outputs="logits")
+        assert doubts == []
+        classifier = load_classifier(path)
+    assert [doubt.taken for doubt in doubts] == [
+        f"The model computes in {dtype}, and this result is about its {copy}."
+    ]
+    third = np.float32(np.dtype(dtype).type(1) / 3)
+    np.testing.assert_array_equal(apply(classifier, xs), xs * third)
+    own = [graphs.run(path, x[None].astype(dtype))[0] for x in xs]
+    np.testing.assert_array_equal(apply(as_written, xs), np.float32(own))
+
+
+def test_only_floats_that_reach_the_output_are_a_doubt():
+    def others(*nodes, **weights):
+        return import_network(graphs.model(nodes, [1, 2], **weights)).origin.other_floats
+
+    def cast(a, b, to):
+        return node("Cast", [a], [b], to=to)
+
+    half, single, double = TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE
+    assert others(cast("x", "h", half), cast("h", "y", single)) == ("float16",)
+    stored = np.ones(2, np.float16)
+    assert others(cast("w", "f", single), node("Mul", ["x", "f"], ["y"]), w=stored) == ()
+    sizes = [node("Shape", ["x"], ["s"]), cast("s", "d", double), node("Floor", ["d"], ["f"])]
+    assert (
+        others(*sizes, cast("f", "t", TensorProto.INT64), node("Reshape", ["x", "t"], ["y"])) == ()
+    )
+
+
+def test_sizes_that_a_file_leaves_open_come_from_the_data(save):
+    nodes = [node("GlobalMaxPool", ["x"], ["p"]), node("Flatten", ["p"], ["y"])]
+    classifier = load_classifier(save(graphs.model(nodes, ["N", 3, "H", "W"])), outputs="logits")
+    xs = noise(2, 4, 5, 3)
+    for model in (classifier, classifier.for_inputs((4, 5, 3))):
+        np.testing.assert_array_equal(apply(model, xs), xs.max((1, 2)))
+    with pytest.raises(InputError, match="takes inputs of 3×any×any, and these are 4×5×1"):
+        classifier.for_inputs((4, 5, 1))
+
+
+@pytest.mark.parametrize("condition", ["fixed", "moving"])
+def test_if_takes_the_right_branch(condition):
+    def branch(operator):
+        result = helper.make_tensor_value_info("r", TensorProto.FLOAT, None)
+        return helper.make_graph([node(operator, ["shifted"], ["r"])], operator, [], [result])
+
+    nodes = [
+        node("Sub", ["x", "half"], ["shifted"]),
+        node("ReduceSum", ["x" if condition == "moving" else "half"], ["total"]),
+        node("Greater", ["total", "one"], ["c"]),
+        node("If", ["c"], ["y"], then_branch=branch("Relu"), else_branch=branch("Neg")),
+    ]
+    model, xs = graphs.model(nodes, [1, 2], half=[0.5], one=1.0), noise(8, 2)
+    expected = [graphs.run(model, x[None])[0] for x in xs]
+    np.testing.assert_array_equal(apply(import_network(model), xs), expected)
+
+
+def test_a_final_argmax_is_a_head_and_other_labels_are_refused(save):
+    model = graphs.model([node("ArgMax", ["x"], ["y"], axis=1)], [1, 3])
+    assert load_model(save(model))(np.float32([1, 3, 2])).tolist() == [1]
+    assert load_classifier(save(model))(np.float32([1, 3, 2])).tolist() == [1, 3, 2]
+    with pytest.raises(InputError, match=r"y holds labels.*--output"):
+        load_classifier(save(graphs.model([node("ArgMin", ["x"], ["y"], axis=1)], [1, 3])))
+
+
+def test_output_picks_from_a_file_and_from_python(save, tmp_path):
+    model = graphs.model([node("Relu", ["x"], ["y"]), node("Neg", ["x"], ["value"])], [1, 2])
+    model.graph.output.append(helper.make_tensor_value_info("value", TensorProto.FLOAT, None))
+    (tmp_path / "m.py").write_text("f = lambda x: {'y': x, 'value': -x}")
+    for source in (save(model), f"{tmp_path}/m.py:f"):
+        picked = load_classifier(source, output="value").for_inputs((2,))
+        assert picked(np.float32([1, 2])).tolist() == [-1, -2]
+        with pytest.raises(
+            InputError, match=r"several outputs \(.*value.*\). Pick one with --output"
+        ):
+            load_classifier(source).for_inputs((2,))
+        with pytest.raises(InputError, match=r"no output v\. Its outputs are: y, value"):
+            load_classifier(source, output="v").for_inputs((2,))
+
+
+def test_a_regressor_may_return_a_map(save):
+    path = save(
+        graphs.model([node("Upsample", ["x"], ["y"], scales=[1.0, 1, 2, 2])], [1, 1, 2, 2], opset=7)
+    )
+    x = noise(2, 2, 1)
+    lower, upper = zono_jax.bounds(Values(load_regressor(path)), x, x + 1, method="interval")
+    expected = x.repeat(2, 0).repeat(2, 1).ravel()
+    np.testing.assert_allclose([lower, upper], [expected, expected + 1], 1e-5)
+    with pytest.raises(InputError, match=r"not one score for each class.*--tolerance"):
+        load_classifier(path)
