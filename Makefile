@@ -7,7 +7,8 @@ PIP = pip install --quiet --disable-pip-version-check
 # Which tests run on the other versions of JAX. For all of them: TESTS='not examples'
 TESTS ?= versions and not slow
 
-.PHONY: demo test test-slow terms examples test-colab test-latest lint notebooks cuda-check tpu-check
+.PHONY: demo test test-slow terms examples test-colab test-latest lint notebooks
+.PHONY: cuda-check tpu-lowering tpu-check release-check
 
 demo: .venv/.product
 	.venv/bin/brink demo
@@ -41,8 +42,16 @@ notebooks: .venv-colab/.tools
 cuda-check: .venv/.tools
 	JAX_PLATFORMS=cpu .venv/bin/python .ci/compile_for.py cuda
 
+tpu-lowering: .venv/.tools
+	JAX_PLATFORMS=cpu .venv/bin/python .ci/compile_for.py tpu --lower
+
 tpu-check: .venv-tpu/.tools
 	.ci/tpu-check
+
+# Unlike CI, this compiles every program for a TPU, and fails where it cannot.
+release-check: .venv-tpu/.tools
+	.ci/run
+	.ci/tpu-check --all
 
 .venv/.product: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -54,10 +63,11 @@ tpu-check: .venv-tpu/.tools
 	touch $@
 
 # As on Colab: its versions are there first, and installing Brink has to leave them alone.
+# The notebooks name protobuf in their install too, or pip would replace it for the latest onnx.
 .venv-colab/.tools: pyproject.toml .ci/colab.txt
 	$(COLAB_PYTHON) -m venv .venv-colab
 	.venv-colab/bin/$(PIP) -r .ci/colab.txt
-	.venv-colab/bin/$(PIP) -e '.[test,notebooks]'
+	.venv-colab/bin/$(PIP) -e '.[test,notebooks]' $$(grep ^protobuf .ci/colab.txt)
 	.venv-colab/bin/pip freeze > .venv-colab/installed.txt
 	@! grep '==' .ci/colab.txt | grep -vxFf .venv-colab/installed.txt || \
 		{ echo "Installing Brink replaced these versions of Colab's."; exit 1; }
@@ -72,5 +82,5 @@ tpu-check: .venv-tpu/.tools
 .venv-tpu/.tools: pyproject.toml | .venv/.product
 	.venv/bin/python -m venv --clear --without-pip .venv-tpu
 	.venv/bin/$(PIP) --no-compile --target .venv-tpu/lib/python*/site-packages \
-		'jax[tpu]==0.10.2' 'flax==0.12.8' optax evosax chex jaxtyping
+		'jax[tpu]==0.10.2' 'flax==0.12.8' optax evosax chex
 	touch $@

@@ -1,6 +1,7 @@
 """Compiles the entry points for an accelerator that is not here. Nothing is run.
 
     python .ci/compile_for.py cuda [WORD..]    lowers them for CUDA
+    python .ci/compile_for.py tpu --lower      lowers them for a TPU, which needs no libtpu
     .ci/tpu-check [--all] [--record] [WORD..]  compiles them with the TPU compiler, for a v5e
 
 Words choose the entries whose names hold one of them. To compile everything for a TPU takes longer
@@ -9,6 +10,7 @@ version, and a program with the same hash is only lowered.
 """
 
 import argparse
+import functools
 import hashlib
 import importlib.metadata
 import json
@@ -31,9 +33,9 @@ PASSED = Path(__file__).with_name("tpu_passed.json")
 MANUAL = Path(__file__).parents[1] / "docs" / "devices.md"
 
 
-def lower_for_cuda(name: str) -> str:
+def lower_for(platform: str, name: str) -> str:
     function, arguments = ENTRIES[name]()
-    jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",))
+    jax.jit(function).trace(*arguments).lower(lowering_platforms=(platform,))
     return "lowered"
 
 
@@ -101,14 +103,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target", choices=("tpu", "cuda"))
     parser.add_argument("words", nargs="*")
+    parser.add_argument("--lower", action="store_true", help="compile nothing")
     parser.add_argument("--all", action="store_true", help="compile unchanged programs too")
     parser.add_argument(
         "--record", action="store_true", help=f"update {PASSED.name} and the manual"
     )
     given = parser.parse_intermixed_args()
-    backend, check = "gpu", lower_for_cuda
-    if given.target == "tpu":
-        backend, check = "tpu", tpu_compiler(everything=given.all, record=given.record)
+    backend = {"cuda": "gpu", "tpu": "tpu"}[given.target]
+    check = functools.partial(lower_for, given.target)
+    if given.target == "tpu" and not given.lower:
+        check = tpu_compiler(everything=given.all, record=given.record)
     names = dict.fromkeys(name for word in given.words or [""] for name in ENTRIES if word in name)
     failures = 0
     # The cores choose their constants and formulations by the default backend.

@@ -86,6 +86,17 @@ def _() -> Program:
     return over(analyse, layers(784, 256, 10), *labelled(16, (784,)))
 
 
+@entry("certify and attack in an L2 ball, bounds on angles and indices: 16 inputs")
+def _() -> Program:
+    def analyse(weights: Any, key: jax.Array, x: jax.Array, label: jax.Array) -> Any:
+        f = functools.partial(dense, weights)
+        angle = zono_jax.bounds(lambda y: jnp.sin(y)[y.argmax()], x[:8] - 0.1, x[:8] + 0.1)
+        proof = zono_jax.certify(f, x, label, 1.0, norm="l2")
+        return angle, proof, zono_jax.attack(key, f, x, label, 1.0, norm="l2")
+
+    return over(analyse, layers(784, 10), keys(16), *labelled(16, (784,)))
+
+
 def branching(widths: tuple[int, ...], lanes: int) -> Program:
     def verify(weights: Any, key: jax.Array, x: jax.Array) -> Any:
         lower, upper = zono_jax.region(x, 0.1).outer

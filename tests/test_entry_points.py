@@ -1,5 +1,6 @@
 """What has to hold for the public functions on an accelerator, checked without one."""
 
+import ast
 import inspect
 import re
 from pathlib import Path
@@ -26,8 +27,12 @@ COVERED_OTHERWISE = {
 @pytest.mark.parametrize("core", [zono_jax, hdc_jax, mimicry_jax])
 def test_the_tpu_check_has_every_public_function(core):
     entries = (Path(__file__).parents[1] / ".ci" / "entry_points.py").read_text("utf-8")
+    # In the syntax tree, so that a comment does not count.
+    used = {ast.unparse(x) for x in ast.walk(ast.parse(entries)) if isinstance(x, ast.Attribute)}
     functions = {name for name in core.__all__ if inspect.isfunction(getattr(core, name))}
-    assert functions - set(re.findall(rf"{core.__name__}\.(\w+)", entries)) <= COVERED_OTHERWISE
+    assert {
+        name for name in functions if f"{core.__name__}.{name}" not in used
+    } <= COVERED_OTHERWISE
 
 
 def model(x):

@@ -1,5 +1,6 @@
 """The flags that come before a command."""
 
+import enum
 from typing import Annotated
 
 import typer
@@ -7,6 +8,11 @@ import typer
 from .._errors import InputError
 
 _SHARED_BETWEEN_HOSTS = ("certify", "fuzz", "boundary")
+
+
+class Cluster(enum.StrEnum):
+    SLURM = "slurm"
+    TPU = "tpu"
 
 
 def _print_version(asked: bool) -> None:
@@ -35,6 +41,9 @@ def flags(
     process_id: Annotated[
         int | None, typer.Option(min=0, metavar="I", help="Which this is. Process 0 writes.")
     ] = None,
+    cluster: Annotated[
+        Cluster | None, typer.Option(help="Let JAX find those three on such a cluster.")
+    ] = None,
     version: Annotated[
         bool,
         typer.Option(
@@ -45,19 +54,20 @@ def flags(
         bool, typer.Option("--name", callback=_print_name, is_eager=True, help="Print the name.")
     ] = False,
 ) -> None:
-    if coordinator is None and processes is None and process_id is None:
+    given = [x is not None for x in (coordinator, processes, process_id)]
+    if not (cluster or any(given)):
         return
-    if coordinator is None or processes is None or process_id is None:
-        raise InputError("--coordinator, --processes and --process-id go together")
-    host, _, port = coordinator.rpartition(":")
-    if not (host and port.isdecimal() and 0 < int(port) < 2**16):
+    if not (cluster or all(given)):
+        raise InputError("--coordinator, --processes and --process-id go together, or --cluster")
+    host, _, port = (coordinator or "").rpartition(":")
+    if coordinator is not None and not (host and port.isdecimal() and 0 < int(port) < 2**16):
         raise InputError(
             f"--coordinator {coordinator}: expected a host and a port, as in node0:8476"
         )
-    if process_id >= processes:
+    if processes and process_id and process_id >= processes:
         raise InputError(f"--process-id {process_id}: the ids are 0 to {processes - 1}")
     if context.invoked_subcommand not in _SHARED_BETWEEN_HOSTS:
         raise InputError(f"only {', '.join(_SHARED_BETWEEN_HOSTS)} run on several hosts")
     from .._runner import hosts
 
-    hosts.join(coordinator, processes, process_id)
+    hosts.join(coordinator, processes, process_id, cluster and cluster.value)

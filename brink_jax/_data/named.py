@@ -2,12 +2,10 @@
 
 import hashlib
 import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from .._blame import one_line
 from .._errors import InputError
 from .limits import open_plain
 
@@ -16,14 +14,17 @@ from .limits import open_plain
 class Published:
     """Where a data set lives. Each split maps its files, the inputs first, to their MD5 sums."""
 
-    url: str
+    urls: tuple[str, ...]
     splits: dict[str, dict[str, str]]
 
 
 _CIFAR10 = {"cifar-10-binary.tar.gz": "c32a1d4ab5d03f1284b67883e8d87530"}
 PUBLISHED = {
     "mnist": Published(
-        "https://storage.googleapis.com/cvdf-datasets/mnist/",
+        (
+            "https://storage.googleapis.com/cvdf-datasets/mnist/",
+            "https://ossci-datasets.s3.amazonaws.com/mnist/",
+        ),
         {
             "train": {
                 "train-images-idx3-ubyte.gz": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
@@ -36,7 +37,10 @@ PUBLISHED = {
         },
     ),
     "fashion-mnist": Published(
-        "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
+        (
+            "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
+            "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
+        ),
         {
             "train": {
                 "train-images-idx3-ubyte.gz": "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
@@ -49,10 +53,10 @@ PUBLISHED = {
         },
     ),
     "cifar10": Published(
-        "https://www.cs.toronto.edu/~kriz/", {"train": _CIFAR10, "test": _CIFAR10}
+        ("https://www.cs.toronto.edu/~kriz/",), {"train": _CIFAR10, "test": _CIFAR10}
     ),
     "svhn": Published(
-        "http://ufldl.stanford.edu/housenumbers/",
+        ("http://ufldl.stanford.edu/housenumbers/",),
         {
             "train": {"train_32x32.mat": "e26dedcc434d2e4c54c9b2d4a06d8373"},
             "test": {"test_32x32.mat": "eb5a983be6a315427106f1b164d9cef3"},
@@ -78,19 +82,21 @@ _CONTENTS = {
 
 def fetch(name: str, split: str | None) -> Path:
     """The file that holds a split's inputs, with all of the split's files checked."""
-    import pooch
+    from platformdirs import user_cache_dir
 
     published = PUBLISHED[name]
     if split is None or split not in published.splits:
         raise InputError(f"say which part: {name}:train or {name}:test.")
-    folder = Path(os.environ.get("BRINK_DATA") or pooch.os_cache("brink")).expanduser() / name
+    folder = Path(os.environ.get("BRINK_DATA") or user_cache_dir("brink")).expanduser() / name
     mirror = os.environ.get("BRINK_MIRROR")
-    base = f"{mirror.rstrip('/')}/{name}/" if mirror else published.url
+    bases = [f"{mirror.rstrip('/')}/{name}/"] if mirror else published.urls
     for file, md5 in published.splits[split].items():
         path = folder / file
         if not path.exists():
-            _download(base + file, path, md5)
-        # pooch would overwrite a file that differs, but the user may have put it there.
+            from .download import download
+
+            download([base + file for base in bases], path, md5)
+        # A file that differs stays, since the user may have put it there.
         elif _md5(path.open("rb")) != md5 and not _same_contents(name, path):
             raise InputError(
                 f"{path} is not the published file: its MD5 sum is not {md5}. Remove it to "
@@ -109,18 +115,3 @@ def _md5(file: IO[bytes]) -> str:
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
-
-
-def _download(url: str, path: Path, md5: str) -> None:
-    import pooch
-
-    try:
-        pooch.retrieve(
-            url, f"md5:{md5}", fname=path.name, path=path.parent, progressbar=sys.stderr.isatty()
-        )
-    except (OSError, ValueError) as error:
-        cause = "its checksum is wrong" if "hash of downloaded" in str(error) else one_line(error)
-        raise InputError(
-            f"could not download {url} ({cause}).\n"
-            f"Put the file in {path.parent}, or set BRINK_DATA."
-        ) from error

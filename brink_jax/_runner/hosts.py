@@ -18,35 +18,52 @@ _PIECE = 1 << 18
 _FINE, _REFUSED, _FAILED = range(3)
 #: What a collective raises when a peer has gone.
 _LOST = (jax.errors.JaxRuntimeError, ValueError)
+_first = 0
 
 
-def join(coordinator: str, processes: int, process_id: int) -> None:
-    """Waits for the other processes. Nothing is asked of a cluster's own services."""
-    is_local = coordinator.rpartition(":")[0] in ("localhost", "127.0.0.1")
+def join(
+    coordinator: str | None, processes: int | None, process_id: int | None, cluster: str | None
+) -> None:
+    """Waits for the other processes. Without `cluster`, nothing is asked of a cluster's services.
+
+    With it, JAX finds what is not given, and on SLURM gives each task its own GPU.
+    """
+    global _first
+    is_local = (coordinator or "").rpartition(":")[0] in ("localhost", "127.0.0.1")
+    # JAX has two kinds of TPU pod, and by default looks for both.
+    method = {None: "deactivate", "tpu": None}.get(cluster, cluster)
     try:
         jax.distributed.initialize(
             coordinator,
             processes,
             process_id,
-            cluster_detection_method="deactivate",
+            cluster_detection_method=method,
             coordinator_bind_address=coordinator if is_local else None,
         )
+    except ValueError as error:
+        raise InputError(f"--cluster {cluster}: JAX found none here ({one_line(error)})") from error
     except RuntimeError as error:
-        raise ResourceError(f"--coordinator {coordinator}: {one_line(error)}") from error
+        raise ResourceError(f"could not join the other processes: {one_line(error)}") from error
     # The first exchange makes the connections, and gives a late process little time. Gloo reports
     # them on standard output, which is for the summary alone.
     output = os.dup(1)
     try:
         os.dup2(2, 1)
-        exchange(b"")
+        # On a TPU slice, JAX numbers the processes by where their chips are.
+        said = exchange(b"first" if process_id == 0 else b"")
+        _first = said.index(b"first") if b"first" in said else 0
     finally:
         os.dup2(output, 1)
         os.close(output)
 
 
+def first() -> int:
+    """JAX's number for the process that reads and writes the run's folder."""
+    return _first
+
+
 def is_first() -> bool:
-    """Whether this is the process that reads and writes the run's folder."""
-    return jax.process_index() == 0
+    return jax.process_index() == first()
 
 
 def exchange(message: bytes) -> list[bytes]:

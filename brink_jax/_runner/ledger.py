@@ -165,7 +165,7 @@ class Ledger:
                     f"the processes disagree on what they are {self._label}; give each the same "
                     "files, settings, versions and kind of device"
                 )
-            saved = hosts.exchange(encode(self._pack(self._fresh)))[0]
+            saved = hosts.exchange(encode(self._pack(self._fresh)))[hosts.first()]
             self._unpack(decode(saved))
         self._fresh.clear()
 

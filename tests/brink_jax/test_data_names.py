@@ -12,7 +12,7 @@ import pytest
 import scipy.io
 
 from brink_jax import InputError, load_dataset
-from brink_jax._data import named
+from brink_jax._data import download, named
 from tests.brink_jax.test_data_arrays import ARCHIVE, COLOUR, GREY, LABELS, SVHN, idx, written
 
 IDX = {
@@ -74,6 +74,33 @@ def test_a_failed_download_leaves_nothing(tmp_path):
     with pytest.raises(InputError, match="checksum is wrong"):
         load_dataset("mnist:test")
     assert list((tmp_path / "cache/mnist").iterdir()) == []
+
+
+def test_a_download_outlasts_a_dead_address_a_busy_server_and_cuts(tmp_path):
+    content, starts = np.random.default_rng(0).bytes(5 << 16), []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path == "/gone":
+                return self.send_error(404)
+            starts.append(start := int(self.headers["Range"][6:-1]))
+            if len(starts) == 1:
+                return self.send_error(503)
+            self.send_response(206)
+            self.send_header("Content-Length", len(content) - start)
+            self.end_headers()
+            self.wfile.write(content[start : start + (0 if len(starts) == 3 else 2 << 16)])
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        urls = [f"http://127.0.0.1:{server.server_port}/{name}" for name in ("gone", "file")]
+        arguments = urls, tmp_path / "cache/set/file", hashlib.md5(content).hexdigest()
+        with pytest.raises(InputError, match=r"gone .*404.* or .*file"):
+            download.download(*arguments)
+        download.download(*arguments)
+        server.shutdown()
+    assert starts == [0, 0, 2 << 16, 2 << 16, 4 << 16]
+    assert [file.read_bytes() for file in (tmp_path / "cache/set").iterdir()] == [content]
 
 
 def test_another_file_in_the_cache_is_refused_and_kept(tmp_path, requests):

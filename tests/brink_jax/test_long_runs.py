@@ -16,7 +16,7 @@ import pytest
 
 import hdc_jax
 from brink_jax import load_dataset, load_model, save_model
-from brink_jax._runner import Journal, ledger
+from brink_jax._runner import Journal, hosts, ledger
 
 LINEAR = """
 import numpy as np
@@ -255,3 +255,15 @@ def test_bad_flags_for_hosts_are_refused(brink, flags, cause):
     refused = brink(*flags.split(), "model", "data")
     assert refused.status == 2
     assert cause in refused.err
+
+
+def test_process_0_writes_whichever_number_jax_gives_it(monkeypatch):
+    asked = {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **options: asked.update(options))
+    monkeypatch.setattr(hosts, "exchange", lambda mine: [b"", mine])
+    monkeypatch.setattr(hosts, "_first", 0)
+    monkeypatch.setattr(jax, "process_index", lambda: 1)
+    assert not hosts.is_first()
+    hosts.join(None, None, 0, "slurm")
+    assert hosts.is_first()
+    assert asked["cluster_detection_method"] == "slurm"
