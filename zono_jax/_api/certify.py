@@ -165,7 +165,7 @@ def _certificate(
         # A compiled `min` may drop NaN, and would then give the label's own infinity.
         bounds.append(jnp.where(holds & ~jnp.isnan(bound), bound, -jnp.inf))
         holding.append(holds)
-    classes, (least, most) = len(bounds[0]), rounding.without_subnormals(*limits)
+    classes, (least, most) = len(bounds[0]), limits
     faults = {
         Status.INVALID_LABEL: (label < 0) | (label >= classes),
         Status.INVALID_EPS: ~jnp.all(eps >= 0),

@@ -120,7 +120,7 @@ def _as_vertices(zonotope: Zonotope) -> tuple[Value, list[Vertex]]:
     """The zonotope's interval, a vertex for its symbols, and one for its generators."""
     center, count = zonotope.center, zonotope.generators.shape[-1]
     generators = zonotope.generators.reshape(center.size, count)
-    spread = _radius(rounding.size(generators))
+    spread = _radius(generators)
     slack = link_slack(spread, center.size)
     # This covers a zonotope that was cast from a wider dtype.
     radius = slack + rounding.error(jnp.abs(center.ravel()) + spread, 1)

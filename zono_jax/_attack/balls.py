@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from zono_jax._floats import balls, rounding
+from zono_jax._floats import balls
 
 _RESCALINGS = 8
 
@@ -27,8 +27,9 @@ def descend_in_ball(
     moves = jnp.broadcast_to(box[1] > box[0], x.shape)
     down, up = (jnp.where(moves, jnp.abs(end - x) / eps, 0).ravel() for end in box)
     # What rounding `x + eps * d` to floats, and measuring it again, can add to the length of d.
-    rounded = jnp.where(moves, jnp.abs(x) / eps, 0).ravel()
-    spare = rounding.unit(x.dtype) * (balls.length(rounded, norm) + 2 * x.size + 256)
+    coarse = balls.length(jnp.where(moves, jnp.abs(x) / eps, 0).ravel(), norm)
+    overstated = balls.length(jnp.eye(1, x.size, dtype=x.dtype)[0], norm) - 1
+    spare = jnp.finfo(x.dtype).eps * (coarse + 16) + 2 * overstated
 
     def place(d: Array) -> Array:
         return jnp.clip(x + eps * jnp.maximum(1 - spare, 0) * d.reshape(x.shape), *box)

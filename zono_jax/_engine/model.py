@@ -122,7 +122,7 @@ def analysed(
         return work(Model(network, weights, custom), *args)
 
     if is_staged():
-        return analysis(jax.device_put(weights), *args)
+        return analysis(jax.tree.map(jax.device_put, weights), *args)
     if jax.default_backend() != "cpu":
         return jax.jit(analysis)(weights, *args)
     lanes = max(_CACHED_INPUTS // max(like.size, 64), 4)

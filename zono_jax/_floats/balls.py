@@ -14,13 +14,12 @@ def check_norm(norm: str) -> None:
 
 
 def length(x: Array, norm: str) -> Array:
-    """An upper bound on the norm of each row, whose elements may have been rounded twice."""
+    """An upper bound on the norm of each row, whose elements may have been rounded six times."""
     x, count = jnp.abs(x), x.shape[-1]
     if norm == "l2":
-        # The root halves the error of the squares.
-        root = jnp.sqrt(rounding.up(jnp.square(x).sum(-1), count + 4))
+        root = jnp.sqrt(rounding.up(jnp.square(x).sum(-1), count + 12))
         return root * (1 + 2 * rounding.function_error(x.dtype))
-    return rounding.up(x.sum(-1), count + 2) if norm == "l1" else rounding.up(x.max(-1), 2)
+    return rounding.up(x.sum(-1), count + 6) if norm == "l1" else rounding.up(x.max(-1), 6)
 
 
 def support(rows: Array, eps: Array, norm: str) -> Array:
@@ -30,5 +29,5 @@ def support(rows: Array, eps: Array, norm: str) -> Array:
 
 def contains(x: Array, eps: Array, norm: str, y: Array) -> Array:
     """Whether `y` surely lies in the ball, also if eps was rounded on its way here."""
-    share = jnp.where(y == x, 0, rounding.up(jnp.abs(y - x) / eps, 6))
+    share = jnp.where(y == x, 0, jnp.abs(y - x) / eps)
     return length(share.ravel(), norm) <= 1

@@ -45,7 +45,7 @@ def angle(y: Interval, x: Interval) -> tuple[tuple[Array, Array], Interval, Inte
     most = jnp.where(cut, math.pi, reduce(jnp.maximum, corners)) + inexact
 
     # At a distance r from the origin, no second derivative exceeds 1 / r².
-    (a, x_radius), (b, y_radius) = rounding.midpoint(*x), rounding.midpoint(*y)
+    (a, x_radius), (b, y_radius) = rounding.halved(*x), rounding.halved(*y)
     nearest = sum(jnp.square(jnp.clip(0, *ends)) for ends in (x, y))
     usable = ~cut & (nearest > 1e-15) & (size(*x) + size(*y) < 1e15)
     square, nearest = jnp.where(usable, a * a + b * b, 1), jnp.where(usable, nearest, 1)

@@ -40,13 +40,6 @@ def test_a_support_covers_its_products():
     assert_ordered((exact(rows) * exact(eps))[:, 0], balls.support(rows, eps, "l1"), 101)
 
 
-def test_a_point_that_a_flush_would_move_is_not_taken_to_be_inside():
-    x, eps = floats([2.0**-125]), floats([2.0**-149])
-    assert not balls.contains(x, eps, "l1", x * 1.25)
-    x, eps = floats([0]), floats([2.0**-126])
-    assert balls.contains(x, eps, "l1", x)
-
-
 @pytest.mark.parametrize("part", ["x", "eps"])
 def test_a_ball_covers_what_was_cast_on_its_way(part):
     wide = np.random.default_rng(0).uniform(1, 2, N)

@@ -66,5 +66,5 @@ def _is_exact(x: Array | np.ndarray, source: np.dtype, target: np.dtype) -> bool
 def computed(op: Operation, x: Array) -> Form:
     """What an operation without a rule gave for constants, as exact as a library function."""
     x = jnp.asarray(x)
-    error = 2 * rounding.function_error(x.dtype) * rounding.size(x).max(initial=0)
+    error = 2 * rounding.function_error(x.dtype) * jnp.abs(x).max(initial=0)
     return box(x - error, x + error, varies=False)
