@@ -66,6 +66,7 @@ def command(
     std: options.Std = None,
     layout: options.Layout = None,
     outputs: options.Outputs = None,
+    output: options.Output = None,
     seed: options.Seed = 0,
     out: options.OutDir = None,
     overwrite: options.Overwrite = False,
@@ -74,7 +75,7 @@ def command(
     """Generate realistic inputs on which a classifier is undecided (Mimicry)."""
     from .._commands import boundary
     from .._commands.boundary_generators import load_generator
-    from .._models.classifier import load_classifier
+    from .._models.classifier import open_classifier
 
     def work() -> "boundary.Outcome":
         chosen = options.numbers(classes, "--classes")
@@ -94,14 +95,16 @@ def command(
             fit=fit,
             seed=seed,
         )
-        classifier = load_classifier(
+        classifier = open_classifier(
             model,
             mean=options.numbers(mean, "--mean"),
             std=options.numbers(std, "--std"),
             layout=layout,
             outputs=outputs,
+            output=output,
+            as_written=True,
         )
-        second = None if judge is None else load_classifier(judge)
+        second = None if judge is None else open_classifier(judge, as_written=True)
         source, warnings = load_generator(generator, classifier, model)
         return boundary.search(source, classifier, plan, second, warnings)
 

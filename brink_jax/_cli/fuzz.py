@@ -45,6 +45,7 @@ def command(
     std: options.Std = None,
     layout: options.Layout = None,
     outputs: options.Outputs = None,
+    output: options.Output = None,
     features: fuzz_flags.Features = None,
     shape: data_flags.Shape = None,
     resize: data_flags.Resize = None,
@@ -72,6 +73,7 @@ def command(
             std=options.numbers(std, "--std"),
             layout=layout,
             outputs=outputs,
+            output=output,
         )
         reading = (shape, data_layout, scale, labels, class_names)
         inputs = data_flags.read(data, *reading, resize=resize, fit=image_size(models[0]))

@@ -24,6 +24,7 @@ def command(
     std: options.Std = None,
     layout: options.Layout = None,
     outputs: options.Outputs = None,
+    output: options.Output = None,
     fail_under: options.FailUnder = None,
     out: options.OutDir = None,
     overwrite: options.Overwrite = False,
@@ -45,6 +46,7 @@ def command(
             std=options.numbers(std, "--std"),
             layout=layout,
             outputs=outputs,
+            output=output,
         )
         return replay.run(results, loaded, fail_under=fail_under)
 

@@ -37,6 +37,7 @@ def command(
     mean: options.Mean = None,
     std: options.Std = None,
     layout: options.Layout = None,
+    output: options.Output = None,
     shape: data_flags.Shape = None,
     data_layout: data_flags.DataLayout = None,
     scale: data_flags.Scale = None,
@@ -64,6 +65,7 @@ def command(
                 mean=options.numbers(mean, "--mean"),
                 std=options.numbers(std, "--std"),
                 layout=layout,
+                output=output,
             )
         dataset = data_flags.read(data, shape, data_layout, scale, labels, class_names)
         plan = train_generator.Plan(preset, batch_size, augment, seed)

@@ -111,12 +111,6 @@ def _paired(
     classifier: Classifier, data: Dataset, source: object, request: Request
 ) -> tuple[Classifier, Any, Dataset]:
     """The classifier, the function that is analysed, and the data that this takes."""
-    if classifier.is_black_box:
-        cause = classifier.rules.get("runtime", "").removeprefix("onnxruntime: ")
-        raise InputError(
-            f"{classifier.notes.source}: {cause or 'it is a black box'}, so nothing can be proved "
-            "about it. brink fuzz and brink boundary can test it."
-        )
     if data.x.dtype.kind == "U":
         raise InputError(f"{source}: it holds texts, which only an HDC model takes")
     try:
@@ -129,6 +123,12 @@ def _paired(
             f"{error} If a column holds the targets, name it with --labels, or name the inputs "
             "as FILE:A,B,C."
         ) from error
+    if classifier.is_black_box:  # A PyTorch module shows that only once it is paired.
+        cause = classifier.rules.get("runtime", "").partition(": ")[2]
+        raise InputError(
+            f"{classifier.notes.source}: {cause or 'it is a black box'}, so nothing can be proved "
+            "about it. brink fuzz and brink boundary can test it."
+        )
     model = classifier if request.tolerance is None else Values(classifier)
     if data.x.ndim == 3 and paired.x.shape != data.x.shape:
         # --features and the counterexamples keep to the file's order of a signal's axes.

@@ -18,7 +18,7 @@ from .._data.series import windows
 from .._errors import InputError
 from .._runner import Runner
 from .._store import is_stored
-from .classifier import load_classifier
+from .classifier import open_classifier
 from .load import load_model
 from .pairing import check_labels, pair
 
@@ -107,7 +107,7 @@ class Subject:
 
 
 def open_models(sources: Sequence[str], **flags: Any) -> list[Any]:
-    """Each stored HDC model as it is, and each other model through `load_classifier(**flags)`."""
+    """Each stored HDC model as it is, and each other model as a classifier that can be tested."""
     models = [_open(source, flags) for source in sources]
     given = [name for name, value in flags.items() if value not in (None, "hwc", "logits")]
     if given and all(isinstance(model, hdc_jax.Model) for model in models):
@@ -263,7 +263,7 @@ def _symbols(model: hdc_jax.Model, x: np.ndarray, source: object) -> np.ndarray:
 def _open(source: str, flags: dict[str, Any]) -> Any:
     if is_stored(Path(source)) and isinstance(model := load_model(source), hdc_jax.Model):
         return model
-    return load_classifier(source, **flags)
+    return open_classifier(source, as_written=True, **flags)
 
 
 def _label(model: Any, x: jax.Array) -> jax.Array:

@@ -4,10 +4,11 @@ import jax
 import numpy as np
 import onnx
 import pytest
+import typer
 from onnx import TensorProto, helper
 
 import zono_jax
-from brink_jax import InputError, load_classifier, load_dataset, load_model
+from brink_jax import InputError, _cli, load_classifier, load_dataset, load_model
 from brink_jax._doubts import noting_doubts
 from brink_jax._models.classifier import open_classifier
 from brink_jax._models.pairing import pair
@@ -233,3 +234,12 @@ def test_a_regressor_may_return_a_map(save):
     np.testing.assert_allclose([lower, upper], [expected, expected + 1], 1e-5)
     with pytest.raises(InputError, match=r"not one score for each class.*--tolerance"):
         load_classifier(path)
+
+
+def test_every_command_that_runs_a_classifier_takes_output():
+    root = typer.main.get_command(_cli._app())
+    commands = root.commands | root.commands["train"].commands
+    flags = {name: {p.name for p in command.params} for name, command in commands.items()}
+    running = {name for name, own in flags.items() if own & {"layout", "network"}}
+    assert running >= {"certify", "verify", "fuzz", "boundary", "replay", "generator"}
+    assert [name for name in running if "output" not in flags[name]] == []
