@@ -24,7 +24,8 @@ _POLL = 0.001
 _AT_ONCE = 8
 #: A witness that is unsafe by less than this share of its outputs gets further steps.
 _FIRM, _FIRMING_STEPS = 1e-4, 4
-_FEW_INPUTS = 16
+#: The inputs are split if there are so few, or if all but so few are fixed.
+_FEW_INPUTS, _FEW_FREE = 16, 2
 #: So many problems of one shape are worth compiling a sweep for.
 _MANY = 32
 #: The steps of each sweep over the problems that are still open.
@@ -88,11 +89,14 @@ class Decider:
 
     def prepare(self, f: Any, problems: Sequence[Problem]) -> None:
         """Compiles what `decide` may need, and analyses nothing."""
+        if not problems:
+            return
+        model = Flat(f, problems[0].lower)
         for group in _by_shape(problems):
-            model, key = Flat(f, problems[0].lower), _key(0)
             if len(group) >= _MANY:
-                self._sweep(model, _stacked(key, problems, group, _sweep_lanes(model)))
-            self._programs(model, problems[group[0]], key)
+                self._sweep(model, _stacked(0, problems, group, _sweep_lanes(model)))
+        for problem in problems:
+            self._programs(model, problem, 0)
 
     def decide(
         self,
@@ -110,7 +114,7 @@ class Decider:
         self._running, self._sweeping = [], None
         if not problems:
             return Decision("verified", margin=np.inf)
-        model, key = Flat(f, problems[0].lower), _key(seed)
+        model = Flat(f, problems[0].lower)
         accept = accept or (lambda *_: True)
 
         def seconds() -> float:
@@ -119,8 +123,8 @@ class Decider:
         def is_late() -> bool:
             return seconds() > timeout
 
-        swept, left = self._swept(model, problems, key, accept, is_late)
-        decision = self._searched(model, [(i, problems[i]) for i in left], key, accept, is_late)
+        swept, left = self._swept(model, problems, seed, accept, is_late)
+        decision = self._searched(model, [(i, problems[i]) for i in left], seed, accept, is_late)
         subproblems = swept.subproblems + decision.subproblems
         if swept.verdict != "verified" and decision.verdict != "falsified":
             decision = swept
@@ -131,7 +135,7 @@ class Decider:
         self,
         model: Flat,
         problems: Sequence[Problem],
-        key: jax.Array,
+        seed: int,
         accept: Accept,
         is_late: Callable[[], bool],
     ) -> tuple[Decision, list[int]]:
@@ -145,7 +149,7 @@ class Decider:
                     break
                 todo, group = group, []
                 for chunk in (todo[i : i + lanes] for i in range(0, len(todo), lanes)):
-                    arrays = _stacked(key, problems, chunk, lanes)
+                    arrays = _stacked(seed, problems, chunk, lanes)
                     sweep = self._sweep(model, arrays)
                     start, self._sweeping = time.perf_counter(), sweep.start(model, arrays, steps)
                     if not _wait(self._sweeping, is_late):
@@ -172,7 +176,7 @@ class Decider:
         self,
         model: Flat,
         problems: Sequence[tuple[int, Problem]],
-        key: jax.Array,
+        seed: int,
         accept: Accept,
         is_late: Callable[[], bool],
     ) -> Decision:
@@ -185,8 +189,8 @@ class Decider:
                 break
             if queued and len(self._running) < _AT_ONCE:
                 index, problem = queued.popleft()
-                programs = self._programs(model, problem, key)
-                state = programs.init(model, [key, *jax.tree.leaves(problem)])
+                programs = self._programs(model, problem, seed)
+                state = programs.init(model, [np.int32(seed), *jax.tree.leaves(problem)])
                 self._running.append(_Search(index, programs, state))
             search = self._running[0]
             # Polled, since a step cannot be interrupted, and one on a large network takes seconds.
@@ -216,13 +220,9 @@ class Decider:
             self._running.append(search)
         return replace(decision, subproblems=subproblems)
 
-    def _programs(self, model: Flat, problem: Problem, key: jax.Array) -> Programs:
-        # With few inputs, each lane bounds every clause.
-        most = 64 if jax.default_backend() == "cpu" else 1024
-        few = problem.lower.size <= _FEW_INPUTS
-        lanes = min(max(64 * most // len(problem.limits), 1), most) if few else min(most, 256)
-        verifier = zono_jax.Verifier(split="inputs" if few else "neurons", lanes=lanes)
-        return self._kept(Programs, verifier, model, [key, *jax.tree.leaves(problem)])
+    def _programs(self, model: Flat, problem: Problem, seed: int) -> Programs:
+        arrays = [np.int32(seed), *jax.tree.leaves(problem)]
+        return self._kept(Programs, _verifier(problem), model, arrays)
 
     def _sweep(self, model: Flat, arrays: Sequence[Any]) -> Sweep:
         verifier = zono_jax.Verifier(split="inputs", lanes=1, capacity=_SWEEPS[-1] + 1)
@@ -242,8 +242,15 @@ class Decider:
         return self._compiled[kind]
 
 
-def _key(seed: int) -> jax.Array:
-    return jax.random.key_data(jax.random.key(seed))
+def _verifier(problem: Problem) -> zono_jax.Verifier:
+    most = 64 if jax.default_backend() == "cpu" else 1024
+    if problem.lower.size > _FEW_INPUTS:
+        if not 0 < np.count_nonzero(problem.inner_lower < problem.inner_upper) <= _FEW_FREE:
+            return zono_jax.Verifier(split="neurons", lanes=min(most, 256))
+        most //= 8  # The tree is narrow, and the network may be large.
+    # Each lane bounds every clause.
+    lanes = min(max(64 * most // len(problem.limits), 1), most)
+    return zono_jax.Verifier(split="inputs", lanes=lanes)
 
 
 def _by_shape(problems: Sequence[Problem]) -> list[list[int]]:
@@ -259,11 +266,11 @@ def _sweep_lanes(model: Flat) -> int:
 
 
 def _stacked(
-    key: jax.Array, problems: Sequence[Problem], chosen: Sequence[int], lanes: int
+    seed: int, problems: Sequence[Problem], chosen: Sequence[int], lanes: int
 ) -> list[Any]:
-    """The key, and the arrays of the first problems that are chosen, repeated to fill the lanes."""
+    """The seed, and the arrays of the first problems that are chosen, repeated to fill lanes."""
     rows = [jax.tree.leaves(problems[chosen[lane % len(chosen)]]) for lane in range(lanes)]
-    return [key, *map(np.stack, zip(*rows, strict=True))]
+    return [np.int32(seed), *map(np.stack, zip(*rows, strict=True))]
 
 
 def _wait(arrays: Any, is_late: Callable[[], bool]) -> bool:

@@ -34,12 +34,12 @@ class Standing(NamedTuple):
 
 
 class Programs:
-    """For models and problems of one kind. A problem is a key's data and a `Problem`'s arrays."""
+    """For models and problems of one kind. A problem is a seed and a `Problem`'s arrays."""
 
     def __init__(self, verifier: zono_jax.Verifier, model: Flat, problem: Sequence[Any]) -> None:
         def begun(weights: Any, problem: Sequence[Any]) -> zono_jax.VerifierState:
-            key, lower, upper, least, most, *unsafe = problem
-            f, key = model.with_weights(weights), jax.random.wrap_key_data(key)
+            seed, lower, upper, least, most, *unsafe = problem
+            f, key = model.with_weights(weights), jax.random.key(seed)
             return verifier.init(
                 key, f, lower, upper, zono_jax.Unsafe(*unsafe), inner=(least, most)
             )
@@ -93,8 +93,8 @@ class Sweep:
 
     def __init__(self, verifier: zono_jax.Verifier, model: Flat, problems: Sequence[Any]) -> None:
         def sweep(weights: Any, problems: Sequence[Any], steps: jax.Array) -> tuple[Any, ...]:
-            key, *arrays = problems
-            f, key = model.with_weights(weights), jax.random.wrap_key_data(key)
+            seed, *arrays = problems
+            f, key = model.with_weights(weights), jax.random.key(seed)
 
             def one(lower: Any, upper: Any, least: Any, most: Any, *rows: Any) -> tuple[Any, ...]:
                 unsafe = zono_jax.Unsafe(*rows)

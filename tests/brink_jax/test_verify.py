@@ -16,7 +16,7 @@ import pytest
 
 import brink_jax._commands.verify
 from brink_jax import InputError
-from brink_jax._commands import verifier_programs
+from brink_jax._commands import decide, verifier_programs
 from brink_jax._commands.verify_list import Given, Task, read_tasks
 from brink_jax._deadline import within
 from tests.brink_jax import graphs
@@ -237,6 +237,16 @@ def test_many_boxes_are_swept_and_only_the_rest_are_searched(brink, files, monke
     monkeypatch.setattr(verifier_programs.Sweep, "start", lambda *a: start(*a[:-1], 0))
     assert brink("verify", "1", "--network", "net.onnx").out.startswith("sat")
     assert searched
+
+
+def test_fixed_inputs_do_not_count_against_splitting_inputs():
+    def split(size, free):
+        lower, upper = np.zeros(size, np.float32), np.float32(np.arange(size) < free)
+        unsafe = np.ones((1, 1, 1), np.float32), np.ones((1, 1), np.float32)
+        return decide._verifier(decide.Problem(lower - 1e-9, upper, lower, upper, *unsafe)).split
+
+    assert {split(16, 16), split(154, 1), split(400, 2)} == {"inputs"}
+    assert {split(17, 17), split(154, 3), split(784, 0)} == {"neurons"}
 
 
 def test_a_query_that_decides_itself_brings_a_warning(brink, files):
