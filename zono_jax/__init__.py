@@ -10,6 +10,7 @@ from zono_jax._api.losses import adversarial_loss, certified_loss
 from zono_jax._api.zonotope import Zonotope, from_box, propagate
 from zono_jax._branch.unsafe import Unsafe, misclassified
 from zono_jax._branch.verifier import Verdict, Verifier, VerifierState, verify
+from zono_jax._engine.keeping import keeping
 from zono_jax._engine.progress import watching
 from zono_jax._engine.rules.custom import Relaxation
 from zono_jax._floats.allowances import Allowances, allowances
@@ -47,6 +48,7 @@ __all__ = [
     "certified_radius",
     "certify",
     "from_box",
+    "keeping",
     "misclassified",
     "propagate",
     "region",

@@ -21,7 +21,7 @@ import zono_jax
 from .._runner import Runner
 from .._runner.devices import Team, team_for
 from .._runner.meter import waiting
-from .._runner.programs import Flat, compiled, lowered
+from .._runner.programs import Flat, keeping_stages, prepared
 from .._runner.python import in_chunks
 from .certify_goals import Goal
 from .certify_regions import Ball, over_points
@@ -78,7 +78,7 @@ class Chunks:
                 left = 0
                 tell(task)
 
-            with zono_jax.watching(watch):
+            with zono_jax.watching(watch), keeping_stages():
                 return jax.vmap(one)(*chunk)
 
         like = goal.bounds_like, np.int32(0)
@@ -110,7 +110,7 @@ class Chunks:
         )
         with ThreadPoolExecutor(1) as pool:
             identity = model.identity, self._question
-            program = pool.submit(lambda: compiled(lowered(attack, identity, *shared, chunk)))
+            program = pool.submit(lambda: prepared(attack, identity, *shared, chunk)())
 
             def attacker(index: np.ndarray, examples: Examples) -> Any:
                 with waiting("compiling the attack"):

@@ -11,7 +11,7 @@ import numpy as np
 
 import zono_jax
 
-from .._runner.programs import Flat, compiled, lowered
+from .._runner.programs import Flat, prepared
 
 State = list[Any]
 """The arrays of a `VerifierState`."""
@@ -71,11 +71,10 @@ class Programs:
         identity = model.identity, repr(verifier), [x.shape for x in problem]
         # Each compiles while the next is traced.
         with _compilers() as pool:
-            first = lowered(init, identity, model.weights, list(problem))
-            starts = pool.submit(compiled, first)
-            state = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in first.out_info]
-            steps = pool.submit(compiled, lowered(step, identity, model.weights, state, donated=1))
-            stands = pool.submit(compiled, lowered(standing, identity, model.weights, state))
+            starts = pool.submit(prepared(init, identity, model.weights, list(problem)))
+            state = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in starts.result().out_info]
+            steps = pool.submit(prepared(step, identity, model.weights, state, donated=1))
+            stands = pool.submit(prepared(standing, identity, model.weights, state))
             self._init, self._step, self._standing = (x.result() for x in (starts, steps, stands))
 
     def init(self, model: Flat, problem: Sequence[Any]) -> State:
@@ -106,11 +105,11 @@ class Sweep:
 
             return jax.vmap(one)(*arrays)
 
-        program = lowered(
+        program = prepared(
             sweep, (model.identity, repr(verifier)), model.weights, list(problems), np.int32(0)
         )
         with _compilers() as pool:
-            self._sweep = pool.submit(compiled, program).result()
+            self._sweep = pool.submit(program).result()
 
     def start(self, model: Flat, problems: Sequence[Any], steps: int) -> Standing:
         """Each problem's standing after at most `steps`, as arrays that may not be ready yet."""

@@ -1,29 +1,33 @@
 """Programs that a later run need not trace again.
 
-JAX's own cache spares the compiling, but finds a program only once it has been traced. So the trace
-is kept beside it, under a hash of all that went into it.
+JAX's own cache spares the compiling, but finds a program only once it has been traced and lowered.
+So programs are also kept beside it, under a hash of all that went into the trace.
 """
 
 import contextlib
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+import io
+import os
+import pickle
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
+import jaxlib
 import numpy as np
-from jax import export
+from jax.experimental import serialize_executable
+from jax.extend import core
 
 import zono_jax
 
-from .._atomic import write_bytes
-from .._errors import ResourceError
 from .fingerprint import fingerprint
 
 # On a CPU these take half of XLA's time to compile, and make no search of ours faster.
 _QUICK = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
 _DIGEST_BYTES = 32
+_UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, ValueError, NotImplementedError)
 
 
 class Flat:
@@ -47,51 +51,119 @@ class Flat:
         return max(int(np.prod(x.aval.shape)) for x in varying)  # type: ignore[attr-defined]
 
 
-def lowered(function: Callable[..., Any], identity: Any, *args: Any, donated: Any = ()) -> Any:
-    """`jax.jit(function).lower(*args)`, for tuples, lists and dicts of plain arrays.
+def prepared(
+    function: Callable[..., Any], identity: Any, *args: Any, donated: Any = ()
+) -> Callable[[], Any]:
+    """What gives `jax.jit(function)` compiled for `args`, which are plain trees of arrays.
 
-    Besides the types of `args`, the function may depend on `identity` and on our own code alone.
+    Any tracing is done now, and the rest may be left to a thread. Besides the types of `args`, the
+    function may depend on `identity` and on our own code alone.
     """
-    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), args)
-    settings = [jax.config.values[name] for name in sorted(jax.config.values) if _matters(name)]
-    name = fingerprint(function.__name__, identity, repr(shapes), _code(), settings)
-    folder = jax.config.values["jax_compilation_cache_dir"]
-    is_kept = folder and "://" not in folder and jax.config.values["jax_enable_compilation_cache"]
-    path = Path(folder, f"trace-{name}-cache") if is_kept else None
-    trace = path and _read(path)
-    if not trace:
-        trace = export.export(jax.jit(function))(*shapes)
-        if path is not None:
-            data = bytes(trace.serialize())
-            with contextlib.suppress(ResourceError):
-                write_bytes(path, hashlib.sha256(data).digest() + data)
-            # What a later run will read, so that it finds the compiled program too.
-            trace = export.deserialize(bytearray(data))
-    return jax.jit(trace.call, donate_argnums=donated).lower(*args)
+    shapes = jax.tree.map(lambda x: (x.shape, str(x.dtype)), args)
+    entry = _Entry(fingerprint(function.__name__, identity, repr(shapes)))
+    if (stored := entry.read()) is not None:
+        return lambda: entry.loaded(stored)[0]
+    lowered = jax.jit(function, donate_argnums=donated).lower(*args)
+    return lambda: entry.written(_compiled(lowered), None)[0]
 
 
-def compiled(program: Any) -> Any:
+def _compiled(program: Any) -> Any:
     if jax.default_backend() == "cpu":
         with contextlib.suppress(jax.errors.JaxRuntimeError):  # from an XLA without these options
             return program.compile(_QUICK)
     return program.compile()
 
 
-def _read(path: Path) -> Any:
-    try:
-        stored = path.read_bytes()
-    except OSError:
+def keeping_stages() -> contextlib.AbstractContextManager[None]:
+    """Inside, the stages of `zono_jax` are kept likewise."""
+    if jax.device_count() > 1:
+        return contextlib.nullcontext()
+    settings = _settings()
+
+    def keeper(key: Hashable, build: Callable[[], Any]) -> Any:
+        if (found := _STAGES.get((key, settings))) is None:
+            entry = _Entry(key)
+            stored = entry.read()
+            found = entry.written(*build()) if stored is None else entry.loaded(stored)
+            _STAGES[key, settings] = found
+        return found
+
+    return zono_jax.keeping(keeper)
+
+
+_STAGES: dict[Hashable, Any] = {}
+
+
+class _Entry:
+    """The file of a compiled program and a plain value. Like JAX's cache, it is trusted as code."""
+
+    def __init__(self, key: Any) -> None:
+        self._primitives: dict[str, core.Primitive] = {}
+        self._path: Path | None = None
+        folder = jax.config.values["jax_compilation_cache_dir"]
+        is_on = folder and "://" not in folder and jax.config.values["jax_enable_compilation_cache"]
+        if is_on and jax.device_count() == 1:
+            with contextlib.suppress(*_UNPICKLABLE):
+                name = hashlib.sha256(self._pickled((key, _machine(), _settings()))).hexdigest()
+                self._path = Path(folder, f"program-{name}-cache")
+
+    def read(self) -> bytes | None:
+        with contextlib.suppress(OSError):
+            stored = self._path.read_bytes() if self._path else b""
+            if hashlib.sha256(stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
+                return stored[_DIGEST_BYTES:]
         return None
-    digest, data = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
-    return export.deserialize(bytearray(data)) if hashlib.sha256(data).digest() == digest else None
+
+    def loaded(self, stored: bytes) -> tuple[Any, Any]:
+        primitives = self._primitives
+
+        class Reader(pickle.Unpickler):
+            def persistent_load(self, name: str) -> core.Primitive:
+                return primitives[name]
+
+        program, value = Reader(io.BytesIO(stored)).load()
+        return serialize_executable.deserialize_and_load(*program), value
+
+    def written(self, program: Any, value: Any) -> tuple[Any, Any]:
+        """A file that is cut short fails its checksum, so it needs no care in the writing."""
+        if self._path is not None:
+            with contextlib.suppress(OSError, jax.errors.JaxRuntimeError, *_UNPICKLABLE):
+                data = self._pickled((serialize_executable.serialize(program), value))
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                self._path.write_bytes(hashlib.sha256(data).digest() + data)
+        return program, value
+
+    def _pickled(self, value: Any) -> bytes:
+        """Each primitive is stored by name, and the key has them all."""
+        primitives, file = self._primitives, io.BytesIO()
+
+        class Writer(pickle.Pickler):
+            def persistent_id(self, x: Any) -> str | None:
+                return (
+                    primitives.setdefault(x.name, x).name if isinstance(x, core.Primitive) else None
+                )
+
+        writer = Writer(file)
+        writer.fast = True  # Equal values then give equal bytes, whichever objects they share.
+        writer.dump(value)
+        return file.getvalue()
 
 
-def _matters(setting: str) -> bool:
-    return any(word in setting for word in ("x64", "prng", "threefry", "precision"))
+def _settings() -> str:
+    words = ("x64", "prng", "threefry", "precision")
+    values = jax.config.values
+    return repr([values[name] for name in sorted(values) if any(word in name for word in words)])
 
 
 @functools.cache
-def _code() -> tuple[str, ...]:
+def _machine() -> str:
+    """Our own code, and all else that a compiled program depends on."""
     folders = Path(zono_jax.__file__).parent, Path(__file__).parents[1] / "_commands"
     sources = [path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py"))]
-    return fingerprint(sources), jax.__version__, jax.default_backend()
+    device, flags = jax.devices()[0], [os.environ.get(x) for x in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")]
+    hardware = (
+        device.device_kind,
+        device.client.platform_version,
+        np.show_config("dicts")["SIMD Extensions"],
+    )
+    return fingerprint(sources, jax.__version__, jaxlib.__version__, flags, hardware)

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import zono_jax
 from brink_jax._runner import meter, programs
+from zono_jax._engine import keeping
 
 
 @pytest.fixture
@@ -18,7 +20,8 @@ def folder(tmp_path):
     jax.config.update("jax_compilation_cache_dir", before)
 
 
-def test_a_trace_is_kept_by_content_and_made_anew_when_damaged(folder):
+@pytest.mark.versions
+def test_a_program_is_kept_by_content_and_made_anew_when_damaged(folder):
     traces, x = [], np.float32([1, 2])
 
     def run(model):
@@ -28,7 +31,7 @@ def test_a_trace_is_kept_by_content_and_made_anew_when_damaged(folder):
             traces.append(model)
             return 2 * flat.with_weights(weights)(x)
 
-        program = programs.compiled(programs.lowered(doubled, flat.identity, flat.weights, x))
+        program = programs.prepared(doubled, flat.identity, flat.weights, x)()
         return program(flat.weights, x).tolist(), len(traces)
 
     assert run(lambda x: x * np.float32([1, 10])) == ([2, 40], 1)
@@ -36,10 +39,32 @@ def test_a_trace_is_kept_by_content_and_made_anew_when_damaged(folder):
     assert run(lambda x: x + np.float32([3, 4])) == ([8, 12], 2)  # another operation
     assert run(lambda x: x + 3) == ([8, 10], 3)
     assert run(lambda x: x + 4) == ([10, 12], 4)  # another literal
-    for path in folder.glob("trace-*"):
+    for path in folder.glob("program-*"):
         path.write_bytes(path.read_bytes()[:-40] + bytes(40))
     assert run(lambda x: x + 4) == ([10, 12], 5)
     assert run(lambda x: x + 4) == ([10, 12], 5)
+
+
+@pytest.mark.versions
+def test_kept_stages_give_the_same_bounds_untraced_and_never_another_models(folder, monkeypatch):
+    built, build, x = [], keeping._built, np.float32([[1, -2], [0, 3]])
+    monkeypatch.setattr(keeping, "_built", lambda *args: built.append(1) or build(*args))
+
+    def traces(weight, threshold):
+        def upper(x):
+            f = lambda x: jnp.maximum(x @ jnp.full((2, 2), weight), threshold)  # noqa: E731
+            return zono_jax.bounds(f, x, x + 1).upper
+
+        monkeypatch.setattr(programs, "_STAGES", {})  # as in a new process
+        built.clear()
+        with programs.keeping_stages():
+            true = np.maximum(weight * (x + 1).sum(1), threshold)
+            np.testing.assert_allclose(jax.vmap(upper)(x)[:, 0], true, 1e-4)
+        return len(built)
+
+    assert traces(1.0, 2.0) > 3
+    assert traces(1.0, 2.0) == 0
+    assert traces(1.0, 4.0) == 1  # the layer with another literal
 
 
 def test_the_largest_array_is_one_that_depends_on_the_input():

@@ -14,6 +14,8 @@ import numpy as np
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
+from zono_jax._engine.keeping import can_keep, kept_call
+
 Stage = TypeVar("Stage", bound=Callable[..., Any])
 
 # On a CPU these take half of XLA's time to compile, and make no stage of ours faster.
@@ -58,8 +60,13 @@ def stage(*static: str, hot: bool = False) -> Callable[[Stage], Stage]:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             # JAX takes options only for a program of its own, and so not for a part of a gradient.
-            is_whole = is_staged() and all(map(_is_concrete, jax.tree.leaves(args)))
+            leaves = jax.tree.leaves(args)
+            is_whole = is_staged() and all(map(_is_concrete, leaves))
             hasty = (not hot and _is_small(args)) if is_whole else None
+            if is_whole and can_keep(leaves) and set(kwargs) <= set(static):
+                name = function.__module__, function.__code__.co_firstlineno, hasty, *kwargs.items()
+                options = functools.partial(_options, hasty)
+                return kept_call(functools.partial(function, **kwargs), name, options, *args)
             return compiled(hasty)(*args, **kwargs)
 
         return cast(Stage, call)

@@ -56,6 +56,10 @@ class Layer:
     def __hash__(self) -> int:
         return self._hash
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the hash, which differs between processes."""
+        return Layer, (self.kind, self.block, self.joins, self.separate)
+
     def has(self, names: frozenset[str] | set[str]) -> bool:
         return any(op.name in names for op in self.block.ops)
 

@@ -58,6 +58,10 @@ class Call:
         content = tuple((key, _content(key, value)) for key, value in self.params.items())
         object.__setattr__(self, "_content", content)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By content, as it compares."""
+        return Call, (self.name, self.operands, self.results, self.primitive, dict(self.params))
+
     def bind(self, *operands: Any, **changes: Any) -> Any:
         """Run the primitive on arrays."""
         return self.primitive.bind(*operands, **{**self.params, **changes})
