@@ -115,7 +115,7 @@ def test_bad_flags_are_named(brink, files, flags, message):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("lambda x: jnp.sin(x.ravel()[:2])", "'sin' at"),
+        ("lambda x: jnp.arcsinh(x.ravel()[:2])", "'asinh' at"),
         ("brink_jax.black_box(lambda xs: xs.reshape(len(xs), 4)[:, :2], 2)", "black box"),
     ],
 )

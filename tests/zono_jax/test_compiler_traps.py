@@ -54,9 +54,9 @@ def test_a_lower_precision_is_refused_where_it_would_take_effect(monkeypatch):
         analyse("bfloat16")
 
 
-def test_an_integer_matrix_is_refused_by_name():
-    with pytest.raises(zono_jax.UnsupportedOperation, match="integers"):
-        zono_jax.bounds(lambda x: x @ jnp.eye(2, dtype="int8"), jnp.ones(2), jnp.ones(2))
+def test_an_integer_matrix_is_taken_as_floats():
+    lower, upper = zono_jax.bounds(lambda x: x @ jnp.eye(2, dtype="int8"), jnp.ones(2), jnp.ones(2))
+    assert ((lower <= 1) & (upper >= 1) & (upper - lower < 1e-5)).all()
 
 
 @pytest.mark.parametrize("x", [(1e-30, 1e-23, 1e-23), (1e30, 1e20, 1e20), (1e-25, 1e-25, 1e30)])

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental import io_callback
 
 import zono_jax
 
@@ -28,7 +29,7 @@ def looked_up(x):
 
 def counted(x):
     count, cell = (x > 0).sum(), jnp.floor(2 * x).astype(int)
-    return count, abs(cell * count - 3) // 2, cell % 3, (x[0] > 0.4) ^ (x[1] > 0), cell.max()
+    return count, abs(cell * count - 3) // 2, cell % 3, (x[0] > 0.4) ^ (x[1] > 0), cell.max() ** 2
 
 
 def branched(x):
@@ -39,7 +40,12 @@ def branched(x):
 def masked(x):
     causal = jnp.where(np.tri(4, dtype=bool), jnp.outer(x, X), jnp.finfo(x.dtype).min)
     least = x.min(where=MASK, initial=jnp.inf)
-    return jax.nn.softmax(x, where=MASK), jax.nn.softmax(causal), least
+    return (
+        jax.nn.softmax(x, where=MASK),
+        jax.nn.softmax(causal),
+        least,
+        jnp.where(MASK, x, -jnp.inf).argmax(),
+    )
 
 
 def finite(x):
@@ -66,7 +72,7 @@ CASES = {
     "branches": branched,
     "interp": lambda x: jnp.interp(x, jnp.linspace(-1, 1, 4), TABLE[:, 0], right=2.0),
     "search": lambda x: (jnp.searchsorted(np.float32([0, 0.5]), x), x % 0.4),
-    "formulas": lambda x: (jnp.tan(x / 4), jnp.cosh(x), jnp.exp2(x)),
+    "formulas": lambda x: (jnp.tan(x / 4), jnp.cosh(x), jnp.arccos(x / 5), jnp.exp2(x)),
     "masks": masked,
     "finite": finite,
     "constants": of_constants,
@@ -106,6 +112,25 @@ def test_bounds_are_finite_hold_samples_and_close_in_on_a_point(name):
 )
 def test_what_may_not_be_a_plain_number_voids_the_bounds(f):
     assert np.isposinf(zono_jax.bounds(f, X - 0.5, X + 0.5).upper).all()
+
+
+@pytest.mark.parametrize(
+    ("constant", "true"),
+    [
+        (lambda c: 1e8 * jnp.arcsinh(jnp.sinh(c * 1e-8)), 1),
+        (lambda c: jnp.cbrt((c + 1e8) - 1e8), 1),
+        (lambda c: ((c + 1e8) - 1e8).astype(int) << 1, 2),
+        (lambda c: c * jnp.copysign(1.0, jnp.ceil(-0.5)), -1),
+    ],
+)
+def test_what_has_no_rule_keeps_the_rounding_of_its_constants(constant, true):
+    lower, upper = zono_jax.bounds(lambda x: x * constant(jnp.ones(1)), [1.0], [1.0])
+    assert lower <= true <= upper
+
+
+def test_code_outside_jax_is_no_constant():
+    with pytest.raises(zono_jax.UnsupportedOperation, match="outside JAX"):
+        zono_jax.bounds(lambda x: x + io_callback(lambda: X, X), X, X)
 
 
 def test_a_masked_softmax_keeps_its_range():
@@ -151,9 +176,12 @@ def test_a_pytree_that_does_not_fit_is_named():
         zono_jax.bounds(moved, LOWER, UPPER | {"speed": np.arange(2)})
     with pytest.raises(ValueError, match="upper must have the structure"):
         zono_jax.bounds(moved, LOWER, {"at": 1.0})
+    with jax.enable_x64(), pytest.raises(TypeError, match="share one dtype"):
+        zono_jax.bounds(moved, LOWER, UPPER | {"speed": np.ones(2)})
     with pytest.raises(TypeError, match="bounds and verify take pytrees"):
         zono_jax.certify(moved, LOWER, 0, 0.1)
 
 
-def test_a_list_of_numbers_is_one_array():
+def test_a_list_may_stand_for_one_array():
+    assert zono_jax.bounds(lambda x: x.sum(), [X, X], [X, X]).upper >= 2 * X.sum()
     assert zono_jax.bounds(lambda x: x.sum(), [0.0, 1.0], [1.0, 2.0]).upper >= 3

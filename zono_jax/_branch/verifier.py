@@ -207,7 +207,7 @@ def _within(least: Array, most: Array, lower: Array, upper: Array) -> tuple[Arra
 def _checked(unsafe: Unsafe, f: Packed, like: Array) -> Unsafe:
     coefficients, limits = unsafe
     outputs = jax.eval_shape(lambda x: f(x), like).size
-    if not Packing.of(coefficients).is_array:
+    if not (f.result.is_array or Packing.of(coefficients).is_array):
         leaves = [jnp.asarray(x, like.dtype) for x in f.result.leaves("coefficients", coefficients)]
         if [x.shape for x in leaves] != [np.shape(limits) + shape for shape in f.result.shapes]:
             raise ValueError(

@@ -18,6 +18,7 @@ from zono_jax._engine.rules import (
     PASS_FAULTS_ON,
     RULES,
 )
+from zono_jax._engine.rules.constants import computed
 from zono_jax._engine.rules.custom import apply_custom
 from zono_jax._engine.rules.operation import Domain, Notes, Operand, Operation, Refusal, Span
 from zono_jax._engine.stages import stage
@@ -156,7 +157,10 @@ def _apply(op: Operation, args: list[Any], own_rule: Callable[..., Any] | None) 
 
     certain = not any(isinstance(x, Form | Span) for x in args)
     floats = [d for d in op.dtypes if jnp.issubdtype(d, jnp.inexact)]
-    if certain and (not floats or name in EXACT_ON_CONSTANTS):
+    is_complex = any(jnp.issubdtype(d, jnp.complexfloating) for d in floats)
+    if is_complex and not op.call.varies:
+        return computed(op, *args)
+    if certain and (name in EXACT_ON_CONSTANTS or (name in RULES and not floats)):
         if name in DISCONTINUOUS and floats:
             # Whether a device flushes a subnormal would decide the result.
             for x, dtype in zip(args, op.dtypes, strict=False):
@@ -166,22 +170,20 @@ def _apply(op: Operation, args: list[Any], own_rule: Callable[..., Any] | None) 
         return op.call.bind(
             *(jnp.broadcast_to(x, op.shape) for x in args) if name == "select_n" else args
         )
-    if has_span and name not in ON_SPANS:
-        raise Refusal(
-            "there is no rule for it on an integer or a boolean that depends on the input"
-        )
     if name != "convert_element_type" and (
         len(set(floats)) > 1 or any(d not in ANALYSED_DTYPES for d in floats)
     ):
         found = " and ".join(sorted({str(d) for d in floats}))
         raise Refusal(f"it computes in {found}, and only float32 or float64 is covered")
-    if has_span:
-        return ON_SPANS[name](op, *args)
-    if own_rule is not None:
+    if own_rule is not None and not has_span:
         return apply_custom(own_rule, op, *args)
-    if name not in RULES:
-        raise Refusal(no_rule(name))
-    return RULES[name](op, *args)
+    if (rule := (ON_SPANS if has_span else RULES).get(name)) is not None:
+        return rule(op, *args)
+    if op.call.varies:
+        raise Refusal(
+            "there is no rule for it on an integer or a boolean that depends on the input"
+        )
+    return computed(op, *args)
 
 
 def no_rule(name: str) -> str:

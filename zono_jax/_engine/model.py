@@ -16,7 +16,7 @@ from zono_jax._engine.forward import Custom, Ledger, dust_of, magnitude, no_rule
 from zono_jax._engine.graph import Graph
 from zono_jax._engine.lanes import by_few_lanes, count_lanes
 from zono_jax._engine.loops import run_repeat
-from zono_jax._engine.rules import EXACT_ON_CONSTANTS, RULES
+from zono_jax._engine.rules import RULES
 from zono_jax._engine.rules.contraction import check_arithmetic
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._engine.rules.operation import Domain, Refusal
@@ -31,7 +31,6 @@ Function = Callable[[Any], Any]
 Result = TypeVar("Result")
 
 _CACHED_INPUTS = 2**12
-_KNOWN = frozenset(RULES) | EXACT_ON_CONSTANTS
 
 
 @dataclass(frozen=True)
@@ -115,7 +114,7 @@ def analysed(
 ) -> Result:
     """`work(model, *args)`, for the model of `f` on inputs like this one."""
     custom: Any = {getattr(key, "name", key): rule for key, rule in (rules or {}).items()}
-    network, weights = lowered(f, like, frozenset(custom), _KNOWN)
+    network, weights = lowered(f, like, frozenset(custom))
     _refuse_early(network, custom)
 
     def analysis(weights: dict[int, Any], *args: Any) -> Result:

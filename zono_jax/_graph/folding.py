@@ -52,6 +52,8 @@ def _computed(call: Call, arrays: list[np.ndarray]) -> Literal | None:
         exact = _OF_QUARTERS[call.name](*values)
     else:
         return None
+    if exact == 0 and dtype.kind == "f" and (call.name == "neg" or any(map(np.signbit, arrays))):
+        return None  # The zero may be a negative one.
     with np.errstate(all="ignore"):
         result = np.asarray(float(exact)).astype(dtype)
     return Literal.of(result, dtype) if _is_plain(result) and result.item() == exact else None

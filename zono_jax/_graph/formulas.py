@@ -40,7 +40,9 @@ def _running(join: Callable[..., Array], x: Array, *, axis: int, reverse: bool) 
 
 FORMULAS: dict[str, Callable[..., Array]] = {
     "tan": lambda x, **_: lax.sin(x) / lax.cos(x),
-    "sinh": lambda x, **_: 0.5 * (lax.exp(x) - lax.exp(-x)),
+    "asin": lambda x, **_: lax.atan2(x, lax.sqrt(1 - x * x)),
+    "acos": lambda x, **_: lax.atan2(lax.sqrt(1 - x * x), x),
+    "sinh": lambda x, **_: 0.5 * (lax.expm1(x) - lax.expm1(-x)),
     "cosh": lambda x, **_: 0.5 * (lax.exp(x) + lax.exp(-x)),
     "exp2": lambda x, **_: lax.exp(math.log(2) * x),
     "reduce_prod": _product,
@@ -57,8 +59,20 @@ def _interpolated(x: Array, xp: Array, fp: Array, **beyond: Array) -> Array:
     run = jnp.where(run > _NEAREST_KNOTS, run, 0)
     shares = jnp.clip((x.reshape(-1, 1) - xp[None, :-1]) / run[None], 0, 1)
     y = (fp[0] + (shares * rise[None]).sum(1)).reshape(x.shape)
+    beyond = {end: value.astype(y.dtype) for end, value in beyond.items()}
     y = jnp.where(x < xp[0], beyond["left"], y) if "left" in beyond else y
     return jnp.where(x > xp[-1], beyond["right"], y) if "right" in beyond else y
+
+
+def of_mixed_product(eqn: core.JaxprEqn) -> Callable[..., Array] | None:
+    """A matrix product of integers or booleans with floats, with the conversion written out."""
+    if eqn.primitive.name != "dot_general":
+        return None
+    avals: list[Any] = [x.aval for x in (*eqn.invars, *eqn.outvars)]
+    dtype = avals[2].dtype
+    if dtype.kind != "f" or all(x.dtype.kind not in "biu" for x in avals):
+        return None
+    return lambda x, y: eqn.primitive.bind(x.astype(dtype), y.astype(dtype), **eqn.params)
 
 
 def of_call(eqn: core.JaxprEqn) -> Callable[..., Array] | None:

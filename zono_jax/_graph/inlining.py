@@ -1,6 +1,7 @@
 """From a jaxpr to a `Program`, with calls, loops and branches written out."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -71,7 +72,7 @@ class _Inliner:
     def _emit(self, call: Call, inputs: Sequence[Atom]) -> list[int]:
         varies = any(x in self.program.varying for x in inputs)
         outputs = [self.program.variable(kind, varies=varies) for kind in call.results]
-        self.program.ops.append(Op(call, tuple(inputs), tuple(outputs)))
+        self.program.ops.append(Op(replace(call, varies=varies), tuple(inputs), tuple(outputs)))
         return outputs
 
     def _equation(self, eqn: core.JaxprEqn, args: list[Atom]) -> Sequence[Atom]:
@@ -112,8 +113,10 @@ class _Inliner:
 
     def _formula(self, eqn: core.JaxprEqn) -> Callable[..., Any] | None:
         name = eqn.primitive.name
-        if name not in formulas.FORMULAS or name in self._opaque:
-            return formulas.of_call(eqn)
+        if name in self._opaque:
+            return None
+        if name not in formulas.FORMULAS:
+            return formulas.of_call(eqn) or formulas.of_mixed_product(eqn)
         is_complex = _type(eqn.outvars[0]).dtype.kind == "c"
         return None if is_complex else partial(formulas.FORMULAS[name], **eqn.params)
 

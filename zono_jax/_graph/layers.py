@@ -15,7 +15,6 @@ from jax import Array
 
 from zono_jax._graph import kinds, tracing
 from zono_jax._graph.activations import fuse_activations
-from zono_jax._graph.constants import run_unknown
 from zono_jax._graph.inlining import inlined
 from zono_jax._graph.masks import replace_masks
 from zono_jax._graph.program import Block, Call, Op, Program, Type, extracted
@@ -86,18 +85,10 @@ class Network(NamedTuple):
 
 
 def lowered(
-    f: Callable[[Array], Array],
-    like: Array,
-    custom: frozenset[str],
-    known: frozenset[str] | None = None,
+    f: Callable[[Array], Array], like: Array, custom: frozenset[str]
 ) -> tuple[Network, dict[int, Any]]:
-    """The layers of `f`, and its weights as they are now.
-
-    `custom` names the user's own rules, and `known` the engine's, unless it has all.
-    """
+    """The layers of `f`, and its weights as they are now. `custom` names the user's own rules."""
     program = inlined(*tracing.trace(f, like), custom)
-    if known is not None:
-        run_unknown(program, known | custom)
     replace_masks(program, custom)
     fuse_activations(program, custom)
     mark_ranges(program, custom)

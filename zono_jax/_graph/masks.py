@@ -10,8 +10,9 @@ import numpy as np
 
 from zono_jax._graph.program import Literal, Op, Program
 
-# Flax masks with the most negative float32.
-_HUGE = 3e38
+# Flax masks with the most negative float32, and JAX's attention with 0.7 of that.
+_HUGE = 1e38
+_PASS_OVER = {-1: ("reduce_max", "argmax"), 1: ("reduce_min", "argmin")}
 
 
 class _Masked(NamedTuple):
@@ -43,7 +44,7 @@ def replace_masks(program: Program, opaque: frozenset[str]) -> None:
     for op in program.ops:
         name = None if op.name in opaque else op.name
         found = masked.get(op.inputs[0]) if op.inputs else None  # type: ignore[arg-type]
-        if found and name == ("reduce_max" if found.sign < 0 else "reduce_min"):
+        if found and name in _PASS_OVER[found.sign]:
             on_finite(op, found, op.call.params["axes"])
         elif found and found.sign < 0 and name == "exp":
             inputs = [found.select.inputs[0], *[on_finite(op, found)] * 2]

@@ -52,6 +52,8 @@ class Call:
     primitive: Any = None
     params: Mapping[str, Any] = field(default_factory=dict, compare=False)
     source: tuple[Any, ...] = field(default=(), compare=False, repr=False)
+    varies: bool = True
+    """False if it is known not to depend on the input."""
     _content: tuple[Any, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -60,7 +62,8 @@ class Call:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """By content, as it compares."""
-        return Call, (self.name, self.operands, self.results, self.primitive, dict(self.params))
+        parts = self.name, self.operands, self.results, self.primitive, dict(self.params)
+        return Call, (*parts, (), self.varies)
 
     def bind(self, *operands: Any, **changes: Any) -> Any:
         """Run the primitive on arrays."""

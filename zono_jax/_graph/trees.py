@@ -82,7 +82,15 @@ def checked_dtype(name: str, *trees: Any) -> np.dtype:
                 float_dtype(f"{jax.tree_util.keystr(path[1:])} of {name}", leaf)
             except TypeError as error:
                 raise TypeError(f"{error}. Let the function close over what is fixed") from None
-    return float_dtype(name, *(leaf for tree in trees for leaf in leaves_of(tree)))
+    leaves = [leaf for tree in trees for leaf in leaves_of(tree)]
+    if len(leaves) == len(trees):
+        return float_dtype(name, *leaves)
+    dtypes = {float_dtype(name, x) for x in leaves if not _is_numbers(x)}
+    if len(dtypes) > 1:
+        raise TypeError(
+            f"the leaves of {name} must share one dtype, not {sorted(map(str, dtypes))}"
+        )
+    return dtypes.pop() if dtypes else float_dtype(name, *leaves)
 
 
 def packed_box(lower: Any, upper: Any) -> tuple[Array, Array, Packing]:
@@ -113,7 +121,15 @@ class Packed:
         self._f, self._given = f, given
 
     def __call__(self, x: Array) -> Array:
-        leaves, structure = jax.tree.flatten(self._f(self._given.unpacked(x)))
+        tree = self._given.unpacked(x)
+        try:
+            result = self._f(tree)
+        except (TypeError, AttributeError):
+            # A list of like arrays may stand for one array.
+            if type(tree) not in (list, tuple) or len(set(self._given.shapes)) > 1:
+                raise
+            result = self._f(jnp.asarray(tree))
+        leaves, structure = jax.tree.flatten(result)
         if not leaves:
             raise TypeError("the function must return arrays, but returns none")
         leaves = list(map(jnp.asarray, leaves))

@@ -19,8 +19,9 @@ from tests.zono_jax.terms.arithmetic import (
     positive,
     signed,
 )
-from tests.zono_jax.terms.made import DRIFT, derived, drifting, operation
+from tests.zono_jax.terms.made import DRIFT, SIZE, cancelled, derived, drifting, operation
 from zono_jax._engine.rules import RULES
+from zono_jax._engine.rules.constants import computed
 from zono_jax._relaxations import angles, curves
 
 
@@ -67,7 +68,9 @@ def test_a_power_holds_where_it_is_an_exponential_of_a_logarithm():
 
 def test_a_computed_constant_may_err_as_a_library_does():
     x = signed(0)
-    assert_within(RULES["computed"](derived((N,)), x).interval, exact(x) * (1 + mp.mpf(FUNCTION)))
+    op = operation(lax.neg, (N,))
+    assert_within(computed(op, x)[0].interval, -exact(x) * (1 + mp.mpf(FUNCTION)))
+    assert_within(computed(op, drifting(1, varies=False))[0].interval, -exact(1 + DRIFT))
 
 
 def test_a_rule_holds_for_each_evaluation_of_its_operand():
@@ -93,5 +96,5 @@ def test_an_order_and_a_whole_part_stay_open():
 
 def test_a_mask_takes_a_value_below_every_evaluation():
     op = derived((N,), axes=None, sign=-1, keeps=True)
-    y = RULES["masked"](op, drifting(-1), jnp.arange(N) > 0)
-    assert y.upper[0] < -1 - DRIFT
+    y = RULES["masked"](op, replace(drifting(0), chain=cancelled(100 * SIZE)), jnp.arange(N) > 0)
+    assert y.upper[0] < -100 * DRIFT

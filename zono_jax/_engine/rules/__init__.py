@@ -82,7 +82,6 @@ RULES: Mapping[str, Rule] = MappingProxyType(
         "store": moves.store,
         "masked": selection.masked,
         "possibly": selection.possibly,
-        "computed": conversion.computed,
         "convert_element_type": conversion.convert,
         "mul": smooth.mul,
         "div": smooth.div,

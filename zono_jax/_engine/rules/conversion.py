@@ -29,7 +29,7 @@ def convert(op: Operation, x: Operand) -> Operand:
     if isinstance(x, Span):
         lower, upper = x.lower.astype(target), x.upper.astype(target)
         op.require(jnp.maximum(-lower, upper) < 2**24)  # and so converted exactly
-        return box(lower, upper)
+        return box(lower, upper, varies=op.call.varies)
     if not isinstance(x, Form) and _is_exact(x, source, target):
         return _cast(op, x)
     ends = rounded(x).interval if isinstance(x, Form) else (x, x)
@@ -43,14 +43,14 @@ def _cast(op: Operation, x: Array | np.ndarray) -> Any:
 
 
 def _to_integers(op: Operation, x: Form | Span) -> Span | Array:
-    target, is_constant = op.dtypes[-1], isinstance(x, Form) and not x.varies
+    target = op.dtypes[-1]
     x = rounded(op.want(x)) if isinstance(x, Form) else x
     if target == jnp.bool_:
         return Span((x.lower > 0) | (x.upper < 0), (x.lower != 0) | (x.upper != 0))
     for end in (x.lower, x.upper):
         require_fit(op, jnp.trunc(end) if isinstance(x, Form) else end.astype(jnp.float32))
     lower, upper = x.lower.astype(target), x.upper.astype(target)
-    if is_constant:
+    if isinstance(x, Form) and not op.call.varies:
         op.require(lower == upper)  # an index computed in floats, which rounding must not change
         return lower
     return Span(lower, upper)
@@ -61,10 +61,3 @@ def _is_exact(x: Array | np.ndarray, source: np.dtype, target: np.dtype) -> bool
         with np.errstate(over="ignore"):
             return x.astype(target).item() == x.item()
     return source.itemsize < target.itemsize
-
-
-def computed(op: Operation, x: Array) -> Form:
-    """What an operation without a rule gave for constants, as exact as a library function."""
-    x = jnp.asarray(x)
-    error = 2 * rounding.function_error(x.dtype) * jnp.abs(x).max(initial=0)
-    return box(x - error, x + error, varies=False)

@@ -60,6 +60,14 @@ def arithmetic(op: Operation, *values: Any) -> Span:
     return Span(reduce(jnp.minimum, corners), reduce(jnp.maximum, corners))
 
 
+def power(op: Operation, x: Span) -> Span:
+    ends = [*_ends(x), jnp.clip(0, *_ends(x))]
+    for end in ends:
+        require_fit(op, op.call.bind(end.astype(jnp.float32)))
+    values = list(map(op.call.bind, ends))
+    return Span(reduce(jnp.minimum, values), reduce(jnp.maximum, values))
+
+
 def summed(op: Operation, x: Span) -> Span:
     for end in _ends(x):
         op.require(op.call.bind(jnp.abs(end.astype(jnp.float32))) < _EXACT)
@@ -115,4 +123,5 @@ RULES: dict[str, Callable[..., Any]] = {
     "eq": partial(equality, negated=False),
     "not": negation,
     "rem": remainder,
+    **dict.fromkeys(("integer_pow", "square"), power),
 }

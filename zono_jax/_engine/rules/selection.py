@@ -101,7 +101,7 @@ def _either(op: Operation, which: Span, *cases: Operand) -> Operand:
         open_, jnp.maximum(no.upper, yes.upper), jnp.where(surely, yes.upper, no.upper)
     )
     if not (no.varies or yes.varies):
-        return box(lower, upper, varies=which.gap is not None and which.gap.varies)
+        return box(lower, upper, varies=op.call.varies)
 
     # The result is no + [gap >= 0] * (yes - no). With yes - no = k * gap + rest, that is
     # no + k * relu(gap) + a share of rest; and for a leaky ReLU the rest is rounding alone.
@@ -135,7 +135,7 @@ def _best_multiple(x: Form, target: Form) -> Array:
 
 
 def masked(op: Operation, x: Form, which: Any) -> Operand:
-    """`x`, with its farthest bound in place of the infinities that a mask would put in."""
+    """`x`, with a value beyond its bounds in place of the infinities that a mask would put in."""
     x, sign = rounded(x), op.params["sign"]
     # The mask's filler may be only the largest float, which has to dwarf the rest.
     op.require(x.size < 1e30)
@@ -144,5 +144,5 @@ def masked(op: Operation, x: Form, which: Any) -> Operand:
     keeps = jnp.broadcast_to(which.lower == op.params["keeps"], op.shape)
     if op.params["axes"] is not None:
         op.require(keeps.any(op.params["axes"]))
-    far = x.upper.max(initial=0) if sign > 0 else x.lower.min(initial=0)
+    far = sign * (1 + 2 * x.size.max(initial=0))
     return rearranged(maps.chosen, None, keeps, broadcast(lax.stop_gradient(far), op.shape), x)
