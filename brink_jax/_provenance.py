@@ -17,7 +17,7 @@ _INPUTS = (
     *("data", "test", "labels", "query", "results"),
 )
 #: Those that change no result.
-_DELIVERY = ("out", "overwrite", "json", "fail_under", "serialise_assignments")
+_DELIVERY = ("out", "overwrite", "json", "fail_under", "serialise_assignments", "deadline")
 
 
 @dataclasses.dataclass

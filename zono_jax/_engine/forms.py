@@ -25,6 +25,13 @@ Slope = Array | None
 """A factor for each element. None is an exact one."""
 
 
+class Ball(NamedTuple):
+    """A deviation that is the sum of one in the L2 ball of `radii`, and one within `rest`."""
+
+    radii: Array
+    rest: Array
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Value:
@@ -36,6 +43,7 @@ class Value:
     chain: Chain | None = None
     varies: bool = field(default=True, metadata={"static": True})
     """Whether it depends on the input. A constant may still be uncertain, from rounding."""
+    ball: Ball | None = None
 
     @property
     def size(self) -> Array:
@@ -70,6 +78,7 @@ class Symbol:
     input: int | None = None
     links: tuple[Link, ...] = ()
     hull: Hull | None = None
+    ball: Ball | None = None
 
     @property
     def is_fresh(self) -> bool:
@@ -114,6 +123,16 @@ class Form:
         return self.value.deviation
 
     @property
+    def ball(self) -> Ball | None:
+        """While it is an input in a ball, scaled and shifted, the ball that it lies in."""
+        if len(self.terms) != 1 or (ball := next(iter(self.terms)).ball) is None:
+            return None
+        (slope,) = self.terms.values()
+        radii, rest = (scaled_size(slope, part.reshape(self.center.shape)) for part in ball)
+        rest = rest if self.noise is None else rest + self.noise
+        return Ball(*(rounding.up(part, 2) for part in (radii, rest)))
+
+    @property
     def chain_so_far(self) -> Chain:
         """Its chain, or the one that would start from it."""
         return Chain(lax.stop_gradient(self.size)) if self.chain is None else self.chain
@@ -144,7 +163,7 @@ def opened(x: Value, position: int) -> Form:
     """A layer's input as a form."""
     if not x.varies:
         return Form(x.center, x.lower, x.upper, {}, x.deviation, x.chain)
-    terms: dict[Symbol, Slope] = {Symbol(x.deviation, position): None}
+    terms: dict[Symbol, Slope] = {Symbol(x.deviation, position, ball=x.ball): None}
     return Form(x.center, x.lower, x.upper, terms, None, x.chain, position)
 
 

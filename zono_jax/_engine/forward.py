@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -101,6 +101,7 @@ def _stored(y: Operand) -> Any:
         return jnp.asarray(y)
     # One type for the counts, whatever made them, so that the next layers can share a program.
     value = jax.tree.map(lambda x: lax.convert_element_type(x, y.center.dtype), y.value)
+    value = replace(value, ball=y.ball)
     return y.center if y.exact and y.chain is None else value
 
 

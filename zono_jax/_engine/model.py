@@ -11,7 +11,7 @@ from jax import Array
 
 from zono_jax._engine import policy, progress
 from zono_jax._engine.analysis import Analysis
-from zono_jax._engine.forms import Value, box, lift
+from zono_jax._engine.forms import Ball, Value, box, lift
 from zono_jax._engine.forward import Custom, Ledger, dust_of, magnitude, no_rule
 from zono_jax._engine.graph import Graph
 from zono_jax._engine.lanes import by_few_lanes, count_lanes
@@ -85,9 +85,10 @@ def _box(lower: Array, upper: Array) -> tuple[Value, Vertex]:
 @stage("norm")
 def _ball(x: Array, eps: Array, ends: tuple[Array, Array], *, norm: str) -> tuple[Value, Vertex]:
     # Room for an x and an eps that were cast on their way, as the box has.
-    radius = rounding.error(jnp.abs(x), 1).ravel()
-    ball = jnp.broadcast_to(rounding.up(eps, 1), x.shape).ravel()
-    return Value(x, *ends), Vertex(radius, ball=ball, norm=norm)
+    ball = Ball(jnp.broadcast_to(rounding.up(eps, 1), x.shape), rounding.error(jnp.abs(x), 1))
+    # An L1 ball lies in the L2 ball of its radii.
+    value = Value(x, *ends, ball=ball)
+    return value, Vertex(ball.rest.ravel(), ball=ball.radii.ravel(), norm=norm)
 
 
 @stage()

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from zono_jax._engine import maps
-from zono_jax._engine.forms import Form, Link, Slope, Symbol, lift, rounded, total
+from zono_jax._engine.forms import Ball, Form, Link, Slope, Symbol, lift, rounded, total
 from zono_jax._engine.rules.operation import Operation, Refusal
 from zono_jax._floats import rounding
 from zono_jax._floats.chains import Chain
@@ -104,6 +104,11 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
     peak = jnp.maximum(jnp.abs(center), jnp.abs(middle) + radius)
     mass = lax.stop_gradient(rounding.up(0.5 * sizes + 0.5 * peak, fan_in))
 
+    # The box's middle may lie outside a ball, and so keeps the box's mass.
+    box_mass = mass
+    if (ball := x.ball) is not None and w.exact:
+        mass = jnp.fmin(mass, _mass_in_ball(product, x.center, ball, w.size, center, fan_in))
+
     noises = [part for z, part in spreads if z is None or not (z.varies or z.exact)]
     noise = total([rounding.error(mass, center_roundings + 1), *noises])
     terms: dict[Symbol, Slope] = {}
@@ -115,9 +120,21 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
     gain = lax.stop_gradient(jnp.maximum(x.size.max(initial=1), w.size.max(initial=1)))
     # The sizes add up to twice the mass at most, so the products and the halving count two each.
     # Then come the middle's additions, and the two here.
-    reach = radius + rounding.error(mass, 4 + (fan_in - 1) + 2)
+    reach = radius + rounding.error(box_mass, 4 + (fan_in - 1) + 2)
     chain = Chain(mass, op.count(fan_in + 1), gain)
     return Form(center, middle - reach, middle + reach, terms, noise, chain)
+
+
+def _mass_in_ball(
+    product: Product, x: Array, ball: Ball, sizes: Array, center: Array, fan_in: int
+) -> Array:
+    """The mass where the terms cannot all be at their largest at once, by Cauchy-Schwarz."""
+    # So raised, no square underflows, and the reach covers whatever else is flushed.
+    reach = jnp.sqrt(product(*(jnp.square(jnp.maximum(a, 2**-30)) for a in (ball.radii, sizes))))
+    at_center, rest = (product(a, sizes) for a in (jnp.abs(x), ball.rest))
+    mass = 0.5 * at_center + 0.5 * jnp.abs(center) + rest + reach
+    # The sums, the center's own error, and the root, which errs by 1,024 roundings at most.
+    return lax.stop_gradient(rounding.up(mass, 2 * fan_in + 1100))
 
 
 def _link(call: Call, x: Form, other: Form, side: int, counts: Counts) -> Link:
