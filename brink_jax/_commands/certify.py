@@ -241,7 +241,7 @@ class _Job:
         inside, inputs = np.zeros(len(xs), bool), np.zeros_like(xs)
         for i, (x, point) in enumerate(zip(xs, points, strict=True)):
             inside[i] = region.holds(point, region.center(x), verdicts.eps[level[i]])
-            inputs[i] = region.input_at(point.astype(np.float64), x.astype(np.float64))
+            inputs[i] = region.around(x.astype(np.float64))(point.astype(np.float64))
         outputs = scores_of(self.runner, self.model, inputs)
         kept = inside & self.goal.is_broken(index, outputs)
         found = index.astype(np.int32), level, points, inputs, self.goal.answers(outputs)

@@ -4,7 +4,7 @@ Bounds cover the box around the region. Counterexamples are rows that the table 
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from .._data import Dataset
 from .._data.feature_file import FeatureTable, feature_names, one_hot_groups, read_feature_file
 from .._doubts import doubt
 from .._errors import InputError
-from .certify_regions import Ball, Clip
+from .certify_regions import Ball, Clip, Function
 from .decide import Problem
 
 #: Fewer rows say little of which values a feature takes.
@@ -61,13 +61,13 @@ class Features(Ball):
     def center(self, x: Any) -> Any:
         return x.ravel()[self.moving]
 
-    def input_at(self, point: Any, x: Any) -> Any:
+    def around(self, x: Any) -> Function:
         source = len(self.moving) + np.arange(x.size)
         source[self.moving] = np.arange(len(self.moving))
-        xp: Any = jnp if isinstance(point, jax.Array) else np
-        return xp.concatenate([point, x.ravel()])[source].reshape(x.shape)
+        xp: Any = jnp if isinstance(x, jax.Array) else np
+        return lambda point: xp.concatenate([point, x.ravel()])[source].reshape(x.shape)
 
-    def settled(self, margin: Callable[[Any], Any], point: Any, center: Any, radius: Any) -> Any:
+    def settled(self, margin: Function, point: Any, center: Any, radius: Any) -> Any:
         point = jnp.where(self.is_whole, jnp.rint(point), jnp.where(radius > 0, point, center))
         if not self.categories:
             return point

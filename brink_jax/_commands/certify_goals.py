@@ -4,7 +4,7 @@ Each input has a target, and a goal turns the model and a target into a question
 logits, and the label that has to lead them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -16,8 +16,8 @@ import zono_jax
 from .._errors import InputError
 from .._models.classifier import Classifier
 from .._models.predicting import has_lost, own_labels
+from .certify_regions import Function
 
-Function = Callable[[Any], Any]
 #: A counterexample exceeds the tolerance by this share of the outputs, so that it replays.
 _FIRM = 2.0**-18
 

@@ -14,6 +14,8 @@ import numpy as np
 from .decide import Problem
 
 Clip = tuple[Any, Any] | None
+Function = Callable[[Any], Any]
+_LEVELS = np.arange(256, dtype=np.float32) / np.float32(255)
 #: Pillow's weights of red, green and blue in grey, which float32 holds exactly.
 _GREY = np.array([19595, 38470, 7471], np.float32) / 2**16
 
@@ -52,11 +54,11 @@ class Ball:
         """The point that stands for `x` itself."""
         return x
 
-    def input_at(self, point: Any, x: Any) -> Any:
-        """The input that a point of the region around `x` stands for."""
-        return point
+    def around(self, x: Any) -> Function:
+        """From a point of the region around `x` to the input that it stands for."""
+        return lambda point: point
 
-    def settled(self, margin: Callable[[Any], Any], point: Any, center: Any, radius: Any) -> Any:
+    def settled(self, margin: Function, point: Any, center: Any, radius: Any) -> Any:
         """A point that the region really has, near one of its ball, and with a low `margin`."""
         return point
 
@@ -97,24 +99,41 @@ class Changes(Ball):
     def center(self, x: Any) -> Any:
         return _numpy_of(x).zeros(len(self.sizes) + self.pixels, x.dtype)
 
-    def input_at(self, point: Any, x: Any) -> Any:
-        xp, strength = _numpy_of(point), {kind: point[i] for i, kind in enumerate(self.sizes)}
-        if "brightness" in strength:
-            x = xp.minimum(x + strength["brightness"] * x, 1)
-        if "contrast" in strength:
-            grey = (x * _GREY[None, None]).sum(2) if x.shape[2] == 3 else x
-            x = xp.clip(x + strength["contrast"] * (x - grey.mean()), 0, 1)
-        if self.pixels:
-            x = xp.clip(x + point[len(self.sizes) :].reshape(x.shape), 0, 1)
-        return x
+    def around(self, x: Any) -> Function:
+        # Each of the 256 levels is changed once, and pixels look theirs up. So equal pixels share
+        # a relaxation, and the work does not grow with the image.
+        xp = _numpy_of(x)
+        levels, area = xp.rint(255 * x).astype(np.int32), x.shape[0] * x.shape[1]
+        is_colour = x.shape[2] == 3
+        planes = 3 if is_colour else 1
+        bins = levels.reshape(-1, planes) + 256 * np.arange(planes, dtype=np.int32)[None]
+        length = {"length" if xp is jnp else "minlength": 256 * planes}
+        counts = xp.bincount(bins.ravel(), **length).reshape(planes, 256).astype(x.dtype)
+
+        def image(point: Any) -> Any:
+            xp, table = _numpy_of(point), _LEVELS.astype(x.dtype)
+            strength = {kind: point[i] for i, kind in enumerate(self.sizes)}
+            if "brightness" in strength:
+                table = xp.minimum(table + strength["brightness"] * table, 1)
+            if "contrast" in strength:
+                sums = (counts * table[None]).sum(1)
+                grey = (sums * _GREY).sum() / area if is_colour else sums[0] / x.size
+                table = xp.clip(table + strength["contrast"] * (table - grey), 0, 1)
+            changed = table[levels]
+            if self.pixels:
+                changed = xp.clip(changed + point[len(self.sizes) :].reshape(x.shape), 0, 1)
+            return changed
+
+        return image
 
     def strengths(self, points: np.ndarray) -> dict[str, np.ndarray]:
         return {kind: points[:, i] for i, kind in enumerate(self.sizes)}
 
 
-def over_points(region: Ball, f: Callable[[Any], Any], x: Any) -> Callable[[Any], Any]:
+def over_points(region: Ball, f: Function, x: Any) -> Function:
     """`f` as a function of the points of the region around `x`."""
-    return lambda point: f(region.input_at(point, x))
+    input_at = region.around(x)
+    return lambda point: f(input_at(point))
 
 
 def _numpy_of(x: Any) -> Any:

@@ -161,7 +161,7 @@ def test_brightness_and_contrast_are_pillows_but_for_rounding(channels):
     rng, region = np.random.default_rng(0), Changes(None, sizes={"brightness": 1, "contrast": 1})
     for point in [*rng.uniform(-1, 1, (50, 2)), *rng.uniform(-1, 1, (10, 2)) * [1, 0]]:
         image = (rng.integers(0, 256, (6, 5, channels)) * rng.random(channels)).astype(np.uint8)
-        levels = 255 * region.input_at(point, image / 255)
+        levels = 255 * region.around(image / 255)(point)
         most = 2 + 3 * abs(point[1]) if point[1] else 1
         assert np.abs(levels - enhanced(image, *point)).max() <= most
 
