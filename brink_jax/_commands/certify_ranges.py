@@ -11,7 +11,7 @@ from .._results.changes import by_input
 from .certify_goals import Tolerance
 from .certify_verdicts import Verdicts
 
-_ROWS = 24
+_ROWS = 12
 _DIGITS = 6
 
 
@@ -50,7 +50,8 @@ def describe(
             for i, most in enumerate(furthest[:_ROWS])
         ]
         header = ["output", "tolerance", "proved to stay within it", "moves by at most"]
-        sections += [Table("Each output", header, counts)] * (size > 1)
+        note = f"The first {_ROWS} of {size:,}." * (size > _ROWS)
+        sections += [Table("Each output", header, counts, note)] * (size > 1)
         shares = np.where(correct[:, None], moves / goal.tolerance, -1)
         rows = [
             [

@@ -67,7 +67,7 @@ def describe(verdicts: Verdicts, data: Dataset, region: Ball, goal: Goal) -> Out
         }
         table = Table("Each eps", list(last), [list(row.values()) for row in sweep])
         counts = {name: state.sum(0) for name, state in states.items()}
-        sections += [sweep_plot(verdicts.eps, **counts, total=total), table]
+        sections += [sweep_plot(verdicts.eps, **counts, total=total, has_labels=is_label), table]
     sections += own.sections
     if np.isfinite(margin).any():
         note = _LABEL_MARGIN if is_label else _TOLERANCE_MARGIN
@@ -100,7 +100,8 @@ def _input_names(data: Dataset) -> Sequence[str]:
 def _margin_plot(margin: np.ndarray, states: dict[str, np.ndarray], note: str) -> Histogram:
     finite = np.isfinite(margin)
     # Loose bounds have a long tail, which would squeeze all the others into one bar.
-    spread = max(float(margin[finite].max()), float(np.median(np.abs(margin[finite]))), 1e-6)
+    below = margin[finite & (margin < 0)]
+    spread = max(float(margin[finite].max()), -float(np.median(below)) if below.size else 0, 1e-6)
     shown = np.maximum(margin, -3 * spread)
     width = (max(shown[finite].max(), 0) - min(shown[finite].min(), 0)) / 30 or 1
     ends = np.floor(shown[finite].min() / width), np.floor(shown[finite].max() / width) + 2

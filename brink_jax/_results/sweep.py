@@ -10,7 +10,13 @@ COLOURS = {"verified": "#2a7f62", "falsified": "#c2452d", "unknown": "#8a8f98"}
 
 
 def sweep_plot(
-    eps: ArrayLike, *, verified: ArrayLike, falsified: ArrayLike, unknown: ArrayLike, total: int
+    eps: ArrayLike,
+    *,
+    verified: ArrayLike,
+    falsified: ArrayLike,
+    unknown: ArrayLike,
+    total: int,
+    has_labels: bool = True,
 ) -> Plot:
     """Each count has an entry for each eps, and is drawn as a share of `total` inputs."""
     eps = np.asarray(eps, float)
@@ -19,7 +25,9 @@ def sweep_plot(
     # The markers differ too, for readers who cannot tell red from green.
     for (name, colour), marker, share in zip(COLOURS.items(), "osD", shares, strict=True):
         axes.plot(eps, share, marker=marker, ms=5, label=name, color=colour, clip_on=False)
-    axes.axhline(shares[:, 0].sum(), color="black", lw=0.8, ls=":", label="correct", clip_on=False)
+    if has_labels:
+        correct = shares[:, 0].sum()
+        axes.axhline(correct, color="black", lw=0.8, ls=":", label="correct", clip_on=False)
     axes.set_ylim(0, 100)
     if eps.min() > 0 and eps.max() >= 50 * eps.min():
         axes.set_xscale("log")
@@ -27,7 +35,7 @@ def sweep_plot(
         axes.set_xticks(eps, [f"{level:.0f}/255" if level else "0" for level in 255 * eps])
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
     note = "The three add up to the inputs that the model classifies correctly."
-    return Plot("Verdicts against eps", figure, note)
+    return Plot("Verdicts against eps", figure, note * has_labels)
 
 
 def _are_levels(eps: np.ndarray) -> bool:

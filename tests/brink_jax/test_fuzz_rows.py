@@ -129,6 +129,7 @@ def test_an_hdc_models_counterexample_lies_around_the_users_row(brink):
     found = np.load("c/arrays.npz")
     given, witnesses = POINTS[found["counterexample_index"]], found["counterexample"]
     assert len(given) > 3
+    assert Path("c/results.csv").read_text("utf-8").count(" → ") == len(given)
     assert (np.count_nonzero(witnesses != given, axis=1) == 1).all()
     assert (np.abs(witnesses - given) <= 0.25 * (high - low)).all()
     predict = jax.vmap(hdc_jax.predict, (None, 0))

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import shutil
 from fractions import Fraction
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from PIL import Image, ImageEnhance
 
 from brink_jax._commands.certify_goals import Tolerance
 from brink_jax._commands.certify_regions import Changes
+from brink_jax._commands.certify_report import _margin_plot
 from brink_jax._results.changes import changed_features
+from brink_jax._runner import Journal, ledger
 from tests.brink_jax import graphs
 from tests.brink_jax.graphs import node
 
@@ -224,6 +227,59 @@ def test_a_tolerance_is_rounded_toward_no_proof():
             assert below >= Fraction(high) - exact
             assert -above <= Fraction(low) + exact
             assert Fraction(margins[i].item()) <= exact - (Fraction(high) - Fraction(low))
+
+
+def test_an_interrupted_run_resumes_but_not_from_another_tables_work(brink, table, monkeypatch):
+    linear(np.arange(7)[:, None] / 7, [0])
+    flags = "--labels", "none", "--features", "f.csv", "--eps", 0.2, "--tolerance", 0.9
+    command, write, saves = ("certify", "m.onnx", "d.csv", *flags), Journal.write, []
+    monkeypatch.setattr(ledger, "INTERVAL", (0, 0))
+
+    def counted(*args):
+        write(*args)
+        saves.append(args)
+        if len(saves) == fatal:
+            raise KeyboardInterrupt
+
+    def arrays(done):
+        assert done.status == 0, done.err
+        return dict(np.load(Path(done.out.split("Report: ")[1].strip()).with_name("arrays.npz")))
+
+    monkeypatch.setattr(Journal, "write", counted)
+    fatal = None
+    whole, count = arrays(brink(*command)), len(saves)
+    assert whole["falsified"].any()
+    fatal = 2 * count - 1
+    assert brink(*command).status == 130
+    before = len(saves)
+    np.testing.assert_equal(arrays(brink(*command)), whole)
+    assert len(saves) == before + 1
+
+    fatal = len(saves) + count - 1
+    assert brink(*command).status == 130
+    # The radii stay the same, and only the range tells the two regions apart.
+    Path("f.csv").write_text(FEATURES.replace("1.5,0,", "1.5,0,3"))
+    at_the_end = table[:, 1] == 3
+    assert (arrays(brink(*command))["upper"] < whole["upper"] - 0.1)[at_the_end].all()
+
+
+def test_the_margins_chart_spreads_failures_that_are_the_fewer():
+    margin = np.float32([0.01] * 5 + [-20, -30, -40, -1e6])
+    chart = _margin_plot(
+        margin, {"verified": margin[:, None] > 0, "unknown": margin[:, None] < 0}, ""
+    )
+    assert (sum(chart.counts["verified"]), max(chart.counts["unknown"])) == (5, 1)
+    assert sum(chart.counts["unknown"]) == 4
+
+
+@pytest.mark.parametrize(
+    "flag", ["--norm l2", "--features f", "--change contrast:1", "--tolerance 1"]
+)
+def test_an_hdc_model_takes_none_of_the_flags(brink, flag):
+    shutil.copy(Path(__file__).with_name("stored") / "v1" / "hdc_record.safetensors", "hdc")
+    write_rows(["a", "b"], [[0.5, 0.25]])
+    done = brink("certify", "hdc", "d.csv", "--eps", 0.1, *flag.split())
+    assert f"{flag.split()[0]} does not apply to an HDC model" in done.err
 
 
 def test_a_long_list_of_changes_keeps_the_largest():
