@@ -14,7 +14,7 @@ def _flag(text: str, *names: str) -> Any:
 def command(
     opsets: Annotated[bool, _flag("The oldest and newest opset.", "onnx-opset-versions")] = False,
     types: Annotated[bool, _flag("The types of tensors.", "onnx-element-types")] = False,
-    operators: Annotated[bool, _flag("The operators that are imported.", "onnx-operators")] = False,
+    operators: Annotated[bool, _flag("The operators that are bounded.", "onnx-operators")] = False,
     versions: Annotated[bool, _flag("The oldest and newest version.", "vnnlib-versions")] = False,
     hidden: Annotated[bool, _flag("On hidden nodes.", "hidden-node-theories")] = False,
     ends: Annotated[
@@ -48,7 +48,7 @@ def command(
         for asked, answer in (
             (opsets, (str(OLDEST_OPSET), str(_newest_opset(NEWEST_OPSET)))),
             (types, ("float32", "real")),
-            (operators, sorted(OPERATORS)),
+            (operators, sorted([*OPERATORS, "If"])),
             (versions, VERSIONS),
             (hidden, ("NH",)),
             (ends, ("SIO", "MIO")),

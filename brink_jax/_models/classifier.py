@@ -233,7 +233,7 @@ def open_classifier(
     notes = _Notes(source, {"normalisation": "; then ".join(steps) or "none"}, choices)
     adapted = _adapt(source, choices)
     with blame(source):
-        classifier = _assemble(adapted, *jax.device_put((means, stds)), notes)
+        classifier = _assemble(adapted, jax.device_put(means), jax.device_put(stds), notes)
     return classifier.for_inputs(classifier.input_shape) if classifier.input_shape else classifier
 
 

@@ -132,6 +132,8 @@ def _export(module: _Picked, example: Any) -> onnx.ModelProto:
             return onnx.ModelProto.FromString(file.getvalue())
     except Exception as error:
         cause = (str(error.__cause__ or error).strip().splitlines() or [""])[0]
+        if "data-dependent" in cause:
+            cause = "it branches on its input's values, which torch.where would avoid"
         raise Unsupported(
             f"it cannot be exported to ONNX ({one_line(Exception(cause))})"
         ) from error

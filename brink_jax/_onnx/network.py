@@ -1,5 +1,6 @@
 """An ONNX model as a callable pytree on one example."""
 
+import contextlib
 import math
 import os
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from .file import read_model
 from .heads import find_head, source
 from .operators import Unsupported
 from .operators.base import is_float, working_type
-from .program import Program
+from .program import Literal, Program, Step
 from .signature import FLOATS, Input, find_classes, find_inputs, find_outputs, without_batch
 from .translate import translate
 
@@ -225,31 +226,47 @@ def _one_of_batch(
     model: onnx.ModelProto, inputs: list[Input], whole: Network, batch: int
 ) -> Network:
     """A graph with a fixed batch size as one for a single example, checked against the original."""
-    refusal = Unsupported(
+    singles = [value._replace(shape=(1, *value.smallest[1:])) for value in inputs]
+    with contextlib.suppress(InputError):
+        one = _translate(model, singles, [port.name for port in whole.outputs], batch)
+        if one.outputs == tuple(map(_single, whole.outputs)) and _agrees(one, whole):
+            return one
+    if _agrees(one := _on_copies(whole), whole):
+        return one
+    raise Unsupported(
         f"its batch size is fixed at {batch}, and its examples cannot be run one at a time. "
         "Export it with a batch size of 1."
     )
-    singles = [value._replace(shape=(1, *value.smallest[1:])) for value in inputs]
-    try:
-        one = _translate(model, singles, [port.name for port in whole.outputs], batch)
-    except InputError as error:
-        raise refusal from error
-    if [port.whole for port in one.outputs] != [(1, *port.whole[1:]) for port in whole.outputs]:
-        raise refusal
-    rng = np.random.default_rng(0)
-    xs = [rng.random(port.whole, np.float32) for port in whole.inputs]
-    xs = [
-        x if p.dtype == "float32" else (x > 0.5).astype(p.dtype)
-        for x, p in zip(xs, whole.inputs, strict=True)
+
+
+def _single(port: Port) -> Port:
+    return replace(port, shape=port.whole[1:], whole=(1, *port.whole[1:]))
+
+
+def _on_copies(whole: Network) -> Network:
+    """For a batch size that is built into the graph: the first result for a batch of copies."""
+    program, (zero, one) = whole.program, (Literal.of(np.array([end])) for end in (0, 1))
+    copy = [
+        Step("Expand", (), (slot, Literal.of(np.array(port.whole))), (slot,))
+        for slot, port in enumerate(whole.inputs)
     ]
+    first = [Step("Slice", (), (slot, zero, one), (slot,)) for slot in program.outputs]
+    return replace(
+        whole,
+        program=program._replace(steps=(*copy, *program.steps, *first)),
+        inputs=tuple(map(_single, whole.inputs)),
+        outputs=tuple(map(_single, whole.outputs)),
+    )
 
-    def both(whole: Network, one: Network, xs: list[jax.Array]) -> list[list[jax.Array]]:
-        shaped = [x.reshape(port.shape) for x, port in zip(xs, whole.inputs, strict=True)]
-        return [jax.tree.leaves(ys) for ys in (whole(*shaped), jax.vmap(one)(*xs))]
 
+def _agrees(one: Network, whole: Network) -> bool:
+    """Whether each example of a random batch gets the same outputs alone as among the others."""
+    rng = np.random.default_rng(0)
+    draws = [(rng.random(port.whole, np.float32), port.dtype) for port in whole.inputs]
+    xs = [(x if dtype == "float32" else x > 0.5).astype(dtype) for x, dtype in draws]
     with jax.default_matmul_precision("highest"):
-        results = jax.jit(both)(whole, one, xs)
-    for together, alone in zip(*results, strict=True):
-        if not np.allclose(alone, together, rtol=0, atol=1e-4 * np.abs(together).max()):
-            raise refusal
-    return one
+        results = jax.jit(lambda f, g, xs: (f(*xs), jax.vmap(g)(*xs)))(whole, one, xs)
+    return all(
+        np.allclose(alone, together, rtol=0, atol=1e-4 * np.abs(together).max())
+        for together, alone in zip(*map(jax.tree.leaves, jax.device_get(results)), strict=True)
+    )

@@ -150,8 +150,8 @@ def find_deciding(graph: onnx.GraphProto) -> str | None:
     Its probabilities may come from these by a detour, which saturates or leaves a class out.
     """
     makers = {name: node for node in graph.node for name in node.output}
-    for value in graph.output:
-        name, is_label = value.name, False
+    for name in (value.name for value in graph.output if not _holds_floats(value.type)):
+        is_label = False
         while (node := makers.pop(name, None)) is not None and node.input:
             if node.op_type == "LinearClassifier" and name == node.output[0]:
                 return node.output[-1]

@@ -17,13 +17,14 @@ import onnx
 from .._errors import InputError
 from .file import MAX_BYTES, to_array
 from .nodes import NodeReader, ancestors, blame_node
-from .operators import OPERATORS, Operator, Unsupported
+from .operators import OPERATORS, Operator, Unsupported, masks
 from .operators.base import check_elements, is_float, working_type
 from .program import Literal, Program, Step, as_list
 from .signature import FLOATS
 
 #: Where infinity is a bound or a mask, and no damage.
-_TAKE_INFINITY = {"Add", "Attention", "Clip", "Equal", "Greater", "Less", "Max", "Min", "Where"}
+_TAKE_INFINITY = {"Add", "Attention", "Clip", "Max", "Min", "Where"}
+_TAKE_INFINITY |= {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 
 
 class Translation(NamedTuple):
@@ -160,6 +161,7 @@ class _Translator:
         moving = {}
         for i, value in given.items():
             is_literal = i in operator.literal or value.dtype.kind in "iu"
+            is_literal |= kind in masks.OPERATORS and _is_mask(value)
             if value.constant is not None and is_literal:
                 constants[i] = _working(value.constant)
             else:
@@ -224,6 +226,13 @@ _NOT_IMPORTED = _Value((), np.dtype(object))
 
 def _known(array: np.ndarray) -> _Value:
     return _Value(array.shape, array.dtype, array)
+
+
+def _is_mask(value: _Value) -> bool:
+    """One that the program computes counts only if it has no entry that rounding could change."""
+    if value.constant is None or (filler := masks.filler_of(value.constant)) is None:
+        return False
+    return value.slot is None or bool(np.isin(value.constant, (0, filler)).all())
 
 
 def _is_usable(value: _Value, takes_infinity: bool) -> bool:

@@ -1,5 +1,7 @@
 """Graphs of the kinds that exporters write, from the file to the verdict."""
 
+import functools
+
 import jax
 import numpy as np
 import onnx
@@ -243,3 +245,27 @@ def test_every_command_that_runs_a_classifier_takes_output():
     running = {name for name, own in flags.items() if own & {"layout", "network"}}
     assert running >= {"certify", "verify", "fuzz", "boundary", "replay", "generator"}
     assert [name for name in running if "output" not in flags[name]] == []
+
+
+ABOVE = np.triu(np.ones((3, 3), bool), 1)
+LOWEST = np.finfo(np.float32).min
+MASKINGS = {
+    "add -inf": (node("Add", ["x", "m"], ["s"]), {"m": np.where(ABOVE, -np.inf, 0.5 * np.eye(3))}),
+    "add the lowest": (node("Add", ["m", "x"], ["s"]), {"m": np.where(ABOVE, LOWEST, 0)}),
+    "fill": (node("Where", ["c", "m", "x"], ["s"]), {"c": ABOVE, "m": [-np.inf]}),
+}
+
+
+@pytest.mark.parametrize("how", MASKINGS)
+def test_a_masked_softmax_has_narrow_bounds(how):
+    masking, weights = MASKINGS[how]
+    model = graphs.model([masking, node("Softmax", ["s"], ["y"])], [1, 3, 3], **weights)
+    network, x = import_network(model), noise(3, 3)
+    bounds = functools.partial(zono_jax.bounds, network, method="interval")
+    lower, upper = bounds(x - 1e-3, x + 1e-3)
+    expected = graphs.run(model, x[None])[0]
+    np.testing.assert_allclose(network(x), expected, 1e-5)
+    assert ((lower <= expected) & (expected <= upper) & (upper - lower < 0.02)).all()
+    if how == "add the lowest":  # Here the sum is zero, and the entry not masked at all.
+        far = np.where(ABOVE, -LOWEST, x)
+        assert not (bounds(far, far).upper < graphs.run(model, far[None])[0]).any()

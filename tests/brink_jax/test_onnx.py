@@ -71,6 +71,14 @@ def test_a_model_without_a_batch_axis_keeps_its_shape():
         network(noise(1, 3, 2, 2))
 
 
+def test_a_batch_size_that_is_built_into_the_graph_runs_on_copies():
+    nodes = [node("Add", ["x", "state"], ["a"]), node("MatMul", ["a", "w"], ["y"])]
+    model = graphs.model(nodes, [4, 2], state=np.ones((4, 2)), w=noise(2, 3))
+    network = import_network(model)
+    assert (network.input_shape, network.output_shape) == ((2,), (3,))
+    np.testing.assert_allclose(apply(network, noise(4, 2)), graphs.run(model, noise(4, 2)), 1e-5)
+
+
 def test_a_fixed_batch_whose_examples_mix_is_refused():
     with pytest.raises(Unsupported, match="fixed at 4"):
         import_network(graphs.model([node("Softmax", ["x"], ["y"], axis=0)], [4, 3]))

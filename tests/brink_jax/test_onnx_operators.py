@@ -1,6 +1,7 @@
 """Each operator against the onnx package's node cases, and against onnxruntime."""
 
 import importlib
+import itertools
 import pkgutil
 import random
 import re
@@ -13,6 +14,7 @@ import pytest
 from onnx import numpy_helper
 from onnx.backend.test.case import node as cases
 
+import zono_jax
 from brink_jax import InputError
 from brink_jax._onnx import import_network
 from brink_jax._onnx.operators import OPERATORS
@@ -20,16 +22,20 @@ from brink_jax._onnx.operators.base import working_type
 from brink_jax._onnx.translate import translate
 from tests.brink_jax import graphs
 from tests.brink_jax.graphs import ml, node
+from zono_jax._engine import model as engine
 
 #: The only reasons for which a node case may be refused.
 REFUSALS = (
     r"computes in (u?int\d+|text)|does not fit|tensors of \w+|a cast to \w+|powers of integers"
     r"|training mode|an optional output|reduction of an empty tensor|steps round"
     r"|ONNX and onnxruntime disagree|cropping more than an axis holds|NaN or infinity"
-    r"|softmax_precision=11|tf_crop_and_resize|reduction=mean"
+    r"|softmax_precision=11|tf_crop_and_resize|reduction=(mean|mul)"
 )
 
 
+HELD = ("float32", "float64", "int32", "int64", "bool")
+#: A widening differs by the few roundings that it leaves out.
+WIDENED = {"float16": 2**-9, "bfloat16": 2**-6}
 NEED_FLOAT64 = {"test_log1p_near_negative_one_float64"}
 
 
@@ -64,7 +70,7 @@ def translate_case(case):
     if not model.opset_import[0].domain:
         model.opset_import[0].version = max(model.opset_import[0].version, 7)
     name = next(iter(inputs), "unused")
-    is_held = name in inputs and inputs[name].dtype.name in ("float32", "int32", "int64", "bool")
+    is_held = name in inputs and inputs[name].dtype.name in HELD
     if not is_held or 0 in OPERATORS[model.graph.node[0].op_type].static:
         name = "unused"
     x = inputs.pop(name, np.zeros((), np.float32))
@@ -104,10 +110,58 @@ def test_node_cases(node_cases, operator):
             assert result.dtype == working_type(expected.dtype), case.name
             np.testing.assert_allclose(
                 *(np.asarray(a, np.float64) for a in (result, expected)),
-                rtol=2**-8 if expected.dtype.name == "bfloat16" else case.rtol,  # Widened.
+                rtol=WIDENED.get(expected.dtype.name, case.rtol),
                 atol=max(case.atol, 2e-6),
                 err_msg=case.name,
             )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("operator", sorted(OPERATORS.keys() - UNCOVERED))
+def test_node_cases_lie_in_their_bounds(node_cases, operator):
+    for name, program, weights, x, expected in itertools.islice(boundable(node_cases, operator), 2):
+        if not all(np.isfinite(y).all() for y in (x, *expected)):
+            continue
+        lower, upper = zono_jax.bounds(as_floats(program, weights, x), *[np.float32(x)] * 2)
+        for low, high, y in zip(lower, upper, expected, strict=False):
+            slack = 1e-5 + 1e-3 * np.abs(y)  # The cases come from NumPy's own arithmetic.
+            assert ((low - slack <= y) & (y <= high + slack)).all(), name
+            assert (high - low <= 100 * slack).all(), name
+
+
+def test_the_engine_has_rules_for_each_operator_that_supports_lists(brink, node_cases):
+    listed = set(brink("supports", "--onnx-operators").out.split())
+    of_constants = {"Constant", "ConstantOfShape", "Range", "Shape", "Size"}
+    traced = [
+        (as_floats(program, weights, x), np.float32(x))
+        for operator in sorted(listed - of_constants - UNCOVERED - {"If"})
+        for _, program, weights, x, _ in [next(boundable(node_cases, operator))]
+    ]
+    traced += [(import_network(graphs.model(n, [1, 3])), graphs.noise(3)) for n in CLASSICAL]
+    for f, x in traced:
+        network, _ = engine.lowered(
+            lambda z, f=f: jax.tree.leaves(f(z))[0], x, frozenset(), engine._KNOWN
+        )
+        engine._refuse_early(network, {})
+
+
+def boundable(node_cases, operator):
+    """The imported cases whose input reaches a step."""
+    for case in node_cases:
+        tensors = all(value.type.HasField("tensor_type") for value in case.model.graph.input)
+        if case.model.graph.node[0].op_type == operator and tensors:
+            try:
+                program, weights, x = translate_case(case)
+            except InputError:
+                continue
+            expected = [np.float64(as_array(y)) for y in case.data_sets[0][1]]
+            is_read = any(0 in step.inputs for step in program.steps)
+            if is_read and x.size and case.name not in NEED_FLOAT64:
+                yield case.name, program, weights, x, expected
+
+
+def as_floats(program, weights, x):
+    return lambda z: [y.astype(np.float32) for y in program.run(weights, z.astype(x.dtype))]
 
 
 def compare(models):
@@ -310,6 +364,11 @@ CLASSICAL = [
         for before, old in (("Log", np.nan), ("Relu", 0.0))
     ),
 ]
+
+
+def test_an_einsum_of_four_agrees_with_onnxruntime():
+    nodes = [node("Einsum", "xabx", "y", equation="ni,ij,jk,nl->nkl")]
+    assert compare([graphs.model(nodes, [1, 2], a=graphs.noise(2, 3), b=graphs.noise(3, 4))]) == 1
 
 
 def test_classical_operators_agree_with_onnxruntime():

@@ -11,6 +11,7 @@ from . import (
     elementwise,
     indexing,
     layers,
+    masks,
     recurrent,
     resizing,
     shapes,
@@ -19,19 +20,16 @@ from . import (
 from .base import Operator, Unsupported
 
 OPERATORS: dict[str, Operator] = {
-    name: operator
-    for module in (
-        elementwise,
-        layers,
-        shapes,
-        indexing,
-        windows,
-        resizing,
-        recurrent,
-        attention,
-        classical,
-    )
-    for name, operator in module.OPERATORS.items()
+    **elementwise.OPERATORS,
+    **masks.OPERATORS,
+    **layers.OPERATORS,
+    **shapes.OPERATORS,
+    **indexing.OPERATORS,
+    **windows.OPERATORS,
+    **resizing.OPERATORS,
+    **recurrent.OPERATORS,
+    **attention.OPERATORS,
+    **classical.OPERATORS,
 }
 
 __all__ = ["OPERATORS", "Operator", "Unsupported"]

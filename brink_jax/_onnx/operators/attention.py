@@ -8,6 +8,7 @@ import numpy as np
 
 from .base import Operator, Tensor, Unsupported, align, namespace
 from .indexing import gather
+from .masks import add
 
 
 def _split_heads(x: Tensor, heads: int) -> Tensor:
@@ -68,7 +69,7 @@ def attention(
             seen = seen & mask
         else:
             seen = seen & (mask > -np.inf)
-            scores = scores + xp.where(seen, mask, 0)
+            scores = add(scores, xp.where(seen, mask, 0))
     y = jnp.einsum("bhqk,bhkd->bhqd", _shares(scores, seen), values)
     return [_join_heads(y) if is_flat else y, k, v]
 

@@ -151,7 +151,6 @@ def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Te
 
 OPERATORS = {
     "Abs": _named("abs"),
-    "Add": _named("add"),
     "And": _named("logical_and"),
     "Atan": _named("arctan"),
     "Cast": Operator(cast, exact=True),
@@ -160,6 +159,7 @@ OPERATORS = {
     "Celu": Operator(celu),
     "Clip": Operator(clip),
     "Cos": _named("cos"),
+    "Cosh": _named("cosh"),
     "Div": Operator(div),
     "Dropout": Operator(dropout, static=(1, 2), exact=True),
     "Elu": Operator(elu),
@@ -198,6 +198,7 @@ OPERATORS = {
     "Sigmoid": _unary(jax.nn.sigmoid),
     "Sign": _named("sign"),
     "Sin": _named("sin"),
+    "Sinh": _named("sinh"),
     "Softplus": _unary(jax.nn.softplus),
     "Softsign": _unary(jax.nn.soft_sign),
     "Sqrt": _named("sqrt"),
@@ -207,6 +208,5 @@ OPERATORS = {
     "Tan": _named("tan"),
     "Tanh": _named("tanh"),
     "ThresholdedRelu": Operator(thresholded_relu),
-    "Where": _named("where"),
     "Xor": _named("not_equal"),
 }

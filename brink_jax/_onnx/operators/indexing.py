@@ -10,8 +10,8 @@ from jax import lax
 from .base import Operator, Tensor, Unsupported, align, ints, namespace, place
 from .shapes import take_range
 
-_REDUCTIONS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
-_UPDATES = {"none": "set", "add": "add", "mul": "multiply", "max": "max", "min": "min"}
+_REDUCTIONS = {"add": "add", "max": "maximum", "min": "minimum"}
+_UPDATES = {"none": "set", "add": "add", "max": "max", "min": "min"}
 
 
 def _checked(indices: Tensor, length: int) -> Tensor:

@@ -24,7 +24,8 @@ from .shapes import take_range
 
 def einsum(*xs: Tensor, equation: str) -> Tensor:
     """Operands are multiplied in their order, and not in one that is searched for."""
-    path = [(0, 1)] + [(0, n - 1) for n in range(len(xs) - 1, 1, -1)] if len(xs) > 1 else [(0,)]
+    path: list[tuple[int, ...]] = [(0, 1)] if len(xs) > 1 else [(0,)]
+    path += [(0, last) for last in range(len(xs) - 2, 0, -1)]  # A product goes to the end.
     return jnp.einsum(equation.replace(" ", ""), *xs, optimize=path)
 
 
@@ -191,6 +192,10 @@ def _log_sum(x: Tensor, **where: Any) -> Tensor:
     return namespace(x).log(x.sum(**where))
 
 
+def _log_sum_exp(x: Tensor, **where: Any) -> Tensor:
+    return (jax.nn.logsumexp if isinstance(x, jax.Array) else np.logaddexp.reduce)(x, **where)
+
+
 def _reduction(how: str | Callable[..., Tensor]) -> Operator:
     """`how` is a function, or the name of one in NumPy and jax.numpy."""
 
@@ -235,7 +240,7 @@ OPERATORS = {
     "ReduceL1": _reduction(_l1),
     "ReduceL2": _reduction(_l2),
     "ReduceLogSum": _reduction(_log_sum),
-    "ReduceLogSumExp": _reduction(jax.nn.logsumexp),
+    "ReduceLogSumExp": _reduction(_log_sum_exp),
     "ReduceMax": _reduction("max"),
     "ReduceMean": _reduction("mean"),
     "ReduceMin": _reduction("min"),

@@ -3,7 +3,7 @@
 Places are worked out in float32, as onnxruntime does, since the nearest one can hang on a tie.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +12,7 @@ from .base import Operator, Tensor, Unsupported, check_elements, ints, namespace
 
 Given = np.ndarray | None
 
-_NEAREST = {
+_NEAREST: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,
