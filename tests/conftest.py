@@ -20,7 +20,7 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
 if jax.__version__.startswith("0.10."):
     # Most of the tests' time is compiling, and these more than halve it. An unknown flag is fatal,
     # so the other versions of JAX run with XLA's defaults.
-    quick = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=1"
+    quick = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=2"
     os.environ.setdefault("XLA_FLAGS", quick)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -25,7 +25,7 @@ import zono_jax
 from .fingerprint import fingerprint
 
 # On a CPU these take half of XLA's time to compile, and make no search of ours faster.
-_QUICK = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+_QUICK = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 2}
 _DIGEST_BYTES = 32
 _UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, ValueError, NotImplementedError)
 

@@ -19,7 +19,8 @@ from zono_jax._engine.keeping import can_keep, kept_call
 Stage = TypeVar("Stage", bound=Callable[..., Any])
 
 # On a CPU these take half of XLA's time to compile, and make no stage of ours faster.
-_PLAIN = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+# Level 1 is no quicker, and can abort in LLVM.
+_PLAIN = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 2}
 # Unoptimised code compiles three times as fast again, and runs a few times slower.
 _HASTY = {"xla_backend_optimization_level": 0}
 _SMALL = 2**13
