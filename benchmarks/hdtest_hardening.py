@@ -19,7 +19,7 @@ from brink_jax._commands import fuzz, harden, train_hdc
 from brink_jax._models.levels import subject_of
 from brink_jax._runner import Runner, input_keys
 
-TAUGHT, ATTACKED, RADIUS = 5000, 100, 8
+TAUGHT, ATTACKED, RADIUS = 3000, 100, 8
 IN_REGION = {"norm": "linf", "max_distance": RADIUS}
 SEARCHES = {
     "`gauss`, L2 < 1": {},
@@ -36,7 +36,7 @@ def main(stored: str | None = None) -> None:
             train_hdc.run(train, "MNIST", path, train_hdc.Plan(values="level"))
         before = brink_jax.load_model(stored or path)
         subject = subject_of(before, train, "MNIST", TAUGHT)
-        fuzzer = fuzz.make_fuzzer(subject, strategy="auto", max_queries=20, **IN_REGION)
+        fuzzer = fuzz.make_fuzzer(subject)
         harden.run(before, subject, fuzzer, path, epochs=0, rounds=harden.Rounds(2, RADIUS, None))
         after = brink_jax.load_model(path)
     certify = jax.jit(jax.vmap(lambda m, x: hdc_jax.certify(m, x, linf=RADIUS), (None, 0)))
@@ -50,7 +50,12 @@ def main(stored: str | None = None) -> None:
             fuzzer = fuzz.make_fuzzer(subject, **options)
             result = fuzz.search(Runner(), subject, fuzzer, input_keys(0, ATTACKED))
             median = np.median(result.queries[result.found])
-            print(f"  {search}: {result.found.sum()} broken, median {median:g} queries", flush=True)
+            held = np.sum(~result.found & (result.label_before == test.y[:ATTACKED]))
+            print(
+                f"  {search}: {result.found.sum()} broken, median {median:g} queries; "
+                f"{held} right and unbroken",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

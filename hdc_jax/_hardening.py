@@ -37,6 +37,7 @@ def harden(
     *,
     linf: ArrayLike | None = None,
     l0: ArrayLike | None = None,
+    findings: ArrayLike | None = None,
     steps: int = 400,
 ) -> Model:
     """Moves the classes so that `certify` proves more of these examples, in this region.
@@ -44,10 +45,11 @@ def harden(
     Args:
         key: Draws the batches.
         model: One that has been trained, with a built-in encoder.
-        xs: `[n, *model.shape]`, as levels or floats. Findings may be among them.
+        xs: `[n, *model.shape]`, as levels or floats.
         labels: `[n]` integers.
         linf: As for `certify`.
         l0: Likewise.
+        findings: A changed input for each of `xs`, which is to get its label too.
         steps: Of gradient descent, on 64 examples each.
     """
     if not isinstance(model, Model) or not isinstance(model.encoder, BUILT_IN_ENCODERS):
@@ -55,14 +57,23 @@ def harden(
     xs, labels = examples(model, xs, labels)
     if not len(xs) or steps < 1:
         raise ValueError(f"cannot harden on {len(xs)} examples for {steps} steps")
+    if findings is not None:
+        findings = examples(model, findings, labels)[0]
     radius, pixels, _ = region(model, xs[0], linf, l0)
-    return _harden(key, model, xs, labels, radius, pixels, steps)
+    return _harden(key, model, (xs, findings, labels), radius, pixels, steps)
 
 
-@functools.partial(jax.jit, static_argnums=6)
+@functools.partial(jax.jit, static_argnums=5)
 def _harden(
-    key: Array, model: Model, xs: Array, labels: Array, radius: Array, pixels: Array, steps: int
+    key: Array,
+    model: Model,
+    data: tuple[Array, Array | None, Array],
+    radius: Array,
+    pixels: Array,
+    steps: int,
 ) -> Model:
+    xs, findings, labels = data
+
     def encode(x: Array) -> tuple[Array, Array]:
         x = read_input(model, x)[0]
         is_fixed = fixed_signs(model, x, radius, pixels)[1]
@@ -70,6 +81,12 @@ def _harden(
 
     whole = jnp.resize(xs, (len(xs) + -len(xs) % _CHUNK, *xs.shape[1:]))
     queries, free = lax.map(encode, whole, batch_size=_CHUNK)
+    if findings is not None:
+        # A finding has no region. Around a noisy one nearly all signs are free, and a margin that
+        # cannot be raised would only take weight off the dimensions that the label needs.
+        found = jax.vmap(lambda x: packed_query(model, read_input(model, x)[0]))(findings)
+        queries = jnp.concatenate([found, queries])
+        free, labels = jnp.concatenate([jnp.zeros_like(found), free]), jnp.tile(labels, 2)
     optimiser = optax.adam(optax.linear_schedule(_RATE, 0, steps))
 
     def step(carry: tuple[Array, optax.OptState], batch: Array) -> tuple[tuple, None]:
@@ -82,7 +99,7 @@ def _harden(
 
     sums = model.accumulators.astype(jnp.float32)
     sizes = _typical(sums)
-    batches = jax.random.randint(key, (steps, _BATCH), 0, len(xs))
+    batches = jax.random.randint(key, (steps, _BATCH), 0, len(labels))
     weights = lax.scan(step, (sums / sizes, optimiser.init(sums)), batches)[0][0]
     # Each class keeps its weight against further training, or gets enough to be rounded finely.
     accumulators = jnp.round(weights * jnp.clip(sizes, 2**8, 2**24)).astype(jnp.int32)

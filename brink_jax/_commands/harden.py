@@ -1,7 +1,6 @@
 """`brink harden`: the paper's defence (Section V-D), or a stronger one, and a fresh attack."""
 
 import dataclasses
-import functools
 from pathlib import Path
 from typing import Any
 
@@ -141,32 +140,34 @@ def _in_rounds(
 ) -> tuple[hdc_jax.Model, int]:
     """The subject's model, trained on its inputs and on ever more findings, and their number."""
     seen, count = [subject.inputs, findings], len(labels)
-    train = runner.jit(functools.partial(hdc_jax.harden, linf=rounds.linf, l0=rounds.l0))
+    train = runner.jit(
+        lambda key, model, xs, labels, findings: hdc_jax.harden(
+            key, model, xs, labels, linf=rounds.linf, l0=rounds.l0, findings=findings
+        )
+    )
     for number in range(1, rounds.count + 1):
         key, keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), -number % 2**32))
         if number > 1:
             found = fuzz.search(runner, subject, fuzzer, jax.random.split(keys, count))
             seen.append(np.asarray(found.adversarial))
-        # Half of the examples are clean. Every round has as many, so that it compiles once.
+        # Each input has its finding of one round so far, so that all rounds share a program.
         ages = 1 + np.random.default_rng(number).integers(number, size=count)
-        xs = np.concatenate([subject.inputs, np.stack(seen)[ages, np.arange(count)]])
-        subject = _trained(train, key, subject, xs, np.tile(labels, 2), (rounds, seed, number))
+        data = subject.inputs, labels, np.stack(seen)[ages, np.arange(count)]
+        subject = _trained(train, key, subject, data, (rounds, seed, number))
     changed = np.stack(seen[1:]) != subject.inputs
     return subject.model, int(changed.reshape(rounds.count * count, -1).any(axis=1).sum())
 
 
 def _trained(
-    train: Any, key: jax.Array, subject: Subject, xs: np.ndarray, labels: np.ndarray, settings: Any
+    train: Any, key: jax.Array, subject: Subject, data: tuple[np.ndarray, ...], settings: Any
 ) -> Subject:
     """The subject after one round's training, which an interrupted run need not repeat."""
 
     def work() -> dict[str, np.ndarray]:
-        model = train(key, subject.model, xs, labels)
+        model = train(key, subject.model, *data)
         return {name: np.asarray(getattr(model, name)) for name in ("accumulators", "prototypes")}
 
-    classes: dict[str, Any] = once(
-        "hardening", (to_host(subject.model), xs, labels, settings), work
-    )
+    classes: dict[str, Any] = once("hardening", (to_host(subject.model), data, settings), work)
     model = dataclasses.replace(subject.model, **classes, fidelity="exact")
     return dataclasses.replace(subject, model=model)
 

@@ -137,11 +137,19 @@ def test_refusals():
 
 def test_hardening_proves_more_of_inputs_that_it_never_saw():
     model, (xs, y) = plain.small_model(), plain.blobs(200, seed=7)
-    hardened = hdc_jax.harden(
-        jax.random.key(0), model, *plain.blobs(400, seed=6), linf=6, steps=150
-    )
+    taught, labels = plain.blobs(400, seed=6)
+    hardened = hdc_jax.harden(jax.random.key(0), model, taught, labels, linf=6, steps=150)
     hardened.check()
     certify = jax.jit(jax.vmap(lambda m, x: hdc_jax.certify(m, x, linf=6), (None, 0)))
     before, after = (certify(each, xs) for each in (model, hardened))
     assert np.sum(after.verified & (after.label == y)) > 1.5 * before.verified.sum() + 10
     assert np.mean(after.label == y) > np.mean(before.label == y) - 0.05
+
+
+def test_hardening_teaches_findings_the_labels_of_their_originals():
+    model, (xs, y) = plain.small_model(), plain.blobs(90, seed=6)
+    findings = np.ascontiguousarray(xs[:, ::-1])
+    hardened = hdc_jax.harden(jax.random.key(0), model, xs, y, linf=1, findings=findings, steps=150)
+    before, after = (np.mean(plain.labels(each, findings) == y) for each in (model, hardened))
+    assert after > before + 0.1
+    assert np.mean(plain.labels(hardened, xs) == y) > 0.9
