@@ -22,7 +22,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("--generator", default=GENERATOR)
-    parser.add_argument("--candidates", type=int, default=40)
+    parser.add_argument("--candidates", type=int, default=30)
     parser.add_argument("--max-queries", type=int, default=1000)
     parser.add_argument("--plot", required=True)
     args = parser.parse_args()
