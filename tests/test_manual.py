@@ -137,7 +137,18 @@ def test_a_pages_commands_run(workshop, page):
         graphs.save(graphs.dense([1, 2], classes=2), Path("model.onnx"))
         Path("query.vnnlib").write_text(*blocks(page, "smt"))
         Path("instances.csv").write_text("model.onnx,query.vnnlib,30\n")
-    elif page != "README.md":
+    elif page == "task_table.md":
+        graphs.save(graphs.dense([1, 3], classes=2), Path("table.onnx"))
+        Path("rows.csv").write_text("radius,texture,smoker,label\n13.4,20.5,0,0\n9.5,12.4,1,1\n")
+        Path("features.csv").write_text(*blocks(page, "csv"))
+    elif page == "task_policy.md":
+        nodes = [graphs.node("Relu", ["x"], ["action_logits"]), graphs.node("Neg", ["x"], ["value"])]
+        policy = graphs.model(nodes, [1, 2])
+        policy.graph.output.add().CopyFrom(policy.graph.output[0])
+        policy.graph.output[0].name, policy.graph.output[1].name = "action_logits", "value"
+        graphs.save(policy, Path("policy.onnx"))
+        Path("states.csv").write_text("angle,speed\n0.9,0.1\n0.2,0.7\n")
+    else:
         np.savez("test.npz", x=TEST.x[:12], y=TEST.y[:12])
     for arguments in runnable(page):
         assert main(arguments) in ((0, 1) if "--fail-under" in arguments else (0,)), arguments

@@ -5,6 +5,7 @@ import jax
 import pytest
 
 from brink_jax._cli import main
+from brink_jax._runner import meter
 
 
 class Finished(NamedTuple):
@@ -22,6 +23,8 @@ class Finished(NamedTuple):
 def brink(capsys, tmp_path, monkeypatch):
     """Runs the command in this process, from an empty folder."""
     monkeypatch.chdir(tmp_path)
+    # What a command prints then does not depend on the machine's speed.
+    monkeypatch.setattr(meter, "DELAY", 3600)
 
     def run(*args):
         capsys.readouterr()

@@ -61,7 +61,7 @@ def kept_call(function: Callable[..., Any], name: Hashable, options: Any, *args:
         types = tuple((t.shape, str(t.dtype), t.weak_type) for t in map(jax.typeof, arrays))
         program, (structure, batched) = keeper(
             (name, given, types, axes),
-            lambda: _built(lambda *xs: function(*given.unflatten(xs)), arrays, axes, options()),
+            lambda: _built(lambda *xs: function(*jax.tree.unflatten(given, xs)), arrays, axes, options()),
         )
         parts = list(map(iter, program(*arrays)))
         return [next(parts[flag]) for flag in batched], [0 if flag else None for flag in batched]
