@@ -14,7 +14,7 @@ from typing import Any
 #: The parameters that may name a file.
 _INPUTS = (
     *("model", "against", "generator", "judge", "classifier", "checkpoint", "network"),
-    *("data", "test", "labels", "query", "results"),
+    *("data", "test", "labels", "features", "query", "results"),
 )
 #: Those that change no result.
 _DELIVERY = ("out", "overwrite", "json", "fail_under", "serialise_assignments", "deadline")

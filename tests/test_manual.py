@@ -142,7 +142,10 @@ def test_a_pages_commands_run(workshop, page):
         Path("rows.csv").write_text("radius,texture,smoker,label\n13.4,20.5,0,0\n9.5,12.4,1,1\n")
         Path("features.csv").write_text(*blocks(page, "csv"))
     elif page == "task_policy.md":
-        nodes = [graphs.node("Relu", ["x"], ["action_logits"]), graphs.node("Neg", ["x"], ["value"])]
+        nodes = [
+            graphs.node("Relu", ["x"], ["action_logits"]),
+            graphs.node("Neg", ["x"], ["value"]),
+        ]
         policy = graphs.model(nodes, [1, 2])
         policy.graph.output.add().CopyFrom(policy.graph.output[0])
         policy.graph.output[0].name, policy.graph.output[1].name = "action_logits", "value"

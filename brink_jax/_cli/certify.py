@@ -7,10 +7,9 @@ import typer
 
 from .._errors import InputError
 from . import data_flags, fuzz_flags, options
-from .deliver import note_dataset, to_folder
+from .deliver import to_folder
 
 if TYPE_CHECKING:
-    from .._data import Dataset
     from .._results import Outcome
 
 
@@ -120,12 +119,10 @@ def command(
             outputs=outputs,
             output=output,
         )
-        if tolerance is None:
-            inputs = data_flags.read(data, shape, data_layout, scale, labels, class_names)
-        elif class_names is None:
-            inputs = _without_targets(data, shape, data_layout, scale, labels)
-        else:
+        if tolerance is not None and class_names is not None:
             raise InputError("--tolerance makes the model a regressor, which has no --class-names")
+        reading = shape, data_layout, scale, labels, class_names
+        inputs = data_flags.read(data, *reading, regression=tolerance is not None)
         common: dict[str, Any] = {"seed": seed, "fail_under": fail_under}
         if package_of(loaded) == "hdc_jax":
             from .._commands import certify_hdc
@@ -161,22 +158,6 @@ def _open(source: str, is_regressor: bool, **flags: Any) -> Any:
         if not is_regressor or package_of(model) == "hdc_jax":
             return model
     return (load_regressor if is_regressor else load_classifier)(source, **flags)
-
-
-def _without_targets(
-    source: str, shape: str | None, data_layout: str | None, scale: int | None, labels: str | None
-) -> "Dataset":
-    from .._data.dataset import Options
-    from .._data.load import read_dataset
-
-    try:
-        sizes = None if shape is None else tuple(map(int, shape.replace("x", ",").split(",")))
-    except ValueError:
-        raise InputError(f"--shape {shape}: expected whole numbers such as 28,28,1") from None
-    layout = data_layout and data_layout.lower()
-    data = read_dataset(source, Options(sizes, layout, scale, labels, regression=True))
-    note_dataset(source, data)
-    return data
 
 
 def _change(text: str | None) -> dict[str, float] | None:

@@ -52,6 +52,7 @@ def read(
     *,
     resize: int | None = None,
     fit: tuple[int, ...] | None = None,
+    regression: bool = False,
 ) -> "Dataset":
     """`load_dataset`, given the flags as they were typed. Photos are cropped to the size `fit`."""
     from .._data.dataset import Options
@@ -64,7 +65,7 @@ def read(
     classes, aliases = classes_of(class_names)
     layout = data_layout and data_layout.lower()
     data = read_dataset(
-        source, Options(sizes, layout, scale, labels, classes, resize, aliases, fit)
+        source, Options(sizes, layout, scale, labels, classes, resize, aliases, fit, regression)
     )
     note_dataset(source, data)
     return data

@@ -244,9 +244,10 @@ class Decider:
 
 def _verifier(problem: Problem) -> zono_jax.Verifier:
     most = 64 if jax.default_backend() == "cpu" else 1024
-    if problem.lower.size > _FEW_INPUTS:
-        if not 0 < np.count_nonzero(problem.inner_lower < problem.inner_upper) <= _FEW_FREE:
-            return zono_jax.Verifier(split="neurons", lanes=min(most, 256))
+    size, free = problem.lower.size, np.count_nonzero(problem.inner_lower < problem.inner_upper)
+    if size > _FEW_INPUTS and not 0 < free <= _FEW_FREE:
+        return zono_jax.Verifier(split="neurons", lanes=min(most, 256))
+    if size > _FEW_INPUTS or size <= _FEW_FREE:
         most //= 8  # The tree is narrow, and the network may be large.
     # Each lane bounds every clause.
     lanes = min(max(64 * most // len(problem.limits), 1), most)

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,12 +17,16 @@ from .limits import MAX_BYTES
 _TEXT_KEYS = {"text", "sentence", "message", "review", "tweet", "document", "sequence", "word"}
 _LABEL_KEYS = LABEL_KEYS | {"language", "lang", "sentiment", "topic"}
 _SAMPLE = 50
+#: Titles and the like take no more lines than this.
+_MOST_ABOVE = 10
 #: A table with more columns is one of features.
 _MOST_COLUMNS = 16
 
 
 def read_texts(lines: list[str], picked: str | None, options: Options) -> Stored | None:
     """The texts and their labels, or None if this is a table of numbers."""
+    above = _above_header(lines)
+    lines = [""] * above + lines[above:]
     first = next((line for line in lines if line.strip()), "")
     delimiter = "\t" if "\t" in first else max(",;|", key=first.count)
     if first.count(delimiter) > 1000 or options.shape is not None:
@@ -55,9 +60,20 @@ def read_texts(lines: list[str], picked: str | None, options: Options) -> Stored
     if labels and options.classes is None:
         check_spelling(labels)
     rules = {"table": f"text in column {text + 1}, {'under a' if has_header else 'with no'} header"}
+    rules["table"] += f" on line {above + 1}, above which nothing was read" * bool(above)
     rules["labels"] = "none" if label is None else f"column {label + 1}"
     y = np.array([name for _, name in labels], object) if labels else None
     return Stored(np.array(texts), y, rules=rules, settled=True)
+
+
+def _above_header(lines: list[str]) -> int:
+    """How many lines, such as titles, come before one that heads both a text and a label."""
+    for number, line in enumerate(lines[:_MOST_ABOVE]):
+        cells = re.split(r"[,;|\t]", line, maxsplit=_MOST_COLUMNS)[:_MOST_COLUMNS]
+        keys = set(map(key_of, cells))
+        if keys & _TEXT_KEYS and keys & _LABEL_KEYS and not any(_is_prose([c]) for c in cells):
+            return number
+    return 0
 
 
 def _rows(lines: list[str], delimiter: str, strict: bool) -> Iterator[Row]:

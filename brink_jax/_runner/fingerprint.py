@@ -23,6 +23,11 @@ def fingerprint(*parts: Any) -> str:
     return _Hasher().digest(parts).hex()
 
 
+def structure_of(jaxpr: Any) -> str:
+    """The same without the jaxpr's own constants, which some versions of JAX keep in it."""
+    return fingerprint(list(_parts_of(jaxpr, with_consts=False)))
+
+
 def calls_host(jaxpr: Any) -> bool:
     """Whether its results depend on code outside JAX, which no fingerprint covers."""
     hasher = _Hasher()
@@ -64,7 +69,7 @@ class _Hasher:
         return hashlib.sha256(b"".join(map(self.digest, values))).digest()
 
 
-def _parts_of(closed: Any) -> Iterable[Any]:
+def _parts_of(closed: Any, *, with_consts: bool = True) -> Iterable[Any]:
     jaxpr = getattr(closed, "jaxpr", closed)
     numbers: dict[Any, int] = {}
 
@@ -74,7 +79,7 @@ def _parts_of(closed: Any) -> Iterable[Any]:
         return f"{numbers.setdefault(atom, len(numbers))} {atom.aval.str_short()}"
 
     yield jax.__version__
-    yield list(getattr(closed, "consts", ()))
+    yield list(getattr(closed, "consts", ())) if with_consts else []
     yield [name(atom) for atom in (*jaxpr.constvars, *jaxpr.invars)]
     for eqn in jaxpr.eqns:
         yield eqn.primitive.name, [name(atom) for atom in (*eqn.invars, *eqn.outvars)], eqn.params

@@ -10,6 +10,7 @@ import hashlib
 import io
 import os
 import pickle
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from jax.extend import core
 
 import zono_jax
 
-from .fingerprint import fingerprint
+from .fingerprint import fingerprint, structure_of
 
 # On a CPU these take half of XLA's time to compile, and make no search of ours faster.
 _QUICK = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 2}
@@ -36,7 +37,7 @@ class Flat:
     def __init__(self, model: Any, x: Any) -> None:
         traced = jax.make_jaxpr(lambda x: model(x))(jax.ShapeDtypeStruct(x.shape, x.dtype))
         self.jaxpr, self.weights = traced.jaxpr, jax.device_put(list(traced.consts))
-        self.identity = fingerprint(self.jaxpr)
+        self.identity = structure_of(self.jaxpr)
 
     def with_weights(self, weights: Sequence[Any]) -> Callable[[Any], Any]:
         return lambda x: jax.core.eval_jaxpr(self.jaxpr, weights, x)[0]
@@ -63,8 +64,13 @@ def prepared(
     entry = _Entry(fingerprint(function.__name__, identity, repr(shapes)))
     if (stored := entry.read()) is not None:
         return lambda: entry.loaded(stored)[0]
-    lowered = jax.jit(function, donate_argnums=donated).lower(*args)
-    return lambda: entry.written(_compiled(lowered), None)[0]
+
+    def named(*args: Any) -> Any:
+        return function(*args)
+
+    named.__name__ = entry.name
+    lowered = jax.jit(named, donate_argnums=donated).lower(*args)
+    return lambda: entry.written(lambda _: (_compiled(lowered), None))[0]
 
 
 def _compiled(program: Any) -> Any:
@@ -80,18 +86,25 @@ def keeping_stages() -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext()
     settings = _settings()
 
-    def keeper(key: Hashable, build: Callable[[], Any]) -> Any:
+    def keeper(key: Hashable, build: Callable[[str], Any]) -> Any:
         if (found := _STAGES.get((key, settings))) is None:
             entry = _Entry(key)
             stored = entry.read()
-            found = entry.written(*build()) if stored is None else entry.loaded(stored)
+            found = entry.written(build) if stored is None else entry.loaded(stored)
             _STAGES[key, settings] = found
         return found
 
     return zono_jax.keeping(keeper)
 
 
+def _note_cache_hit(event: str, **_: Any) -> None:
+    if event == "/jax/compilation_cache/cache_hits":
+        _THREAD.was_cached = True
+
+
 _STAGES: dict[Hashable, Any] = {}
+_THREAD = threading.local()
+jax.monitoring.register_event_listener(_note_cache_hit)
 
 
 class _Entry:
@@ -106,6 +119,11 @@ class _Entry:
             with contextlib.suppress(*_UNPICKLABLE):
                 name = hashlib.sha256(self._pickled((key, _machine(), _settings()))).hexdigest()
                 self._path = Path(folder, f"program-{name}-cache")
+
+    @property
+    def name(self) -> str:
+        """For the program, so that JAX's own cache has none from another version to offer."""
+        return self._path.name[:24] if self._path else "program"
 
     def read(self) -> bytes | None:
         with contextlib.suppress(OSError):
@@ -124,9 +142,12 @@ class _Entry:
         program, value = Reader(io.BytesIO(stored)).load()
         return serialize_executable.deserialize_and_load(*program), value
 
-    def written(self, program: Any, value: Any) -> tuple[Any, Any]:
+    def written(self, build: Callable[[str], tuple[Any, Any]]) -> tuple[Any, Any]:
         """A file that is cut short fails its checksum, so it needs no care in the writing."""
-        if self._path is not None:
+        _THREAD.was_cached = False
+        program, value = build(self.name)
+        # A program that JAX read from its own cache would be serialised without its kernels.
+        if self._path is not None and not _THREAD.was_cached:
             with contextlib.suppress(OSError, jax.errors.JaxRuntimeError, *_UNPICKLABLE):
                 data = self._pickled((serialize_executable.serialize(program), value))
                 self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -160,6 +181,7 @@ def _machine() -> str:
     """Our own code, and all else that a compiled program depends on."""
     folders = Path(zono_jax.__file__).parent, Path(__file__).parents[1] / "_commands"
     sources = [path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py"))]
+    sources.append(Path(__file__).read_bytes())
     device, flags = jax.devices()[0], [os.environ.get(x) for x in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")]
     hardware = (
         device.device_kind,

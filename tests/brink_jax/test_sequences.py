@@ -42,6 +42,15 @@ def test_a_table_of_texts_is_read_as_it_was_saved(tmp_path, header, order, optio
 
 
 @pytest.mark.parametrize(
+    "above", ["sep=;", "Reviews;\n;", "Made by;A. N. Other\n", "Details;Values"]
+)
+def test_what_is_above_the_header_is_no_text(tmp_path, above):
+    (tmp_path / "t.csv").write_text(f"{above}\nlabel;text\na;one, two\nb;three\n")
+    data = brink_jax.load_dataset(tmp_path / "t.csv")
+    assert (data.x.tolist(), data.classes) == (["one, two", "three"], ("a", "b"))
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("label,text\na,one\nb,two, three\n", "line 3 has 3 values"),

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 import zono_jax
 from brink_jax._runner import meter, programs
@@ -14,10 +15,16 @@ from zono_jax._engine import keeping
 
 @pytest.fixture
 def folder(tmp_path):
-    before = jax.config.values["jax_compilation_cache_dir"]
-    jax.config.update("jax_compilation_cache_dir", str(tmp_path))
+    def use(*values):
+        for name, value in zip(names, values, strict=True):
+            jax.config.update(name, value)
+        compilation_cache.reset_cache()
+
+    names = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
+    before = [jax.config.values[name] for name in names]
+    use(str(tmp_path), 0)
     yield tmp_path
-    jax.config.update("jax_compilation_cache_dir", before)
+    use(*before)
 
 
 @pytest.mark.versions
@@ -39,10 +46,17 @@ def test_a_program_is_kept_by_content_and_made_anew_when_damaged(folder):
     assert run(lambda x: x + np.float32([3, 4])) == ([8, 12], 2)  # another operation
     assert run(lambda x: x + 3) == ([8, 10], 3)
     assert run(lambda x: x + 4) == ([10, 12], 4)  # another literal
+    programs_of_jax = set(folder.glob("jit_*"))
+    assert programs_of_jax
     for path in folder.glob("program-*"):
         path.write_bytes(path.read_bytes()[:-40] + bytes(40))
+    # What comes out of JAX's own cache cannot be stored again.
     assert run(lambda x: x + 4) == ([10, 12], 5)
-    assert run(lambda x: x + 4) == ([10, 12], 5)
+    assert run(lambda x: x + 4) == ([10, 12], 6)
+    for path in programs_of_jax:
+        path.unlink()
+    assert run(lambda x: x + 4) == ([10, 12], 7)
+    assert run(lambda x: x + 4) == ([10, 12], 7)
 
 
 @pytest.mark.versions

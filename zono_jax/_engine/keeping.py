@@ -11,7 +11,7 @@ from jax.interpreters import batching
 
 Built = tuple[Any, Any]
 """A `jax.stages.Compiled`, and the layout of its results."""
-Keeper = Callable[[Hashable, Callable[[], Built]], Built]
+Keeper = Callable[[Hashable, Callable[[str], Built]], Built]
 
 _KEEPER: ContextVar[Keeper | None] = ContextVar("keeper", default=None)
 #: Only a primitive's rule is given the arrays inside a `vmap`, with nothing traced.
@@ -25,9 +25,9 @@ batching.primitive_batchers[_CALL] = lambda leaves, axes, *, run: run(leaves, tu
 def keeping(keeper: Keeper) -> Iterator[None]:
     """Inside, each analysis outside `jit` gets its programs from `keeper(key, build)`.
 
-    That has to return what `build()` does, or did for an equal key: a `jax.stages.Compiled` and a
-    plain value. The key says all that the program depends on, besides the versions of Brink and
-    JAX, JAX's settings and the device. A program of another key can give a false proof.
+    That has to return what `build(name)` does, or did for an equal key: a `jax.stages.Compiled` of
+    that name, and a plain value. The key says all that the program depends on, besides the versions
+    of Brink and JAX, JAX's settings and the device. Another key's program can give a false proof.
     """
     token = _KEEPER.set(keeper)
     try:
@@ -56,12 +56,15 @@ def kept_call(function: Callable[..., Any], name: Hashable, options: Any, *args:
     keeper, structure = _KEEPER.get(), None
     assert keeper is not None
 
+    def on_leaves(*xs: Any) -> Any:
+        return function(*jax.tree.unflatten(given, xs))
+
     def run(arrays: Sequence[Any], axes: tuple[int | None, ...] | None) -> Any:
         nonlocal structure
         types = tuple((t.shape, str(t.dtype), t.weak_type) for t in map(jax.typeof, arrays))
         program, (structure, batched) = keeper(
             (name, given, types, axes),
-            lambda: _built(lambda *xs: function(*jax.tree.unflatten(given, xs)), arrays, axes, options()),
+            lambda title: _built(on_leaves, title, arrays, axes, options()),
         )
         parts = list(map(iter, program(*arrays)))
         return [next(parts[flag]) for flag in batched], [0 if flag else None for flag in batched]
@@ -70,7 +73,9 @@ def kept_call(function: Callable[..., Any], name: Hashable, options: Any, *args:
     return jax.tree.unflatten(structure, results)  # type: ignore[arg-type]
 
 
-def _built(function: Callable[..., Any], arrays: Sequence[Any], axes: Any, options: Any) -> Built:
+def _built(
+    function: Callable[..., Any], name: str, arrays: Sequence[Any], axes: Any, options: Any
+) -> Built:
     """The program gives the results that all lanes share, and then those that each has."""
     layout = None
 
@@ -80,5 +85,6 @@ def _built(function: Callable[..., Any], arrays: Sequence[Any], axes: Any, optio
         layout = structure, tuple(map(_is_batch, leaves))
         return [y for y in leaves if not _is_batch(y)], [y for y in leaves if _is_batch(y)]
 
+    stage.__name__ = name
     whole = stage if axes is None else jax.vmap(stage, axes, (None, 0))
     return jax.jit(whole).lower(*arrays).compile(options or None), layout
