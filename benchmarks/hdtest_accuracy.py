@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from brink_jax._commands import train_hdc
-from brink_jax._commands.train_hdc import Plan
-from brink_jax._data import Dataset, load_dataset
+from brink_jax._commands.train import hdc as train_hdc
+from brink_jax._commands.train.hdc import Plan
+from brink_jax._formats.data import Dataset, load_dataset
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 PLANS = {

@@ -18,7 +18,7 @@ import numpy as np
 from hdtest_accuracy import SHARED
 
 import brink_jax
-from brink_jax._commands import fuzz
+from brink_jax._commands.fuzz import work as fuzz
 from brink_jax._models.levels import Subject, subject_of
 from brink_jax._runner import Runner, input_keys
 

@@ -11,8 +11,9 @@ import numpy as np
 from hdtest_accuracy import SHARED
 
 import brink_jax
-from brink_jax._commands import certify_hdc, train_hdc
-from brink_jax._data import Dataset
+from brink_jax._commands.certify import hdc as certify_hdc
+from brink_jax._commands.train import hdc as train_hdc
+from brink_jax._formats.data import Dataset
 
 WINDOWS = (32, 128, 256)
 

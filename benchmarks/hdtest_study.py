@@ -13,7 +13,9 @@ from pathlib import Path
 from hdtest_accuracy import SHARED, idx_splits
 
 import brink_jax
-from brink_jax._commands import fuzz, harden, train_hdc
+from brink_jax._commands import harden
+from brink_jax._commands.fuzz import work as fuzz
+from brink_jax._commands.train import hdc as train_hdc
 from brink_jax._models.levels import subject_of
 from brink_jax._runner import Runner, input_keys
 from hdc_jax import Fuzzer

@@ -90,7 +90,7 @@ def other_data(images: Any) -> dict[str, np.ndarray]:
     from hdtest_sequences import emg_splits
 
     from brink_jax import load_dataset
-    from brink_jax._data.series import windows
+    from brink_jax._formats.data.series import windows
 
     texts = load_dataset(SHARED / "languages_train.csv.gz")
     symbols = np.full((len(texts), max(map(len, texts.x))), -1, np.int32)
@@ -112,7 +112,7 @@ def main(python: str) -> None:
     from hdtest_accuracy import SHARED, idx_splits
 
     import hdc_jax
-    from brink_jax._commands.convert_hdc import convert
+    from brink_jax._commands.convert.hdc import convert
 
     train, test = idx_splits(SHARED / "mnist", "mnist")
     others = other_data(train)

@@ -24,9 +24,9 @@ from pathlib import Path
 
 import numpy as np
 
-from brink_jax._commands.decide import Decider, Decision
-from brink_jax._commands.verify_instance import Instance, open_instance
-from brink_jax._commands.verify_list import Given, Task
+from brink_jax._commands.branching.decide import Decider, Decision
+from brink_jax._commands.verify.instance import Instance, open_instance
+from brink_jax._commands.verify.listing import Given, Task
 
 # onnxruntime reports usage unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -26,10 +26,10 @@ from pathlib import Path
 
 import numpy as np
 
-from brink_jax._commands.verify_list import Given, Task, find_file, find_networks
-from brink_jax._data.limits import open_plain
-from brink_jax._vnnlib import read_query
-from brink_jax._vnnlib.answer import holds
+from brink_jax._base.limits import open_plain
+from brink_jax._commands.verify.listing import Given, Task, find_file, find_networks
+from brink_jax._formats.vnnlib import read_query
+from brink_jax._formats.vnnlib.answer import holds
 
 # onnxruntime reports usage unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -3,15 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._errors import InputError
+from ._base.errors import InputError
 
 if TYPE_CHECKING:
-    from ._data import load_dataset
+    from ._formats.data import load_dataset
+    from ._formats.store import save_model
     from ._models.black_box import black_box
     from ._models.classifier import load_classifier
     from ._models.load import load_model
     from ._runner import Runner, input_keys
-    from ._store import save_model
 
 __all__ = [
     "InputError",
@@ -30,9 +30,9 @@ _HOMES = {
     "black_box": "._models.black_box",
     "input_keys": "._runner",
     "load_classifier": "._models.classifier",
-    "load_dataset": "._data",
+    "load_dataset": "._formats.data",
     "load_model": "._models.load",
-    "save_model": "._store",
+    "save_model": "._formats.store",
 }
 
 

@@ -76,6 +76,37 @@ def test_importing_a_core_loads_neither_the_shell_nor_another_core(core):
     assert loaded_by(f"import {core}") & (SHELL | set(CORES)) == {core}
 
 
+SHELL_PARTS = [
+    "_base",
+    "_bundled",
+    "_formats",
+    "_runner",
+    "_models",
+    "_results",
+    "_commands",
+    "_cli",
+]
+ZONO_PARTS = ["_floats", "_relaxations", "_graph", "_engine", "_attack", "_branch", "_api"]
+
+
+@pytest.mark.parametrize(
+    ("package", "parts"), [("brink_jax", SHELL_PARTS), ("zono_jax", ZONO_PARTS)]
+)
+def test_a_part_imports_only_those_before_it(package, parts):
+    for file, node in nodes(package):
+        place = file.relative_to(ROOT).parts
+        if not isinstance(node, ast.ImportFrom) or place[1].startswith("__"):
+            continue
+        words = [*place[: -node.level or 0], *filter(None, (node.module or "").split("."))]
+        if words[0] == package:
+            allowed = (
+                {"_base", "_runner"}
+                if place[1] == "_runner"
+                else parts[: parts.index(place[1]) + 1]
+            )
+            assert {*(words[1:2] or (alias.name for alias in node.names))} <= {*allowed}, file
+
+
 def test_help_does_not_wait_for_jax():
     loaded = loaded_by("from brink_jax._cli import main; main(['--help'])")
     assert "typer" in loaded

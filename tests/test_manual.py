@@ -16,7 +16,7 @@ from PIL import Image
 import brink_jax
 from brink_jax import _bundled
 from brink_jax._cli import _app, main
-from brink_jax._data import named
+from brink_jax._formats.data import named
 from tests.brink_jax import graphs
 from tests.brink_jax.formulas import header
 

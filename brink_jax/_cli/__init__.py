@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import typer
 
-from .._errors import InputError
+from .._base.errors import InputError
 from . import common
 from .process import guarded_streams, interruptions
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from .._errors import InputError
+from .._base.errors import InputError
 from . import options
 from .deliver import to_folder
 
@@ -73,8 +73,8 @@ def command(
     json: options.Json = False,
 ) -> None:
     """Generate realistic inputs on which a classifier is undecided (Mimicry)."""
-    from .._commands import boundary
-    from .._commands.boundary_generators import load_generator
+    from .._commands.boundary import work as boundary
+    from .._commands.boundary.generators import load_generator
     from .._models.classifier import open_classifier
 
     def work() -> "boundary.Outcome":

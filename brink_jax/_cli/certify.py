@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .._errors import InputError
+from .._base.errors import InputError
 from . import data_flags, fuzz_flags, options
 from .deliver import to_folder
 
@@ -96,7 +96,7 @@ def command(
     """
 
     def work() -> "Outcome":
-        from .._store import package_of
+        from .._formats.store import package_of
 
         radii = options.numbers(",".join(eps), "--eps") if eps else None
         asked: dict[str, Any] = {
@@ -125,7 +125,7 @@ def command(
         inputs = data_flags.read(data, *reading, regression=tolerance is not None)
         common: dict[str, Any] = {"seed": seed, "fail_under": fail_under}
         if package_of(loaded) == "hdc_jax":
-            from .._commands import certify_hdc
+            from .._commands.certify import hdc as certify_hdc
 
             for name in asked:
                 flag = f"--{name.replace('_', '-')}"
@@ -136,7 +136,7 @@ def command(
             return certify_hdc.run(loaded, inputs.first(first), data, eps=radius, l0=l0, **common)
         if l0 is not None:
             raise InputError(f"{model}: --l0 applies to HDC models only")
-        from .._commands import certify
+        from .._commands.certify import work as certify
 
         return certify.run(loaded, inputs, data, eps=radii, first=first, **common, **asked)
 
@@ -145,9 +145,9 @@ def command(
 
 def _open(source: str, is_regressor: bool, **flags: Any) -> Any:
     """Only a file of Brink's can be an HDC model, so no other waits for hdc_jax."""
+    from .._formats.store import is_stored, package_of
     from .._models.classifier import load_classifier
     from .._models.regressor import load_regressor
-    from .._store import is_stored, package_of
 
     if is_regressor and flags.pop("outputs") is not None:
         raise InputError("--tolerance takes the outputs as they are, so leave out --outputs")

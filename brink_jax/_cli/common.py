@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .._errors import InputError
+from .._base.errors import InputError
 
 _SHARED_BETWEEN_HOSTS = ("certify", "fuzz", "boundary")
 
@@ -17,7 +17,7 @@ class Cluster(enum.StrEnum):
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from .._provenance import version
+        from .._results.provenance import version
 
         print(version("brink-jax"))
         raise typer.Exit

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .._errors import InputError
+from .._base.errors import InputError
 from . import options
 from .deliver import to_file
 
@@ -38,7 +38,7 @@ def command(
     """Store a model that was trained elsewhere as a file of Brink's. No code in it runs."""
 
     def work() -> "Outcome":
-        from .._commands import convert
+        from .._commands.convert import work as convert
 
         try:
             limit = None if clamp is None else math.inf if clamp == "none" else float(clamp)

@@ -28,7 +28,7 @@ def use_every_core(context: typer.Context, model: str | os.PathLike[str] | None 
 def _is_hdc(model: str | os.PathLike[str]) -> bool:
     import safetensors
 
-    from .._store import is_stored
+    from .._formats.store import is_stored
 
     if not is_stored(Path(model)):
         return False

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .._errors import InputError
+from .._base.errors import InputError
 from .deliver import note_dataset
 
 if TYPE_CHECKING:
-    from .._data import Dataset
+    from .._formats.data import Dataset
 
 Shape = Annotated[
     str | None,
@@ -55,8 +55,8 @@ def read(
     regression: bool = False,
 ) -> "Dataset":
     """`load_dataset`, given the flags as they were typed. Photos are cropped to the size `fit`."""
-    from .._data.dataset import Options
-    from .._data.load import read_dataset
+    from .._formats.data.dataset import Options
+    from .._formats.data.load import read_dataset
 
     try:
         sizes = None if shape is None else tuple(map(int, shape.replace("x", ",").split(",")))
@@ -73,7 +73,7 @@ def read(
 
 def classes_of(class_names: str | None) -> tuple[list[str] | None, dict[str, str]]:
     """The names that `--class-names` gives, and their other spellings."""
-    from .._data.class_names import read_class_names
+    from .._formats.data.class_names import read_class_names
 
     if class_names is None:
         return None, {}

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from .._doubts import noting_doubts
-from .._errors import ResourceError
+from .._base.doubts import noting_doubts
+from .._base.errors import ResourceError
 
 if TYPE_CHECKING:
-    from .._provenance import Provenance
     from .._results import Outcome
+    from .._results.provenance import Provenance
 
 _RUN: "contextvars.ContextVar[Provenance]" = contextvars.ContextVar("run")
 _RESUME = "The work so far is saved, and the same command resumes it."
@@ -59,7 +59,7 @@ def _carry_out(
     resumes: bool,
 ) -> "tuple[Outcome, Path] | None":
     """The outcome and its place. Of several processes, only the first writes and returns them."""
-    from .._destination import Destination
+    from .._results.destination import Destination
     from .._results.folder import write_folder
     from .._runner import Journal, hosts, recording
     from .._runner.cache import healing, keep_programs
@@ -127,7 +127,7 @@ def _announce(context: typer.Context, outcome: "Outcome", where: str, *, json: b
 
 
 def _run_of(context: typer.Context) -> "Provenance":
-    from .._provenance import Provenance
+    from .._results.provenance import Provenance
 
     if "run" not in context.meta:
         name = context.command_path.removeprefix("brink ")

@@ -63,8 +63,8 @@ def command(
     """Find small mutations that change a classifier's label. No labels are needed."""
 
     def work() -> "Outcome":
-        from .._commands import fuzz
-        from .._commands.fuzz_features import with_features
+        from .._commands.fuzz import work as fuzz
+        from .._commands.fuzz.features import with_features
         from .._models.levels import image_size, open_models, second_model, subject_of
 
         models = open_models(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .._errors import InputError
+from .._base.errors import InputError
 from . import data_flags, fuzz_flags, options
 from .cores import use_every_core
 from .deliver import to_file
@@ -65,8 +65,9 @@ def command(
     def work() -> "Outcome":
         import hdc_jax
 
-        from .._commands import fuzz, harden
-        from .._commands.fuzz_features import with_features
+        from .._commands import harden
+        from .._commands.fuzz import work as fuzz
+        from .._commands.fuzz.features import with_features
         from .._models.levels import subject_of
         from .._models.load import load_model
 

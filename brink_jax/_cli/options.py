@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from .._errors import InputError
+from .._base.errors import InputError
 
 Model = Annotated[
     str, typer.Argument(metavar="MODEL", help="An ONNX file, a file of Brink's, or module:name.")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .._errors import InputError
+from .._base.errors import InputError
 from . import options
 from .deliver import to_folder
 

@@ -26,9 +26,9 @@ def command(
     failed: list[str] = []
 
     def work() -> "Outcome":
-        from .. import _selfcheck
+        from .._commands import selfcheck
 
-        outcome = _selfcheck.run(seed=seed, timed=throughput)
+        outcome = selfcheck.run(seed=seed, timed=throughput)
         failed.extend(outcome.summary["failed"])
         return outcome
 

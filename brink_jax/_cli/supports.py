@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .._errors import InputError
+from .._base.errors import InputError
 
 
 def _flag(text: str, *names: str) -> Any:
@@ -39,9 +39,9 @@ def command(
     ] = False,
 ) -> None:
     """Print one capability of `brink verify`, as the VNN-LIB 2.0 standard asks."""
-    from .._onnx.nodes import NEWEST_OPSET, OLDEST_OPSET
-    from .._onnx.operators import OPERATORS
-    from .._vnnlib.query import VERSIONS
+    from .._formats.onnx.nodes import NEWEST_OPSET, OLDEST_OPSET
+    from .._formats.onnx.operators import OPERATORS
+    from .._formats.vnnlib.query import VERSIONS
 
     answers = [
         answer

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .._errors import InputError
+from .._base.errors import InputError
 from . import data_flags, options
 from .deliver import to_file
 from .train_hdc import read_test
@@ -60,7 +60,7 @@ def command(
     """
 
     def work() -> "Outcome":
-        from .._commands import train_classifier
+        from .._commands.train import classifier as train_classifier
 
         radii = options.numbers(eps, "--eps")
         if radii is not None and len(radii) != 1:

@@ -53,7 +53,7 @@ def command(
     Checkpoints and sample sheets go to the folder FILE.training, from which the same command
     resumes.
     """
-    from .._commands import train_generator
+    from .._commands.train import generator as train_generator
 
     def work() -> "train_generator.Outcome":
         critic = None

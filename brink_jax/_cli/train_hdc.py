@@ -11,7 +11,7 @@ from .deliver import to_file
 from .fuzz_flags import is_typed
 
 if TYPE_CHECKING:
-    from .._data import Dataset
+    from .._formats.data import Dataset
     from .._results import Outcome
 
 
@@ -66,7 +66,7 @@ def command(
     """Train a hyperdimensional classifier on images, features, signals or text."""
 
     def work() -> "Outcome":
-        from .._commands import train_hdc
+        from .._commands.train import hdc as train_hdc
 
         plan = train_hdc.Plan(
             dim=dim,

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .._atomic import check_writable, write_bytes
-from .._deadline import last_words
-from .._errors import InputError
+from .._base.atomic import check_writable, write_bytes
+from .._base.deadline import last_words
+from .._base.errors import InputError
 from . import deliver, options
 
 if TYPE_CHECKING:
-    from .._commands.verify import Answer, Solver
+    from .._commands.verify.work import Answer, Solver
     from .._results import Outcome
 
 #: The seconds past a deadline after which the process ends, whatever it is doing.
@@ -79,7 +79,7 @@ def command(
     # A program that calls `main` keeps its process. Our own has done nothing but compute so far.
     is_ours, start = context.obj == sys.argv[1:], time.monotonic()
     born = start - time.process_time() * is_ours
-    from .._commands.verify_list import one_task, read_tasks
+    from .._commands.verify.listing import one_task, read_tasks
 
     for flag, seconds in (("--timeout", timeout), ("--deadline", deadline)):
         if seconds is not None and not seconds > 0:
@@ -96,18 +96,18 @@ def command(
     answers: list[Answer] = []
 
     def solver() -> "Solver":
-        from .._commands.verify import Solver
+        from .._commands.verify.work import Solver
 
         return Solver(timeout=timeout, seed=seed, deadline=end, output=output)
 
     def work() -> "Outcome":
-        from .._commands import verify_report
+        from .._commands.verify import report
 
         if not network:
             answers.extend(solver().solve_all(tasks))
-            return verify_report.describe(answers)
+            return report.describe(answers)
         answers.append(solver().solve(tasks[0], startup=time.monotonic() - start))
-        return verify_report.describe_one(answers[0])
+        return report.describe_one(answers[0])
 
     if compile_only:
         with _cached():
@@ -150,7 +150,7 @@ def _cached() -> Iterator[None]:
 
 
 def _watched(query: Path, end: float) -> contextlib.AbstractContextManager[None]:
-    from .._vnnlib import timeout_word
+    from .._formats.vnnlib import timeout_word
 
     word = timeout_word(query)
     return last_words(end + _GRACE - time.monotonic(), word)
@@ -165,7 +165,7 @@ def _leave(status: int) -> None:
 
 
 def _print_answer(answer: "Answer", folder: Path | None, *, json: bool) -> None:
-    from .._vnnlib import serialise
+    from .._formats.vnnlib import serialise
 
     text = answer.text
     if folder is not None and answer.query is not None and answer.witness is not None:

@@ -4,13 +4,16 @@ import dataclasses
 import sys
 
 from .. import _bundled
-from .._data import load_dataset
+from .._formats.data import load_dataset
 from .._models.classifier import load_classifier
 from .._models.levels import subject_of
 from .._models.load import load_model
 from .._results import Gallery, Outcome, Section
 from .._runner import Runner
-from . import boundary, certify, fuzz, train_hdc
+from .boundary import work as boundary
+from .certify import work as certify
+from .fuzz import work as fuzz
+from .train import hdc as train_hdc
 
 _TILES = 9
 

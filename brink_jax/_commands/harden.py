@@ -9,17 +9,17 @@ import numpy as np
 
 import hdc_jax
 
-from .._data import Dataset
-from .._errors import InputError
+from .._base.errors import InputError
+from .._formats.data import Dataset
+from .._formats.store import save_model
 from .._models.levels import Subject, fitted, labels_of, subject_of
 from .._results import Outcome
 from .._runner import Runner, input_keys
 from .._runner.python import once
 from .._runner.rows import to_host
-from .._store import save_model
-from . import fuzz
-from .fuzz_report import mean
-from .train_hdc import accuracy, check_test_data, learn
+from .fuzz import work as fuzz
+from .fuzz.report import mean
+from .train.hdc import accuracy, check_test_data, learn
 
 _EPS = 8 / 255
 

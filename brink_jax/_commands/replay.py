@@ -11,14 +11,14 @@ import numpy as np
 import hdc_jax
 import mimicry_jax
 
-from .._blame import blame
-from .._data import Dataset
-from .._errors import InputError
+from .._base.blame import blame
+from .._base.errors import InputError
+from .._formats.data import Dataset
 from .._models.levels import labels_of, paired
 from .._results import Gallery, Outcome, Section, Table, Tile
 from .._results.reading import read_results
 from .._runner import Runner
-from .fuzz_report import median, triptych
+from .fuzz.report import median, triptych
 
 Arrays = dict[str, np.ndarray]
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import jax
 
-from .._blame import listed
-from .._data.pixels import show
-from .._errors import InputError
+from .._base.blame import listed
+from .._base.errors import InputError
+from .._formats.data.pixels import show
 from .layout import Layout
 
 

@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._errors import InputError
+from .._base.errors import InputError
+from .._runner.devices import OnHost
 from .lone_output import note_threshold
 from .outputs import answered, check_outputs, look_like_probabilities, to_logits, within_unit_range
 
 
 @jax.tree_util.register_static
-class BlackBox:
+class BlackBox(OnHost):
     """What `black_box` returns. It has no leaves, and is called anew on every run."""
 
     def __init__(

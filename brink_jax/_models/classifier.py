@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._blame import blame, one_line
-from .._data.pixels import show
-from .._errors import InputError
-from .._store import package_of
+from .._base.blame import blame, one_line
+from .._base.errors import InputError
+from .._formats.data.pixels import show
+from .._formats.store import package_of
 from .adapted import Adapted, Choices, Deferred, count_classes, pick
 from .black_box import BlackBox
 from .imported import import_model, is_pytorch, names_object
@@ -269,7 +269,7 @@ def _adapt(source: str, choices: Choices) -> Adapted:
         model = load_model(source, output=choices.output)
         with blame(source):
             return _from_stored(model, choices)
-    from .._onnx import read_model
+    from .._formats.onnx import read_model
     from .graphs import adapt_graph
 
     with blame(source):

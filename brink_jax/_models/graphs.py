@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import onnx
 
-from .._blame import listed
-from .._data.pixels import show
-from .._errors import InputError, Unsupported
-from .._onnx import Network, Session, import_network, signature
-from .._onnx.network import note_precision
+from .._base.blame import listed
+from .._base.errors import InputError, Unsupported
+from .._formats.data.pixels import show
+from .._formats.onnx import Network, Session, import_network, signature
+from .._formats.onnx.network import note_precision
 from .adapted import Adapted, Choices, count_classes, deferred
 from .black_box import BlackBox
 from .layout import Layout, find_layout

@@ -12,8 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._blame import one_line
-from .._errors import InputError
+from .._base.blame import one_line
+from .._base.errors import InputError
 
 _DOTTED = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import jax
 
-from .._data.pixels import show, square_shape
-from .._errors import InputError
+from .._base.errors import InputError
+from .._formats.data.pixels import show, square_shape
 
 _CHANNELS = (1, 3)
 

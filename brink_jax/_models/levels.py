@@ -12,12 +12,12 @@ import numpy as np
 
 import hdc_jax
 
-from .._data import Dataset
-from .._data.pixels import show
-from .._data.series import windows
-from .._errors import InputError
+from .._base.errors import InputError
+from .._formats.data import Dataset
+from .._formats.data.pixels import show
+from .._formats.data.series import windows
+from .._formats.store import is_stored
 from .._runner import Runner
-from .._store import is_stored
 from .classifier import open_classifier
 from .load import load_model
 from .pairing import check_labels, pair

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .._errors import InputError
-from .._store import is_stored, load_stored
+from .._base.errors import InputError
+from .._formats.store import is_stored, load_stored
 
 _PICKLE, _ZIP = b"\x80", b"PK"
 
@@ -22,14 +22,14 @@ def load_model(path: str | os.PathLike[str], *, output: str | Sequence[str] | No
     """
     path = Path(path)
     if is_onnx(path):
-        from .._onnx import load_onnx
+        from .._formats.onnx import load_onnx
 
         return load_onnx(path, output=output)
     if output is not None:
         raise InputError(f"{path}: it has one output, so leave --output out.")
     if is_stored(path):
         return load_stored(path)
-    from .._nvidia import load_checkpoint
+    from .._formats.nvidia import load_checkpoint
 
     generator, notes = load_checkpoint(path)
     for note in notes:

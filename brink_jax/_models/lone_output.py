@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from .._doubts import doubt
+from .._base.doubts import doubt
 from .outputs import answered, within_unit_range
 
 #: How far from zero the inputs reach. Wider intervals would overflow in all but shallow models.

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._errors import InputError
+from .._base.errors import InputError
 
 #: Admits probabilities that were rounded to float16, to a few decimals or to 8 bits.
 SUM_TOLERANCE = 0.02

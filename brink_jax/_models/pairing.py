@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._blame import listed
-from .._data import Dataset
-from .._data.pixels import show, square_shape
-from .._doubts import doubt
-from .._errors import InputError
+from .._base.blame import listed
+from .._base.doubts import doubt
+from .._base.errors import InputError
+from .._formats.data import Dataset
+from .._formats.data.pixels import show, square_shape
 from .classifier import Classifier
 
 #: With fewer labelled inputs, a poor score says little.

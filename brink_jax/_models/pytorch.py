@@ -15,10 +15,10 @@ import numpy as np
 import onnx
 import torch  # type: ignore[import-not-found,unused-ignore]
 
-from .._blame import one_line
-from .._data.pixels import show
-from .._errors import InputError, Unsupported
-from .._onnx import import_network
+from .._base.blame import one_line
+from .._base.errors import InputError, Unsupported
+from .._formats.data.pixels import show
+from .._formats.onnx import import_network
 from .adapted import Adapted, Choices, count_classes, deferred, pick
 from .black_box import BlackBox
 from .graphs import adapt_imported

@@ -12,8 +12,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from .._atomic import check_writable, replacing, sync_folder, write_bytes
-from .._errors import InputError, ResourceError
+from .._base.atomic import check_writable, replacing, sync_folder, write_bytes
+from .._base.errors import InputError, ResourceError
 from .outcome import Outcome, plain
 from .pictures import to_png
 from .report import render

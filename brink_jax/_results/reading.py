@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .._data.arrays import read_arrays
-from .._errors import InputError
+from .._base.errors import InputError
+from .._formats.data.arrays import read_arrays
 from .folder import FORMAT_VERSION, PROGRESS
 
 

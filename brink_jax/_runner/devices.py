@@ -9,13 +9,17 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from .._errors import ResourceError
+from .._base.errors import ResourceError
 from .rows import PyTree
 
 Programs = TypeVar("Programs", bound=Sequence[Any])
 
 _AXIS = "examples"
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+class OnHost:
+    """Marks a model that calls code outside JAX, which one device alone may do."""
 
 
 class Team:

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-from .._blame import one_line
-from .._errors import InputError, ResourceError
+from .._base.blame import one_line
+from .._base.errors import InputError, ResourceError
 
 #: Messages travel in pieces of one size, so that one program carries them all.
 _PIECE = 1 << 18

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from .._atomic import write_bytes
-from .._errors import InputError
+from .._base.atomic import write_bytes
+from .._base.errors import InputError
 
 FORMAT_VERSION = 1
 

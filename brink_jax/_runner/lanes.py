@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._errors import InputError
+from .._base.errors import InputError
 from .devices import Team
 from .ledger import Clock, Ledger
 from .rows import Batch, Form, PyTree, as_bytes, from_bytes, to_host

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from .._errors import InputError
+from .._base.errors import InputError
 from . import hosts
 from .journal import Arrays, Journal, decode, encode, stage_name
 from .meter import progress

@@ -11,12 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._atomic import check_writable
-from .._models.black_box import BlackBox
+from .._base.atomic import check_writable
 from . import hosts, journal
 from . import lanes as lanes_module
 from .cache import healing, keep_programs
-from .devices import Team, assemble, is_out_of_memory, out_of_memory
+from .devices import OnHost, Team, assemble, is_out_of_memory, out_of_memory
 from .fingerprint import calls_host, fingerprint
 from .lanes import Function, Search
 from .ledger import Ledger
@@ -205,9 +204,9 @@ class Runner:
     ) -> tuple[Team, Any]:
         if limit < 1:
             raise ValueError(f"cannot work on {limit} examples at a time")
-        parts = jax.tree.leaves(shared, is_leaf=lambda part: isinstance(part, BlackBox))
+        parts = jax.tree.leaves(shared, is_leaf=lambda part: isinstance(part, OnHost))
         # Several devices would call a black box from several threads at once.
-        is_alone = any(isinstance(part, BlackBox) for part in parts)
+        is_alone = any(isinstance(part, OnHost) for part in parts)
         devices = self._devices[:1] if is_alone else self._devices
         with self._compiling():
             return assemble(devices, examples.count, limit, self._memory, build)

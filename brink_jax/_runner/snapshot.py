@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import InputError
+from .._base.errors import InputError
 from . import journal
 from .fingerprint import fingerprint
 from .journal import stage_name

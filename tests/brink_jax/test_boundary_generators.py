@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from brink_jax._commands.boundary_generators import load_generator
+from brink_jax._commands.boundary.generators import load_generator
 from tests.mimicry_jax import toy
 
 CODE = """

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from brink_jax._commands.certify_hdc import _radii
+from brink_jax._commands.certify.hdc import _radii
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from flax import nnx
 import hdc_jax
 import zono_jax
 from brink_jax import InputError, load_classifier, load_dataset, save_model
-from brink_jax._data import Dataset
+from brink_jax._formats.data import Dataset
 from brink_jax._models.pairing import chance_warnings, pair
 from tests.brink_jax import checkpoints, graphs
 from tests.brink_jax.graphs import node, noise

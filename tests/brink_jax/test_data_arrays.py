@@ -11,7 +11,7 @@ import pytest
 import scipy.io
 
 from brink_jax import InputError, load_dataset
-from brink_jax._data import limits
+from brink_jax._base import limits
 from tests.brink_jax.damage import damaged, survivors
 
 RNG = np.random.default_rng(0)

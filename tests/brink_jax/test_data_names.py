@@ -12,7 +12,7 @@ import pytest
 import scipy.io
 
 from brink_jax import InputError, load_dataset
-from brink_jax._data import download, named
+from brink_jax._formats.data import download, named
 from tests.brink_jax.test_data_arrays import ARCHIVE, COLOUR, GREY, LABELS, SVHN, idx, written
 
 IDX = {

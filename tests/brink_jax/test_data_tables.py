@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from brink_jax import InputError, _bundled, load_dataset
-from brink_jax._data import table
+from brink_jax._formats.data import table
 from brink_jax._models.pairing import check_held_out
 from tests.brink_jax.damage import damaged, survivors
 

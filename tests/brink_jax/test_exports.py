@@ -11,11 +11,11 @@ from onnx import TensorProto, helper
 
 import zono_jax
 from brink_jax import InputError, _cli, load_classifier, load_dataset, load_model
-from brink_jax._doubts import noting_doubts
+from brink_jax._base.doubts import noting_doubts
+from brink_jax._formats.onnx import import_network
 from brink_jax._models.classifier import open_classifier
 from brink_jax._models.pairing import pair
 from brink_jax._models.regressor import Values, load_regressor
-from brink_jax._onnx import import_network
 from tests.brink_jax import graphs
 from tests.brink_jax.graphs import ml, node, noise
 

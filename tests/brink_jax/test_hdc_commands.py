@@ -12,7 +12,7 @@ import pytest
 
 import brink_jax
 import hdc_jax
-from brink_jax import _store
+from brink_jax._formats import store
 from tests.hdc_jax import plain
 
 SHAPE = (9, 8, 3)
@@ -68,8 +68,8 @@ def test_a_stored_model_comes_back_whole(files, tmp_path):
     ],
 )
 def test_a_damaged_model_is_refused(files, tmp_path, name, change, message):
-    kind, config, arrays = _store.read(files[1])
-    _store.write(tmp_path / "model", kind, config, arrays | {name: change(arrays[name])})
+    kind, config, arrays = store.read(files[1])
+    store.write(tmp_path / "model", kind, config, arrays | {name: change(arrays[name])})
     with pytest.raises(brink_jax.InputError, match=message):
         brink_jax.load_model(tmp_path / "model")
 

@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from brink_jax import InputError, _store, load_model
-from brink_jax._checkpoint import load_checkpoint
-from brink_jax._commands import fuzz, train_hdc
-from brink_jax._lock import FolderLock
+from brink_jax import InputError, load_model
+from brink_jax._base.lock import FolderLock
+from brink_jax._commands.fuzz import work as fuzz
+from brink_jax._commands.train import hdc as train_hdc
+from brink_jax._commands.train.checkpoint import load_checkpoint
+from brink_jax._formats import store
 from tests.brink_jax.test_long_runs import files  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("files")
@@ -85,7 +87,7 @@ def test_overwriting_on_a_full_disk_never_mixes_two_runs(brink, monkeypatch):
 
 def test_zeroed_bytes_in_a_stored_file_are_refused():
     weights = np.random.default_rng(0).standard_normal(999, np.float32)
-    _store.write(Path("checkpoint"), "training checkpoint", {"settings": {}}, {"w": weights})
+    store.write(Path("checkpoint"), "training checkpoint", {"settings": {}}, {"w": weights})
     readers = {"hdc": load_model, "checkpoint": lambda path: load_checkpoint(path, None, {})}
     for path, load in zip(map(Path, readers), readers.values(), strict=True):
         # Zeros are valid values of these two arrays, so only a checksum can tell.

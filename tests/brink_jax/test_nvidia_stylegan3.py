@@ -10,7 +10,7 @@ import pytest
 import scipy.signal
 
 from brink_jax import InputError, load_model, save_model
-from brink_jax._nvidia import load_checkpoint
+from brink_jax._formats.nvidia import load_checkpoint
 from tests.brink_jax import checkpoints as write
 from tests.brink_jax.damage import damaged, survivors
 

@@ -5,7 +5,7 @@ import pytest
 from onnx import helper
 
 from brink_jax import InputError, load_model
-from brink_jax._onnx import Unsupported, import_network, load_onnx
+from brink_jax._formats.onnx import Unsupported, import_network, load_onnx
 from tests.brink_jax import graphs
 from tests.brink_jax.damage import damaged, survivors
 from tests.brink_jax.graphs import node, noise

@@ -16,10 +16,10 @@ from onnx.backend.test.case import node as cases
 
 import zono_jax
 from brink_jax import InputError
-from brink_jax._onnx import import_network
-from brink_jax._onnx.operators import OPERATORS
-from brink_jax._onnx.operators.base import working_type
-from brink_jax._onnx.translate import translate
+from brink_jax._formats.onnx import import_network
+from brink_jax._formats.onnx.operators import OPERATORS
+from brink_jax._formats.onnx.operators.base import working_type
+from brink_jax._formats.onnx.translate import translate
 from tests.brink_jax import graphs
 from tests.brink_jax.graphs import ml, node
 from zono_jax._engine import model as engine

@@ -104,7 +104,7 @@ def test_progress_in_a_log_is_whole_lines(capsys, monkeypatch):
     ]
 
 
-HEAVY = {"onnx", "onnxruntime", "flax", "optax", "evosax", "matplotlib", "scipy", "pooch"}
+HEAVY = {"onnx", "onnxruntime", "flax", "optax", "evosax", "matplotlib", "scipy", "requests"}
 HEAVY |= {"hdc_jax", "mimicry_jax", "zono_jax"}
 
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from brink_jax._commands.certify_goals import Tolerance
-from brink_jax._commands.certify_regions import Changes
-from brink_jax._commands.certify_report import _margin_plot
+from brink_jax._commands.certify.goals import Tolerance
+from brink_jax._commands.certify.regions import Changes
+from brink_jax._commands.certify.report import _margin_plot
 from brink_jax._results.changes import changed_features
 from brink_jax._runner import Journal, ledger
 from tests.brink_jax import graphs

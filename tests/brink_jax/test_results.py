@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from brink_jax import InputError
-from brink_jax._atomic import replacing
+from brink_jax._base.atomic import replacing
 from brink_jax._results import Gallery, Outcome, Table, Tile
 from brink_jax._results.folder import choose_folder, write_folder
 

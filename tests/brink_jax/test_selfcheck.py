@@ -7,7 +7,7 @@ from jax import lax
 import hdc_jax
 import zono_jax
 from brink_jax import Runner
-from brink_jax._selfcheck import arithmetic, methods
+from brink_jax._commands.selfcheck import arithmetic, methods
 
 
 @pytest.mark.slow

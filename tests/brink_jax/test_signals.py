@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from brink_jax import _bundled, _store
+from brink_jax import _bundled
 from brink_jax._cli import process
-from brink_jax._commands import train_hdc
+from brink_jax._commands.train import hdc as train_hdc
+from brink_jax._formats import store
 from brink_jax._runner import Journal, ledger
 from tests.brink_jax.test_long_runs import assert_same, files  # noqa: F401
 from tests.brink_jax.test_verify import network, query
@@ -37,13 +38,13 @@ MODELS = {
 # Saves after every step, and kills itself after the first save.
 DRIVER = """
 import os, signal, sys
-from brink_jax import _cli, _store
+from brink_jax import _cli, store
 from brink_jax._commands import train_hdc
 from brink_jax._runner import Journal, ledger
 def fatal(write):
     return lambda *args: (write(*args), os.kill(os.getpid(), signal.SIGKILL))
 ledger.INTERVAL, train_hdc.CHUNK = (0, 0), 10
-Journal.write, _store.write = fatal(Journal.write), fatal(_store.write)
+Journal.write, store.write = fatal(Journal.write), fatal(store.write)
 _cli.main(sys.argv[1:])
 """
 
@@ -68,7 +69,7 @@ def saves(monkeypatch):
     made = Saves()
     monkeypatch.setattr(ledger, "INTERVAL", (0, 0))
     monkeypatch.setattr(Journal, "write", counted(Journal.write))
-    monkeypatch.setattr(_store, "write", counted(_store.write))
+    monkeypatch.setattr(store, "write", counted(store.write))
     previous = signal.signal(signal.SIGTERM, lambda *_: pytest.fail("SIGTERM would have killed it"))
     yield made
     signal.signal(signal.SIGTERM, previous)

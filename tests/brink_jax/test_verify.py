@@ -16,9 +16,9 @@ import pytest
 
 import brink_jax._commands.verify
 from brink_jax import InputError
-from brink_jax._commands import decide, verifier_programs
-from brink_jax._commands.verify_list import Given, Task, read_tasks
-from brink_jax._deadline import within
+from brink_jax._base.deadline import within
+from brink_jax._commands.branching import decide, programs
+from brink_jax._commands.verify.listing import Given, Task, read_tasks
 from tests.brink_jax import graphs
 from tests.brink_jax.damage import damaged, survivors
 from tests.brink_jax.formulas import header
@@ -185,7 +185,7 @@ def test_a_deadline_stops_compiling_and_the_results_are_written(brink, files, mo
         signal.setitimer(signal.ITIMER_REAL, 1e-3, 0.1)  # The deadline comes now.
         over.wait(600)
 
-    monkeypatch.setattr(verifier_programs, "compiled", endless)
+    monkeypatch.setattr(programs, "compiled", endless)
     Path("list.csv").write_text("net.onnx,safe.vnnlib\n" * 2)
     try:
         one = brink(
@@ -223,18 +223,16 @@ def test_many_boxes_are_swept_and_only_the_rest_are_searched(brink, files, monke
     boxes("0", lambda a: 0.4)
     boxes("1", lambda a: 0.38)
     Path("list.csv").write_text("net.onnx,0\nnet.onnx,1\n")
-    searched, init = [], verifier_programs.Programs.init
-    monkeypatch.setattr(
-        verifier_programs.Programs, "init", lambda *a: searched.append(1) or init(*a)
-    )
+    searched, init = [], programs.Programs.init
+    monkeypatch.setattr(programs.Programs, "init", lambda *a: searched.append(1) or init(*a))
     assert brink("verify", "list.csv", "--out", "o").status == 0
     arrays = np.load("o/arrays.npz")
     assert (arrays["verdict"].tolist(), searched) == (["unsat", "sat"], [])
     assert 1.4 <= arrays["input_1"].min() <= arrays["input_1"].max() <= 1.79
     assert graphs.run("net.onnx", arrays["input_1"][None])[0, 0] >= 0.38
     # A box that a sweep leaves open is neither lost nor taken as proved.
-    start = verifier_programs.Sweep.start
-    monkeypatch.setattr(verifier_programs.Sweep, "start", lambda *a: start(*a[:-1], 0))
+    start = programs.Sweep.start
+    monkeypatch.setattr(programs.Sweep, "start", lambda *a: start(*a[:-1], 0))
     assert brink("verify", "1", "--network", "net.onnx").out.startswith("sat")
     assert searched
 

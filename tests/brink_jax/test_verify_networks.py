@@ -9,8 +9,8 @@ import onnxruntime
 import pytest
 from onnx import helper
 
-from brink_jax._commands.verify_instance import open_instance
-from brink_jax._commands.verify_list import one_task
+from brink_jax._commands.verify.instance import open_instance
+from brink_jax._commands.verify.listing import one_task
 from tests.brink_jax import graphs
 from tests.brink_jax.formulas import header
 from tests.brink_jax.test_verify import network

@@ -10,10 +10,11 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from brink_jax import InputError, _vnnlib
-from brink_jax._blame import blame
-from brink_jax._vnnlib import floats, syntax
-from brink_jax._vnnlib.query import parse_query
+from brink_jax import InputError
+from brink_jax._base.blame import blame
+from brink_jax._formats import vnnlib
+from brink_jax._formats.vnnlib import floats, syntax
+from brink_jax._formats.vnnlib.query import parse_query
 from tests.brink_jax import formulas
 from tests.brink_jax.damage import damaged, survivors
 from tests.brink_jax.formulas import header
@@ -28,13 +29,13 @@ DECIMAL = ["-2.7", "-1.0", "-0.3", "0.0", "0.1", "0.7", "1.1", "3.0"]
 
 
 def rounded(query):
-    cases = _vnnlib.expand(query)
-    boxes = [_vnnlib.round_box(query, case) for case in cases]
-    return list(zip(cases, boxes, _vnnlib.round_unsafe(query, cases), strict=True))
+    cases = vnnlib.expand(query)
+    boxes = [vnnlib.round_box(query, case) for case in cases]
+    return list(zip(cases, boxes, vnnlib.round_unsafe(query, cases), strict=True))
 
 
 def load(path):
-    query = _vnnlib.read_query(path)
+    query = vnnlib.read_query(path)
     with blame(path):
         return [[array.tolist() for array in (*box, *unsafe)] for _, box, unsafe in rounded(query)]
 
@@ -76,7 +77,7 @@ def test_rounding_loses_no_point_that_satisfies_the_formula(kind):
         for _ in range(8 * bool(parts)):
             x, y = near_an_edge(rng, tree, [box for _, box, _ in parts], DECIMAL)
             holds = formulas.truth(tree, x, y, kind)
-            assert holds == any(_vnnlib.check_witness(query, case, x, y) for case, *_ in parts)
+            assert holds == any(vnnlib.check_witness(query, case, x, y) for case, *_ in parts)
             if holds:
                 satisfied += 1
                 assert any(covers(box, unsafe, x, y) for _, box, unsafe in parts), tree
@@ -97,7 +98,7 @@ def test_what_only_rounding_or_overflow_satisfies_is_kept(kind, comparison, y):
     box = re.sub(r"_(\d)", r"[\1]", BOX)
     query = parse_query(f"{header(kind)}{box}(assert {comparison})")
     ((case, box, unsafe),) = rounded(query)
-    assert _vnnlib.check_witness(query, case, box.lower, np.float32(y))
+    assert vnnlib.check_witness(query, case, box.lower, np.float32(y))
     assert covers(box, unsafe, box.lower, np.float32(y))
 
 
@@ -167,7 +168,7 @@ def test_runs_of_bounds_give_the_boxes_of_the_plain_definition(kind):
             kept += 1
             assert float(box.lower[0]) <= min(inside) <= max(inside) <= float(box.upper[0])
             for x in (box.inner_lower, box.inner_upper):
-                witness = _vnnlib.check_witness(query, case, x, np.zeros(3))
+                witness = vnnlib.check_witness(query, case, x, np.zeros(3))
                 number = value(witness.inputs[0])
                 assert all(formulas.COMPARE[o](number, value(n)) for o, n in stated), stated
     assert kept > 30
@@ -185,7 +186,7 @@ def test_relations_lose_no_point_that_satisfies_the_formula(kind):
         tree = ("and", *box, relation, ("<=", ("Y", 1), "0.0"))
         query = parse_query(formulas.text(tree, kind))
         ((case, box, unsafe),) = rounded(query)
-        related = _vnnlib.related(query, [case])
+        related = vnnlib.related(query, [case])
         for shift in (-1, 0, 1, -9999, 9999):
             x, y = (np.float32([rng.uniform(-2, 2) for _ in range(n)]) for n in (2, 3))
             y[1], x[0] = -1, formulas.number(term, x, y, kind)
@@ -195,7 +196,7 @@ def test_relations_lose_no_point_that_satisfies_the_formula(kind):
                 assert relation == ("==", ("X", 0), ("X", 1))
                 continue
             seen.append(holds)
-            assert holds == bool(_vnnlib.check_witness(query, case, x, y))
+            assert holds == bool(vnnlib.check_witness(query, case, x, y))
             covered = covers(box, unsafe, x, y, related)
             assert covered == holds if abs(shift) > 1 else covered >= holds, tree
     assert 100 < sum(seen) < len(seen) - 100
@@ -224,8 +225,8 @@ def test_an_input_fixed_at_a_decimal_has_that_decimal_as_its_witness():
     query = parse_query(header(None, 1, 1) + "(assert (= X_0 0.1)) (assert (>= Y_0 0))")
     ((case, box, _),) = rounded(query)
     assert box.inner_lower == box.inner_upper == np.float32(0.1)
-    assert _vnnlib.check_witness(query, case, box.inner_lower, [2.0]) == (["0.1"], ["2.0"])
-    assert _vnnlib.check_witness(query, case, box.inner_lower, [np.nan]) is None
+    assert vnnlib.check_witness(query, case, box.inner_lower, [2.0]) == (["0.1"], ["2.0"])
+    assert vnnlib.check_witness(query, case, box.inner_lower, [np.nan]) is None
 
 
 FORMS = {
@@ -333,7 +334,7 @@ def test_the_reference_queries_have_the_bounds_that_they_state(shared):
         names = sorted({row["vnnlib"] for row in csv.DictReader(file)})
     assert len(names) > 100
     for name in names:
-        parts = rounded(_vnnlib.read_query(folder / name))
+        parts = rounded(vnnlib.read_query(folder / name))
         stated = re.findall(r"\(([<>])= X_(\d+) +([^\s)]+)\s*\)", syntax.read_text(folder / name))
         ends = {"<": [box.upper for _, box, _ in parts], ">": [box.lower for _, box, _ in parts]}
         assert len(stated) == sum(2 * box.lower.size for _, box, _ in parts), name
@@ -346,7 +347,7 @@ def test_every_query_of_vnn_comp_2024_reads(shared):
     paths = sorted((shared / "vnncomp2024").rglob("*.vnnlib*"))
     assert len(paths) > 80
     for path in paths:
-        assert rounded(_vnnlib.read_query(path)), path
+        assert rounded(vnnlib.read_query(path)), path
 
 
 @pytest.mark.parametrize(

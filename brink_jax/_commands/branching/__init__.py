@@ -1,0 +1,1 @@
+"""Branch and bound against a clock, for `brink verify` and `brink certify`."""

@@ -1,0 +1,153 @@
+"""Bounds and attacks for `brink certify`, a chunk of inputs at a time.
+
+A chunk's size follows from the request alone, and not from how many inputs are still open. So a
+run on other weights of the same network finds all its programs compiled.
+"""
+
+import contextlib
+import functools
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import zono_jax
+
+from ..._runner import Runner
+from ..._runner.devices import Team, team_for
+from ..._runner.meter import waiting
+from ..._runner.programs import Flat, keeping_stages, prepared
+from ..._runner.python import in_chunks
+from .goals import Goal
+from .regions import Ball, over_points
+
+Examples = tuple[np.ndarray, ...]
+"""Inputs, their targets, and a radius for each."""
+Attacker = Callable[[np.ndarray, Examples], tuple[np.ndarray, np.ndarray]]
+"""From the inputs' indices and the examples: where it found a counterexample, and the points."""
+
+#: The elements of a network's largest array in one chunk, and the most inputs.
+_ELEMENTS, _MOST_BOUNDED, _MOST_ATTACKED = 2**18, 128, 16
+#: Operations a second in backward passes, roughly.
+_CPU_RATE, _ACCELERATOR_RATE = 5e10, 2e12
+
+
+class Chunks:
+    """For up to `count` examples whose inputs are like `x`."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        model: Any,
+        x: np.ndarray,
+        region: Ball,
+        goal: Goal,
+        count: int,
+        limit: int | None,
+    ) -> None:
+        self._runner, self._model, self._x, self._count = runner, Flat(model, x), x, count
+        self._region, self._goal, self._question = region, goal, (region.identity, goal.identity)
+        self._limit = limit or max(min(_ELEMENTS // self._model.largest, _MOST_BOUNDED), 1)
+
+    def bounds(self, examples: Examples, method: str) -> tuple[np.ndarray, np.ndarray]:
+        """The goal's bounds and the status of each."""
+        # Tuning costs so much more that it is given no padding, and fewer at a time.
+        is_tuned, left = method == "tight", len(examples[0])
+        team = (
+            self._team(left, _MOST_ATTACKED) if is_tuned else self._team(self._count, self._limit)
+        )
+        f = self._model.with_weights(jax.device_put(self._model.weights, team.whole))
+
+        region, goal = self._region, self._goal
+
+        def one(x: Any, target: Any, radius: Any) -> tuple[jax.Array, jax.Array]:
+            logits, label = goal.bounded(over_points(region, f, x), target)
+            query = logits, region.center(x), label, radius
+            result = zono_jax.certify(*query, method=method, **region.options)
+            return goal.bounds(result), result.status
+
+        def work(chunk: Examples, tell: Callable[[str], None]) -> Any:
+            def watch(task: str, operations: float) -> None:
+                nonlocal left
+                _warn_if_long(operations * left / len(team.devices))
+                left = 0
+                tell(task)
+
+            with zono_jax.watching(watch), keeping_stages():
+                return jax.vmap(one)(*chunk)
+
+        like = goal.bounds_like, np.int32(0)
+        return self._mapped(work, examples, team, f"certifying by {method}", like, ())
+
+    @contextlib.contextmanager
+    def attacker(self, seed: int) -> Iterator[Attacker]:
+        """Its program compiles in the background until it is called."""
+        model, team = self._model, self._team(self._count, _MOST_ATTACKED)
+        region, goal = self._region, self._goal
+
+        def attack(weights: Any, key: Any, chunk: Any) -> tuple[jax.Array, jax.Array]:
+            def one(index: jax.Array, x: jax.Array, target: jax.Array, radius: jax.Array) -> Any:
+                own = jax.random.fold_in(jax.random.wrap_key_data(key), index)
+                f, center = over_points(region, model.with_weights(weights), x), region.center(x)
+                logits, label = goal.attacked(f, target)
+                result = zono_jax.attack(own, logits, center, label, radius, **region.options)
+                lead = functools.partial(_lead, logits, label)
+                return result.found, region.settled(lead, result.adversarial, center, radius)
+
+            return jax.vmap(one)(*chunk)
+
+        shared = jax.device_put(
+            (model.weights, jax.random.key_data(jax.random.key(seed))), team.whole
+        )
+        kinds = np.int32(0), self._x, goal.targets[0], region.radius(0)
+        chunk = tuple(
+            jax.ShapeDtypeStruct((team.size, *x.shape), x.dtype, sharding=team.split) for x in kinds
+        )
+        with ThreadPoolExecutor(1) as pool:
+            identity = model.identity, self._question
+            program = pool.submit(lambda: prepared(attack, identity, *shared, chunk)())
+
+            def attacker(index: np.ndarray, examples: Examples) -> Any:
+                with waiting("compiling the attack"):
+                    start = time.perf_counter()
+                    run = program.result()
+                    self._runner.compile_seconds += time.perf_counter() - start
+                batch = tuple(
+                    x.astype(kind.dtype) for x, kind in zip((index, *examples), chunk, strict=True)
+                )
+                like = np.False_, region.center(self._x)
+                return self._mapped(
+                    lambda part, _: run(*shared, part), batch, team, "attacking", like, seed
+                )
+
+            yield attacker
+
+    def _team(self, count: int, most: int) -> Team:
+        return team_for(jax.local_devices(), count, min(self._limit, most))
+
+    def _mapped(self, work: Any, batch: Any, team: Team, label: str, like: Any, seed: Any) -> Any:
+        model = self._model.with_weights(self._model.weights)
+        identity = {"like": like, "model": model, "x": self._x, "settings": (self._question, seed)}
+        return in_chunks(self._runner, work, batch, team, label=label, **identity)
+
+
+def _lead(logits: Callable[[Any], Any], label: Any, point: jax.Array) -> jax.Array:
+    with jax.default_matmul_precision("highest"):
+        y = logits(point)
+    return y[label] - jnp.where(jnp.arange(len(y)) == label, -jnp.inf, y).max()
+
+
+def _warn_if_long(operations: float) -> None:
+    hours = operations / (_CPU_RATE if jax.default_backend() == "cpu" else _ACCELERATOR_RATE) / 3600
+    if hours > 1:
+        print(
+            f"brink: warning: these bounds may take about {hours:,.0f} h. For a quicker answer, "
+            "try --method attack, --method interval, or fewer inputs with --first.",
+            file=sys.stderr,
+            flush=True,
+        )

@@ -1,0 +1,55 @@
+"""`brink selfcheck`: does this device compute as the proofs and the HDC models assume?"""
+
+import sys
+
+import jax
+
+from ..._results import Outcome, Section, Table
+from ..._runner import Runner
+from . import arithmetic, methods, throughput
+
+
+def run(*, seed: int, timed: bool) -> Outcome:
+    """Every check, on the default device, and with `timed` the rates of its work."""
+    runner, device = Runner(), jax.local_devices()[0].device_kind
+    print(f"Checking the arithmetic of {device}", file=sys.stderr)
+    checks = arithmetic.checks(runner, seed)
+    print("Checking DeepZ and HDC against NumPy", file=sys.stderr)
+    checks += methods.proof_checks(runner, seed) + methods.hdc_checks(runner, seed)
+    rates = {}
+    if timed:
+        print("Measuring throughput", file=sys.stderr)
+        rates = throughput.rates(runner)
+
+    failed = [check.name for check in checks if not check.passed]
+    headline = f"All {len(checks)} checks pass on {device}."
+    if failed:
+        headline = (
+            f"{len(failed)} of {len(checks)} checks FAIL on {device}: {', '.join(failed)}. "
+            "Do not rely on the results that depend on them."
+        )
+    warnings = []
+    if not (coarse := arithmetic.default_precision(runner, seed)).passed:
+        warnings.append(
+            f"by default this device multiplies matrices with {coarse.error:.3g} times the error "
+            "that a proof covers, so a proof holds for a model only when that runs under "
+            'jax.default_matmul_precision("highest")'
+        )
+    rows = [[check.name, check.error, "pass" if check.passed else "FAIL"] for check in checks]
+    note = (
+        "Each figure is the worst error seen, as a share of what is allowed for; 1 is the limit. "
+        "Where no error is allowed, it is 0, or infinite."
+    )
+    sections: list[Section] = [
+        Table("Checks", ["check", "share of allowance", "result"], rows, note)
+    ]
+    if rates:
+        sections.append(Table("Throughput", ["work", "rate"], list(rates.items())))
+    summary = {"total": len(checks), "passed": len(checks) - len(failed), "failed": failed}
+    return Outcome(
+        headline,
+        summary | {"checks": dict(checks)} | rates | runner.timing,
+        columns=dict(zip(("check", "error", "result"), zip(*rows, strict=True), strict=True)),
+        sections=sections,
+        warnings=warnings,
+    )

@@ -1,0 +1,221 @@
+"""`brink train hdc`."""
+
+import dataclasses
+import functools
+import math
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+import hdc_jax
+
+from ..._base.doubts import doubt
+from ..._base.errors import InputError
+from ..._formats.data import Dataset
+from ..._formats.data.series import windows
+from ..._formats.store import save_model
+from ..._models.levels import Subject, feature_range, fitted, labels_of, sequences, subject_of
+from ..._models.pairing import check_held_out
+from ..._results import Outcome
+from ..._runner import Runner, Snapshot, progress
+from ..._runner.devices import Team
+from ..._runner.rows import to_host
+
+#: Examples between two chances to save.
+CHUNK = 8192
+#: In an alphabet, it stands for the characters that the training data lacks.
+_UNKNOWN = "\N{REPLACEMENT CHARACTER}"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Plan:
+    """The options of `hdc_jax.init` and `fit`. For a None, the kind of data decides."""
+
+    dim: int = 10_000
+    values: str | None = None
+    memory: str = "integer"
+    encoder: str | None = None
+    levels: int = 256
+    epochs: int = 0
+    weighted: bool = False
+    seed: int = 0
+    n: int | None = None
+    window: int | None = None
+
+
+def run(
+    data: Dataset, source: str, out: Path, plan: Plan, test: tuple[Dataset, str] | None = None
+) -> Outcome:
+    """Trains on `data`, which `source` names in messages, and stores the model at `out`."""
+    plan = _settled(plan, data)
+    if plan.encoder == "ngram" and data.x.dtype.kind != "U":
+        data = _as_signals(data, source, plan)
+    runner, model = Runner(), untrained(data, source, plan)
+    if test is not None:
+        check_test_data(model, data, *test)
+    subject = subject_of(model, data, source)
+    model = learn(
+        runner, model, subject, subject.levels, data.y, epochs=plan.epochs, weighted=plan.weighted
+    )
+
+    summary: dict[str, Any] = {"examples": len(data), "classes": model.n_classes}
+    summary |= dataclasses.asdict(plan)
+    if model.n is None:
+        del summary["n"], summary["window"]
+    summary["levels"] = model.levels
+    headline = f"Trained an HDC model of {plan.dim:,} dimensions on {len(data):,} examples"
+    if test is not None:
+        summary["test_accuracy"] = accuracy(runner, subject_of(model, *test))
+        headline += f"; it gets {summary['test_accuracy']:.1%} of the test data right"
+    save_model(out, model)
+    return Outcome(f"{headline}.", summary | runner.timing | {"rules": subject.rules})
+
+
+def untrained(data: Dataset, source: str, plan: Plan) -> hdc_jax.Model:
+    """A model that fits the data's shape, range and classes."""
+    if data.y is None:
+        raise InputError(f"{source}: has no labels, which training needs")
+    plan, shape, options = _settled(plan, data), data.x.shape[1:], dict[str, Any]()
+    if data.x.dtype.kind == "U":
+        shape = (max(map(len, data.x)),)
+        options["alphabet"] = "".join(sorted(set("".join(data.x)) | {_UNKNOWN}))
+    elif data.x.dtype.kind == "f":
+        samples = data.x.reshape(-1, shape[-1]) if plan.encoder == "ngram" else data.x
+        options["low"], options["high"] = feature_range(samples, plan.levels)
+    assert plan.encoder is not None
+    try:
+        return hdc_jax.init(
+            jax.random.key(plan.seed),
+            shape,
+            len(data.classes) if data.classes else int(data.y.max()) + 1,
+            dim=plan.dim,
+            values=plan.values or "random",
+            memory=plan.memory,
+            encoder=plan.encoder,
+            levels=plan.levels,
+            n=plan.n or 1,
+            **options,
+        )
+    except ValueError as error:
+        raise InputError(f"cannot train on {source}: {error}") from error
+
+
+def check_test_data(model: hdc_jax.Model, data: Dataset, test: Dataset, source: str) -> None:
+    """Refuses test data on which the accuracy would mean nothing."""
+    check_held_out(data, sequences(model, test, source), source)
+    fitted(model, test, source)
+
+
+def learn(
+    runner: Runner,
+    model: hdc_jax.Model,
+    subject: Subject,
+    levels: np.ndarray,
+    labels: Any,
+    **options: Any,
+) -> hdc_jax.Model:
+    """`model`, after fitting inputs in the levels of a subject that was made from it."""
+    if any(options.values()):
+        learnt = _retrain(runner, hdc_jax.Trainer(**options), subject.model, levels, labels)
+    else:
+        learnt = _add(runner, subject.model, levels, np.asarray(labels, np.int32))
+    return dataclasses.replace(learnt, encoder=model.encoder, grid=model.grid, shape=model.shape)
+
+
+def _add(
+    runner: Runner, model: hdc_jax.Model, levels: np.ndarray, labels: np.ndarray
+) -> hdc_jax.Model:
+    """The single pass, in chunks of one size. Its sums are exact, so the chunks change nothing."""
+    team = Team(jax.local_devices()[: len(levels)], 1)
+    size = team.size * math.ceil(len(levels) / math.ceil(len(levels) / CHUNK) / team.size)
+    fit = runner.jit(functools.partial(_fit_together, team))
+    snapshot = Snapshot("training", (to_host(model), levels, labels))
+    done, sums = snapshot.restore((np.int64(0), np.asarray(model.accumulators)))
+    with snapshot, progress(len(levels), "training", initial=int(done)) as bar:
+        for start in range(int(done), len(levels), size):
+            rows = np.arange(start, start + size)
+            # A label of -1 leaves out the rows that fill the last chunk.
+            ys = np.where(rows < len(levels), labels.take(rows, mode="clip"), np.int32(-1))
+            xs = levels.take(rows, axis=0, mode="clip")
+            learnt = jax.device_get(fit(model, sums, xs, ys))
+            sums = learnt.accumulators
+            if start + size < len(levels):
+                snapshot.offer((np.int64(start + size), sums))
+                bar.update(size)
+    return jax.device_put(learnt)
+
+
+def _fit_together(
+    team: Team, model: hdc_jax.Model, sums: jax.Array, xs: jax.Array, labels: jax.Array
+) -> hdc_jax.Model:
+    """The model of `sums` and of these examples, which the team's devices share."""
+    trainer = hdc_jax.Trainer()
+
+    def share(model: hdc_jax.Model, examples: tuple[jax.Array, jax.Array]) -> Any:
+        return jax.tree.map(lambda leaf: leaf[None], trainer.init(model, *examples)[1])
+
+    states = team.jit(share)(dataclasses.replace(model, accumulators=0 * sums), (xs, labels))
+    total = sums + states.accumulators.sum(axis=0, dtype=sums.dtype)
+    return trainer.result(model, states._replace(accumulators=total))
+
+
+def _retrain(
+    runner: Runner, trainer: hdc_jax.Trainer, model: hdc_jax.Model, levels: np.ndarray, labels: Any
+) -> hdc_jax.Model:
+    """Passes whose order matters. A resumed run encodes its inputs again, and does those left."""
+    encoded, state = runner.jit(trainer.init)(model, levels, labels)
+    snapshot = Snapshot("retraining", (to_host(model), levels, labels, trainer))
+    state, step = snapshot.restore(state), runner.jit(trainer.step)
+    passes = trainer.epochs + trainer.weighted
+    with snapshot, progress(passes, "retraining", initial=int(state.passes)) as bar:
+        while not state.done:
+            state = step(model, encoded, state)
+            snapshot.offer(state)
+            bar.update()
+    return runner.jit(trainer.result)(model, state)
+
+
+def accuracy(runner: Runner, subject: Subject) -> float:
+    """The share of labelled inputs that the model gets right."""
+    return float(np.mean(labels_of(runner, subject.model, subject.levels) == subject.data.y))
+
+
+def _settled(plan: Plan, data: Dataset) -> Plan:
+    """The plan, with what it leaves to the data filled in."""
+    is_text = data.x.dtype.kind == "U"
+    wants_ngrams = is_text or plan.n is not None or plan.window is not None
+    encoder = plan.encoder or ("ngram" if wants_ngrams else "record")
+    if wants_ngrams and encoder != "ngram":
+        raise InputError(f"--encoder {encoder}: text, --n and --window need the encoder ngram")
+    if is_text and plan.window is not None:
+        raise InputError("--window cuts a time series, and the data is text")
+    if encoder == "projection":
+        if plan.values is not None:
+            raise InputError("--values: the projection encoder has no value memory")
+        return dataclasses.replace(plan, encoder=encoder)
+    # Features seldom repeat a value exactly, so unrelated value vectors would learn nothing.
+    values = plan.values or ("level" if data.x.dtype.kind == "f" else "random")
+    n = (plan.n or 3) if encoder == "ngram" else None
+    return dataclasses.replace(plan, encoder=encoder, values=values, n=n)
+
+
+def _as_signals(data: Dataset, source: str, plan: Plan) -> Dataset:
+    """The data as `[N, length, channels]`."""
+    if data.x.dtype.kind != "f":
+        raise InputError(f"{source}: holds images, and n-grams are for text and signals")
+    if plan.window is not None:
+        data = windows(data, plan.window, source)
+    elif data.x.ndim == 2:
+        doubt(
+            f"Each row was taken as a signal of {data.x.shape[1]} samples.",
+            "If the rows are the samples of one time series, give --window N.",
+        )
+        data = dataclasses.replace(data, x=data.x[..., None])
+    elif data.x.shape[1] < data.x.shape[2]:
+        rules = data.rules | {"channels": "the first axis, which is the shorter"}
+        data = dataclasses.replace(data, x=data.x.swapaxes(1, 2), rules=rules)
+    if data.x.shape[1] < (plan.n or 1):
+        raise InputError(f"{source}: signals of {data.x.shape[1]} samples hold no {plan.n}-gram")
+    return data

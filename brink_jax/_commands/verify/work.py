@@ -1,0 +1,177 @@
+"""`brink verify`: VNN-LIB instances, decided one after another by one solver."""
+
+import contextlib
+import dataclasses
+import functools
+import sys
+import time
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+import zono_jax
+
+from ..._base.blame import blame
+from ..._base.deadline import within
+from ..._base.errors import InputError
+from ..._formats import vnnlib
+from ..._formats.onnx import read_model
+from ..._formats.vnnlib.syntax import read_text
+from ..._runner import once
+from ..branching import decide
+from .instance import Instance, open_instance
+from .listing import Task
+
+DEFAULT_TIMEOUT = 300.0
+_VERDICTS = {"verified": "unsat", "falsified": "sat", "unknown": "unknown", "timeout": "timeout"}
+_SAVED = ("verdict", "text", "seconds", "compile_seconds", "subproblems", "warning")
+
+
+@dataclasses.dataclass(frozen=True)
+class Answer:
+    """What became of a task.
+
+    Attributes:
+        verdict: "sat", "unsat", "unknown", "timeout" or "error".
+        text: The verdict and the witness, in the form of the query's version.
+        seconds: What counted against the limit: reading and solving, without compiling.
+        error: Why the instance was refused.
+        warning: What is odd about it.
+    """
+
+    task: Task
+    verdict: str
+    text: str
+    seconds: float = 0.0
+    compile_seconds: float = 0.0
+    subproblems: int = 0
+    query: vnnlib.Query | None = None
+    witness: vnnlib.Witness | None = None
+    error: str = ""
+    warning: str = ""
+
+
+class _Late(Exception):
+    """The deadline has passed, which says nothing of the instance, so no answer is saved."""
+
+
+class Solver:
+    """Keeps what it has compiled, for later instances of the same shape.
+
+    `deadline` is the `time.monotonic()` at which all work stops, compiling too.
+    """
+
+    def __init__(
+        self, *, timeout: float | None, seed: int, deadline: float, output: str | None
+    ) -> None:
+        self._timeout, self._seed, self._decider = timeout, seed, decide.Decider()
+        self._deadline, self._output = deadline, output
+
+    def prepare(self, task: Task) -> None:
+        """Compiles for the task, as far as the deadline lets it."""
+
+        def work() -> None:
+            instance = open_instance(task, output=self._output)
+            with _analysing(task):
+                self._decider.prepare(instance.f, instance.problems)
+
+        within(self._deadline - time.monotonic(), work)
+
+    def solve(self, task: Task, *, startup: float = 0.0) -> Answer:
+        """`startup` is time already spent. It counts, but never takes the limit's last second."""
+        limit = self._limit(task)
+        start = time.monotonic() - min(startup, max(limit - 1, 0))
+        compiled = self._decider.compile_seconds
+        answer = self._solve(task, start + limit)
+        compiled = self._decider.compile_seconds - compiled
+        seconds = time.monotonic() - start - compiled
+        return dataclasses.replace(answer, seconds=seconds, compile_seconds=compiled)
+
+    def solve_all(self, tasks: Sequence[Task]) -> list[Answer]:
+        """A refused instance gets the verdict "error", and does not stop the others."""
+        answers = []
+        for number, task in enumerate(tasks, 1):
+            try:
+                answer = self._solve_once(task)
+            except InputError as error:
+                answer = Answer(task, "error", "error", error=str(error))
+            except _Late:
+                answer = Answer(task, "timeout", vnnlib.timeout_word(task.query))
+            answers.append(answer)
+            files = f"{task.files(short=True)} {task.query.name}"
+            about = answer.error or f"{answer.seconds:.2f} s {files}"
+            print(f"{number}/{len(tasks)} {answer.verdict} {about}", file=sys.stderr, flush=True)
+        return answers
+
+    def _solve_once(self, task: Task) -> Answer:
+        """The answer that an interrupted run saved for the same files, or else a new one."""
+        if (inputs := within(self._deadline - time.monotonic(), lambda: self._key(task))) is None:
+            raise _Late
+
+        def work() -> dict[str, np.ndarray]:
+            answer = self.solve(task)
+            if answer.verdict == "timeout" and time.monotonic() > self._deadline:
+                raise _Late
+            saved = {name: getattr(answer, name) for name in _SAVED}
+            saved |= answer.witness._asdict() if answer.witness else {}
+            return {name: np.array(value) for name, value in saved.items()}
+
+        saved = {name: array.tolist() for name, array in once("verifying", inputs, work).items()}
+        texts = [saved.pop(name) for name in vnnlib.Witness._fields if name in saved]
+        return Answer(task, witness=vnnlib.Witness(*texts) if texts else None, **saved)
+
+    def _key(self, task: Task) -> tuple[object, ...]:
+        """All that decides the answer."""
+        parts: list[object] = []
+        for path, name in task.networks:
+            with blame(path):
+                parts += filter(None, (read_model(path).SerializeToString(), name, self._output))
+        with blame(task.query):
+            return *parts, read_text(task.query), self._limit(task), self._seed
+
+    def _limit(self, task: Task) -> float:
+        return self._timeout or task.timeout or DEFAULT_TIMEOUT
+
+    def _solve(self, task: Task, limit: float) -> Answer:
+        read = functools.partial(open_instance, task, output=self._output)
+        instance = within(min(limit, self._deadline) - time.monotonic(), read)
+        answer = None
+        if instance is not None and (left := limit - time.monotonic()) > 0:
+            work = functools.partial(self._answer, task, instance, left)
+            answer = within(self._deadline - time.monotonic(), work)
+        return answer or Answer(task, "timeout", vnnlib.timeout_word(task.query))
+
+    def _answer(self, task: Task, instance: Instance, seconds: float) -> Answer:
+        if not instance.problems:
+            doubt = f"{task.query}: its assertions contradict each other, whatever the network"
+            return Answer(task, "unsat", "unsat", warning=doubt)
+        with _analysing(task):
+            decision = self._decider.decide(
+                instance.f,
+                instance.problems,
+                timeout=seconds,
+                seed=self._seed,
+                accept=instance.accept,
+            )
+        verdict = _VERDICTS[decision.verdict]
+        witness = instance.witness_of(decision) if verdict == "sat" else None
+        text = vnnlib.format_answer(instance.query, verdict, witness)
+        atoms = (atom for case in instance.cases for clause in case.clauses for atom in clause)
+        is_open = not any(j < instance.query.outputs for atom in atoms for j, _ in atom.weights)
+        return Answer(
+            task,
+            verdict,
+            text,
+            subproblems=decision.subproblems,
+            query=instance.query,
+            witness=witness,
+            warning=f"{task.query}: it asserts nothing of the outputs; is it cut short?" * is_open,
+        )
+
+
+@contextlib.contextmanager
+def _analysing(task: Task) -> Iterator[None]:
+    try:
+        yield
+    except zono_jax.UnsupportedOperation as error:
+        raise InputError(f"{task.files()}: cannot be analysed: {error}") from error

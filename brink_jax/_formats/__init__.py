@@ -1,0 +1,1 @@
+"""Readers of users' files, and Brink's own model files."""

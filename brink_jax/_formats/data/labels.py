@@ -1,0 +1,90 @@
+"""The rules that turn stored labels into class numbers."""
+
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..._base.errors import InputError
+from .cells import MISSING, is_number, key_of
+
+MAX_LABEL = 1_000_000
+
+
+def settle_labels(
+    y: np.ndarray, count: int, classes: Sequence[str] | None
+) -> tuple[np.ndarray, tuple[str, ...] | None, dict[str, str]]:
+    """int32 labels, the classes' names if there are any, and the rules that were applied."""
+    rules, classes = {}, classes and [_plain(name) for name in classes]
+    if y.ndim == 2 and y.shape in ((count, 1), (1, count)):
+        y = y.reshape(-1)
+    elif y.ndim == 2 and y.dtype.kind in "biuf" and _is_one_hot(y):
+        y, rules = y.argmax(axis=1), {"classes": "the place of the 1 in each one-hot row"}
+    if y.ndim != 1:
+        raise InputError(f"its labels have shape {y.shape}, and are not one-hot rows.")
+    if len(y) != count:
+        raise InputError(f"it has {count:,} inputs but {len(y):,} labels.")
+
+    if y.dtype.kind in "biuf":
+        numbers = _numbers(y)
+        texts = [str(number) for number in numbers]
+    else:
+        texts = [(t.decode(errors="replace") if isinstance(t, bytes) else t) for t in y.tolist()]
+        texts = [_plain(text) for text in texts]
+        if "" in texts:
+            raise InputError(f"input {texts.index('')} has an empty label.")
+        numbers = None
+        if all(map(is_number, texts)) and not set(texts) <= set(classes or ()):
+            numbers = _numbers(np.array([float(text.replace(",", ".")) for text in texts]))
+
+    if numbers is not None and not set(texts) <= set(classes or ()):
+        if classes is not None and numbers.max() >= len(classes):
+            raise InputError(f"it has the label {numbers.max()}, but {len(classes)} class names.")
+        return numbers, None if classes is None else tuple(classes), rules
+
+    names = tuple(sorted(set(texts)) if classes is None else classes)
+    index = {name: label for label, name in enumerate(names)}
+    if unknown := sorted(set(texts) - set(names)):
+        raise InputError(f"its label {unknown[0]!r} is not among the class names given.")
+    listed = ", ".join(f"{label} {name}" for label, name in enumerate(names[:10]))
+    how = "numbered in sorted order" if classes is None else "numbered as given"
+    rules = {"classes": f"{how}: {listed}{', …' if len(names) > 10 else ''}"}
+    return np.array([index[text] for text in texts], np.int32), names, rules
+
+
+def _plain(name: str) -> str:
+    """macOS spells the accents in a folder's name apart from their letters."""
+    return unicodedata.normalize("NFC", name.strip())
+
+
+def _is_one_hot(y: np.ndarray) -> bool:
+    return bool(np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all())
+
+
+def _numbers(y: np.ndarray) -> np.ndarray:
+    values = y.astype(np.float64)
+    bad = ~((values >= 0) & (values < MAX_LABEL) & (values == np.floor(values)))
+    if bad.any():
+        raise InputError(
+            f"input {bad.argmax()} has the label {values[bad.argmax()]:g}. A label is a class name "
+            f"or a whole number from 0 to {MAX_LABEL - 1:,}. For a regressor, use brink certify "
+            "--tolerance."
+        )
+    return values.astype(np.int32)
+
+
+def check_spelling(labels: list[tuple[int, str]]) -> None:
+    """Refuses labels that would become classes of their own by accident."""
+    seen: dict[str, tuple[int, str]] = {}
+    for line, text in labels:
+        if text.lower() in MISSING:
+            raise InputError(f"line {line} has no label" + (f", but {text!r}." if text else "."))
+        other = labels[0] if is_number(text) != is_number(labels[0][1]) else None
+        if other is None and not is_number(text):
+            first = seen.setdefault(key_of(text) or text, (line, text))
+            other = None if first[1] == text else first
+        if other is not None:
+            raise InputError(
+                f"line {other[0]} has the label {other[1][:30]!r}, and line {line} has "
+                f"{text[:30]!r}. If both are classes, list all classes with --class-names."
+            )

@@ -1,0 +1,202 @@
+"""Finds a source's format by its content, reads it, and applies the rules."""
+
+import csv
+import os
+import tarfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..._base.blame import blame
+from ..._base.errors import InputError
+from ..._base.limits import open_plain
+from ..foreign import refuse_foreign_data
+from . import cifar, folder, named
+from .arrays import ZIP_DAMAGE, read_npy_array, read_npz
+from .class_names import read_class_names
+from .dataset import Dataset, Options, Stored
+from .idx import is_idx, read_idx, read_idx_array
+from .label_table import read_label_table
+from .labels import settle_labels
+from .matlab import read_mat
+from .pixels import settle_inputs, show
+from .table import read_table
+
+_NPY = b"\x93NUMPY"
+_DAMAGE = (*ZIP_DAMAGE, csv.Error, tarfile.TarError)
+
+
+def load_dataset(
+    source: str | os.PathLike[str],
+    *,
+    shape: Sequence[int] | None = None,
+    layout: str | None = None,
+    scale: int | None = None,
+    labels: str | os.PathLike[str] | None = None,
+    classes: Sequence[str] | Path | None = None,
+    resize: int | None = None,
+) -> Dataset:
+    """Reads images, features, signals or texts, and their labels if there are any.
+
+    Each option overrides a rule of docs/data.md, and the result's `rules` tells which were applied.
+
+    Args:
+        source: A file, a folder, or a name such as `mnist:test`. `FILE:PART` picks an array or a
+            split from a file that holds several, and `FILE:A,B,C` the input columns of a CSV file.
+        shape: `(H, W)` or `(H, W, C)` for images, or `(F,)` for features. Image files are resized.
+        layout: `"hwc"` or `"chw"`: how the file orders each image.
+        scale: 1 or 255: the value of white.
+        labels: `"first"`, `"last"`, `"none"`, the name of a column or an array, or an IDX, .npy
+            or CSV file.
+        classes: The class names, in the order of the model's outputs, or the `Path` of a list.
+        resize: Scales each image file's shorter side to this, and crops its centre to `shape`.
+
+    Raises:
+        ValueError: The source is unusable or ambiguous. The message names it and the cause.
+    """
+    names, aliases = read_class_names(classes) if isinstance(classes, Path) else (classes, {})
+    options = Options(
+        None if shape is None else tuple(shape),
+        None if layout is None else layout.lower(),
+        scale,
+        None if labels is None else os.fspath(labels),
+        names,
+        resize,
+        aliases,
+    )
+    return read_dataset(source, options)
+
+
+def read_dataset(source: str | os.PathLike[str], options: Options) -> Dataset:
+    """`load_dataset`, with its options in one."""
+    with blame(source, *_DAMAGE):
+        _check(options)
+        path, part = _locate(source)
+        if options.labels not in (None, "none", "first", "last") and Path(options.labels).is_file():
+            stored = _read(path, part, replace(options, labels="none"))
+            _read_labels(Path(options.labels), stored, options)
+        else:
+            stored = _read(path, part, options)
+            if options.labels == "none":
+                stored.y = None
+        return _settle(stored, options)
+
+
+def _check(options: Options) -> None:
+    if options.shape is not None and not (1 <= len(options.shape) <= 3 and min(options.shape) > 0):
+        raise InputError(f"--shape is H,W,C or H,W or a number of features, not {options.shape}.")
+    if options.resize is not None and len(size := options.shape or options.fit or ()) < 2:
+        raise InputError("--resize needs --shape H,W: the size of the crop.")
+    if options.resize is not None and not min(size[:2]) <= options.resize <= 8192:
+        raise InputError(f"--resize is from {min(size[:2])}, the crop's shorter side, to 8,192.")
+    if options.layout not in (None, "hwc", "chw"):
+        raise InputError(f"--data-layout is hwc or chw, not {options.layout}.")
+    if options.scale not in (None, 1, 255):
+        raise InputError(f"--scale is 1 or 255, not {options.scale}.")
+    if options.classes is not None and (
+        isinstance(options.classes, str) or len(set(options.classes)) != len(options.classes)
+    ):
+        raise InputError("the class names must be a list of different names.")
+
+
+def _locate(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    text = os.fspath(source)
+    if not text:
+        raise InputError("the name of the data is empty.")
+    if (path := Path(text).expanduser()).exists():
+        return path, None
+    name, _, part = text.rpartition(":") if ":" in text else (text, "", "")
+    if name.lower() in named.PUBLISHED:
+        path = named.fetch(name.lower(), part.lower() or None)
+        return path, part.lower() if name.lower() == "cifar10" else None
+    if name and part and (path := Path(name).expanduser()).exists():
+        return path, part
+    raise InputError(
+        f"no such file or folder, nor one of {', '.join(named.PUBLISHED)} with :train or :test."
+    )
+
+
+def _read(path: Path, part: str | None, options: Options) -> Stored:
+    head = b"" if path.is_dir() else _head(path)
+    is_images = path.is_dir() or path.suffix.lower() in folder.SUFFIXES
+    if options.resize is not None and not is_images:
+        raise InputError("--resize applies to image files only.")
+    if head.startswith(b"PK"):
+        if path.suffix.lower() in (".xlsx", ".ods"):
+            raise InputError("it is a spreadsheet. Save it as CSV.")
+        return read_npz(path, part, options)
+    if head.startswith(b"MATLAB "):
+        return read_mat(path, part, options)
+
+    is_archive = head[257:262] == b"ustar"
+    is_batches = path.is_dir() and cifar.is_cifar_folder(path)
+    is_batch = path.name.removesuffix(".gz").endswith(".bin") and not path.is_dir()
+    if not (is_archive or is_batch or is_images or is_idx(head) or head.startswith(_NPY)):
+        refuse_foreign_data(head)
+        return read_table(path, part, options)
+
+    if part is not None and not (is_archive or is_batches):
+        raise InputError(f"it has no parts, so leave out :{part}.")
+    if options.labels not in (None, "none"):
+        raise InputError(
+            f"--labels {options.labels} is not a file, and this format has no columns."
+        )
+    if is_archive:
+        return cifar.read_cifar_archive(path, part)
+    if is_batches:
+        return cifar.read_cifar_folder(path, part)
+    if is_images:
+        return folder.read_images(path, options)
+    if head.startswith(_NPY):
+        return Stored(read_npy_array(path))
+    # A CIFAR-10 record may begin as an IDX header does, so the size decides.
+    if is_batch and not (is_idx(head) and path.stat().st_size % cifar.RECORD):
+        return cifar.read_cifar_batch(path)
+    return read_idx(path, options)
+
+
+def _head(path: Path) -> bytes:
+    if not path.is_file():
+        raise InputError("it is not a regular file. Save a pipe's contents to a file first.")
+    with open_plain(path) as file:
+        if head := file.read(512):
+            return head
+    raise InputError("the file is empty.")
+
+
+def _read_labels(path: Path, stored: Stored, options: Options) -> None:
+    with blame(path, *_DAMAGE):
+        head = _head(path)
+        if is_idx(head) or head.startswith(_NPY):
+            stored.y = read_idx_array(path) if is_idx(head) else read_npy_array(path)
+            stored.rules["labels"] = f"from {path.name}"
+        elif head.startswith(b"PK"):
+            raise InputError("a file of labels is IDX, .npy or CSV.")
+        else:
+            refuse_foreign_data(head)
+            read_label_table(path, stored, options)
+
+
+def _settle(stored: Stored, options: Options) -> Dataset:
+    x, rules = stored.x, dict(stored.rules)
+    if x.size == 0:
+        raise InputError("it holds no inputs.")
+    if not stored.settled:
+        x, applied = settle_inputs(x, options, stored.named_as)
+        rules |= applied
+    elif options.scale == 1 or options.layout == "chw":
+        raise InputError("its format fixes the scale and the layout, so leave those options out.")
+    elif options.shape is not None and x.shape[1:][: len(options.shape)] != options.shape:
+        raise InputError(f"its images are {show(x.shape[1:])}, not --shape {show(options.shape)}.")
+    features = stored.features if x.ndim == 2 else None
+    if options.regression and stored.y is not None:
+        rules["labels"] = f"{rules.get('labels', 'those of the data')}, set aside"
+    if stored.y is None or options.regression:
+        rules.setdefault("labels", "none")
+        return Dataset(x, None, stored.names, None, rules, features)
+    if options.aliases and stored.y.ndim == 1 and stored.y.dtype.kind in "OU":
+        stored.y = np.array([options.aliases.get(label, label) for label in stored.y], object)
+    y, classes, applied = settle_labels(stored.y, len(x), options.classes or stored.classes)
+    return Dataset(x, y, stored.names, classes, rules | applied, features)

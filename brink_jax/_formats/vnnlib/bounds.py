@@ -1,0 +1,76 @@
+"""The comparisons of one input with a number, kept as a table, since a query may have millions."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
+
+import numpy as np
+
+from ..._base.errors import InputError
+from . import floats
+from .syntax import ErrorInRun, Run, show
+
+_BOUND = re.compile(r"[<>=][^)]*+\)")
+_WORD = r"([^\s\[)]++(?:\s*+\[[^]]*+\])?+)"
+_PARTS = re.compile(rf"(\S++)\s++{_WORD}\s++{_WORD}\s*+\)")
+_PLAIN = {"<=": "<=", "<": "<", ">=": ">=", ">": ">", "=": "==", "==": "=="}
+_MIRRORED = {"<=": ">=", "<": ">", ">=": "<=", ">": "<", "=": "==", "==": "=="}
+
+
+@dataclasses.dataclass(frozen=True)
+class Bounds:
+    """Row i says that the input at `places[i]` is `operators[i]` `values[i]`."""
+
+    places: list[int] = dataclasses.field(default_factory=list)
+    operators: list[str] = dataclasses.field(default_factory=list)
+    values: list[floats.Exact] = dataclasses.field(default_factory=list)
+    wide: list[float] = dataclasses.field(default_factory=list)
+    """The nearest float64 to each value, which settles most comparisons."""
+
+    def add(self, place: int, operator: str, value: Fraction) -> int:
+        """The number of the new row."""
+        self.places.append(place)
+        self.operators.append(operator)
+        self.values.append(value)
+        huge = math.inf if value > 0 else -math.inf
+        self.wide.append(float(value) if abs(value) < 2**1023 else huge)
+        return len(self.places) - 1
+
+    def copy(self) -> "Bounds":
+        return Bounds(self.places[:], self.operators[:], self.values[:], self.wide[:])
+
+    def rounded(self) -> floats.Rounded:
+        return floats.rounded(self.values, np.array(self.wide, np.float64))
+
+
+class Runs:
+    """Reads runs into a table. A bound that is written again, as in many boxes, is read once."""
+
+    def __init__(self) -> None:
+        self.bounds = Bounds()
+        self._rows: dict[str, int] = {}
+
+    def rows(self, run: Run, place_of: Callable[[str], int | None]) -> tuple[int, ...]:
+        texts, rows, bounds = _BOUND.findall(run), self._rows, self.bounds
+        last, place = "", None
+        new = list(dict.fromkeys([text for text in texts if text not in rows]))
+        for text, (operator, name, number) in zip(new, _PARTS.findall("".join(new)), strict=True):
+            if name[0].isalpha():
+                operator = _PLAIN[operator]
+            else:
+                operator, name, number = _MIRRORED[operator], number, name
+            try:
+                last, place = name, place if name == last else place_of(name)
+                if place is None:
+                    raise InputError(f"{show(name)} is neither a number nor a declared variable.")
+            except InputError as error:
+                raise ErrorInRun(str(error), run[: run.find(text)]) from None
+            rows[text] = len(rows)
+            bounds.places.append(place)
+            bounds.operators.append(operator)
+            bounds.values.append(Decimal(number))
+            bounds.wide.append(float(number))
+        return tuple(map(rows.__getitem__, texts))
