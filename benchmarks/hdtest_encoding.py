@@ -4,8 +4,10 @@
 
 PYTHON is an interpreter that has torch and torch-hd. It runs this file too, with the same memories
 and inputs, at its fastest element type and batch size. Both sides must give the same vectors.
+Brink runs on one CPU device, and then on one for each core, as its commands do.
 """
 
+import functools
 import json
 import os
 import subprocess
@@ -53,7 +55,8 @@ def peer(path: Path) -> None:
     if len(arrays["positions"]):
         make, settings = images, [(t, n) for t in ("int8", "int16") for n in (1, 3, 9, 18)]
     else:
-        make, settings = texts, [(kind, 1) for kind in peer_torchhd.TYPES]
+        # The sums of a long sentence overflow int8.
+        make, settings = texts, [(kind, 1) for kind in peer_torchhd.TYPES if kind != "int8"]
     setting = min(settings, key=lambda setting: clock.fastest(make(setting, 36))[1])
     vectors, seconds = clock.fastest(make(setting, PEER_COUNT))
     np.save(path.with_suffix(".npy"), vectors.to(torch.int8).numpy())
@@ -66,6 +69,8 @@ def peer(path: Path) -> None:
 
 def main(python: str) -> None:
     import jax
+
+    jax.config.update("jax_num_cpu_devices", os.cpu_count())
     from hdtest_accuracy import SHARED, idx_splits
 
     import brink_jax
@@ -80,11 +85,17 @@ def main(python: str) -> None:
         for values in ("random", "level")
     } | {"Text, trigrams": (reader, reader.from_text(list(texts)))}
     encode = jax.jit(jax.vmap(hdc_jax.encode, (None, 0)))
-    print("| Inputs a second | Brink | Torchhd | Ratio | Same vectors |")
+    mesh, rows = jax.sharding.Mesh(jax.devices(), "rows"), jax.P("rows")
+    spread = jax.jit(
+        jax.shard_map(encode, mesh=mesh, in_specs=(jax.P(), rows), out_specs=rows, check_vma=False)
+    )
+    print("| Inputs a second | Torchhd | One device | All devices | Same vectors |")
     for name, (model, xs) in cases.items():
-        placed = jax.device_put(xs)
-        ours = np.asarray(encode(model, placed)[:PEER_COUNT])
-        _, seconds = clock.fastest(lambda m=model, xs=placed: encode(m, xs).block_until_ready())
+        xs, rates = xs[: len(xs) - len(xs) % mesh.size], []
+        for function, place in ((encode, None), (spread, jax.NamedSharding(mesh, rows))):
+            work = functools.partial(function, model, jax.device_put(xs, place))
+            ours = np.asarray(work())[:PEER_COUNT]
+            rates.append(len(xs) / clock.fastest(lambda f=work: f().block_until_ready())[1])
         with tempfile.TemporaryDirectory() as folder:
             path, encoder = Path(folder, "arrays.npz"), model.encoder
             memories = {
@@ -96,10 +107,9 @@ def main(python: str) -> None:
             command, env = [python, __file__, "--peer", str(path)], os.environ | PEER_ALLOCATOR
             rate, setting = json.loads(subprocess.check_output(command, env=env))
             same = (np.load(path.with_suffix(".npy")) == ours).all(axis=1).sum()
+        cells = " | ".join(f"{each:,.0f} ({each / rate:.0f}×)" for each in rates)
         print(
-            f"| {name} | {len(xs) / seconds:,.0f} | {rate:,.0f} ({setting}) "
-            f"| {len(xs) / seconds / rate:.0f}× | {same} of {PEER_COUNT} |",
-            flush=True,
+            f"| {name} | {rate:,.0f} ({setting}) | {cells} | {same} of {PEER_COUNT} |", flush=True
         )
 
 

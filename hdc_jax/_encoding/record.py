@@ -138,5 +138,5 @@ def _count(positions: Array, values: Array, x: Array, dim: int) -> Array:
     return _in_blocks(_counts, _padded(positions, values), x.ravel())[:dim]
 
 
-_majority = rowwise(_majority_kernel, cpu=4, accelerator=128)
+_majority = rowwise(_majority_kernel, cpu=8, accelerator=128)
 _counts = rowwise(_count_kernel, cpu=2, accelerator=128)
