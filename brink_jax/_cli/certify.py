@@ -74,6 +74,7 @@ def command(
     data_layout: data_flags.DataLayout = None,
     scale: data_flags.Scale = None,
     labels: data_flags.Labels = None,
+    resize: data_flags.Resize = None,
     class_names: data_flags.ClassNames = None,
     first: options.First = None,
     seed: options.Seed = 0,
@@ -97,6 +98,7 @@ def command(
 
     def work() -> "Outcome":
         from .._formats.store import package_of
+        from .._models.classifier import image_size
 
         radii = options.numbers(",".join(eps), "--eps") if eps else None
         asked: dict[str, Any] = {
@@ -122,7 +124,10 @@ def command(
         if tolerance is not None and class_names is not None:
             raise InputError("--tolerance makes the model a regressor, which has no --class-names")
         reading = shape, data_layout, scale, labels, class_names
-        inputs = data_flags.read(data, *reading, regression=tolerance is not None)
+        photos: dict[str, Any] = (
+            {} if resize is None else {"resize": resize, "fit": image_size(loaded)}
+        )
+        inputs = data_flags.read(data, *reading, regression=tolerance is not None, **photos)
         common: dict[str, Any] = {"seed": seed, "fail_under": fail_under}
         if package_of(loaded) == "hdc_jax":
             from .._commands.certify import hdc as certify_hdc

@@ -65,7 +65,8 @@ def command(
     def work() -> "Outcome":
         from .._commands.fuzz import work as fuzz
         from .._commands.fuzz.features import with_features
-        from .._models.levels import image_size, open_models, second_model, subject_of
+        from .._models.classifier import image_size
+        from .._models.levels import open_models, second_model, subject_of
 
         models = open_models(
             [model] if against is None else [model, against],

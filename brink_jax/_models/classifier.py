@@ -303,3 +303,9 @@ def _from_stored(model: Any, choices: Choices) -> Adapted:
     return Adapted(
         hdc_jax.as_classifier(model, scale=100), arranged, "logits", model.n_classes, rules
     )
+
+
+def image_size(model: Any) -> tuple[int, ...] | None:
+    """The height and width of the images that a model takes, if it is a classifier that says."""
+    shape = (model.input_shape or ()) if isinstance(model, Classifier) else ()
+    return shape[:2] if len(shape) == 3 and not model.layout.flat else None

@@ -115,14 +115,6 @@ def open_models(sources: Sequence[str], **flags: Any) -> list[Any]:
     return models
 
 
-def image_size(model: Any) -> tuple[int, ...] | None:
-    """The height and width of the images that a model from `open_models` takes, if it says."""
-    if isinstance(model, hdc_jax.Model):
-        return None
-    shape = model.input_shape or ()
-    return shape[:2] if len(shape) == 3 and not model.layout.flat else None
-
-
 def subject_of(model: Any, data: Dataset, source: object, first: int | None = None) -> Subject:
     """The `first` inputs of `data`, fitted to a model from `open_models`."""
     if isinstance(model, hdc_jax.Model):

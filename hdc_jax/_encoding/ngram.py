@@ -99,7 +99,8 @@ class NgramEncoder:
 
         def around(place: Array) -> tuple[Array, Array]:
             """The sums without the n-grams that hold the place, and those without the place."""
-            near, others, rests = lax.dynamic_slice(padded, (place + 1,), (2 * n - 1,)), sums, []
+            near, others = lax.dynamic_slice(padded, (place + 1,), (2 * n - 1,)), sums
+            rests: list[Array] = []
             for own in range(n):
                 gram = near[n - 1 - own : 2 * n - 1 - own]
                 parts = [rolled[i, gram[i]] for i in range(n)]

@@ -76,3 +76,5 @@ def test_natural_changes_of_photos_are_named_and_tabled(brink):
     assert rows[2]["queries"] == "40"
     assert "light → &lt;dark&gt;; brightness −12%" in Path("a/report.html").read_text("utf-8")
     assert brink("replay", "a", "m.onnx", "--json").summary["reproduced"] == 2
+    flags = "--resize", 9, "--eps", 0.1, "--method", "attack", "--json"
+    assert brink("certify", "m.onnx", "photos", *flags).summary["falsified"] == 1
