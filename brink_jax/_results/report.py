@@ -10,7 +10,7 @@ from .histogram import to_svg
 from .outcome import Outcome, plain, show
 from .pictures import figure_to_png, to_png
 
-#: Pictures are shown 84 points high, so more pixels would only make the page heavy.
+#: Pictures are shown at their own size, or 84 points high. More pixels would make the page heavy.
 _LARGEST_SIDE = 256
 
 
