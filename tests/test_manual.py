@@ -38,7 +38,8 @@ def blocks(page, *languages):
 
 
 def commands(page):
-    lines = "".join(blocks(page, "sh", "")).replace("\\\n", " ").splitlines()
+    lines = "".join(blocks(page, "sh", "", "yaml")).replace("\\\n", " ").splitlines()
+    lines = [line.removeprefix("    - ") for line in lines]
     return [line for line in lines if line.startswith("brink ")]
 
 
@@ -51,6 +52,7 @@ def workshop(tmp_path, monkeypatch):
     """A working directory with the files that the examples name, all of them small."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(PYTORCH, tmp_path, dirs_exist_ok=True)
+    shutil.copy("model.onnx", "released.onnx")
     shutil.copytree(Path(_bundled.__file__).parent, "brink_jax/_bundled")
     for i in range(4):
         Path(f"images/{TEST.y[i]}").mkdir(parents=True)
@@ -124,10 +126,13 @@ def test_the_readmes_python_runs(monkeypatch):
 
 @pytest.mark.examples
 @pytest.mark.parametrize("page", [p for p in list(PAGES)[1:] if blocks(p, "python")])
-def test_a_pages_python_runs(workshop, page):
+def test_a_pages_python_runs(workshop, page, tmp_path):
     names = {}
     for number, code in enumerate(blocks(page, "python"), 1):
         exec(compile(code, f"{page}, example {number}", "exec"), names)
+    for name, test in names.items():
+        if name.startswith("test_"):
+            test(tmp_path / name)
 
 
 @pytest.mark.examples

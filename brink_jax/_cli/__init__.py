@@ -15,7 +15,7 @@ from .process import guarded_streams, interruptions
 
 _COMMANDS = (
     *("demo", "certify", "verify", "fuzz", "harden", "boundary"),
-    *("replay", "convert", "selfcheck", "supports"),
+    *("replay", "compare", "convert", "selfcheck", "supports"),
 )
 _TRAINED = ("hdc", "classifier", "generator")
 _INTERRUPTED = 130

@@ -46,21 +46,8 @@ def command(
         int | None,
         typer.Option(min=0, metavar="K", help="For an HDC model: how many entries may change."),
     ] = None,
-    method: Annotated[
-        str | None,
-        typer.Option(
-            metavar="interval|deepz|tight|complete|attack",
-            help="From the fastest to the strongest; by default deepz. attack only looks for "
-            "counterexamples.",
-        ),
-    ] = None,
-    clip: Annotated[
-        str | None,
-        typer.Option(
-            metavar="LOW,HIGH|none",
-            help="The range of inputs; by default 0,1 for images, and none for features.",
-        ),
-    ] = None,
+    method: options.Method = None,
+    clip: options.Clip = None,
     batch_size: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Inputs analysed at once; by default up to 128."),
@@ -79,6 +66,7 @@ def command(
     first: options.First = None,
     seed: options.Seed = 0,
     fail_under: options.FailUnder = None,
+    junit: options.Junit = None,
     out: options.OutDir = None,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
@@ -108,7 +96,7 @@ def command(
             "tolerance": options.numbers(tolerance, "--tolerance"),
             "method": method,
             "timeout": timeout,
-            "clip": _clip(clip),
+            "clip": options.clip_of(clip),
             "batch_size": batch_size,
         }
         asked = {name: value for name, value in asked.items() if value is not None}
@@ -145,7 +133,7 @@ def command(
 
         return certify.run(loaded, inputs, data, eps=radii, first=first, **common, **asked)
 
-    to_folder(context, work, out=out, overwrite=overwrite, json=json)
+    to_folder(context, work, out=out, overwrite=overwrite, json=json, junit=junit)
 
 
 def _open(source: str, is_regressor: bool, **flags: Any) -> Any:
@@ -177,14 +165,3 @@ def _change(text: str | None) -> dict[str, float] | None:
         )
     values = options.numbers(",".join(sizes.values()), "--change") or ()
     return dict(sorted(zip(sizes, values, strict=True)))
-
-
-def _clip(text: str | None) -> tuple[float, float] | None:
-    if text == "none":
-        return -float("inf"), float("inf")
-    ends = options.numbers(text, "--clip")
-    if ends is None:
-        return None
-    if len(ends) != 2 or ends[0] >= ends[1]:
-        raise InputError(f"--clip {text}: expected a low and a high number such as 0,1, or none")
-    return ends[0], ends[1]

@@ -4,14 +4,16 @@ import contextlib
 import contextvars
 import dataclasses
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import typer
 
+from .._base.atomic import check_writable, write_bytes
 from .._base.doubts import noting_doubts
-from .._base.errors import ResourceError
+from .._base.errors import InputError, ResourceError
 
 if TYPE_CHECKING:
     from .._results import Outcome
@@ -28,10 +30,19 @@ def to_folder(
     out: Path | None,
     overwrite: bool,
     json: bool,
+    junit: Path | None = None,
     resumes: bool = True,
 ) -> None:
     """For a command with a result folder, which is checked before the work and written after."""
+    start = time.perf_counter()
+    if junit is not None:
+        _check_junit(junit, out, overwrite)
     if done := _carry_out(context, work, out, overwrite, is_file=False, resumes=resumes):
+        if junit is not None:
+            from .._results.gate import junit_xml
+
+            said, name = [done[0].headline, *done[0].warnings], _run_of(context).name
+            write_bytes(junit, junit_xml(done[0].gate, name, said, time.perf_counter() - start))
         _announce(context, done[0], f"Report: {done[1] / 'report.html'}", json=json)
 
 
@@ -47,6 +58,19 @@ def note_dataset(source: str, data: Any) -> None:
     """Adds data that the running command has read to the record of its inputs."""
     if (run := _RUN.get(None)) is not None:
         run.note_dataset(source, data)
+
+
+def _check_junit(path: Path, out: Path | None, overwrite: bool) -> None:
+    """An earlier run's XML is replaced unasked, as test runners do, but no other file is."""
+    if path.is_dir() or (out is not None and out.resolve().is_relative_to(path.resolve())):
+        raise InputError(f"{path}: is a folder; --junit names a file")
+    if path.suffix.lower() != ".xml" and path.exists() and not overwrite:
+        raise InputError(f"{path}: exists, and is no .xml file; pass --overwrite to replace it")
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path}: is not a regular file, which --junit needs")
+    if path.name in ("summary.json", "results.csv", "arrays.npz", "report.html"):
+        raise InputError(f"{path}: is named like a file of the results; give --junit an .xml file")
+    check_writable(path)
 
 
 def _carry_out(
@@ -121,8 +145,8 @@ def _announce(context: typer.Context, outcome: "Outcome", where: str, *, json: b
         for topic, rule in outcome.summary.get("rules", {}).items():
             print(f"  rule for {topic}: {rule}")
         print(where)
-    if outcome.gate_missed:
-        print("brink: the share asked for by --fail-under was not reached", file=sys.stderr)
+    if outcome.gate.missed:
+        print(f"brink: {outcome.gate.missed}", file=sys.stderr)
         raise typer.Exit(1)
 
 

@@ -56,6 +56,7 @@ def command(
     first: options.First = None,
     seed: options.Seed = 0,
     fail_under: options.FailUnder = None,
+    junit: options.Junit = None,
     out: options.OutDir = None,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
@@ -93,4 +94,4 @@ def command(
         )
 
     use_every_core(context, model)
-    to_folder(context, work, out=out, overwrite=overwrite, json=json)
+    to_folder(context, work, out=out, overwrite=overwrite, json=json, junit=junit)

@@ -39,6 +39,21 @@ Output = Annotated[
     str | None,
     typer.Option("--output", metavar="NAME", help="Which of the model's outputs to use."),
 ]
+Method = Annotated[
+    str | None,
+    typer.Option(
+        metavar="interval|deepz|tight|complete|attack",
+        help="From the fastest to the strongest; by default deepz. attack only looks for "
+        "counterexamples.",
+    ),
+]
+Clip = Annotated[
+    str | None,
+    typer.Option(
+        metavar="LOW,HIGH|none",
+        help="The range of inputs; by default 0,1 for images, and none for features.",
+    ),
+]
 First = Annotated[
     int | None, typer.Option("--first", min=1, metavar="N", help="Use the first N inputs only.")
 ]
@@ -58,6 +73,10 @@ FailUnder = Annotated[
         "--fail-under", min=0, max=1, metavar="F", help="Exit with 1 if a smaller share passes."
     ),
 ]
+Junit = Annotated[
+    Path | None,
+    typer.Option("--junit", metavar="FILE", help="Write what passed and what failed as JUnit XML."),
+]
 
 
 def numbers(text: str | None, flag: str) -> tuple[float, ...] | None:
@@ -71,3 +90,15 @@ def numbers(text: str | None, flag: str) -> tuple[float, ...] | None:
     except (ValueError, ZeroDivisionError, OverflowError):
         pass
     raise InputError(f"{flag} {text}: expected numbers such as 0.1 or 2/255, between commas")
+
+
+def clip_of(text: str | None) -> tuple[float, float] | None:
+    """The two ends that `--clip` gives."""
+    if text == "none":
+        return -float("inf"), float("inf")
+    ends = numbers(text, "--clip")
+    if ends is None:
+        return None
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise InputError(f"--clip {text}: expected a low and a high number such as 0,1, or none")
+    return ends[0], ends[1]

@@ -26,6 +26,7 @@ def command(
     outputs: options.Outputs = None,
     output: options.Output = None,
     fail_under: options.FailUnder = None,
+    junit: options.Junit = None,
     out: options.OutDir = None,
     overwrite: options.Overwrite = False,
     json: options.Json = False,
@@ -55,4 +56,4 @@ def command(
         and out.resolve() == (results if results.is_dir() else results.parent).resolve()
     ):
         raise InputError(f"{out}: holds the results to replay, which writing there would destroy")
-    to_folder(context, work, out=out, overwrite=overwrite, json=json)
+    to_folder(context, work, out=out, overwrite=overwrite, json=json, junit=junit)

@@ -15,7 +15,7 @@ from .._base.blame import blame
 from .._base.errors import InputError
 from .._formats.data import Dataset
 from .._models.levels import labels_of, paired
-from .._results import Gallery, Outcome, Section, Table, Tile
+from .._results import Gallery, Gate, Outcome, Section, Table, Tile, share_gate
 from .._results.reading import read_results
 from .._runner import Runner
 from .fuzz.report import median, triptych
@@ -108,7 +108,7 @@ def _findings(path: Path, arrays: Arrays, model: Any, fail_under: float | None) 
         arrays=table,
         sections=sections,
         warnings=warnings,
-        gate_missed=_misses(passed, fail_under),
+        gate=_gate(index, passed, reproduced, fail_under),
     )
 
 
@@ -186,7 +186,7 @@ def _candidates(path: Path, arrays: Arrays, model: Any, fail_under: float | None
         columns=table | {"origin": origin, "target": target},
         arrays=table | {"probabilities": probabilities},
         sections=[Gallery("Candidates, as this model sees them", tiles)] if tiles else [],
-        gate_missed=_misses(passed, fail_under),
+        gate=_gate(index, passed, reproduced, fail_under),
     )
 
 
@@ -205,5 +205,8 @@ def _check_labels(path: Path, arrays: Arrays, n_classes: int) -> None:
             raise InputError(f"{path}: {name} does not lie in the model's {n_classes} classes")
 
 
-def _misses(passed: np.ndarray, fail_under: float | None) -> bool:
-    return bool(fail_under is not None and passed.size and passed.mean() < fail_under)
+def _gate(
+    index: np.ndarray, passed: np.ndarray, reproduced: np.ndarray, fail_under: float | None
+) -> Gate:
+    faults = np.select([passed, reproduced], ["", "reproduced"], "misclassified")
+    return share_gate((f"#{i}" for i in index), faults, fail_under)

@@ -7,6 +7,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from .gate import Gate
+
 
 @dataclasses.dataclass(frozen=True)
 class Table:
@@ -79,7 +81,7 @@ class Outcome:
         images: to save as images/candidate-NNNNN.png, numbered by their row.
         texts: to save as they are, each under its path answers/instance-NNNNN.txt.
         warnings: for standard error, the summary and the report.
-        gate_missed: whether `--fail-under` was missed, which makes the exit status 1.
+        gate: for `--junit` and the exit status.
     """
 
     headline: str
@@ -90,7 +92,7 @@ class Outcome:
     images: Mapping[int, ArrayLike] = dataclasses.field(default_factory=dict)
     texts: Mapping[str, str] = dataclasses.field(default_factory=dict)
     warnings: Sequence[str] = ()
-    gate_missed: bool = False
+    gate: Gate = dataclasses.field(default_factory=Gate)
 
 
 def plain(value: Any) -> Any:

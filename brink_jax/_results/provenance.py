@@ -14,10 +14,13 @@ from typing import Any
 #: The parameters that may name a file.
 _INPUTS = (
     *("model", "against", "generator", "judge", "classifier", "checkpoint", "network"),
-    *("data", "test", "labels", "features", "query", "results"),
+    *("old", "new", "data", "test", "labels", "features", "query", "results"),
 )
 #: Those that change no result.
-_DELIVERY = ("out", "overwrite", "json", "fail_under", "serialise_assignments", "deadline")
+_DELIVERY = (
+    *("out", "overwrite", "json", "junit", "serialise_assignments", "deadline"),
+    *("fail_under", "fail_on_regression", "max_loss", "max_class_loss"),
+)
 
 
 @dataclasses.dataclass

@@ -13,7 +13,7 @@ from ..._formats.data import Dataset
 from ..._formats.data.feature_file import feature_names
 from ..._models.levels import Subject, labels_of, subject_of
 from ..._models.pairing import chance_warnings
-from ..._results import Gallery, Outcome, Section, Table
+from ..._results import Gallery, Outcome, Section, Table, share_gate
 from ..._results.changes import LISTED, by_input, changed_features
 from ..._runner import Runner, input_keys
 from ..fuzz.report import triptych
@@ -116,7 +116,7 @@ def run(
         },
         sections=sections,
         warnings=chance_warnings(int(correct.sum()), total, subject.n_classes),
-        gate_missed=fail_under is not None and counts["verified"] / total < fail_under,
+        gate=share_gate(data.input_names, np.where(verified, "", verdict), fail_under),
     )
 
 

@@ -1,7 +1,6 @@
 """What `brink certify` found, as a summary, rows and report sections."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,7 @@ def describe(verdicts: Verdicts, data: Dataset, region: Ball, goal: Goal) -> Out
     own = (
         _labels(goal, verdicts)
         if isinstance(goal, Label)
-        else ranges.describe(goal, verdicts, _input_names(data), words[:, -1])
+        else ranges.describe(goal, verdicts, data.input_names, words[:, -1])
     )
     headline = (
         f"{region.title(last['eps'])}, {last['verified']:,} of {total:,} inputs are verified, "
@@ -93,10 +92,6 @@ def _labels(goal: Label, verdicts: Verdicts) -> Outcome:
     )
 
 
-def _input_names(data: Dataset) -> Sequence[str]:
-    return data.names or [f"#{index}" for index in range(len(data))]
-
-
 def _margin_plot(margin: np.ndarray, states: dict[str, np.ndarray], note: str) -> Histogram:
     finite = np.isfinite(margin)
     # Loose bounds have a long tail, which would squeeze all the others into one bar.
@@ -137,7 +132,7 @@ class _Found:
         return changed_features(feature_names(self.data), old, broken.inputs[row], most)
 
     def galleries(self) -> list[Section]:
-        data, broken, names = self.data, self.verdicts.broken, _input_names(self.data)
+        data, broken, names = self.data, self.verdicts.broken, self.data.input_names
         tiles = []
         for row, index in enumerate(broken.index[:_SHOWN]):
             at = f" at eps {self._eps(row):.4g}" * self.uses_eps
@@ -159,7 +154,7 @@ class _Found:
         return [gallery for gallery in galleries if gallery.tiles]
 
     def tables(self) -> list[Section]:
-        names, is_sweep = _input_names(self.data), len(self.verdicts.eps) > 1
+        names, is_sweep = self.data.input_names, len(self.verdicts.eps) > 1
         rows = [
             [names[index], *[self._eps(row)] * is_sweep, self._effect(row), self.done(row, LISTED)]
             for row, index in enumerate(self.verdicts.broken.index[:_SHOWN])

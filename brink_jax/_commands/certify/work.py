@@ -14,7 +14,7 @@ from ..._models.classifier import Classifier
 from ..._models.pairing import chance_warnings, pair
 from ..._models.predicting import scores_of
 from ..._models.regressor import Values
-from ..._results import Outcome
+from ..._results import Outcome, share_gate
 from ..._runner import Runner, one_by_one
 from .branching import Brancher
 from .chunks import Attacker, Chunks
@@ -89,11 +89,12 @@ def run(
         )
     outcome = describe(verdicts, data, region, goal)
     summary = {**outcome.summary, **request.summary, **runner.timing}
+    faults = np.where(verdicts.verified.all(1), "", outcome.columns["verdict"])
     return dataclasses.replace(
         outcome,
         summary=summary | {"rules": data.rules | classifier.rules | rules},
         warnings=warnings,
-        gate_missed=fail_under is not None and bool(verdicts.verified.mean(0).min() < fail_under),
+        gate=share_gate(data.input_names, faults, fail_under),
     )
 
 
@@ -150,6 +151,10 @@ def _region(
     is_open = clip is None or np.isinf(clip).all()
     rules = {"clip": "none" if clip is None or is_open else f"{clip[0]:g} to {clip[1]:g}"}
     if request.features is not None:
+        if data.features and everything.features and data.features != everything.features:
+            # The columns were put in the order of the model's inputs, and so are their moves.
+            order = [everything.features.index(name) for name in data.features]
+            everything = Dataset(everything.x[:, order], features=data.features)
         region, rule, warnings = read_features(request.features, everything, request.eps, clip)
         return region, rules | {"features": rule}, warnings
     if request.change is None:

@@ -19,8 +19,11 @@ _CONTEXT = 5
 _MOST_ROWS = 30
 
 
-def with_features(subject: Subject, path: Path | None = None) -> Subject:
-    """The subject, with what all its data and the file of `--features` say of each feature."""
+def with_features(subject: Subject, path: Path | None = None, eps: float | None = None) -> Subject:
+    """The subject, with what all its data and the file of `--features` say of each feature.
+
+    With `eps`, a feature that the file leaves open is real and moves that far, as in a proof.
+    """
     data = subject.all_data
     table = None if path is None else read_feature_file(path, data)
     if isinstance(subject.model, hdc_jax.Model) and subject.model.takes_symbols:
@@ -41,6 +44,13 @@ def with_features(subject: Subject, path: Path | None = None) -> Subject:
             given = getattr(table, name).reshape(shape)
             options[name] = np.where(np.isnan(given), options.get(name, np.nan), given)
         span += f", or as {path} gives it"
+    if eps is not None:
+        options["kinds"] = [
+            kind or "real" for kind in options.get("kinds", [None] * data.x[0].size)
+        ]
+        move = options.get("move", np.full(shape, np.nan))
+        is_open = np.isnan(move) & (np.reshape(options["kinds"], shape) != "category")
+        options["move"] = np.where(is_open, eps, move)
     if subject.has_symbols:
         options["kinds"], span = "token", "a token may become any other that the data holds"
     try:

@@ -17,7 +17,7 @@ from ..._models.classifier import Classifier
 from ..._models.levels import Subject, labels_of
 from ..._models.pairing import chance_warnings
 from ..._models.predicting import has_lost, scores_of
-from ..._results import Outcome
+from ..._results import Outcome, share_gate
 from ..._runner import Runner, input_keys
 from . import natural, report
 
@@ -82,9 +82,11 @@ def run(
 
     summary = report.summary(subject, result, searching) | extra
     passed = np.isin(result.status, (Status.NOT_FOUND, Status.ALREADY_TARGET))
+    faults = np.where(result.found, "a finding", "not tested: its labels are unreliable")
     if subject.data.y is not None:
         correct = result.label_before == subject.data.y
         summary["correct"], passed = int(correct.sum()), passed & correct
+        faults = np.where(correct, faults, "misclassified")
         warnings += chance_warnings(summary["correct"], total, subject.n_classes)
     summary["passed"] = int(passed.sum())
     return Outcome(
@@ -94,7 +96,7 @@ def run(
         arrays=_arrays(subject, fuzzer, result),
         sections=report.sections(subject, fuzzer, result, summary),
         warnings=warnings,
-        gate_missed=fail_under is not None and passed.mean() < fail_under,
+        gate=share_gate(subject.data.input_names, np.where(passed, "", faults), fail_under),
     )
 
 

@@ -30,6 +30,11 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.x)
 
+    @property
+    def input_names(self) -> Sequence[str]:
+        """What a report calls each input: its file's name, or its place."""
+        return self.names or [f"#{index}" for index in range(len(self))]
+
     def first(self, n: int | None) -> "Dataset":
         """The first `n` inputs, or all of them for None."""
         return replace(

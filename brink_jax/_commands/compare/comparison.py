@@ -1,0 +1,125 @@
+"""What the evidence says of each input, once each model has been run on all that was found."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from ..._models.classifier import Classifier
+from ..._models.levels import labels_of
+from ..._models.predicting import scores_of
+from ..._runner import Runner
+from .searches import Evidence, Points, joined
+
+#: A label has to lead by this share of the largest logit, so that another runtime gives it too.
+_FIRM = 2.0**-16
+AGREEMENTS = ("differs", "differs nearby", "proved", "unknown")
+
+
+@dataclasses.dataclass(frozen=True)
+class Comparison:
+    """A pair, or a first axis of two, is the old model's and then the new one's.
+
+    Attributes:
+        inputs: In the form of the points.
+        truth: The data's labels, or without any the old model's.
+        predicted: The models' labels.
+        is_stable: Where a model's own label is proved to stay. None if no proof was tried.
+        findings: For each model, a point that it gets wrong near an input that it gets right.
+        finding_labels: Its labels for those.
+        splits: Inputs on which the two disagree, or else a point near one.
+        split_labels: Their labels for those.
+    """
+
+    inputs: np.ndarray
+    truth: np.ndarray
+    predicted: np.ndarray
+    is_stable: np.ndarray | None
+    findings: list[Points]
+    finding_labels: list[np.ndarray]
+    splits: Points
+    split_labels: np.ndarray
+
+    @property
+    def correct(self) -> np.ndarray:
+        """Where each model has the right label."""
+        return (self.predicted == self.truth) & (self.predicted >= 0)
+
+    @property
+    def verified(self) -> np.ndarray:
+        """Where that is proved to stay."""
+        return self.correct & (False if self.is_stable is None else self.is_stable)
+
+    @property
+    def falsified(self) -> np.ndarray:
+        """Where it has a finding."""
+        return np.stack([self._has(points) for points in self.findings])
+
+    @property
+    def unbroken(self) -> np.ndarray:
+        """Where it is right, and has no finding."""
+        return self.correct & ~self.falsified
+
+    @property
+    def mended(self) -> np.ndarray:
+        """Where the old model has a finding, and the new one is unbroken."""
+        return self.falsified[0] & self.unbroken[1]
+
+    @property
+    def new_findings(self) -> np.ndarray:
+        """Where the new model has a finding, and the old one is unbroken."""
+        return self.falsified[1] & self.unbroken[0]
+
+    @property
+    def agreement(self) -> np.ndarray:
+        """One of `AGREEMENTS` for each input."""
+        is_same, has_split = self.predicted[0] == self.predicted[1], self._has(self.splits)
+        proved = is_same & (False if self.is_stable is None else self.is_stable.all(0))
+        if (proved & has_split).any() or (self.verified & self.falsified).any():
+            raise AssertionError("an input is both verified and falsified")
+        return np.select([~is_same, has_split, proved], AGREEMENTS[:3], AGREEMENTS[3])
+
+    def _has(self, points: Points) -> np.ndarray:
+        return np.isin(np.arange(len(self.truth)), points.index)
+
+
+def weigh(runner: Runner, evidence: Evidence, labels: np.ndarray | None) -> Comparison:
+    """A point counts against each model that gets it wrong, whichever search found it."""
+    predicted, searches = evidence.predicted, [*evidence.own, *evidence.others]
+    truth = predicted[0] if labels is None else labels
+    pool = joined(searches)
+    finder = np.repeat(np.arange(len(searches)), [len(points.index) for points in searches])
+    answers = [_answers(runner, model, pool.inputs) for model in evidence.models]
+    answered, is_firm = map(np.stack, zip(*answers, strict=True))
+
+    findings, finding_labels = [], []
+    for side, own in enumerate(predicted[:, pool.index]):
+        is_wrong = (own == truth[pool.index]) & (own >= 0) & (answered[side] != own)
+        rows = _one_each(pool, is_wrong & (is_firm[side] | (finder == side)))
+        findings.append(pool.take(rows))
+        finding_labels.append(answered[side, rows])
+
+    differs = predicted[0] != predicted[1]
+    rows = _one_each(pool, (answered[0] != answered[1]) & is_firm.all(0) & ~differs[pool.index])
+    splits = joined([Points(np.flatnonzero(differs), evidence.inputs[differs]), pool.take(rows)])
+    split_labels = np.concatenate([predicted[:, differs], answered[:, rows]], 1)
+    found = findings, finding_labels, splits, split_labels
+    return Comparison(evidence.inputs, truth, predicted, evidence.is_stable, *found)
+
+
+def _one_each(points: Points, wanted: np.ndarray) -> np.ndarray:
+    """The first wanted row of each input."""
+    rows = np.flatnonzero(wanted)
+    return rows[np.unique(points.index[rows], return_index=True)[1]]
+
+
+def _answers(runner: Runner, model: Any, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The labels, and which of them are beyond the reach of rounding."""
+    if not isinstance(model, Classifier) or not len(inputs):
+        labels = labels_of(runner, model, inputs)
+        return labels, labels >= 0
+    logits = scores_of(runner, model, inputs)
+    second, best = np.sort(logits, 1)[:, -2:].T
+    size = np.abs(np.where(np.isfinite(logits), logits, 0)).max(1)
+    with np.errstate(invalid="ignore"):
+        return logits.argmax(1).astype(np.int32), best - second > model.tie_margin + _FIRM * size

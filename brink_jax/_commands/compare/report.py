@@ -1,0 +1,163 @@
+"""What `brink compare` found, as a summary, rows and report sections."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._formats.data.feature_file import feature_names
+from ..._models.levels import Subject
+from ..._results import Gallery, Outcome, Section, Table, Tile
+from ..._results.changes import LISTED, by_input, changed_features
+from ..fuzz import features
+from .comparison import AGREEMENTS, Comparison
+from .regression import Count
+from .searches import Points
+
+_SHOWN = 18
+_SIDES = ("old", "new")
+_MEASURES = {
+    "verified": "Verified: right, and proved to stay so in the region.",
+    "unbroken": "Unbroken: right, also at each point that a search of either model found.",
+}
+
+
+def describe(found: Comparison, subject: Subject, counts: Sequence[Count], title: str) -> Outcome:
+    """`title` names the region, as a sentence begins."""
+    total, agreement, has_proofs = len(found.truth), found.agreement, found.is_stable is not None
+    differs, nearby, proved, unknown = (int(np.sum(agreement == word)) for word in AGREEMENTS)
+    summary: dict[str, Any] = {"total": total, **_sides("correct", found.correct.sum(1))}
+    if has_proofs:
+        old, new = found.verified
+        summary |= _sides("verified", found.verified.sum(1))
+        summary |= {"proofs_gained": np.sum(new & ~old), "proofs_lost": np.sum(old & ~new)}
+    summary |= _sides("falsified", found.falsified.sum(1))
+    summary |= {"findings_mended": found.mended.sum(), "findings_new": found.new_findings.sum()}
+    summary |= {"disagree": differs, "disagree_nearby": nearby}
+    summary |= {"agreement_proved": proved, "agreement_unknown": unknown}
+    summary["per_class"] = [record(count) for count in counts if count.class_name is not None]
+
+    lines = [f"They disagree on {differs:,} of {total:,} inputs."]
+    if subject.data.y is not None:
+        lines[0] += " OLD gets {:,} right, and NEW {:,}.".format(*found.correct.sum(1))
+    proofs = "{proofs_gained:,} proofs gained and {proofs_lost:,} lost; " * has_proofs
+    changes = f"{proofs}{{findings_mended:,}} findings mended and {{findings_new:,}} new"
+    lines.append(f"{title}: {changes.format_map(summary)}. They disagree near {nearby:,} more")
+    lines[1] += f", and are proved to agree all around {proved:,}" * has_proofs + "."
+
+    verdicts = np.select(
+        [~found.correct, found.verified, found.falsified],
+        ["misclassified", "verified", "falsified"],
+        "unknown",
+    )
+    columns: dict[str, Any] = {"index": np.arange(total)}
+    columns |= {} if subject.data.names is None else {"name": subject.data.names}
+    columns |= {"label": found.truth, **_sides("predicted", found.predicted)}
+    columns |= {**_sides("verdict", verdicts), "agreement": agreement}
+    if not subject.is_image:
+        done = [_changes(subject, *row) for row in zip(*found.splits, strict=True)]
+        columns["change"] = by_input(total, found.splits.index, done)
+
+    findings = found.findings[1]
+    arrays = {
+        **_sides("predicted", found.predicted),
+        **_sides("verified", found.verified),
+        **_sides("falsified", found.falsified),
+        "agreement_proved": agreement == "proved",
+        "disagreement": _saved(subject, found.splits.inputs),
+        "disagreement_index": found.splits.index,
+        **{f"disagreement_{k}": v for k, v in _sides("label", found.split_labels).items()},
+        "counterexample": _saved(subject, findings.inputs),
+        "counterexample_index": findings.index,
+        "counterexample_label": found.finding_labels[1],
+        "counterexample_original": subject.data.x[findings.index],
+        "counterexample_true_label": found.truth[findings.index],
+    }
+    sections = [_by_class(counts), *_examples(found, subject)]
+    return Outcome("\n".join(lines), summary, columns, arrays, sections)
+
+
+def record(count: Count) -> dict[str, Any]:
+    """For a summary."""
+    numbers = {"total": count.total, "old": count.old, "new": count.new}
+    return {"measure": count.measure, "class": count.class_name, **numbers}
+
+
+def _sides(name: str, values: np.ndarray) -> dict[str, Any]:
+    return {f"{side}_{name}": value for side, value in zip(_SIDES, values, strict=True)}
+
+
+def _saved(subject: Subject, inputs: np.ndarray) -> np.ndarray:
+    if subject.is_text:
+        return np.array([subject.model.to_text(x) for x in inputs], str)
+    return inputs if inputs.dtype == np.uint8 and subject.is_image else inputs.astype(np.float32)
+
+
+def _changes(subject: Subject, i: int, point: np.ndarray, most: int | None = None) -> str:
+    if subject.has_symbols:
+        return features.changes(subject, i, point)
+    return changed_features(feature_names(subject.data), subject.data.x[i], point, most)
+
+
+def _by_class(counts: Sequence[Count]) -> Table:
+    measures = list(dict.fromkeys(count.measure for count in counts))
+    rows: dict[str | None, list[Any]] = {}
+    for count in counts:
+        name = "all inputs" if count.class_name is None else count.class_name
+        cell = f"{count.old:,} → {count.new:,}" + " ▼ worse" * count.is_regression
+        rows.setdefault(count.class_name, [name, count.total]).append(cell)
+    notes = ["OLD → NEW.", *(_MEASURES[name] for name in measures if name in _MEASURES)]
+    return Table("By class", ["class", "inputs", *measures], list(rows.values()), " ".join(notes))
+
+
+def _examples(found: Comparison, subject: Subject) -> list[Section]:
+    def name(label: int) -> str:
+        return subject.class_name(label) if label >= 0 else "NaN"
+
+    splits, agreement = found.splits, found.agreement[found.splits.index]
+    said = [f"OLD\xa0{name(old)}, NEW\xa0{name(new)}" for old, new in found.split_labels.T]
+    if subject.data.y is not None:
+        said = [
+            f"is\xa0{name(found.truth[i])}; {s}" for i, s in zip(splits.index, said, strict=True)
+        ]
+    is_input, is_lost = agreement == "differs", found.correct[0, splits.index]
+    is_gained = found.correct[1, splits.index]
+    groups = [
+        ("Inputs that NEW has lost", splits, said, is_input & is_lost, False),
+        ("Inputs that NEW has gained", splits, said, is_input & is_gained, False),
+        ("Other disagreements", splits, said, is_input & ~is_lost & ~is_gained, False),
+    ]
+    for title, side, wanted in (
+        ("New findings", 1, found.new_findings),
+        ("Mended findings", 0, found.mended),
+    ):
+        points = found.findings[side]
+        pairs = zip(found.truth[points.index], found.finding_labels[side], strict=True)
+        effects = [f"{name(before)} → {name(after)}" for before, after in pairs]
+        groups.append((title, points, effects, wanted[points.index], True))
+    groups.append(("Disagreements near an input", splits, said, ~is_input, True))
+    return [_section(subject, *group) for group in groups if group[3].any()]
+
+
+def _section(
+    subject: Subject,
+    title: str,
+    points: Points,
+    labels: Sequence[str],
+    wanted: np.ndarray,
+    is_changed: bool,
+) -> Section:
+    data, names, rows = subject.data, subject.data.input_names, np.flatnonzero(wanted)
+    note = f"The first {_SHOWN} of {len(rows):,}." * (len(rows) > _SHOWN)
+    shown = [(points.index[row], points.inputs[row], labels[row]) for row in rows[:_SHOWN]]
+    if subject.is_image:
+        tiles = [
+            Tile([data.x[i], *[point] * is_changed], f"{names[i]}: {label}")
+            for i, point, label in shown
+        ]
+        return Gallery(title, tiles, "An input, and what was found near it. " * is_changed + note)
+    cells = [
+        [names[i], label, *[_changes(subject, i, point, LISTED)] * is_changed]
+        for i, point, label in shown
+    ]
+    return Table(title, ["input", "labels", *["what changed"] * is_changed], cells, note)

@@ -1,0 +1,196 @@
+"""What `brink certify` and `brink fuzz` find about each of two models, on the same inputs."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import hdc_jax
+
+from ..._base.errors import InputError
+from ..._formats.data import Dataset
+from ..._formats.data.feature_file import read_feature_file
+from ..._models.levels import Subject, labels_of, second_model
+from ..._results import Outcome
+from ..._runner import Runner, input_keys
+from ..certify import hdc as certify_hdc
+from ..certify import work as certify
+from ..certify.request import Request
+from ..fuzz import work as fuzz
+from ..fuzz.features import with_features
+from .between import between
+
+_QUERIES = 1000
+#: A decimal such as 0.00784314 means two levels.
+_TYPED = 1e-4
+
+
+class Points(NamedTuple):
+    """Inputs as the models take them, each near the input at its `index` in the data."""
+
+    index: np.ndarray  # type: ignore[assignment]
+    inputs: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Points":
+        """Some of them."""
+        return Points(self.index[rows], self.inputs[rows])
+
+
+def joined(parts: Sequence[Points]) -> Points:
+    """All of them, in turn."""
+    return Points(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    """Each pair, and each first axis, is the old model's and then the new one's.
+
+    Attributes:
+        models: As they take `inputs`.
+        inputs: The data, in the form of the points.
+        predicted: The label of each input, or -1 for NaN.
+        own: For each model, points at which its label is not the one that it gives the input.
+        others: Points at which the two may disagree.
+        is_stable: Where that label is proved to stay. None if no proof was tried.
+        parts: The outcomes that it came from.
+    """
+
+    models: Sequence[Any]
+    inputs: np.ndarray
+    predicted: np.ndarray
+    own: Sequence[Points]
+    others: Sequence[Points] = ()
+    is_stable: np.ndarray | None = None
+    rules: dict[str, str] = dataclasses.field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    parts: Sequence[Outcome] = ()
+
+
+def of_networks(
+    runner: Runner,
+    subjects: Sequence[Subject],
+    data: Dataset,
+    source: object,
+    request: Request,
+    seed: int,
+) -> Evidence:
+    """Certifies each network for its own labels. `data` is all of it, as it was read."""
+    paired, models = subjects[0].data, [subject.model for subject in subjects]
+    unlabelled, asked = dataclasses.replace(data, y=None), dataclasses.asdict(request)
+    parts = [
+        certify.run(model, unlabelled, source, first=len(paired), seed=seed, **asked)
+        for model in models
+    ]
+    found = _certified(models, certify.as_floats(paired.x), parts)
+    if data.x.ndim == 3 and data.x.shape[1:] != paired.x.shape[1:]:
+        own = [Points(index, inputs.swapaxes(1, 2)) for index, inputs in found.own]
+        found = dataclasses.replace(found, own=own)
+
+    index, ends = joined(found.own)
+    starts = found.inputs[index]
+    if request.features is not None:
+        # Between two whole numbers or two categories lie values that the region lacks.
+        is_real = np.zeros(starts.shape[1:], bool)
+        if data.x.ndim == 2:
+            kinds = read_feature_file(request.features, subjects[0].all_data).kinds
+            is_real = np.array([kind in (None, "real") for kind in kinds])
+        starts = np.where(is_real, starts, ends)
+    others = Points(index, between(runner, models, starts, ends, found.predicted[0, index]))
+    return dataclasses.replace(found, others=[others])
+
+
+def of_hdc_models(
+    runner: Runner, subjects: Sequence[Subject], source: object, eps: float, **search: Any
+) -> Evidence:
+    """Certifies each HDC model for its own labels, and fuzzes images for a disagreement."""
+    models, subject = [subject.model for subject in subjects], subjects[0]
+    unlabelled = dataclasses.replace(subject.data, y=None)
+    if not subject.is_image and not np.array_equal(*(s.grid[:, [0, -1]] for s in subjects)):
+        raise InputError(
+            "the two HDC models quantise over other ranges, so one --eps would be two regions; "
+            "give the moves with --features, or leave out --eps"
+        )
+    parts = [
+        certify_hdc.run(model, unlabelled, source, eps=eps, seed=search["seed"]) for model in models
+    ]
+    found = _certified(models, subject.data.x, parts)
+    if subject.is_image and (levels := _levels(eps)):
+        options = _within(levels, search["max_queries"]) | {"against": models[1]}
+        points, _ = _fuzzed(runner, subject, search["seed"], options)
+        found = dataclasses.replace(found, others=[points])
+    return found
+
+
+def by_fuzzing(
+    runner: Runner,
+    subjects: Sequence[Subject],
+    source: object,
+    request: Request | None,
+    *,
+    seed: int,
+    max_queries: int | None,
+) -> Evidence:
+    """Fuzzes each model, and the two against each other: in the region, if there is one."""
+    eps = request.eps[0] if request is not None and request.eps else None
+    old = with_features(subjects[0], None if request is None else request.features, eps)
+    new = dataclasses.replace(old, model=second_model(old, subjects[1].model, source))
+    models, inputs = [old.model, new.model], old.inputs
+    predicted = np.stack([labels_of(runner, model, inputs) for model in models])
+    rules = {name: old.rules[name] for name in ("levels", "features") if name in old.rules}
+    options: dict[str, Any] = {} if max_queries is None else {"max_queries": max_queries}
+    if request is not None:
+        if old.features is not None:
+            levels = old.features.levels * bool(np.asarray(old.features.move).any())
+        else:
+            levels = _levels(eps or 0)
+        if not levels:
+            none = Points(np.zeros(0, int), inputs[:0])
+            warning = "the region holds no other input that the fuzzer could try"
+            return Evidence(models, inputs, predicted, [none, none], warnings=[warning])
+        options = _within(levels, max_queries)
+    runs = [
+        _fuzzed(runner, subject, seed, options | more)
+        for subject, more in ((old, {}), (new, {}), (old, {"against": new.model}))
+    ]
+    *own, others = (points for points, _ in runs)
+    warnings = [*old.warnings, *(warning for _, each in runs for warning in each)]
+    return Evidence(models, inputs, predicted, own, [others], None, rules, warnings)
+
+
+def _certified(models: Sequence[Any], inputs: np.ndarray, parts: Sequence[Outcome]) -> Evidence:
+    def points(part: Outcome) -> Points:
+        index, found = (np.asarray(part.arrays[f"counterexample{end}"]) for end in ("_index", ""))
+        return Points(index, found.astype(inputs.dtype))
+
+    rules = parts[0].summary["rules"]
+    return Evidence(
+        models,
+        inputs,
+        np.stack([part.columns["predicted"] for part in parts]),
+        [points(part) for part in parts],
+        is_stable=np.array([part.arrays["verified"] for part in parts]),
+        rules={name: rules[name] for name in ("clip", "features") if name in rules},
+        warnings=[warning for part in parts for warning in part.warnings],
+        parts=parts,
+    )
+
+
+def _levels(eps: float) -> int:
+    return math.floor(255 * min(eps, 1) + _TYPED)
+
+
+def _within(levels: int, max_queries: int | None) -> dict[str, Any]:
+    limits = {"max_distance": float(levels), "max_queries": max_queries or _QUERIES}
+    return {"strategy": "auto", "norm": "linf", **limits}
+
+
+def _fuzzed(
+    runner: Runner, subject: Subject, seed: int, options: dict[str, Any]
+) -> tuple[Points, list[str]]:
+    fuzzer: hdc_jax.Fuzzer = fuzz.make_fuzzer(subject, **options)
+    result = fuzz.search(runner, subject, fuzzer, input_keys(seed, len(subject.inputs)))
+    result, warnings = fuzz.confirm(runner, subject, result)
+    index = np.flatnonzero(result.found)
+    return Points(index, np.asarray(result.adversarial)[index]), warnings

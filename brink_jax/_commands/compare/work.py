@@ -1,0 +1,177 @@
+"""`brink compare`: which of two models is better, and where."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import hdc_jax
+
+from ..._base.errors import InputError
+from ..._formats.data import Dataset
+from ..._models.classifier import Classifier
+from ..._models.levels import Subject, subject_of
+from ..._models.pairing import chance_warnings
+from ..._results import Gate, Outcome
+from ..._runner import Runner
+from ..certify.regions import Ball
+from ..certify.request import Request
+from . import regression, report, searches
+from .comparison import Comparison, weigh
+
+_SIDES = ("OLD", "NEW")
+
+
+def run(
+    models: Sequence[Any],
+    data: Dataset,
+    source: object,
+    *,
+    tolerance: regression.Tolerance,
+    fail_on_regression: bool = False,
+    first: int | None = None,
+    seed: int = 0,
+    max_queries: int | None = None,
+    **asked: Any,
+) -> Outcome:
+    """Compares two models from `open_models`. `asked` has the given fields of a `Request`."""
+    runner, request = Runner(), _request(asked)
+    subjects = [subject_of(model, data, source, first) for model in models]
+    _check_alike(*subjects)
+    search: dict[str, Any] = {"seed": seed, "max_queries": max_queries}
+    evidence, left_out = _evidence(runner, subjects, data, source, request, search)
+    subject, labels = subjects[0], subjects[0].data.y
+    if labels is None and (evidence.predicted[0] < 0).all():
+        raise InputError(f"{source}: it has no labels, and OLD returns NaN on all of it")
+    comparison = weigh(runner, evidence, labels)
+
+    measures = {"correct" if labels is not None else "labelled as by OLD": comparison.correct}
+    measures |= {} if evidence.is_stable is None else {"verified": comparison.verified}
+    measures |= {} if request is None else {"unbroken": comparison.unbroken}
+    names = subject.class_name, subject.data.input_names
+    counts = regression.counts(measures, comparison.truth, *names, tolerance)
+    verdict, worse = regression.verdict(counts, tolerance), [c for c in counts if c.is_regression]
+    outcome = report.describe(comparison, subject, counts, _title(request))
+
+    gate = {
+        "max_loss": tolerance.overall,
+        "max_class_loss": tolerance.by_class,
+        "regressed": bool(worse),
+        "regressions": [report.record(count) for count in worse],
+    }
+    timing = {
+        name: seconds + sum(part.summary[name] for part in evidence.parts)
+        for name, seconds in runner.timing.items()
+    }
+    region = {"eps": request.eps[0] if request and request.eps else None}
+    region |= {} if request is None else {"norm": request.norm}
+    rules = _rules(subjects) | evidence.rules
+    rules |= {"labels": "OLD's, since the data has none"} if labels is None else {}
+    return dataclasses.replace(
+        outcome,
+        headline="\n".join([verdict, outcome.headline, *left_out]),
+        summary={**outcome.summary, **region, **gate, "not_done": left_out, **timing}
+        | {"rules": rules},
+        warnings=list(dict.fromkeys([*evidence.warnings, *_doubts(comparison, subject)])),
+        gate=Gate([c.case() for c in counts], verdict if worse and fail_on_regression else ""),
+    )
+
+
+def _request(asked: dict[str, Any]) -> Request | None:
+    if "eps" in asked or "features" in asked:
+        return Request(**asked)
+    for name in asked:
+        raise InputError(f"--{name} needs a region: give --eps or --features")
+    return None
+
+
+def _check_alike(old: Subject, new: Subject) -> None:
+    if old.n_classes != new.n_classes:
+        raise InputError(f"OLD has {old.n_classes} classes, and NEW has {new.n_classes}")
+    if not np.array_equal(old.data.x, new.data.x):
+        raise InputError("OLD and NEW take the inputs in different shapes or orders")
+    named = {s.model.notes.classes for s in (old, new) if isinstance(s.model, Classifier)} - {None}
+    if len(named) > 1 or (old.data.y is not None and (old.data.y != new.data.y).any()):
+        raise InputError("OLD and NEW name other classes, or have them in another order")
+
+
+def _evidence(
+    runner: Runner,
+    subjects: Sequence[Subject],
+    data: Dataset,
+    source: object,
+    request: Request | None,
+    search: dict[str, Any],
+) -> tuple[searches.Evidence, list[str]]:
+    """The strongest that the models allow, and a sentence on what could not be done."""
+    if request is None:
+        return searches.by_fuzzing(runner, subjects, source, None, **search), [
+            "Without --eps or --features nothing is proved. The findings are those of brink fuzz "
+            "with its defaults, and do not count toward a regression."
+        ]
+    if any(subject.has_symbols for subject in subjects):
+        raise InputError("characters and tokens have no order, so leave out --eps and --features")
+    are_hdc = [isinstance(subject.model, hdc_jax.Model) for subject in subjects]
+    boxes = [
+        side
+        for side, subject, is_hdc in zip(_SIDES, subjects, are_hdc, strict=True)
+        if not is_hdc and subject.model.is_black_box
+    ]
+    if not boxes and not any(are_hdc):
+        found = searches.of_networks(runner, subjects, data, source, request, search["seed"])
+        if request.method != "attack":
+            return found, []
+        return dataclasses.replace(found, is_stable=None), ["--method attack proves nothing."]
+    if request != Request(eps=request.eps, features=request.features):
+        raise InputError("--norm, --method and --clip apply only where both models are networks")
+    if all(are_hdc) and request.eps and request.features is None:
+        return searches.of_hdc_models(runner, subjects, source, request.eps[0], **search), []
+    if boxes:
+        cause = "both models are black boxes" if len(boxes) > 1 else f"{boxes[0]} is a black box"
+    elif all(are_hdc):
+        cause = "an HDC model has no proofs for --features"
+    else:
+        cause = f"only {_SIDES[are_hdc.index(True)]} is an HDC model"
+    found = searches.by_fuzzing(runner, subjects, source, request, **search)
+    return found, [f"No proofs are compared, since {cause}. The findings are from fuzzing."]
+
+
+def _title(request: Request | None) -> str:
+    if request is None:
+        return "By fuzzing"
+    if request.features is not None:
+        return "With the moves of --features"
+    return Ball(None, request.norm).title(max(request.eps or [0]))
+
+
+def _rules(subjects: Sequence[Subject]) -> dict[str, str]:
+    """One rule for each topic, or the two models' where they differ."""
+    old, new = (subject.rules for subject in subjects)
+    rules = {}
+    for topic in old | new:
+        if old.get(topic) == new.get(topic):
+            rules[topic] = old[topic]
+        else:
+            sides = zip(_SIDES, (old, new), strict=True)
+            rules |= {f"{topic} of {side}": own[topic] for side, own in sides if topic in own}
+    return rules
+
+
+def _doubts(comparison: Comparison, subject: Subject) -> list[str]:
+    """Ways in which a pass can mean little."""
+    warnings, total = [], len(comparison.truth)
+    for side, correct, predicted in zip(
+        _SIDES, comparison.correct, comparison.predicted, strict=True
+    ):
+        if subject.data.y is not None:
+            low = chance_warnings(int(correct.sum()), total, subject.n_classes)
+            warnings += [f"{side}: {warning}" for warning in low]
+        if undefined := np.sum(predicted < 0):
+            warnings.append(f"{side} returns NaN on {undefined:,} inputs")
+    if absent := np.setdiff1d(np.arange(subject.n_classes), comparison.truth).size:
+        warnings.append(
+            f"{absent:,} of the {subject.n_classes:,} classes have no input here, so a loss in "
+            "those would go unseen"
+        )
+    return warnings

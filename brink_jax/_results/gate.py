@@ -1,0 +1,69 @@
+"""What a command asks of a model, case by case, and that as JUnit XML."""
+
+import dataclasses
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+#: XML 1.0 has no way to write these, and ElementTree lets them through.
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+class Case(NamedTuple):
+    """It passes if it has no `fault`. A tolerated fault is within what the gate allows."""
+
+    name: str
+    fault: str = ""
+    is_tolerated: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Gate:
+    """`missed` says why the exit status is 1, and is empty otherwise."""
+
+    cases: Sequence[Case] = ()
+    missed: str = ""
+
+
+def share_gate(names: Iterable[str], faults: Iterable[str], fail_under: float | None) -> Gate:
+    """The gate of `--fail-under`, from each input's fault, which is empty if it passes."""
+    cases = [Case(name, str(fault)) for name, fault in zip(names, faults, strict=True)]
+    if fail_under is None:
+        return Gate(cases)
+    name, passed = f"--fail-under {fail_under:g}", sum(not case.fault for case in cases)
+    if not cases or passed / len(cases) >= fail_under:
+        return Gate([Case(name), *(case._replace(is_tolerated=True) for case in cases)])
+    missed = (
+        f"the share asked for by --fail-under was not reached: {passed:,} of {len(cases):,} pass"
+    )
+    return Gate([Case(name, missed), *cases], missed)
+
+
+def junit_xml(gate: Gate, command: str, output: Sequence[str], seconds: float) -> bytes:
+    """One suite, with the lines of `output`. A tolerated fault is a skipped test."""
+    faults = [case.is_tolerated for case in gate.cases if case.fault]
+    counts = {
+        "tests": str(len(gate.cases)),
+        "failures": str(faults.count(False)),
+        "errors": "0",
+        "time": f"{seconds:.3f}",
+    }
+    root = ElementTree.Element("testsuites", counts)
+    suite = ElementTree.SubElement(
+        root, "testsuite", counts, name=f"brink {command}", skipped=str(faults.count(True))
+    )
+    for case in gate.cases:
+        test = ElementTree.SubElement(
+            suite, "testcase", classname=f"brink.{command}", name=_text(case.name)
+        )
+        if fault := _text(case.fault):
+            kind = "skipped" if case.is_tolerated else "failure"
+            ElementTree.SubElement(test, kind, message=fault).text = fault
+    ElementTree.SubElement(suite, "system-out").text = _text("\n".join(output))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n"
+
+
+def _text(text: str) -> str:
+    return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], text)
