@@ -35,6 +35,9 @@ def to_folder(
 ) -> None:
     """For a command with a result folder, which is checked before the work and written after."""
     start = time.perf_counter()
+    data = context.params.get("data")
+    if out and data and out.resolve() == Path(data).resolve() and (out / "arrays.npz").is_file():
+        raise InputError(f"{out}: holds the data, which writing there would destroy")
     if junit is not None:
         _check_junit(junit, out, overwrite)
     if done := _carry_out(context, work, out, overwrite, is_file=False, resumes=resumes):

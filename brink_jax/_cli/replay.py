@@ -17,7 +17,9 @@ def command(
     context: typer.Context,
     results: Annotated[
         Path,
-        typer.Argument(metavar="RESULTS", help="A result folder of brink fuzz or brink boundary."),
+        typer.Argument(
+            metavar="RESULTS", help="A result folder of brink fuzz, certify, compare or boundary."
+        ),
     ],
     model: options.Model,
     mean: options.Mean = None,
@@ -31,7 +33,7 @@ def command(
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Run saved findings, or boundary candidates, against a model.
+    """Run saved findings, counterexamples or boundary candidates, against a model.
 
     For --fail-under, a finding or a candidate passes if it no longer reproduces, and the model
     does not get it wrong.

@@ -1,6 +1,5 @@
-"""`brink replay`: saved findings or boundary candidates, against a model."""
+"""`brink replay`: saved findings, counterexamples or boundary candidates, against a model."""
 
-import csv
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -14,13 +13,12 @@ import mimicry_jax
 from .._base.blame import blame
 from .._base.errors import InputError
 from .._formats.data import Dataset
+from .._formats.data.pixels import as_floats
+from .._formats.data.results import Arrays, checked_inputs, kept_labels, read_results, true_labels
 from .._models.levels import labels_of, paired
 from .._results import Gallery, Gate, Outcome, Section, Table, Tile, share_gate
-from .._results.reading import read_results
 from .._runner import Runner
 from .fuzz.report import median, triptych
-
-Arrays = dict[str, np.ndarray]
 
 _FINDINGS = ("index", "original", "adversarial", "label_before", "label_after")
 _CANDIDATES = ("image", "origin", "target", "probabilities")
@@ -32,12 +30,16 @@ _FORMS = {"_text": (np.str_, (1,)), "_features": (np.float32, (2, 3)), "": (np.u
 def run(results: Path, model: Any, *, fail_under: float | None = None) -> Outcome:
     """Replays a result folder, or its arrays.npz, on a model from `open_models`."""
     path, arrays = read_results(results)
+    if {"counterexample", "counterexample_index"} <= set(arrays):
+        return _counterexamples(path, arrays, model, fail_under)
     for names, replay in ((_FINDINGS, _findings), (_CANDIDATES, _candidates)):
         if set(names) <= set(arrays):
             if len({array.shape[:1] for array in arrays.values()}) > 1 or not arrays[names[0]].ndim:
                 raise InputError(f"{path}: its arrays have different numbers of rows")
             return replay(path, arrays, model, fail_under)
-    raise InputError(f"{path}: holds the results of neither brink fuzz nor brink boundary")
+    raise InputError(
+        f"{path}: holds the results of neither brink fuzz nor brink boundary, certify or compare"
+    )
 
 
 def _findings(path: Path, arrays: Arrays, model: Any, fail_under: float | None) -> Outcome:
@@ -54,7 +56,8 @@ def _findings(path: Path, arrays: Arrays, model: Any, fail_under: float | None) 
         raise InputError(
             f"{path}: its findings are not uint8 NHWC images, float32 features or text"
         )
-    runner, arrays = Runner(), _with_true_labels(path, arrays)
+    runner, truth = Runner(), true_labels(path, arrays)
+    arrays = arrays if truth is None else arrays | {"true_label": truth}
     model, data, rules = paired(model, Dataset(np.concatenate([original, adversarial])), path)
     _check_labels(path, arrays, model.n_classes)
     before, after = np.split(labels_of(runner, model, data.x), 2)
@@ -81,7 +84,7 @@ def _findings(path: Path, arrays: Arrays, model: Any, fail_under: float | None) 
     sections: list[Section] = [Gallery("Findings that reproduce", tiles)] if tiles else []
     table = {"index": index, "reproduced": reproduced, "label_before": before, "label_after": after}
     passed, warnings = ~reproduced, []
-    if (truth := arrays.get("true_label")) is not None:
+    if truth is not None:
         right, was_right = before == truth, arrays["label_before"] == truth
         passed &= right & (after == truth)
         table["true_label"] = truth
@@ -112,18 +115,55 @@ def _findings(path: Path, arrays: Arrays, model: Any, fail_under: float | None) 
     )
 
 
-def _with_true_labels(path: Path, arrays: Arrays) -> Arrays:
-    """Folders from release 0.1.0 have the true labels in results.csv alone."""
-    table = path.with_name("results.csv")
-    if "true_label" in arrays or path.name != "arrays.npz" or not table.is_file():
-        return arrays
-    with blame(table, csv.Error, KeyError, TypeError, ValueError):
-        with table.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.DictReader(file)
-            if "true_label" not in (reader.fieldnames or ()):
-                return arrays
-            labels = {int(row["index"]): int(row["true_label"]) for row in reader}
-        return arrays | {"true_label": np.array([labels[i] for i in arrays["index"]], np.int32)}
+def _counterexamples(path: Path, arrays: Arrays, model: Any, fail_under: float | None) -> Outcome:
+    if "counterexample_output" in arrays:
+        raise InputError(f"{path}: its counterexamples are a regressor's, and have no labels")
+    index, truth = arrays["counterexample_index"], kept_labels(path, arrays)
+    if truth is None:
+        raise InputError(f"{path}: its labels are in results.csv, so give the whole folder")
+    with blame(path):
+        found = checked_inputs(arrays["counterexample"])
+        original = checked_inputs(arrays.get("counterexample_original", found))
+    if original.shape != found.shape or not index.shape == truth.shape == found.shape[:1]:
+        raise InputError(f"{path}: its arrays have different numbers of rows")
+    if found.ndim == 4:
+        # An HDC model takes levels, and a network the very floats that were found.
+        form = _as_pixels if isinstance(model, hdc_jax.Model) else as_floats
+        original, found = form(original), form(found)
+    runner = Runner()
+    model, data, rules = paired(model, Dataset(np.concatenate([original, found])), path)
+    _check_labels(path, {"true_label": truth}, model.n_classes)
+    before, after = np.split(labels_of(runner, model, data.x), 2)
+    if (np.minimum(before, after) < 0).any():
+        raise InputError(f"{path}: the model returns NaN on these inputs")
+
+    reproduced = after != truth
+    passed = ~reproduced & (before == truth)
+    headline = f"The model still gets {reproduced.sum():,} of {len(index):,} counterexamples wrong."
+    if wrong := np.sum(~reproduced & ~passed):
+        headline += f" For {wrong:,} others, it gets the original wrong."
+    tiles = [
+        Tile([found[i]], f"#{index[i]}: {truth[i]} → {after[i]}")
+        for i in np.flatnonzero(reproduced)[: _PICTURES * (found.ndim == 4)]
+    ]
+    counted = np.ones_like(passed), reproduced, passed
+    rows = [[c, *(each[truth == c].sum() for each in counted)] for c in np.unique(truth)]
+    sections: list[Section] = [Table("By class", ["class", "found", "reproduced", "passed"], rows)]
+    table = {"index": index, "reproduced": reproduced, "passed": passed}
+    table |= {"true_label": truth, "label_after": after}
+    summary = {"total": len(index), "reproduced": reproduced.sum(), "passed": passed.sum()}
+    return Outcome(
+        headline,
+        summary | runner.timing | {"rules": rules},
+        columns=table,
+        arrays=table,
+        sections=sections + [Gallery("Counterexamples that reproduce", tiles)] * bool(tiles),
+        gate=_gate(index, passed, reproduced, fail_under),
+    )
+
+
+def _as_pixels(images: np.ndarray) -> np.ndarray:
+    return images if images.dtype == np.uint8 else np.rint(255 * images).astype(np.uint8)
 
 
 def _by_class(truth: np.ndarray, *counted: np.ndarray) -> Table:
@@ -149,7 +189,7 @@ def _candidates(path: Path, arrays: Arrays, model: Any, fail_under: float | None
     if images.ndim != 4 or images.dtype.kind != "f" or not ((images >= 0) & (images <= 1)).all():
         raise InputError(f"{path}: its candidates are not NHWC images in [0, 1]")
     runner = Runner()
-    model, data, rules = paired(model, Dataset(np.rint(255 * images).astype(np.uint8)), path)
+    model, data, rules = paired(model, Dataset(_as_pixels(images)), path)
     _check_labels(path, arrays, model.n_classes)
     probabilities, distance = np.zeros((0, model.n_classes), np.float32), np.zeros(0, np.float32)
     if index.size:

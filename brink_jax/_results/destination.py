@@ -9,9 +9,10 @@ from typing import Any
 
 from .._base.atomic import check_new_file, remove_partials, write_bytes
 from .._base.errors import InputError
+from .._base.folders import PROGRESS
 from .._base.lock import NAME as LOCK
 from .._base.lock import FolderLock, Held
-from .folder import PROGRESS, choose_folder, default_folders
+from .folder import choose_folder, default_folders
 from .outcome import plain, show
 from .provenance import Provenance
 

@@ -14,13 +14,11 @@ import numpy as np
 
 from .._base.atomic import check_writable, replacing, sync_folder, write_bytes
 from .._base.errors import InputError, ResourceError
+from .._base.folders import FORMAT_VERSION, PROGRESS
 from .outcome import Outcome, plain
 from .pictures import to_png
 from .report import render
 
-FORMAT_VERSION = 1
-#: The subfolder that holds the work of an unfinished run.
-PROGRESS = "brink-progress"
 _STALE = (
     "images/candidate-*.png",
     "answers/instance-*.txt",

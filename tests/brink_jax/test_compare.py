@@ -161,3 +161,17 @@ def test_each_gate_writes_failures_only_where_it_exits_with_1(brink, files):
         outcomes = list(cases_of("j.xml").values())
         assert (run.status, outcomes[0], len(outcomes)) == (1, "failure", 1 + run.summary["total"])
         assert outcomes.count("passed") == run.summary["passed"]
+
+
+def test_moves_follow_their_columns_into_the_models_order(brink):
+    nodes = [graphs.node("Concat", ["x", "z"], ["y"], axis=1)]
+    model = graphs.model(nodes, [1, 1])
+    model.graph.input.add().CopyFrom(model.graph.input[0])
+    model.graph.input[1].name = "z"
+    graphs.save(model, Path("m.onnx"))
+    Path("d.csv").write_text("z,x,label\n0.5,1.5,0\n")
+    Path("f.csv").write_text("feature,move\nx,0\nz,2\n")
+    run = brink("compare", "m.onnx", "m.onnx", "d.csv", "--features", "f.csv", "--out", "r")
+    assert run.status == 0, run.err
+    ((x, z),) = np.load("r/arrays.npz")["counterexample"]
+    assert x == 1.5 < z

@@ -134,6 +134,7 @@ def test_an_hdc_models_counterexample_lies_around_the_users_row(brink):
     assert (np.abs(witnesses - given) <= 0.25 * (high - low)).all()
     predict = jax.vmap(hdc_jax.predict, (None, 0))
     assert (predict(hdc, witnesses) != predict(hdc, given)).all()
+    assert brink("replay", "c", "m", "--json").summary["reproduced"] == len(given)
 
 
 def test_float_signals_are_fuzzed_as_they_are(brink):

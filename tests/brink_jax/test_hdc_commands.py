@@ -203,6 +203,7 @@ def test_certify_proves_or_breaks(brink, files, flags, linf, l0):
     change = np.abs(arrays["counterexample"].astype(int) - XS[index]).max(axis=3)
     assert change.max() <= (linf or 255)
     assert np.count_nonzero(change, axis=(1, 2)).max() <= (l0 or 72)
+    assert brink("replay", "c", path, "--json").summary["reproduced"] == len(index)
 
 
 def test_a_converted_model_of_few_levels_and_float_classes(brink, files):

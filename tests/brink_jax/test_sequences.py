@@ -94,6 +94,8 @@ def test_text_is_trained_fuzzed_replayed_and_certified(brink):
     broken = np.load("c/arrays.npz")
     assert min(summary["verified"], summary["falsified"]) > 0
     assert (labels(model, broken["counterexample"]) != y[broken["counterexample_index"]]).all()
+    assert brink("replay", "c", "m", "--json").summary["reproduced"] == summary["falsified"]
+    assert brink_jax.load_dataset("c").x.tolist() == broken["counterexample"].tolist()
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ import safetensors.numpy
 import hdc_jax
 import mimicry_jax
 from brink_jax import load_model, save_model
-from brink_jax._results.reading import read_results
+from brink_jax._formats.data.results import read_results
 from tests.brink_jax.damage import damaged, survivors
 
 V1 = Path(__file__).parent / "stored" / "v1"

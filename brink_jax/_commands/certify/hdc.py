@@ -113,6 +113,8 @@ def run(
             "margin": margin,
             "counterexample_index": np.flatnonzero(falsified),
             "counterexample": witnesses,
+            "counterexample_original": data.x[falsified],
+            "counterexample_true_label": proof.label[falsified],
         },
         sections=sections,
         warnings=chance_warnings(int(correct.sum()), total, subject.n_classes),

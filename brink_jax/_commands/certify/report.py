@@ -33,7 +33,7 @@ def describe(verdicts: Verdicts, data: Dataset, region: Ball, goal: Goal) -> Out
         list(states.values()), list(states), "misclassified" if is_label else "undefined"
     )
     own = (
-        _labels(goal, verdicts)
+        _labels(goal, verdicts, data)
         if isinstance(goal, Label)
         else ranges.describe(goal, verdicts, data.input_names, words[:, -1])
     )
@@ -82,13 +82,17 @@ def describe(verdicts: Verdicts, data: Dataset, region: Ball, goal: Goal) -> Out
     return Outcome(headline, summary, columns, arrays, sections)
 
 
-def _labels(goal: Label, verdicts: Verdicts) -> Outcome:
+def _labels(goal: Label, verdicts: Verdicts, data: Dataset) -> Outcome:
     """The part that is particular to a classifier. Its headline ends the sentence."""
     return Outcome(
         f"; the model misclassifies {np.sum(~goal.correct):,}.",
         {},
         {"label": goal.targets, "predicted": goal.predicted},
-        {"counterexample_label": verdicts.broken.answers},
+        {
+            "counterexample_label": verdicts.broken.answers,
+            "counterexample_original": data.x[verdicts.broken.index],
+            "counterexample_true_label": goal.targets[verdicts.broken.index],
+        },
     )
 
 

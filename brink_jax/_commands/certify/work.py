@@ -10,6 +10,7 @@ import zono_jax
 
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
+from ..._formats.data.pixels import as_floats
 from ..._models.classifier import Classifier
 from ..._models.pairing import chance_warnings, pair
 from ..._models.predicting import scores_of
@@ -96,11 +97,6 @@ def run(
         warnings=warnings,
         gate=share_gate(data.input_names, faults, fail_under),
     )
-
-
-def as_floats(x: np.ndarray) -> np.ndarray:
-    """Pixels in [0, 1]. Floats stay as they are."""
-    return x / np.float32(255) if x.dtype == np.uint8 else x
 
 
 def default_clip(data: Dataset) -> tuple[float, float] | None:

@@ -12,6 +12,7 @@ import hdc_jax
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
 from ..._formats.data.feature_file import read_feature_file
+from ..._formats.data.pixels import as_floats
 from ..._models.levels import Subject, labels_of, second_model
 from ..._results import Outcome
 from ..._runner import Runner, input_keys
@@ -83,7 +84,7 @@ def of_networks(
         certify.run(model, unlabelled, source, first=len(paired), seed=seed, **asked)
         for model in models
     ]
-    found = _certified(models, certify.as_floats(paired.x), parts)
+    found = _certified(models, as_floats(paired.x), parts)
     if data.x.ndim == 3 and data.x.shape[1:] != paired.x.shape[1:]:
         own = [Points(index, inputs.swapaxes(1, 2)) for index, inputs in found.own]
         found = dataclasses.replace(found, own=own)

@@ -72,7 +72,7 @@ class Stored:
     names: tuple[str, ...] | None = None
     classes: tuple[str, ...] | None = None
     rules: dict[str, str] = field(default_factory=dict)
-    #: The format itself says that `x` is uint8 NHWC, or texts.
+    #: The format itself says that `x` is as a `Dataset` has it.
     settled: bool = False
     features: tuple[str, ...] | None = None
     #: What the names of a table's input columns say: "pixels", "features" or "either".

@@ -22,6 +22,7 @@ from .label_table import read_label_table
 from .labels import settle_labels
 from .matlab import read_mat
 from .pixels import settle_inputs, show
+from .results import is_result_folder, read_found
 from .table import read_table
 
 _NPY = b"\x93NUMPY"
@@ -120,7 +121,8 @@ def _locate(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
 
 def _read(path: Path, part: str | None, options: Options) -> Stored:
     head = b"" if path.is_dir() else _head(path)
-    is_images = path.is_dir() or path.suffix.lower() in folder.SUFFIXES
+    is_results = is_result_folder(path)
+    is_images = not is_results and (path.is_dir() or path.suffix.lower() in folder.SUFFIXES)
     if options.resize is not None and not is_images:
         raise InputError("--resize applies to image files only.")
     if head.startswith(b"PK"):
@@ -133,7 +135,8 @@ def _read(path: Path, part: str | None, options: Options) -> Stored:
     is_archive = head[257:262] == b"ustar"
     is_batches = path.is_dir() and cifar.is_cifar_folder(path)
     is_batch = path.name.removesuffix(".gz").endswith(".bin") and not path.is_dir()
-    if not (is_archive or is_batch or is_images or is_idx(head) or head.startswith(_NPY)):
+    is_array = is_idx(head) or head.startswith(_NPY)
+    if not (is_archive or is_batch or is_images or is_results or is_array):
         refuse_foreign_data(head)
         return read_table(path, part, options)
 
@@ -143,6 +146,8 @@ def _read(path: Path, part: str | None, options: Options) -> Stored:
         raise InputError(
             f"--labels {options.labels} is not a file, and this format has no columns."
         )
+    if is_results:
+        return read_found(path, options)
     if is_archive:
         return cifar.read_cifar_archive(path, part)
     if is_batches:

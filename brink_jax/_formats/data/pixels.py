@@ -28,6 +28,11 @@ def show(shape: tuple[int, ...]) -> str:
     return "×".join(map(str, shape))
 
 
+def as_floats(x: np.ndarray) -> np.ndarray:
+    """Pixels in [0, 1]. Floats stay as they are."""
+    return x / np.float32(255) if x.dtype == np.uint8 else x
+
+
 def settle_inputs(
     x: np.ndarray, options: Options, named_as: str | None = None
 ) -> tuple[np.ndarray, dict[str, str]]:

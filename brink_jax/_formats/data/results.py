@@ -1,0 +1,139 @@
+"""Opens a result folder that a command wrote earlier, to replay it or as data."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+
+from ..._base.blame import blame
+from ..._base.doubts import doubt
+from ..._base.errors import InputError
+from ..._base.folders import FORMAT_VERSION, PROGRESS
+from .arrays import read_arrays
+from .dataset import Options, Stored
+
+Arrays = dict[str, np.ndarray]
+_BESIDE_ARRAYS = ("results.csv", "report.html", PROGRESS)
+#: In levels: what float32 leaves of level / 255.
+_ON_LEVEL = 1e-3
+
+
+def is_result_folder(path: Path) -> bool:
+    """Whether a command wrote it."""
+    others = (path / name for name in ("summary.json", *_BESIDE_ARRAYS))
+    return (path / "arrays.npz").is_file() and any(other.exists() for other in others)
+
+
+def read_results(results: Path) -> tuple[Path, Arrays]:
+    """The file and the arrays of a result folder, or of its arrays.npz alone."""
+    path = results / "arrays.npz" if results.is_dir() else results
+    if path.name == "arrays.npz":
+        _check_whole(path.parent)
+        _check_version(path.with_name("summary.json"))
+    return path, read_arrays(path)
+
+
+def read_found(folder: Path, options: Options) -> Stored:
+    """The findings, counterexamples or boundary inputs of a result folder, as data."""
+    path, arrays = read_results(folder)
+    if "counterexample" in arrays:
+        what, x, y = "counterexamples", arrays["counterexample"], kept_labels(path, arrays)
+        whose = "those of the inputs that they were found near"
+    elif {"index", "adversarial", "label_before"} <= set(arrays):
+        forms = (f"adversarial{suffix}" for suffix in ("_text", "_features", ""))
+        what, x = "findings", arrays[next(name for name in forms if name in arrays)]
+        y, whose = true_labels(path, arrays), "the true ones of their originals"
+        if y is None:
+            y, whose = arrays["label_before"], "the fuzzed model's for their originals"
+    elif {"image", "origin"} <= set(arrays):
+        what, x, y = "boundary inputs", arrays["image"], arrays["origin"]
+        whose = "the classes in which their searches began"
+        found = arrays.get("found", np.ones(y.shape, bool)).astype(bool)
+        if found.ndim != 1 or not found.shape == y.shape == x.shape[:1]:
+            raise InputError("its arrays have different numbers of rows.")
+        x, y = x[found], y[found]
+        if options.labels is None:
+            doubt(
+                f"Each boundary input of {folder} was labelled as its origin.",
+                "It lies between two classes; give --labels FILE, or --labels none.",
+            )
+    else:
+        raise InputError("only the results of brink fuzz, certify, compare and boundary are data.")
+    if not x.size:
+        raise InputError(f"its run found no {what}.")
+    x, rules = checked_inputs(x), {"inputs": f"the {what} of a result folder"}
+    if x.ndim == 4 and x.dtype != np.uint8:
+        exact, x = 255 * x, np.rint(255 * x).astype(np.uint8)
+        if np.abs(exact - x).max() > _ON_LEVEL:
+            doubt(
+                f"The {what} of {folder} were rounded to 8 bits.",
+                "That may change a model's label for some; brink replay takes them as they are.",
+            )
+    has_labels = y is not None and options.labels is None
+    return Stored(x, y, rules=rules | ({"labels": whose} if has_labels else {}), settled=True)
+
+
+def checked_inputs(x: np.ndarray) -> np.ndarray:
+    """Saved texts, images as uint8 or in [0, 1], or float32 rows or signals."""
+    if (x.dtype.kind, x.ndim) == ("U", 1) or (x.dtype, x.ndim) == (np.uint8, 4):
+        return x
+    if x.dtype.kind in "iuf" and 2 <= x.ndim <= 4:
+        with np.errstate(over="ignore"):
+            x = x.astype(np.float32)
+        if (np.isfinite(x) if x.ndim < 4 else (x >= 0) & (x <= 1)).all():
+            return x
+    raise InputError("what it holds are not texts, images in [0, 1], or finite features.")
+
+
+def true_labels(path: Path, arrays: Arrays) -> np.ndarray | None:
+    """Of the findings of `brink fuzz`, if its data had labels."""
+    if "true_label" in arrays:
+        return arrays["true_label"]
+    return _column(path, ("true_label",), arrays["index"])
+
+
+def kept_labels(path: Path, arrays: Arrays) -> np.ndarray | None:
+    """The label that each counterexample should have kept. A regressor's have none."""
+    if "counterexample_true_label" in arrays:
+        return arrays["counterexample_true_label"]
+    index = arrays.get("counterexample_index")
+    return None if index is None else _column(path, ("label", "predicted"), index)
+
+
+def _column(path: Path, names: tuple[str, ...], index: np.ndarray) -> np.ndarray | None:
+    """The first of these that results.csv has. Release 0.1.0 has its labels there alone."""
+    table = path.with_name("results.csv")
+    if path.name != "arrays.npz" or not table.is_file():
+        return None
+    with blame(table, csv.Error, KeyError, TypeError, ValueError, OverflowError):
+        with table.open(encoding="utf-8-sig", newline="") as file:
+            reader = csv.DictReader(file)
+            name = next((name for name in names if name in (reader.fieldnames or ())), None)
+            if name is None:
+                return None
+            labels = {int(row["index"]): int(row[name]) for row in reader}
+        return np.array([labels[i] for i in index], np.int32)
+
+
+def _check_whole(folder: Path) -> None:
+    """The arrays may travel alone, but beside a run's other files they need its summary."""
+    others = (folder / name for name in _BESIDE_ARRAYS)
+    if not (folder / "summary.json").exists() and any(path.exists() for path in others):
+        raise InputError(
+            f"{folder}: has no summary.json, so it is unfinished, and may mix two runs; repeat "
+            "the command that writes it"
+        )
+
+
+def _check_version(summary: Path) -> None:
+    try:
+        version = json.loads(summary.read_bytes())["format_version"]
+        is_later = version > FORMAT_VERSION
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return  # The arrays are checked on their own, and may travel without a summary.
+    if is_later:
+        raise InputError(
+            f"{summary}: has format version {version}, and this Brink reads up to "
+            f"{FORMAT_VERSION}; upgrade Brink"
+        )
