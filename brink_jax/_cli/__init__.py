@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import typer
 
 from .._base.errors import InputError
-from . import common
+from . import common, terminal
 from .process import guarded_streams, interruptions
 
 _COMMANDS = (
@@ -79,7 +79,9 @@ def _app(first_word: Sequence[str] = ()) -> typer.Typer:
         (train, "train_", () if named else _TRAINED),
     ):
         for name in names:
-            group.command(name)(importlib.import_module(f".{prefix}{name}", __name__).command)
+            kind = None if name == "supports" else terminal.Command
+            module = importlib.import_module(f".{prefix}{name}", __name__)
+            group.command(name, cls=kind)(module.command)
     app.add_typer(train, name="train")
     return app
 

@@ -14,6 +14,7 @@ import typer
 from .._base.atomic import check_writable, write_bytes
 from .._base.doubts import noting_doubts
 from .._base.errors import InputError, ResourceError
+from .terminal import answer
 
 if TYPE_CHECKING:
     from .._results import Outcome
@@ -134,20 +135,16 @@ def _with_doubts(work: "Callable[[], Outcome]") -> "Outcome":
 
 def _announce(context: typer.Context, outcome: "Outcome", where: str, *, json: bool) -> None:
     from .._results.folder import summary_json
-    from .._results.outcome import plain, show
 
+    name = _run_of(context).name
+    if json:
+        print(summary_json(outcome, name, _provenance(context)), flush=True)
+    else:
+        print(answer(outcome, name, verbose=context.meta["verbose"]), flush=True)
     for warning in outcome.warnings:
         print(f"brink: warning: {warning}", file=sys.stderr)
-    if json:
-        print(summary_json(outcome, _run_of(context).name, _provenance(context)))
-    else:
-        print(outcome.headline)
-        for key, value in plain(outcome.summary).items():
-            if not isinstance(value, list | dict):
-                print(f"  {key}: {show(value)}")
-        for topic, rule in outcome.summary.get("rules", {}).items():
-            print(f"  rule for {topic}: {rule}")
-        print(where)
+    if not json:
+        print(where, flush=True)
     if outcome.gate.missed:
         print(f"brink: {outcome.gate.missed}", file=sys.stderr)
         raise typer.Exit(1)

@@ -92,6 +92,17 @@ def test_a_module_that_exits_is_bad_input(brink, files):
     assert brink("certify", "leaves.py:f", "d.npz", "--eps", 0).status == 2
 
 
+def test_the_answer_leads_and_the_rules_follow_on_request(brink, files):
+    short, full = (brink(*CERTIFY, *flags).out.splitlines() for flags in ((), ["--verbose"]))
+    assert short[0] == full[0]
+    assert "of 3 inputs are verified" in short[0]
+    assert [line.split()[0] for line in short[1:]] == [
+        *("correct:", "verified:", "falsified:", "unknown:", "seconds:", "compile_seconds:"),
+        "Report:",
+    ]
+    assert {"  total: 3", "  rule for inputs: the array x"} <= set(full)
+
+
 def test_progress_in_a_log_is_whole_lines(capsys, monkeypatch):
     monkeypatch.setattr(meter, "DELAY", 0)
     monkeypatch.setattr(meter, "LOG_INTERVAL", 0)
