@@ -3,6 +3,7 @@
 import functools
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -64,8 +65,8 @@ def _shrink(
     if isinstance(model, Model) and model.takes_symbols:
         raise TypeError("typos move the symbols after them; shrink them with fuzz(shrink=True)")
     (x, x_is_valid), (adversarial, is_valid) = (read(model, a, None) for a in (x, adversarial))
-    if x.shape != adversarial.shape:
-        raise ValueError(f"the original is {x.shape} and the finding is {adversarial.shape}")
+    said = "the original is the first, and the finding is the second"
+    chex.assert_equal_shape([x, adversarial], exception_type=ValueError, custom_message=said)
     space, record = around(model, x, None), _confirm(oracle, x, adversarial, x_is_valid, is_valid)
     return put_back(oracle, space, record, max_queries).result(space)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import chex
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -197,8 +198,8 @@ def read(model: Any, x: ArrayLike, features: Features | None) -> tuple[Array, Ar
     if features is not None:
         if isinstance(model, Model) and model.takes_symbols:
             raise ValueError("a model of symbols takes no features")
-        if x.shape != features.shape:
-            raise ValueError(f"the features describe inputs of {features.shape}, not {x.shape}")
+        said = f"the features describe inputs of {features.shape}"
+        chex.assert_shape(x, features.shape, exception_type=ValueError, custom_message=said)
         x = x.astype(jnp.float32)
         return jnp.where(jnp.isfinite(x), x, 0), jnp.isfinite(x).all()
     if isinstance(model, Model):

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .._shapes import expect_shape
 from .state import SearchResult, Status
 
 
@@ -28,8 +29,7 @@ def measures(results: SearchResult, *, classes: Array | None = None) -> dict[str
         layer_use: for each style, the mean weight of the targets' seeds in the candidates found.
         mean_queries: predictions for a candidate.
     """
-    if results.found.ndim != 1:
-        raise ValueError(f"expected a batch of results, got the shape {results.found.shape}")
+    expect_shape(results.found, (None,), "expected a batch of results")
     is_pair = results.target.ndim == 1
     every = jnp.arange(results.probabilities.shape[1])
     allowed = jnp.isin(every, every if classes is None else jnp.asarray(classes))

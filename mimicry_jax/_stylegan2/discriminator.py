@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
+from .._shapes import expect_shape
 from .config import GeneratorConfig
 from .convolutions import downsample
 from .layers import Conv, Dense, Network, activate
@@ -44,8 +45,7 @@ class Discriminator(Network):
 
     def __call__(self, images: Array, labels: Array) -> Array:
         """A logit for each of NHWC `images` in -1..1, high if it looks real for its label."""
-        if images.shape[1:] != self.config.shape:
-            raise ValueError(f"expected a batch of {self.config.shape}, got {images.shape}")
+        expect_shape(images, (None, *self.config.shape), "expected a batch of images")
         x = jax.vmap(self._features)(images)
         x = jnp.concatenate([x, minibatch_deviation(x, labels)], -1)
         return jax.vmap(self._score)(x, labels)

@@ -11,6 +11,7 @@ from flax import nnx
 from jax import Array
 from jax.typing import ArrayLike
 
+from .._shapes import expect_shape
 from .config import GeneratorConfig
 from .convolutions import upsample
 from .layers import (
@@ -93,15 +94,15 @@ class Generator(Network):
         `psi` below 1 truncates the first `cutoff` styles (by default all) towards the average.
         An unconditional generator ignores `label`. A label out of range gives NaN.
         """
-        if jnp.shape(z) != (self.z_dim,):
-            raise ValueError(f"z has shape {jnp.shape(z)}, not ({self.z_dim},); batch with vmap")
-        w = normalize(jnp.asarray(z, jnp.float32))
+        z = jnp.asarray(z, jnp.float32)
+        expect_shape(z, (self.z_dim,), "z has shape [z_dim]; batch with vmap")
+        w = normalize(z)
         if self.embed is not None:
             if label is None or jnp.ndim(label) != 0:
                 raise ValueError("a conditional generator needs a label, as one integer")
             hot = jax.nn.one_hot(label, self.n_classes, dtype=w.dtype)
             if self.config.label_concat:
-                w = normalize(jnp.concatenate([jnp.asarray(z, w.dtype), self.embed(hot)]))
+                w = normalize(jnp.concatenate([z, self.embed(hot)]))
             else:
                 w = jnp.concatenate([w, normalize(self.embed(hot))])
             w = jnp.where(hot.any(), w, jnp.nan)
@@ -117,10 +118,7 @@ class Generator(Network):
         `noise` is "const" (the stored patterns), "none", or "random", which needs `key`.
         """
         config = self.config
-        if jnp.shape(w) != (self.num_ws, config.w_dim):
-            raise ValueError(
-                f"w has shape {jnp.shape(w)}, not {(self.num_ws, config.w_dim)}; batch with vmap"
-            )
+        expect_shape(w, (self.num_ws, config.w_dim), "w has shape [num_ws, w_dim]; batch with vmap")
         if noise not in ("const", "none", "random"):
             raise ValueError(f"noise is 'const', 'none' or 'random', not {noise!r}")
         if noise == "random" and key is None:

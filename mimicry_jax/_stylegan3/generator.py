@@ -12,6 +12,7 @@ from flax import nnx
 from jax import Array
 from jax.typing import ArrayLike
 
+from .._shapes import expect_shape
 from .._stylegan2.convolutions import convolve
 from .._stylegan2.layers import Buffer, Dense, Network, activate, clamp, normal, normalize
 from .config import LayerConfig, StyleGAN3Config
@@ -134,9 +135,9 @@ class StyleGAN3(Network):
         `psi` below 1 truncates them towards the average, which in StyleGAN-XL is the class's.
         An unconditional generator ignores `label`. A label out of range gives NaN.
         """
-        if jnp.shape(z) != (self.z_dim,):
-            raise ValueError(f"z has shape {jnp.shape(z)}, not ({self.z_dim},); batch with vmap")
-        w, average = normalize(jnp.asarray(z, jnp.float32)), self.w_avg[...]
+        z = jnp.asarray(z, jnp.float32)
+        expect_shape(z, (self.z_dim,), "z has shape [z_dim]; batch with vmap")
+        w, average = normalize(z), self.w_avg[...]
         if self.embed is not None:
             if label is None or jnp.ndim(label) != 0:
                 raise ValueError("a conditional generator needs a label, as one integer")
@@ -155,8 +156,9 @@ class StyleGAN3(Network):
 
     def synthesize(self, w: Array) -> Array:
         """The HWC image of some styles, unclipped, in about -1..1."""
-        if jnp.shape(w) != (expected := (self.num_ws, self.config.w_dim)):
-            raise ValueError(f"w has shape {jnp.shape(w)}, not {expected}; batch with vmap")
+        expect_shape(
+            w, (self.num_ws, self.config.w_dim), "w has shape [num_ws, w_dim]; batch with vmap"
+        )
         x = self.input(w[0])
         for index, layer in enumerate(self.layers, 1):
             x = layer(x, w[index], draws=index == len(self.layers))

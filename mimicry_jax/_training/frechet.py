@@ -4,11 +4,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .._shapes import expect_shape
+
 
 def frechet_distance(a: Array, b: Array) -> Array:
     """The squared Fréchet distance between Gaussians fitted to the rows of `a` and of `b`."""
-    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[1] or min(len(a), len(b)) < 2:
-        raise ValueError(f"expected two or more rows of equal length, got {a.shape} and {b.shape}")
+    expect_shape(a, (None, None), "expected rows of features")
+    expect_shape(b, (None, a.shape[1]), "expected rows of equal length")
+    if min(len(a), len(b)) < 2:
+        raise ValueError(f"expected two or more rows, got {len(a)} and {len(b)}")
     with jax.default_matmul_precision("highest"):
         root_a, root_b = _covariance_root(a), _covariance_root(b)
         # tr √(Σa Σb) is the sum of the singular values of Ra Rbᵀ, with no matrix square root.

@@ -1,6 +1,7 @@
 import sys
 import textwrap
 
+import chex
 import jax
 import numpy as np
 import onnx
@@ -64,13 +65,12 @@ def test_a_flat_model_takes_features_or_images_of_its_size(load):
 
 @pytest.mark.versions
 def test_mean_and_std_apply_to_channels_and_recompile_nothing(load):
-    model, traces = graphs.dense([1, 3, 16, 16]), []
-    counted = jax.jit(lambda classifier, x: traces.append(1) or classifier(x))
+    model = graphs.dense([1, 3, 16, 16])
+    counted = jax.jit(chex.assert_max_traces(lambda classifier, x: classifier(x), n=1))
     for mean, std in (([0.1, 0.2, 0.3], [1, 2, 4]), ([0.5, 0.0, 0.5], [3, 2, 1])):
         normalised = ((COLOUR - mean) / std).astype(np.float32).transpose(0, 3, 1, 2)
         result = counted(load(model, mean=mean, std=std), COLOUR[0])
         np.testing.assert_allclose(result, graphs.run(model, normalised)[0], 1e-5, 1e-5)
-    assert traces == [1]
 
 
 def softmax(logits):

@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,26 +26,25 @@ def collatz_steps(n):
 
 @pytest.mark.parametrize("chunk", [1, 4, 100])
 def test_map_keeps_order_and_traces_once(chunk):
-    traces = []
+    chex.clear_trace_counter()
 
+    @chex.assert_max_traces(n=1)
     def affine(scale, example):
-        traces.append(1)
         return {"y": scale * example[0] + example[1]}
 
     runner = Runner()
     x = np.arange(11, dtype=np.int32)
     result = runner.map(affine, np.int32(3), (x, x[::-1]), chunk=chunk, label="")
     np.testing.assert_array_equal(result["y"], 3 * x + x[::-1])
-    assert len(traces) == 1
     assert min(runner.timing.values()) > 0
 
 
 @pytest.mark.parametrize(("lanes", "steps"), [(1, 5), (4, 1), (7, 3), (50, 200)])
 def test_lanes_give_each_example_its_own_result(lanes, steps):
-    traces = []
+    chex.clear_trace_counter()
 
+    @chex.assert_max_traces(n=1)
     def step(_, s):
-        traces.append(1)
         value = jnp.where(s.value % 2, 3 * s.value + 1, s.value // 2)
         return Collatz(s.key, value, s.steps + 1, value == 1)
 
@@ -61,7 +61,6 @@ def test_lanes_give_each_example_its_own_result(lanes, steps):
     )
     assert counts.tolist() == [collatz_steps(n) for n in range(1, 30)]
     np.testing.assert_array_equal(bits, jax.vmap(jax.random.bits)(keys))
-    assert len(traces) == 1
 
 
 def test_a_key_depends_on_its_index_alone():
