@@ -82,5 +82,5 @@ release-check: .venv-tpu/.tools
 .venv-tpu/.tools: pyproject.toml | .venv/.product
 	.venv/bin/python -m venv --clear --without-pip .venv-tpu
 	.venv/bin/$(PIP) --no-compile --target .venv-tpu/lib/python*/site-packages \
-		'jax[tpu]==0.10.2' 'flax==0.12.8' optax evosax chex
+		'jax[tpu]==0.10.2' 'flax==0.12.8' optax evosax chex tqdm
 	touch $@

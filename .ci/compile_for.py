@@ -25,15 +25,28 @@ from typing import Any
 from unittest import mock
 
 import jax
-from entry_points import ENTRIES
+
+#: Those of a v5e:2x2. As many CPU devices stand in for them, and an import below makes an array.
+CHIPS = 4
+jax.config.update("jax_num_cpu_devices", CHIPS)
+
+from entry_points import ENTRIES  # noqa: E402
+from slices import ON_SLICE  # noqa: E402
 
 #: What a v5e chip offers to programs.
 CHIP_BYTES = 15.75 * 2**30
 PASSED = Path(__file__).with_name("tpu_passed.json")
 MANUAL = Path(__file__).parents[1] / "docs" / "devices.md"
+_HEADER = "| Entry point | MiB on a v5e |\n|---|---|\n"
+NAMES = [*ENTRIES, *ON_SLICE]
 
 
 def lower_for(platform: str, name: str) -> str:
+    if name in ON_SLICE:
+        lowered = ON_SLICE[name](jax.devices("cpu")).lower(lowering_platforms=(platform,))
+        if f"num_partitions = {CHIPS} " not in lowered.as_text():
+            raise ValueError(f"the program is not split over {CHIPS} devices")
+        return f"lowered for a mesh of {CHIPS}"
     function, arguments = ENTRIES[name]()
     jax.jit(function).trace(*arguments).lower(lowering_platforms=(platform,))
     return "lowered"
@@ -45,8 +58,8 @@ def tpu_compiler(*, everything: bool, record: bool) -> Callable[[str], str]:
         sys.exit("This process has a network. Start the check with .ci/tpu-check.")
     from jax.experimental import topologies
 
-    device = topologies.get_topology_desc("v5e:2x2", "tpu").devices[0]
-    chip = jax.sharding.SingleDeviceSharding(device)
+    devices = topologies.get_topology_desc("v5e:2x2", "tpu").devices
+    chip = jax.sharding.SingleDeviceSharding(devices[0])
     passed = json.loads(PASSED.read_text("utf-8"))
 
     def lower(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
@@ -58,13 +71,13 @@ def tpu_compiler(*, everything: bool, record: bool) -> Callable[[str], str]:
     def compile_for_tpu(name: str) -> str:
         # What JAX has cached from other entries would show in the program's text.
         jax.clear_caches()
-        lowered = lower(*ENTRIES[name]())
+        lowered = ON_SLICE[name](devices).lower() if name in ON_SLICE else lower(*ENTRIES[name]())
         text = importlib.metadata.version("libtpu") + lowered.as_text()
         digest = hashlib.sha256(text.encode()).hexdigest()
         if is_new := everything or passed.get(name, {}).get("sha256") != digest:
             passed[name] = {"sha256": digest, **measured(lowered.compile())}
         if record:
-            store({name: passed[name] for name in ENTRIES if name in passed})
+            store({name: passed[name] for name in NAMES if name in passed})
         figures = "{mebibytes:,} MiB, {cycles:,} cycles".format_map(passed[name])
         return f"{'compiled' if is_new else 'unchanged'}, {figures}"
 
@@ -79,13 +92,11 @@ def tpu_compiler(*, everything: bool, record: bool) -> Callable[[str], str]:
 
 
 def store(passed: dict[str, Any]) -> None:
-    """Writes the record, and its figures into their rows of the manual's table."""
+    """Writes the record, and its figures as the manual's table."""
     PASSED.write_text(json.dumps(passed, indent=2, ensure_ascii=False) + "\n", "utf-8")
-    page = MANUAL.read_text("utf-8")
-    for name, figures in passed.items():
-        row = f"| {name} | {figures['mebibytes']:,} |"
-        page = re.sub(rf"^\| {re.escape(name)} \|.*$", row, page, flags=re.MULTILINE)
-    MANUAL.write_text(page, "utf-8")
+    rows = "".join(f"| {name} | {figures['mebibytes']:,} |\n" for name, figures in passed.items())
+    above, header, below = MANUAL.read_text("utf-8").partition(_HEADER)
+    MANUAL.write_text(above + header + rows + below[below.index("\n\n") + 1 :], "utf-8")
 
 
 def measured(program: Any) -> dict[str, int]:
@@ -113,7 +124,7 @@ def main() -> int:
     check = functools.partial(lower_for, given.target)
     if given.target == "tpu" and not given.lower:
         check = tpu_compiler(everything=given.all, record=given.record)
-    names = dict.fromkeys(name for word in given.words or [""] for name in ENTRIES if word in name)
+    names = dict.fromkeys(name for word in given.words or [""] for name in NAMES if word in name)
     failures = 0
     # The cores choose their constants and formulations by the default backend.
     with mock.patch.object(jax, "default_backend", return_value=backend):

@@ -27,9 +27,11 @@ class Team:
 
     def __init__(self, devices: Sequence[Any], width: int) -> None:
         self.devices, self.width, self.size = devices, width, width * len(devices)
-        self.whole: Any = jax.device_put(np.zeros(()), devices[0]).sharding
-        self.split: Any = self.whole
-        if len(devices) > 1:
+        self.whole: Any
+        self.split: Any
+        if len(devices) == 1:
+            self.whole = self.split = jax.device_put(np.zeros(()), devices[0]).sharding
+        else:
             mesh = Mesh(np.array(devices), (_AXIS,), axis_types=(AxisType.Auto,))
             self.whole = NamedSharding(mesh, PartitionSpec())
             self.split = NamedSharding(mesh, PartitionSpec(_AXIS))

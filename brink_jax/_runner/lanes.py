@@ -12,7 +12,7 @@ import numpy as np
 from .._base.errors import InputError
 from .devices import Team
 from .ledger import Clock, Ledger
-from .rows import Batch, Form, PyTree, as_bytes, from_bytes, to_host
+from .rows import Batch, Form, PyTree, pack, to_host, unpack
 
 Function = Callable[[PyTree, PyTree], PyTree]
 
@@ -112,7 +112,7 @@ class Paused:
         if not here.size:
             return states
         leaves = [leaf.copy() for leaf in to_host(states)]
-        for leaf, saved in zip(leaves, self._rows(leaves), strict=True):
+        for leaf, saved in zip(leaves, unpack(self._arrays, leaves), strict=True):
             leaf[here] = saved[there]
         return Form(states).tree(leaves)
 
@@ -123,14 +123,10 @@ class Paused:
         index, leaves = owner[owner >= 0], [leaf[owner >= 0] for leaf in to_host(states)]
         if (kept := np.isin(self._index, queue.waiting())).any():
             index = np.concatenate([index, self._index[kept]])
-            pairs = zip(leaves, self._rows(leaves), strict=True)
+            pairs = zip(leaves, unpack(self._arrays, leaves), strict=True)
             leaves = [np.concatenate([live, saved[kept]]) for live, saved in pairs]
-        arrays = {str(i): as_bytes(leaf) for i, leaf in enumerate(leaves)}
-        self._journal.write(self._ledger.stage, "lanes", arrays | {"index": index})
+        self._journal.write(self._ledger.stage, "lanes", pack(index, leaves))
         self._clock.restart()
-
-    def _rows(self, like: list[np.ndarray]) -> list[np.ndarray]:
-        return [from_bytes(self._arrays[str(i)], x, len(self._index)) for i, x in enumerate(like)]
 
 
 def run(

@@ -16,7 +16,7 @@ from .._base.errors import InputError
 from . import hosts
 from .journal import Arrays, Journal, decode, encode, stage_name
 from .meter import progress
-from .rows import PyTree, as_bytes, from_bytes
+from .rows import PyTree, pack, unpack
 
 #: The least and the most seconds between two saves. Between them it is 1% of the time so far.
 INTERVAL = (2.0, 60.0)
@@ -115,6 +115,12 @@ class Ledger:
         self._clock = Clock()
         return self._bar
 
+    def feed(self, todo: np.ndarray, size: int, work: Callable[[np.ndarray], PyTree]) -> None:
+        """Gives `work` the examples, `size` at a time. Its results may end in rows of padding."""
+        for first in range(0, len(todo), size):
+            index = todo[first : first + size]
+            self.add(index, work(index), np.arange(len(index)))
+
     def add(self, index: np.ndarray, chunk: PyTree, positions: np.ndarray) -> None:
         """Takes the rows at `positions` of a chunk as the results of the examples `index`."""
         if index.size:
@@ -140,14 +146,13 @@ class Ledger:
 
     def _pack(self, indices: list[np.ndarray]) -> Arrays:
         index = np.concatenate([np.zeros(0, np.int64), *indices])
-        return {"index": index} | {str(i): as_bytes(x[index]) for i, x in enumerate(self._leaves)}
+        return pack(index, [leaf[index] for leaf in self._leaves])
 
     def _unpack(self, arrays: Arrays) -> int:
         if count := len(index := arrays["index"]):
             leaves, structure = jax.tree.flatten(self._identify()[1])
             self._allocate(structure, leaves, skip=0)
-            rows = [from_bytes(arrays[str(i)], x, count) for i, x in enumerate(self._leaves)]
-            self._fill(index, rows)
+            self._fill(index, unpack(arrays, self._leaves))
         return count
 
     def _restore(self) -> None:

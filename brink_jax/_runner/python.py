@@ -34,16 +34,18 @@ def in_chunks(
     """
     examples = Batch(batch)
     ledger = _ledger(runner, examples, label, **identity)
+
+    def timed(index: np.ndarray) -> PyTree:
+        chunk = examples.form.tree(jax.device_put(examples.chunk(index, team.size), team.split))
+        start, compiling = time.perf_counter(), compile_seconds()
+        results = jax.device_get(work(chunk, lambda task: bar.set_postfix_str(task, False)))
+        compiling = compile_seconds() - compiling
+        runner.compile_seconds += compiling
+        runner.seconds += time.perf_counter() - start - compiling
+        return results
+
     with allocating(label), ledger.working() as todo, ticking(ledger.start()) as bar:
-        for first in range(0, len(todo), team.size):
-            index = todo[first : first + team.size]
-            chunk = examples.form.tree(jax.device_put(examples.chunk(index, team.size), team.split))
-            start, compiling = time.perf_counter(), compile_seconds()
-            results = jax.device_get(work(chunk, lambda task: bar.set_postfix_str(task, False)))
-            compiling = compile_seconds() - compiling
-            runner.compile_seconds += compiling
-            runner.seconds += time.perf_counter() - start - compiling
-            ledger.add(index, results, np.arange(len(index)))
+        ledger.feed(todo, team.size, timed)
     return ledger.results
 
 
@@ -63,12 +65,14 @@ def one_by_one(
     """
     examples, like = Batch(batch), jax.tree.map(np.asarray, like)
     ledger = _ledger(runner, examples, label, like=like, **identity)
+
+    def as_row(index: np.ndarray) -> PyTree:
+        result = work(examples.example(index[0]))
+        return jax.tree.map(lambda a, b: np.asarray(b, a.dtype)[None], like, result)
+
     with ledger.working() as todo:
         ledger.start()
-        for row in todo:
-            result = work(examples.example(row))
-            rows = jax.tree.map(lambda a, b: np.asarray(b, a.dtype)[None], like, result)
-            ledger.add(np.array([row]), rows, np.zeros(1, int))
+        ledger.feed(todo, 1, as_row)
     return ledger.results
 
 

@@ -66,6 +66,12 @@ def as_bytes(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
-def from_bytes(data: np.ndarray, like: Any, rows: int) -> np.ndarray:
-    """The inverse of `as_bytes`, for `rows` rows that are each shaped like those of `like`."""
-    return data.view(like.dtype).reshape(rows, *like.shape[1:])
+def pack(index: np.ndarray, leaves: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+    """The results or the states of the examples `index`, as they are saved and sent."""
+    return {"index": index} | {str(i): as_bytes(leaf) for i, leaf in enumerate(leaves)}
+
+
+def unpack(arrays: dict[str, np.ndarray], like: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """The leaves that were packed, whose rows are shaped like those of `like`."""
+    rows = len(arrays["index"])
+    return [arrays[str(i)].view(x.dtype).reshape(rows, *x.shape[1:]) for i, x in enumerate(like)]

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.stages import Traced
 
 from .._base.atomic import check_writable
 from . import hosts, journal
@@ -112,11 +113,8 @@ class Runner:
         """
         examples = Batch(batch)
 
-        def mapped(shared: PyTree, leaves: list[jax.Array]) -> PyTree:
-            return jax.vmap(function, (None, 0))(shared, examples.form.tree(leaves))
-
         def build(team: Team) -> tuple[Any]:
-            return (team.jit(mapped).lower(shared, _shapes(examples, team)).compile(),)
+            return (trace_map(function, shared, examples, team).lower().compile(),)
 
         ledger = self._ledger(lambda *args: (function(*args), ()), shared, examples, label)
         with allocating(label), ledger.working() as todo:
@@ -124,10 +122,11 @@ class Runner:
                 team, (program,) = self._assemble(shared, examples, chunk, build)
                 placed = jax.device_put(shared, team.whole)
                 ledger.start()
-                for start in range(0, len(todo), team.size):
-                    index = todo[start : start + team.size]
-                    results = self._run(program, placed, examples.chunk(index, team.size))
-                    ledger.add(index, results, np.arange(len(index)))
+                ledger.feed(
+                    todo,
+                    team.size,
+                    lambda index: self._run(program, placed, examples.chunk(index, team.size)),
+                )
         return ledger.results
 
     def lanes(
@@ -152,15 +151,10 @@ class Runner:
             raise ValueError(f"cannot refill lanes every {steps} steps")
         examples, search = Batch(batch), Search(init, step, result, steps)
 
-        def first_states(shared: PyTree, leaves: list[jax.Array]) -> PyTree:
-            return jax.vmap(init, (None, 0))(shared, examples.form.tree(leaves))
-
         def build(team: Team) -> tuple[Any, Any]:
-            begin = team.jit(first_states).lower(shared, _shapes(examples, team))
-            state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), begin.out_info)
-            source = jax.ShapeDtypeStruct((team.size,), np.int32)
-            turn = team.jit(search.turn).lower((shared, (state, state)), (state, source))
-            return begin.compile(), turn.compile()
+            begin = trace_map(init, shared, examples, team)
+            turn = trace_turn(search, shared, begin, team)
+            return begin.lower().compile(), turn.lower().compile()
 
         ledger = self._ledger(search.once, shared, examples, label)
         with allocating(label), ledger.working() as todo:
@@ -225,11 +219,24 @@ class Runner:
         return result
 
 
-def _shapes(examples: Batch, team: Team) -> list[jax.ShapeDtypeStruct]:
-    return [
+def trace_map(function: Function, shared: PyTree, examples: Batch, team: Team) -> Traced:
+    """`function` on a chunk of examples, which the team's devices share."""
+
+    def mapped(shared: PyTree, leaves: list[jax.Array]) -> PyTree:
+        return jax.vmap(function, (None, 0))(shared, examples.form.tree(leaves))
+
+    chunk = [
         jax.ShapeDtypeStruct((team.size, *x.shape[1:]), jax.dtypes.canonicalize_dtype(x.dtype))
         for x in examples.leaves
     ]
+    return team.jit(mapped).trace(shared, chunk)
+
+
+def trace_turn(search: Search, shared: PyTree, begin: Traced, team: Team) -> Traced:
+    """A turn of the team's lanes, on states like those that `begin` gives."""
+    state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), begin.out_info)
+    source = jax.ShapeDtypeStruct((team.size,), np.int32)
+    return team.jit(search.turn).trace((shared, (state, state)), (state, source))
 
 
 @contextlib.contextmanager
