@@ -61,6 +61,7 @@ def answer(outcome: "Outcome", command: str, *, verbose: bool) -> str:
     if verbose:
         figures |= {f"rule for {k}": rule for k, rule in outcome.summary.get("rules", {}).items()}
     else:
-        keys = (*_FIGURES.get(command, ()), *_TIMES)
+        # The demo's parts run side by side, so its times add up to more than it takes.
+        keys = () if command == "demo" else (*_FIGURES.get(command, ()), *_TIMES)
         figures = {key: figures[key] for key in keys if figures.get(key) is not None}
     return "\n".join([outcome.headline, *(f"  {k}: {show(v)}" for k, v in figures.items())])

@@ -1,15 +1,18 @@
 """`brink demo`: each method once, through the same code as its own command."""
 
+import contextvars
 import dataclasses
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from .. import _bundled
-from .._formats.data import load_dataset
-from .._models.classifier import load_classifier
+from .._formats.data import Dataset, load_dataset
+from .._models.classifier import Classifier, load_classifier
 from .._models.levels import subject_of
 from .._models.load import load_model
 from .._results import Gallery, Outcome, Section
 from .._runner import Runner
+from .._runner.haste import in_haste
 from .boundary import work as boundary
 from .certify import work as certify
 from .fuzz import work as fuzz
@@ -23,20 +26,13 @@ def run(seed: int) -> Outcome:
     runner, test = Runner(), load_dataset(_bundled.MNIST_TEST)
     network = load_classifier(_bundled.CLASSIFIER)
 
-    print("1/3 DeepZ: certifying a convolutional network", file=sys.stderr)
-    proved = certify.run(network, test.first(100), "the sample", eps=(0.1,), seed=seed)
-
-    print("2/3 HDTest: training a hyperdimensional classifier, and fuzzing it", file=sys.stderr)
-    train = load_dataset(_bundled.MNIST_TRAIN)
-    model = train_hdc.untrained(train, "the sample", train_hdc.Plan(seed=seed))
-    pupil = subject_of(model, train, "the sample")
-    model = train_hdc.learn(runner, model, pupil, pupil.levels, train.y)
-    subject = subject_of(model, test, "the sample")
-    fuzzed = fuzz.run(subject, fuzz.make_fuzzer(subject), seed=seed)
-
-    print("3/3 Mimicry: searching the network's boundaries", file=sys.stderr)
-    plan = boundary.Plan(per_class=1, max_queries=300, seed=seed)
-    searched = boundary.search(load_model(_bundled.GENERATOR), network, plan)
+    print("Certifying a network, searching its boundaries, and fuzzing HDC", file=sys.stderr)
+    # Most of the time goes to XLA's compiler, which lets other threads run.
+    with ThreadPoolExecutor(2) as others:
+        fuzzing = others.submit(contextvars.copy_context().run, _fuzzed, runner, test, seed)
+        searching = others.submit(contextvars.copy_context().run, _searched, network, seed)
+        proved = certify.run(network, test.first(100), "the sample", eps=(0.1,), seed=seed)
+        fuzzed, searched = fuzzing.result(), searching.result()
 
     parts = {"certify": proved, "fuzz": fuzzed, "boundary": searched}
     methods = dict(zip(("DeepZ", "HDTest", "Mimicry"), parts.values(), strict=True))
@@ -54,6 +50,22 @@ def run(seed: int) -> Outcome:
         sections=[s for method, part in methods.items() for s in _pictures(method, part)],
         warnings=[warning for part in parts.values() for warning in part.warnings],
     )
+
+
+def _fuzzed(runner: Runner, test: Dataset, seed: int) -> Outcome:
+    train = load_dataset(_bundled.MNIST_TRAIN)
+    model = train_hdc.untrained(train, "the sample", train_hdc.Plan(seed=seed))
+    pupil = subject_of(model, train, "the sample")
+    model = train_hdc.learn(runner, model, pupil, pupil.levels, train.y)
+    subject = subject_of(model, test, "the sample")
+    return fuzz.run(subject, fuzz.make_fuzzer(subject), seed=seed)
+
+
+def _searched(network: Classifier, seed: int) -> Outcome:
+    plan = boundary.Plan(per_class=1, max_queries=300, seed=seed)
+    # The fuzzer would lose more than it gains: its encoder is several times slower in haste.
+    with in_haste():
+        return boundary.search(load_model(_bundled.GENERATOR), network, plan)
 
 
 def _pictures(method: str, part: Outcome) -> list[Section]:

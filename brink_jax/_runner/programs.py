@@ -24,9 +24,8 @@ from jax.extend import core
 import zono_jax
 
 from .fingerprint import fingerprint, structure_of
+from .haste import compiled_quickly
 
-# On a CPU these take half of XLA's time to compile, and make no search of ours faster.
-_QUICK = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 2}
 _DIGEST_BYTES = 32
 _UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, ValueError, NotImplementedError)
 
@@ -70,14 +69,8 @@ def prepared(
 
     named.__name__ = entry.name
     lowered = jax.jit(named, donate_argnums=donated).lower(*args)
-    return lambda: entry.written(lambda _: (_compiled(lowered), None))[0]
-
-
-def _compiled(program: Any) -> Any:
-    if jax.default_backend() == "cpu":
-        with contextlib.suppress(jax.errors.JaxRuntimeError):  # from an XLA without these options
-            return program.compile(_QUICK)
-    return program.compile()
+    # XLA's defaults make no search of ours faster.
+    return lambda: entry.written(lambda _: (compiled_quickly(lowered), None))[0]
 
 
 def keeping_stages() -> contextlib.AbstractContextManager[None]:

@@ -18,6 +18,7 @@ from . import lanes as lanes_module
 from .cache import healing, keep_programs
 from .devices import OnHost, Team, assemble, is_out_of_memory, out_of_memory
 from .fingerprint import calls_host, fingerprint
+from .haste import compiled
 from .lanes import Function, Search
 from .ledger import Ledger
 from .meter import waiting
@@ -91,7 +92,7 @@ class Runner:
             signature = (structure, tuple(map(jax.typeof, leaves)))
             if signature not in programs:
                 with self._compiling():
-                    programs[signature] = jax.jit(function).lower(*args).compile()
+                    programs[signature] = compiled(jax.jit(function).lower(*args))
             with allocating("running a step"):
                 return self._run(programs[signature], *args)
 
@@ -114,7 +115,7 @@ class Runner:
         examples = Batch(batch)
 
         def build(team: Team) -> tuple[Any]:
-            return (trace_map(function, shared, examples, team).lower().compile(),)
+            return (compiled(trace_map(function, shared, examples, team).lower()),)
 
         ledger = self._ledger(lambda *args: (function(*args), ()), shared, examples, label)
         with allocating(label), ledger.working() as todo:
@@ -154,7 +155,7 @@ class Runner:
         def build(team: Team) -> tuple[Any, Any]:
             begin = trace_map(init, shared, examples, team)
             turn = trace_turn(search, shared, begin, team)
-            return begin.lower().compile(), turn.lower().compile()
+            return compiled(begin.lower()), compiled(turn.lower())
 
         ledger = self._ledger(search.once, shared, examples, label)
         with allocating(label), ledger.working() as todo:
