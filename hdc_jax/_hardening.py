@@ -10,7 +10,6 @@ import functools
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -87,9 +86,11 @@ def _harden(
         found = jax.vmap(lambda x: packed_query(model, read_input(model, x)[0]))(findings)
         queries = jnp.concatenate([found, queries])
         free, labels = jnp.concatenate([jnp.zeros_like(found), free]), jnp.tile(labels, 2)
+    import optax  # which takes longer to import than a small model takes to train
+
     optimiser = optax.adam(optax.linear_schedule(_RATE, 0, steps))
 
-    def step(carry: tuple[Array, optax.OptState], batch: Array) -> tuple[tuple, None]:
+    def step(carry: tuple[Array, tuple], batch: Array) -> tuple[tuple, None]:
         weights, state = carry
         signs = bits.unpack(queries[batch], model.dim).astype(jnp.float32)
         loose = bits.unpack_bits(free[batch], model.dim)
@@ -126,4 +127,5 @@ def _loss(weights: Array, signs: Array, free: Array, labels: Array, memory: str)
     gaps = jnp.matmul(choice, units, precision="highest")
     margins = jnp.sum(jnp.where(free[:, None] > 0, -jnp.abs(gaps), signs[:, None] * gaps), axis=2)
     worst = jax.nn.softplus(jax.nn.logsumexp(-margins, axis=1))
-    return jnp.mean(optax.softmax_cross_entropy_with_integer_labels(logits, labels) + worst)
+    own = jnp.take_along_axis(jax.nn.log_softmax(logits), labels[:, None], 1)[:, 0]
+    return jnp.mean(worst - own)

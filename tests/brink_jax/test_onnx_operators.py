@@ -143,9 +143,7 @@ def test_the_engine_has_rules_for_each_operator_that_supports_lists(brink, node_
     ]
     traced += [(import_network(graphs.model(n, [1, 3])), graphs.noise(3)) for n in CLASSICAL]
     for f, x in traced:
-        network, _ = engine.lowered(
-            lambda z, f=f: jax.tree.leaves(f(z))[0], x, frozenset(), engine._KNOWN
-        )
+        network, _ = engine.lowered(lambda z, f=f: jax.tree.leaves(f(z))[0], x, frozenset())
         engine._refuse_early(network, {})
 
 

@@ -38,8 +38,9 @@ MODELS = {
 # Saves after every step, and kills itself after the first save.
 DRIVER = """
 import os, signal, sys
-from brink_jax import _cli, store
-from brink_jax._commands import train_hdc
+from brink_jax import _cli
+from brink_jax._commands.train import hdc as train_hdc
+from brink_jax._formats import store
 from brink_jax._runner import Journal, ledger
 def fatal(write):
     return lambda *args: (write(*args), os.kill(os.getpid(), signal.SIGKILL))

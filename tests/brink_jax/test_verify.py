@@ -14,11 +14,11 @@ import numpy as np
 import onnx
 import pytest
 
-import brink_jax._commands.verify
 from brink_jax import InputError
 from brink_jax._base.deadline import within
 from brink_jax._commands.branching import decide, programs
 from brink_jax._commands.verify.listing import Given, Task, read_tasks
+from brink_jax._commands.verify.work import Solver
 from tests.brink_jax import graphs
 from tests.brink_jax.damage import damaged, survivors
 from tests.brink_jax.formulas import header
@@ -122,7 +122,7 @@ def test_an_interrupted_list_resumes_but_not_for_a_changed_file(brink, files, mo
     Path("list.csv").write_text(
         "".join(f"net.onnx,{n}.vnnlib\n" for n in ("unsafe", "safe", "last"))
     )
-    solver, solved = brink_jax._commands.verify.Solver, []
+    solver, solved = Solver, []
     solve = solver.solve
 
     def watched(self, task):
@@ -185,7 +185,8 @@ def test_a_deadline_stops_compiling_and_the_results_are_written(brink, files, mo
         signal.setitimer(signal.ITIMER_REAL, 1e-3, 0.1)  # The deadline comes now.
         over.wait(600)
 
-    monkeypatch.setattr(programs, "compiled", endless)
+    monkeypatch.setattr("brink_jax._runner.programs.compiled_quickly", endless)
+    monkeypatch.setattr("brink_jax._runner.programs._Entry.read", lambda _: None)
     Path("list.csv").write_text("net.onnx,safe.vnnlib\n" * 2)
     try:
         one = brink(

@@ -152,7 +152,8 @@ def test_with_patience_the_candidate_comes_with_its_own_seeds(results):
     assert (toy.probabilities(found.pair[:, 0]).argmax(1) == ORIGINS).all()
     assert (toy.probabilities(found.pair[:, 1]).argmax(1) != ORIGINS).all()
     assert (found.styles != results.styles).any()
-    assert np.median(found.distance) < np.median(results.distance)
+    # It is the searches that are stuck that get new seeds.
+    assert found.distance.max() < results.distance.max()
 
 
 @pytest.mark.parametrize(
