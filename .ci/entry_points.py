@@ -132,6 +132,28 @@ def _() -> Program:
     return jax.grad(lambda *arguments: losses(*arguments).mean()), arguments
 
 
+@entry("gradient of interval_loss, sabr_loss and mtl_ibp_loss: 16×8×4 with batch norm, 8 rows")
+def _() -> Program:
+    def build() -> Any:
+        rngs = nnx.Rngs(0)
+        first = nnx.Linear(16, 8, kernel_init=zono_jax.interval_init, rngs=rngs)
+        return nnx.Sequential(
+            first, nnx.BatchNorm(8, rngs=rngs), nnx.relu, nnx.Linear(8, 4, rngs=rngs)
+        )
+
+    def loss(model: Any, keys: jax.Array, xs: jax.Array, labels: jax.Array) -> jax.Array:
+        f = zono_jax.with_batch_statistics(model, xs)
+
+        def of_one(key: jax.Array, x: jax.Array, label: jax.Array) -> jax.Array:
+            small = zono_jax.sabr_loss(key, f, x, label, 0.1)
+            mixed = zono_jax.mtl_ibp_loss(key, f, x, label, 0.1, restarts=2)
+            return small + mixed + zono_jax.interval_loss(f, x, label, 0.1, warm_up=0.5)
+
+        return jax.vmap(of_one)(keys, xs, labels).mean()
+
+    return jax.grad(loss), (jax.eval_shape(build), keys(8), *labelled(8, (16,)))
+
+
 def hdc(**options: str) -> Any:
     return jax.eval_shape(lambda: hdc_jax.init(jax.random.key(0), MNIST, 10, **options))
 

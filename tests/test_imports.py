@@ -86,7 +86,16 @@ SHELL_PARTS = [
     "_commands",
     "_cli",
 ]
-ZONO_PARTS = ["_floats", "_relaxations", "_graph", "_engine", "_attack", "_branch", "_api"]
+ZONO_PARTS = [
+    "_floats",
+    "_relaxations",
+    "_graph",
+    "_engine",
+    "_attack",
+    "_branch",
+    "_training",
+    "_api",
+]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,13 @@ from typing import TYPE_CHECKING, Any
 from zono_jax._api.attack import Attack, attack
 from zono_jax._api.bounds import bounds
 from zono_jax._api.certify import Certificate, Status, certified_radius, certify
-from zono_jax._api.losses import adversarial_loss, certified_loss
+from zono_jax._api.losses import (
+    adversarial_loss,
+    certified_loss,
+    interval_loss,
+    mtl_ibp_loss,
+    sabr_loss,
+)
 from zono_jax._api.zonotope import Zonotope, from_box, propagate
 from zono_jax._branch.unsafe import Unsafe, misclassified
 from zono_jax._branch.verifier import Verdict, Verifier, VerifierState, verify
@@ -16,11 +22,14 @@ from zono_jax._engine.rules.custom import Relaxation
 from zono_jax._floats.allowances import Allowances, allowances
 from zono_jax._floats.regions import Bounds, Region, region
 from zono_jax._graph.tracing import UnsupportedOperation
+from zono_jax._training.warm_up import interval_init
 
 if TYPE_CHECKING:
-    from zono_jax._api.architectures import FFNN, ConvBig, ConvMed, ConvSmall, ConvSuper, Skip
+    from zono_jax._api.architectures import CNN7, FFNN, ConvBig, ConvMed, ConvSmall, ConvSuper, Skip
+    from zono_jax._training.batch_norm import with_batch_statistics
 
 __all__ = [
+    "CNN7",
     "FFNN",
     "Allowances",
     "Attack",
@@ -48,20 +57,26 @@ __all__ = [
     "certified_radius",
     "certify",
     "from_box",
+    "interval_init",
+    "interval_loss",
     "keeping",
     "misclassified",
+    "mtl_ibp_loss",
     "propagate",
     "region",
+    "sabr_loss",
     "verify",
     "watching",
+    "with_batch_statistics",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    # The architectures need Flax, which takes longer to import than a small model to certify.
+    # The rest need Flax, which takes longer to import than a small model to certify.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module("zono_jax._api.architectures"), name)
+    module = "_training.batch_norm" if name == "with_batch_statistics" else "_api.architectures"
+    return getattr(importlib.import_module(f"zono_jax.{module}"), name)
 
 
 def __dir__() -> list[str]:

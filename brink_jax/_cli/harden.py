@@ -17,28 +17,44 @@ if TYPE_CHECKING:
 
 def command(
     context: typer.Context,
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An HDC model.")],
+    model: Annotated[
+        Path,
+        typer.Argument(metavar="MODEL", help="An HDC model, an ONNX network, or one of Brink's."),
+    ],
     data: options.Data,
     out: options.OutFile,
     epochs: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Further passes over the findings it misses.")
+        int,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="For HDC, further passes over the findings it misses. For a network, passes in a "
+            "round; with 0, enough for 200 steps.",
+        ),
     ] = 0,
     rounds: Annotated[
         int,
         typer.Option(
             min=0,
             metavar="N",
-            help="Rounds of fuzzing and of training against the certificate's margin. With 0, "
-            "the findings are added once, as in the paper.",
+            help="Rounds of fuzzing and of training, for HDC against the certificate's margin. "
+            "With 0, the findings are added once, as in the paper.",
         ),
     ] = 0,
     eps: Annotated[
         str | None,
-        typer.Option(metavar="E", help="The region of those rounds, as for certify; 8/255."),
+        typer.Option(
+            metavar="E",
+            help="The region of those rounds, as for certify; for HDC by default 8/255. A "
+            "network is trained on its interval bounds there.",
+        ),
     ] = None,
     l0: Annotated[
         int | None,
         typer.Option(min=0, metavar="K", help="How many entries change in it; for text 1."),
+    ] = None,
+    learning_rate: Annotated[
+        float | None, typer.Option(metavar="R", help="For a network; by default 0.001.")
     ] = None,
     test: options.Test = None,
     strategy: fuzz_flags.Strategy = "gauss",
@@ -49,6 +65,11 @@ def command(
     guide: fuzz_flags.Guide = "margin",
     mutants: fuzz_flags.Mutants = 9,
     survivors: fuzz_flags.Survivors = 3,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    layout: options.Layout = None,
+    outputs: options.Outputs = None,
+    output: options.Output = None,
     features: fuzz_flags.Features = None,
     shape: data_flags.Shape = None,
     data_layout: data_flags.DataLayout = None,
@@ -60,7 +81,7 @@ def command(
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Retrain an HDC model on half of its findings, and attack it with the rest and afresh."""
+    """Retrain a model on half of its findings, and attack it with the rest and afresh."""
 
     def work() -> "Outcome":
         import hdc_jax
@@ -68,12 +89,16 @@ def command(
         from .._commands import harden
         from .._commands.fuzz import work as fuzz
         from .._commands.fuzz.features import with_features
-        from .._models.levels import subject_of
-        from .._models.load import load_model
+        from .._models.levels import open_models, subject_of
 
-        loaded = load_model(model)
-        if not isinstance(loaded, hdc_jax.Model):
-            raise InputError(f"{model}: is not an HDC model, and no other kind can be hardened")
+        (loaded,) = open_models(
+            [str(model)],
+            mean=options.numbers(mean, "--mean"),
+            std=options.numbers(std, "--std"),
+            layout=layout,
+            outputs=outputs,
+            output=output,
+        )
         inputs = data_flags.read(data, shape, data_layout, scale, labels, class_names)
         clean = read_test(test, shape, data_layout, scale, labels, class_names)
         subject = with_features(subject_of(loaded, inputs, data, first), features)
@@ -81,10 +106,35 @@ def command(
             subject,
             **fuzz_flags.search_options(context),
         )
-        plan = harden.Rounds.checked(subject, rounds, options.numbers(eps, "--eps"), l0, epochs)
+        radii, plan, mending = options.numbers(eps, "--eps"), None, None
+        if isinstance(loaded, hdc_jax.Model):
+            if learning_rate is not None:
+                raise InputError("--learning-rate does not apply to an HDC model")
+            plan = harden.Rounds.checked(subject, rounds, radii, l0, epochs)
+        elif l0 is not None:
+            raise InputError("--l0 applies only to an HDC model; give a network --eps")
+        else:
+            from .._commands.train.mending import Mending
+
+            mending = Mending(
+                subject.model,
+                rounds=rounds,
+                epochs=epochs,
+                eps=radii,
+                learning_rate=learning_rate,
+                seed=seed,
+            )
         return harden.run(
-            loaded, subject, fuzzer, out, epochs=epochs, seed=seed, test=clean, rounds=plan
+            loaded,
+            subject,
+            fuzzer,
+            out,
+            epochs=epochs,
+            seed=seed,
+            test=clean,
+            rounds=plan,
+            mending=mending,
         )
 
-    use_every_core(context)
+    use_every_core(context, model)
     to_file(context, work, out=out, overwrite=overwrite, json=json)

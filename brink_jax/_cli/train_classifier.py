@@ -18,11 +18,25 @@ def command(
     data: options.Data,
     out: options.OutFile,
     test: options.Test = None,
+    start: Annotated[
+        str | None,
+        typer.Option(
+            "--from",
+            metavar="MODEL",
+            help="Fine-tune this ONNX network, or one of Brink's, and store it in the same form.",
+        ),
+    ] = None,
+    findings: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DIR", help="A result folder whose inputs that model is to learn too."
+        ),
+    ] = None,
     architecture: Annotated[
         str | None,
         typer.Option(
             metavar="NAME",
-            help="ffnn, convsmall, convmed, convbig, convsuper or skip; "
+            help="ffnn, convsmall, convmed, convbig, convsuper, skip or cnn7; "
             "by default convsmall for images, and ffnn for features.",
         ),
     ] = None,
@@ -32,18 +46,36 @@ def command(
     method: Annotated[
         str,
         typer.Option(
-            metavar="plain|pgd|certified", help="Train on the inputs, on attacks, or on bounds."
+            metavar="plain|pgd|certified|sabr|mtl-ibp",
+            help="Train on the inputs, on attacks, on interval bounds, or on both of those "
+            "in one of two ways.",
         ),
     ] = "plain",
     eps: Annotated[
         str | None,
-        typer.Option(metavar="E", help="The L∞ radius for pgd and certified, in [0, 1] units."),
+        typer.Option(metavar="E", help="The L∞ radius to train for, in [0, 1] units."),
+    ] = None,
+    pgd_steps: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The attack's steps; by default 7.")
+    ] = None,
+    pgd_restarts: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The attack's runs; by default 1.")
+    ] = None,
+    share: Annotated[
+        float | None,
+        typer.Option(
+            metavar="S",
+            help="The share of eps that sabr bounds, or of the loss that mtl-ibp does; 0.4.",
+        ),
     ] = None,
     epochs: Annotated[int, typer.Option(min=1, metavar="N", help="Passes over the data.")] = 10,
     batch_size: Annotated[int, typer.Option(min=1, metavar="N", help="Examples a step.")] = 64,
     learning_rate: Annotated[float, typer.Option(metavar="R", help="Adam's, at its peak.")] = 0.002,
     mean: options.Mean = None,
     std: options.Std = None,
+    layout: options.Layout = None,
+    outputs: options.Outputs = None,
+    output: options.Output = None,
     shape: data_flags.Shape = None,
     data_layout: data_flags.DataLayout = None,
     scale: data_flags.Scale = None,
@@ -54,18 +86,21 @@ def command(
     overwrite: options.Overwrite = False,
     json: options.Json = False,
 ) -> None:
-    """Train one of the DeepZ paper's networks, plainly or for robustness.
+    """Train a network, or fine-tune yours, plainly or for robustness.
 
-    The model normalises its own input, by default with the data's mean and deviation.
+    A new model normalises its own input, by default with the data's mean and deviation. With
+    --from, the flags --mean, --std, --layout, --outputs and --output describe that model.
     """
 
     def work() -> "Outcome":
         from .._commands.train import classifier as train_classifier
+        from .._commands.train.plan import Plan
+        from .._models.classifier import open_classifier
 
         radii = options.numbers(eps, "--eps")
         if radii is not None and len(radii) != 1:
             raise InputError(f"--eps {eps}: training takes one value")
-        plan = train_classifier.Plan(
+        plan = Plan(
             architecture=architecture and architecture.lower(),
             activation=activation,
             method=method,
@@ -76,9 +111,27 @@ def command(
             mean=options.numbers(mean, "--mean"),
             std=options.numbers(std, "--std"),
             seed=seed,
+            pgd_steps=pgd_steps,
+            pgd_restarts=pgd_restarts,
+            share=share,
+        )
+        described = {"layout": layout, "outputs": outputs, "output": output}
+        if start is None and any(described.values()):
+            raise InputError("--layout, --outputs and --output describe the model of --from")
+        if start is None and findings is not None:
+            raise InputError("--findings are those of a model, so name it with --from")
+        if start is not None and (architecture or activation != "relu"):
+            raise InputError(
+                "--from keeps the model's layers, so leave --architecture and --activation out"
+            )
+        model = (
+            None
+            if start is None
+            else open_classifier(start, mean=plan.mean, std=plan.std, **described)
         )
         inputs = data_flags.read(data, shape, data_layout, scale, labels, class_names)
         clean = read_test(test, shape, data_layout, scale, labels, class_names)
-        return train_classifier.run(inputs.first(first), data, out, plan, clean)
+        found = read_test(findings, None, None, None, None, None)
+        return train_classifier.run(inputs.first(first), data, out, plan, clean, model, found)
 
     to_file(context, work, out=out, overwrite=overwrite, json=json)

@@ -1,8 +1,9 @@
 """`brink harden`: the paper's defence (Section V-D), or a stronger one, and a fresh attack."""
 
 import dataclasses
+import functools
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -13,13 +14,17 @@ from .._base.errors import InputError
 from .._formats.data import Dataset
 from .._formats.store import save_model
 from .._models.levels import Subject, fitted, labels_of, subject_of
+from .._models.pairing import check_held_out
 from .._results import Outcome
 from .._runner import Runner, input_keys
 from .._runner.python import once
 from .._runner.rows import to_host
 from .fuzz import work as fuzz
 from .fuzz.report import mean
-from .train.hdc import accuracy, check_test_data, learn
+from .train.hdc import check_test_data, learn
+
+if TYPE_CHECKING:
+    from .train.mending import Mending
 
 _EPS = 8 / 255
 
@@ -55,7 +60,7 @@ class Rounds:
 
 
 def run(
-    model: hdc_jax.Model,
+    model: Any,
     subject: Subject,
     fuzzer: hdc_jax.Fuzzer,
     out: Path,
@@ -64,10 +69,17 @@ def run(
     seed: int = 0,
     test: tuple[Dataset, str] | None = None,
     rounds: Rounds | None = None,
+    mending: "Mending | None" = None,
 ) -> Outcome:
-    """Stores `model`, retrained on half of the findings for a subject that was made from it."""
-    if test is not None:
+    """Stores `model`, retrained on half of the findings for a subject that was made from it.
+
+    It is an HDC model, or else a classifier, which needs its `mending`.
+    """
+    if test is not None and mending is None:
         check_test_data(model, subject.data, *test)
+    elif test is not None:
+        check_held_out(subject.data, *test)
+        subject_of(model, *test)
     runner, total = Runner(), len(subject.levels)
     keys = input_keys(seed, 2 * total)
     first, _ = fuzz.confirm(runner, subject, fuzz.search(runner, subject, fuzzer, keys[:total]))
@@ -80,7 +92,12 @@ def run(
     taught, held_out = half[first.found[half]], rest[first.found[rest]]
     labels = np.asarray(first.label_before if subject.data.y is None else subject.data.y)
     findings, retrained = np.asarray(first.adversarial), len(taught)
-    if rounds is None:
+    if mending is not None:
+        attack = functools.partial(_findings, runner, fuzzer, seed)
+        hardened, retrained = mending.retrain(
+            runner, subject.take(half), findings[half], labels[half], attack
+        )
+    elif rounds is None:
         hardened = learn(runner, model, subject, findings[taught], labels[taught], epochs=epochs)
     else:
         learnt, retrained = _in_rounds(
@@ -91,7 +108,9 @@ def run(
         )
 
     before = subject.take(rest)
-    after = dataclasses.replace(before, model=fitted(hardened, subject.data, out))
+    after = dataclasses.replace(
+        before, model=hardened if mending else fitted(hardened, subject.data, out)
+    )
     inputs = np.concatenate([subject.inputs[held_out], first.adversarial[held_out]])
     fresh = fuzz.search(runner, after, fuzzer, keys[total + rest])
     summary: dict[str, Any] = {
@@ -114,10 +133,10 @@ def run(
         before, after = (subject_of(each, *test) for each in (model, hardened))
     warnings = []
     for name, each in (("accuracy_before", before), ("accuracy_after", after)):
-        summary[name] = None if each.data.y is None else accuracy(runner, each)
+        summary[name] = None if each.data.y is None else _accuracy(runner, each)
     if before.data.y is None:
         warnings.append("clean accuracy is not measured, since there are no labels; pass --test")
-    save_model(out, hardened)
+    (mending.save if mending else save_model)(out, hardened)
     return Outcome(
         f"After retraining, {summary['attack_rate_after']:.1%} of the {len(held_out):,} held-out "
         f"findings still change the label, and fresh fuzzing breaks "
@@ -127,6 +146,11 @@ def run(
         summary | runner.timing | {"rules": subject.rules},
         warnings=warnings,
     )
+
+
+def _accuracy(runner: Runner, subject: Subject) -> float:
+    xs = subject.levels if isinstance(subject.model, hdc_jax.Model) else subject.data.x
+    return float(np.mean(labels_of(runner, subject.model, xs) == subject.data.y))
 
 
 def _in_rounds(
@@ -146,16 +170,27 @@ def _in_rounds(
         )
     )
     for number in range(1, rounds.count + 1):
-        key, keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), -number % 2**32))
         if number > 1:
-            found = fuzz.search(runner, subject, fuzzer, jax.random.split(keys, count))
-            seen.append(np.asarray(found.adversarial))
+            seen.append(_findings(runner, fuzzer, seed, subject, number))
         # Each input has its finding of one round so far, so that all rounds share a program.
         ages = 1 + np.random.default_rng(number).integers(number, size=count)
         data = subject.inputs, labels, np.stack(seen)[ages, np.arange(count)]
-        subject = _trained(train, key, subject, data, (rounds, seed, number))
+        subject = _trained(train, _keys(seed, number)[0], subject, data, (rounds, seed, number))
     changed = np.stack(seen[1:]) != subject.inputs
     return subject.model, int(changed.reshape(rounds.count * count, -1).any(axis=1).sum())
+
+
+def _keys(seed: int, number: int) -> jax.Array:
+    """Those of a round's training, and of its fuzzing."""
+    return jax.random.split(jax.random.fold_in(jax.random.key(seed), -number % 2**32))
+
+
+def _findings(
+    runner: Runner, fuzzer: hdc_jax.Fuzzer, seed: int, subject: Subject, number: int
+) -> np.ndarray:
+    """Of the round of that number: each input's finding, or else the input."""
+    keys = jax.random.split(_keys(seed, number)[1], len(subject.inputs))
+    return np.asarray(fuzz.search(runner, subject, fuzzer, keys).adversarial)
 
 
 def _trained(

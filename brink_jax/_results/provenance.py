@@ -15,6 +15,7 @@ from typing import Any
 _INPUTS = (
     *("model", "against", "generator", "judge", "classifier", "checkpoint", "network"),
     *("old", "new", "data", "test", "labels", "features", "query", "results"),
+    *("start", "findings"),
 )
 #: Those that change no result.
 _DELIVERY = (
@@ -74,7 +75,7 @@ class Provenance:
                 entry = {"source": str(given)}
                 if (path := _file_behind(name, str(given))) is not None:
                     entry["sha256"] = self._hash(path)
-                if name in ("data", "test") and str(given) in self._datasets:
+                if name in ("data", "test", "findings") and str(given) in self._datasets:
                     entry["arrays_sha256"] = self._datasets[str(given)]
                 if name != "labels" or path is not None:
                     found[name] = entry

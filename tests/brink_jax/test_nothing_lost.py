@@ -88,7 +88,7 @@ def test_overwriting_on_a_full_disk_never_mixes_two_runs(brink, monkeypatch):
 def test_zeroed_bytes_in_a_stored_file_are_refused():
     weights = np.random.default_rng(0).standard_normal(999, np.float32)
     store.write(Path("checkpoint"), "training checkpoint", {"settings": {}}, {"w": weights})
-    readers = {"hdc": load_model, "checkpoint": lambda path: load_checkpoint(path, None, {})}
+    readers = {"hdc": load_model, "checkpoint": lambda path: load_checkpoint(path, {})}
     for path, load in zip(map(Path, readers), readers.values(), strict=True):
         # Zeros are valid values of these two arrays, so only a checksum can tell.
         arrays = safetensors.numpy.load_file(path)

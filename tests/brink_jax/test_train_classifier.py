@@ -1,7 +1,11 @@
 import json
+import os
+import subprocess
+import sys
 
 import jax
 import numpy as np
+import optax
 import pytest
 import safetensors.numpy
 from flax import nnx
@@ -9,6 +13,11 @@ from flax import nnx
 import brink_jax
 import zono_jax
 from brink_jax import _bundled
+from brink_jax._commands.train.fitting import fit
+from brink_jax._commands.train.plan import Plan
+from brink_jax._commands.train.trainee import of_architecture
+from brink_jax._formats.data import Dataset
+from brink_jax._runner import Journal, Snapshot, recording
 
 
 @pytest.fixture
@@ -22,7 +31,7 @@ def bars(tmp_path):
     return "bars.npz"
 
 
-@pytest.mark.parametrize("method", ["plain", "pgd", "certified"])
+@pytest.mark.parametrize("method", ["plain", "pgd", "certified", "sabr", "mtl-ibp"])
 @pytest.mark.slow
 def test_each_method_learns_and_the_stored_model_is_the_trained_one(brink, bars, method):
     flags = "--method", method, *(() if method == "plain" else ("--eps", 0.1))
@@ -42,6 +51,13 @@ def test_each_method_learns_and_the_stored_model_is_the_trained_one(brink, bars,
         (("--method", "certified"), "--eps"),
         (("--eps", 0.1), "--eps goes with"),
         (("--method", "pgd", "--eps", -1), "negative"),
+        (("--pgd-steps", 22), "go with --method"),
+        (("--method", "pgd", "--eps", 0.1, "--share", 0.5), "--share goes with"),
+        (("--method", "sabr", "--eps", 0.1, "--share", 2), "between 0 and 1"),
+        (("--layout", "chw"), "--from"),
+        (("--findings", "bars.npz"), "--from"),
+        (("--from", _bundled.CLASSIFIER, "--architecture", "skip"), "keeps the model's layers"),
+        (("--from", _bundled.CLASSIFIER), "its inputs are"),
         (("--architecture", "resnet"), "--architecture is one of"),
         (("--architecture", "convsuper"), "too small"),
         (("--activation", "gelu"), "activation"),
@@ -56,6 +72,48 @@ def test_bad_flags_are_named_and_nothing_is_written(brink, bars, tmp_path, flags
     assert run.status == 2
     assert message in run.err
     assert not (tmp_path / "m").exists()
+
+
+def test_the_progress_of_the_first_release_is_taken_up(tmp_path):
+    data = Dataset(np.eye(4, dtype="f"), np.arange(4, dtype="i"))
+    released = {"architecture": None, "activation": "relu", "method": "plain", "eps": None}
+    released |= {"epochs": 3, "batch_size": 2, "learning_rate": 0.002, "mean": None, "std": None}
+    model = nnx.Linear(4, 4, rngs=nnx.Rngs(0))
+    weights = jax.tree.map(lambda w: w + 1, nnx.state(model))
+    moments = optax.chain(optax.clip_by_global_norm(5.0), optax.adam(lambda _: 1)).init(weights)
+    with recording(Journal(lambda _: tmp_path)):
+        snapshot = Snapshot("training", (released | {"seed": 0}, data.x, data.y))
+        snapshot.offer((np.int64(6), (weights, moments), np.float64(5)))
+        snapshot._save()
+        plan = Plan(epochs=3, batch_size=2)
+        trained, figures = fit(brink_jax.Runner(), of_architecture(model), data, "data", plan)
+    np.testing.assert_array_equal(trained.kernel[...], model.kernel[...] + 1)
+    assert figures["loss"] == 2.5
+
+
+@pytest.mark.slow
+def test_cnn7_is_stored_with_its_statistics_and_two_devices_agree_with_one(bars, tmp_path):
+    def train(devices):
+        flags = (
+            "--architecture=cnn7 --method=certified --eps=0.05 --epochs=2 --batch-size=16 --json"
+        )
+        command = "train", "classifier", tmp_path / bars, "--test", tmp_path / bars, *flags.split()
+        done = subprocess.run(
+            [sys.executable, "-m", "brink_jax", *command, "--out", tmp_path / str(devices)],
+            env=os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)},
+            capture_output=True,
+            check=True,
+        )
+        return json.loads(done.stdout)
+
+    one, two = train(1), train(2)
+    assert (one["devices"], two["devices"], two["test_accuracy"]) == (1, 2, 1)
+    assert two["loss"] == pytest.approx(one["loss"], rel=0.1)
+    model, data = brink_jax.load_model(tmp_path / "2"), brink_jax.load_dataset(tmp_path / bars)
+    xs = data.x / np.float32(255)
+    whole = zono_jax.with_batch_statistics(model, xs).branches[0].norms[0].mean[...]
+    np.testing.assert_allclose(model.branches[0].norms[0].mean[...], whole, atol=1e-4)
+    assert (jax.vmap(model)(xs).argmax(1) == data.y).all()
 
 
 @pytest.mark.versions

@@ -1,15 +1,19 @@
-"""The six networks of the DeepZ paper's appendix B."""
+"""The six networks of the DeepZ paper's appendix B, and CNN7."""
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
+from jax.nn.initializers import Initializer, lecun_normal
 
 _ACTIVATIONS = {"relu": jax.nn.relu, "sigmoid": jax.nn.sigmoid, "tanh": jnp.tanh}
+_USUAL_INIT = lecun_normal()
 
 Convolution = tuple[int, int, int]
 """Output channels, the kernel's width, and the stride."""
@@ -25,6 +29,9 @@ class _Tower(nnx.Module):
         padding: int,
         widths: Sequence[int],
         activation: str,
+        *,
+        has_norms: bool,
+        kernel_init: Initializer,
         rngs: nnx.Rngs,
     ) -> None:
         if convolutions and len(shape) != 3:
@@ -33,26 +40,33 @@ class _Tower(nnx.Module):
             )
         self.activation = activation
         given, convs, dense = shape, [], []
+        start: dict[str, Any] = {"kernel_init": kernel_init, "rngs": rngs}
         for channels, kernel, stride in convolutions:
             convs.append(
-                nnx.Conv(shape[-1], channels, (kernel, kernel), stride, padding=padding, rngs=rngs)
+                nnx.Conv(shape[-1], channels, (kernel, kernel), stride, padding=padding, **start)
             )
             shape = (*((n + 2 * padding - kernel) // stride + 1 for n in shape[:2]), channels)
             if min(shape) < 1:
                 raise ValueError(f"images of shape {given} are too small for this network")
         features = math.prod(shape)
         for width in widths:
-            dense.append(nnx.Linear(features, width, rngs=rngs))
+            dense.append(nnx.Linear(features, width, **start))
             features = width
         self.convs, self.dense = nnx.data(convs), nnx.data(dense)
+        sizes = [layer.out_features for layer in (*convs, *dense)] if has_norms else []
+        self.norms = nnx.data(
+            [nnx.BatchNorm(n, use_running_average=True, rngs=rngs) for n in sizes]
+        )
 
     def __call__(self, x: Array) -> Array:
-        activation = _ACTIVATIONS[self.activation]
-        for conv in self.convs:
-            x = activation(conv(x[None])[0])
+        def activated(y: Array, place: int) -> Array:
+            return _ACTIVATIONS[self.activation](self.norms[place](y) if self.norms else y)
+
+        for place, conv in enumerate(self.convs):
+            x = activated(conv(x[None])[0], place)
         x = x.ravel()
-        for layer in self.dense:
-            x = activation(layer(x))
+        for place, layer in enumerate(self.dense, len(self.convs)):
+            x = activated(layer(x), place)
         return x
 
 
@@ -60,13 +74,14 @@ class Network(nnx.Module):
     """A classifier of one input of `shape`, which it first normalises as `(x - mean) / std`.
 
     `mean` and `std` are numbers, or one for each channel. `activation` is "relu", "sigmoid" or
-    "tanh". Use one of the six subclasses.
+    "tanh". `kernel_init` draws the weights of the hidden layers. Use one of the subclasses.
     """
 
     _branches: tuple[tuple[Convolution, ...], ...] = ((),)
     _padding = 0
     _widths: tuple[int, ...] = ()
     _joint_widths: tuple[int, ...] = ()
+    _has_norms = False
 
     def __init__(
         self,
@@ -76,6 +91,7 @@ class Network(nnx.Module):
         activation: str = "relu",
         mean: float | Sequence[float] = 0.0,
         std: float | Sequence[float] = 1.0,
+        kernel_init: Initializer = _USUAL_INIT,
         rngs: nnx.Rngs,
     ) -> None:
         if activation not in _ACTIVATIONS:
@@ -91,14 +107,15 @@ class Network(nnx.Module):
         self.std = _per_channel("std", std, self.shape[-1])
         if min(self.std) <= 0:
             raise ValueError(f"std must be positive, not {std}")
+        tower = partial(_Tower, has_norms=self._has_norms, kernel_init=kernel_init, rngs=rngs)
         self.branches = nnx.data(
             [
-                _Tower(self.shape, convolutions, self._padding, self._widths, activation, rngs)
+                tower(self.shape, convolutions, self._padding, self._widths, activation)
                 for convolutions in self._branches
             ]
         )
         features = self._widths[-1] * len(self._branches)
-        self.joint = _Tower((features,), (), 0, self._joint_widths, activation, rngs)
+        self.joint = tower((features,), (), 0, self._joint_widths, activation)
         self.head = nnx.Linear((features, *self._joint_widths)[-1], n_classes, rngs=rngs)
 
     def __call__(self, x: Array) -> Array:
@@ -164,3 +181,15 @@ class Skip(Network):
     _branches = (((16, 3, 1), (16, 3, 1), (32, 3, 1)), ((32, 4, 1), (32, 4, 1)))
     _widths = (200,)
     _joint_widths = (200,)
+
+
+class CNN7(Network):
+    """Five convolutions and a dense layer of 512, each with batch norm: that of Shi and others.
+
+    It always applies its stored statistics. To train it, see `with_batch_statistics`.
+    """
+
+    _branches = (((64, 3, 1), (64, 3, 1), (128, 3, 2), (128, 3, 1), (128, 3, 1)),)
+    _padding = 1
+    _widths = (512,)
+    _has_norms = True

@@ -7,12 +7,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from zono_jax._api.certify import certify, checked_query
+from zono_jax._api.certify import certify, checked_query, count_classes
 from zono_jax._attack.descent import anywhere, descend
 from zono_jax._attack.products import as_products
 from zono_jax._engine.model import Function
 from zono_jax._engine.rules.custom import Rules
-from zono_jax._floats.regions import Clip, inner_region
+from zono_jax._floats.regions import Clip, clip_limits, inner_region
+from zono_jax._training.intervals import Interval, program_of, propagate
+from zono_jax._training.warm_up import penalty
 
 
 def certified_loss(
@@ -33,6 +35,34 @@ def certified_loss(
     return jax.nn.logsumexp(jnp.append(-margins, 0))
 
 
+def interval_loss(
+    f: Function,
+    x: ArrayLike,
+    label: ArrayLike,
+    eps: ArrayLike,
+    *,
+    clip: Clip = (0.0, 1.0),
+    warm_up: ArrayLike | None = None,
+) -> Array:
+    """The IBP loss: `certified_loss` without its rounding terms, and so quicker.
+
+    `warm_up` weighs the regularisers of Shi and others, who lower it from 0.5 to 0 as eps grows.
+    It is inf for a label that is no class, a negative eps or a region outside `clip`.
+    """
+    x, label, eps = checked_query(x, label, eps)
+    if (program := program_of(f, x)) is None:
+        return certified_loss(f, x, label, eps, clip=clip)
+    count_classes(program.types[program.output].shape)
+    least, most = clip_limits(clip, x)
+    lower, upper = jnp.maximum(x - eps, least), jnp.minimum(x + eps, most)
+    found = propagate(program, Interval((upper + lower) / 2, (upper - lower) / 2), label)
+    loss = jax.nn.logsumexp(found.gains)
+    if warm_up is not None:
+        loss += warm_up * penalty(found)
+    valid = jnp.all(lower <= upper) & (label >= 0) & (label < found.gains.size)
+    return jnp.where(valid, loss, jnp.inf)
+
+
 def adversarial_loss(
     key: Array,
     f: Function,
@@ -42,21 +72,88 @@ def adversarial_loss(
     *,
     clip: Clip = (0.0, 1.0),
     steps: int = 7,
+    restarts: int = 1,
 ) -> Array:
     """The cross-entropy at the worst input within `eps` of `x` that `steps` of PGD find.
 
+    PGD runs `restarts` times, each from a random place; the DeepZ paper has 22 steps, twice.
     It is inf for a label that is no class, a negative eps or a region outside `clip`.
     """
-    if steps < 1:
-        raise ValueError(f"steps must be at least 1, not {steps}")
     x, label, eps = checked_query(x, label, eps)
+    worst, valid = _worst(key, f, x, label, eps, clip, steps, restarts)
+    return jnp.where(valid, -_log_likelihood(f, label, worst), jnp.inf)
 
-    def log_likelihood(point: Array, model: Function = f) -> Array:
-        logs = jax.nn.log_softmax(model(point).ravel()).astype(point.dtype)
-        return jnp.where((label >= 0) & (label < logs.size), logs[label], -jnp.inf)
 
+def sabr_loss(
+    key: Array,
+    f: Function,
+    x: ArrayLike,
+    label: ArrayLike,
+    eps: ArrayLike,
+    *,
+    clip: Clip = (0.0, 1.0),
+    share: ArrayLike = 0.4,
+    steps: int = 7,
+    restarts: int = 1,
+    warm_up: ArrayLike | None = None,
+) -> Array:
+    """SABR (Müller and others): `interval_loss` on a small box around what PGD finds.
+
+    The box has `share` of the region's width, their λ, and is moved to lie within it.
+    """
+    x, label, eps = checked_query(x, label, eps)
+    worst, valid = _worst(key, f, x, label, eps, clip, steps, restarts)
     lower, upper = inner_region(x, eps, clip)
-    quick = partial(log_likelihood, model=as_products(f, x))
-    _, worst = descend(anywhere(key, lower, upper), quick, lower, upper, steps)
-    valid = jnp.all((eps >= 0) & (lower <= upper))
-    return jnp.where(valid, -log_likelihood(lax.stop_gradient(worst)), jnp.inf)
+    radius = share * (upper - lower) / 2
+    center = jnp.clip(worst, lower + radius, upper - radius)
+    loss = interval_loss(f, center, label, radius, clip=None, warm_up=warm_up)
+    return jnp.where(valid, loss, jnp.inf)
+
+
+def mtl_ibp_loss(
+    key: Array,
+    f: Function,
+    x: ArrayLike,
+    label: ArrayLike,
+    eps: ArrayLike,
+    *,
+    clip: Clip = (0.0, 1.0),
+    share: ArrayLike = 0.4,
+    steps: int = 7,
+    restarts: int = 1,
+    warm_up: ArrayLike | None = None,
+) -> Array:
+    """MTL-IBP (De Palma and others): `share` of `interval_loss`, and `adversarial_loss` the rest.
+
+    `share` is their α. It weighs the regularisers of `warm_up` too.
+    """
+    attacked = adversarial_loss(key, f, x, label, eps, clip=clip, steps=steps, restarts=restarts)
+    bounded = interval_loss(f, x, label, eps, clip=clip, warm_up=warm_up)
+    return jnp.where(attacked == jnp.inf, jnp.inf, (1 - share) * attacked + share * bounded)
+
+
+def _log_likelihood(f: Function, label: Array, x: Array) -> Array:
+    logs = jax.nn.log_softmax(f(x).ravel()).astype(x.dtype)
+    return jnp.where((label >= 0) & (label < logs.size), logs[label], -jnp.inf)
+
+
+def _worst(
+    key: Array,
+    f: Function,
+    x: Array,
+    label: Array,
+    eps: Array,
+    clip: Clip,
+    steps: int,
+    restarts: int,
+) -> tuple[Array, Array]:
+    """The input with the largest loss that PGD finds, and whether the region is one."""
+    for name, count in (("steps", steps), ("restarts", restarts)):
+        if count < 1:
+            raise ValueError(f"{name} must be at least 1, not {count}")
+    lower, upper = inner_region(x, eps, clip)
+    quick = partial(_log_likelihood, as_products(f, x), label)
+    keys = [key, *(jax.random.fold_in(key, number) for number in range(1, restarts))]
+    starts = jnp.stack([anywhere(key, lower, upper) for key in keys])
+    lowest, points = jax.vmap(lambda start: descend(start, quick, lower, upper, steps))(starts)
+    return lax.stop_gradient(points[lowest.argmin()]), jnp.all((eps >= 0) & (lower <= upper))

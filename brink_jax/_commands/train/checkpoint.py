@@ -1,12 +1,9 @@
-"""A generator's training state on disk, so that training resumes exactly where it stopped."""
+"""A training state on disk, so that training resumes exactly where it stopped."""
 
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-
-import mimicry_jax
+import numpy as np
 
 from ..._base.errors import InputError
 from ..._formats import store
@@ -16,23 +13,16 @@ _KIND = "training checkpoint"
 
 
 def save_checkpoint(
-    path: Path, state: mimicry_jax.TrainState, settings: dict[str, Any], history: list[Any]
+    path: Path, arrays: dict[str, Any], settings: dict[str, Any], history: list[Any]
 ) -> None:
-    """Store the state, the settings that made it, and the measurements so far."""
-    arrays = {
-        f"{part}/{name}": array
-        for part, network in _networks(state).items()
-        for name, array in network.arrays().items()
-    }
-    arrays |= {name: getattr(state, name) for name in ("step", "path_mean", "augment_p")}
-    arrays["key"] = jax.random.key_data(state.key)
+    """Store a state's arrays, the settings that made them, and the measurements so far."""
     store.write(path, _KIND, plain({"settings": settings, "history": history}), arrays)
 
 
 def load_checkpoint(
-    path: Path, like: mimicry_jax.TrainState, settings: dict[str, Any]
-) -> tuple[mimicry_jax.TrainState, list[Any]]:
-    """The stored state and measurements, provided that the same settings made them."""
+    path: Path, settings: dict[str, Any]
+) -> tuple[dict[str, np.ndarray], list[Any]]:
+    """The stored arrays and measurements, provided that the same settings made them."""
     try:
         kind, config, arrays = store.read(path)
     except InputError as error:
@@ -46,33 +36,4 @@ def load_checkpoint(
                 f"{path}: is from a run with another {name}; "
                 f"choose another --out, or delete {path.parent} to start again"
             )
-    generator, discriminator, average, *moments = (
-        network.with_arrays(
-            {k.removeprefix(f"{part}/"): v for k, v in arrays.items() if k.startswith(f"{part}/")}
-        )
-        for part, network in _networks(like).items()
-    )
-    step = jnp.asarray(arrays["step"])
-    # Adam runs without momentum, so its first moment needs no storing.
-    mu = jax.tree.map(jnp.zeros_like, tuple(moments))
-    state = mimicry_jax.TrainState(
-        key=jax.random.wrap_key_data(jnp.asarray(arrays["key"])),
-        step=step,
-        generator=generator,
-        discriminator=discriminator,
-        average=average,
-        optimizer=like.optimizer._replace(count=step, mu=mu, nu=tuple(moments)),
-        path_mean=jnp.asarray(arrays["path_mean"]),
-        augment_p=jnp.asarray(arrays["augment_p"]),
-    )
-    return state, config["history"]
-
-
-def _networks(state: mimicry_jax.TrainState) -> dict[str, Any]:
-    return {
-        "generator": state.generator,
-        "discriminator": state.discriminator,
-        "average": state.average,
-        "generator_moment": state.optimizer.nu[0],
-        "discriminator_moment": state.optimizer.nu[1],
-    }
+    return arrays, config["history"]

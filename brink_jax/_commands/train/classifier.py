@@ -6,10 +6,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import nnx
 
 import zono_jax
@@ -17,71 +14,97 @@ import zono_jax
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
 from ..._formats.data.pixels import show
-from ..._formats.store import save_model
 from ..._formats.store.classifier import ARCHITECTURES
-from ..._models.levels import labels_of
-from ..._models.pairing import check_held_out, check_labels
+from ..._models.classifier import Classifier
+from ..._models.pairing import chance_warnings, check_held_out, check_labels, pair
+from ..._models.predicting import scores_of
 from ..._results import Outcome
-from ..._runner import Runner, Snapshot, progress
-from ..certify.work import as_floats, default_clip
+from ..._runner import Runner
+from ..certify.work import as_floats
+from .fitting import fit
+from .plan import Plan
+from .trainee import of_architecture, of_classifier
 
-_METHODS = ("plain", "pgd", "certified")
-#: The shares of the run between which eps and the robust loss's weight grow from zero.
-_RAMP = (0.05, 0.5)
-_ROBUST_WEIGHT = 0.5
 _ROWS_FOR_STATISTICS = 10_000
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Plan:
-    """What to train, and how. The data decides what is left as None."""
-
-    architecture: str | None = None
-    activation: str = "relu"
-    method: str = "plain"
-    eps: float | None = None
-    epochs: int = 10
-    batch_size: int = 64
-    learning_rate: float = 0.002
-    mean: tuple[float, ...] | None = None
-    std: tuple[float, ...] | None = None
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        if self.architecture is not None and self.architecture not in ARCHITECTURES:
-            names = ", ".join(ARCHITECTURES)
-            raise InputError(f"--architecture is one of {names}, not {self.architecture}")
-        if self.method not in _METHODS:
-            raise InputError(f"--method is one of {', '.join(_METHODS)}, not {self.method}")
-        if (self.method == "plain") != (self.eps is None):
-            raise InputError(
-                "--eps goes with --method pgd or certified, and each of those needs it"
-            )
-        if self.eps is not None and self.eps < 0:
-            raise InputError(f"--eps must not be negative, but is {self.eps:g}")
-        if not 0 < self.learning_rate < math.inf:
-            raise InputError(f"--learning-rate must be positive, not {self.learning_rate:g}")
+_ROWS_FOR_CHECK = 256
+_ROWS_FOR_A_FINDING = 10
 
 
 def run(
-    data: Dataset, source: str, out: Path, plan: Plan, test: tuple[Dataset, str] | None = None
+    data: Dataset,
+    source: str,
+    out: Path,
+    plan: Plan,
+    test: tuple[Dataset, str] | None = None,
+    start: Classifier | None = None,
+    findings: tuple[Dataset, str] | None = None,
 ) -> Outcome:
-    """Trains on `data`, which `source` names in messages, and stores the model at `out`."""
-    plan = _settled(plan, data)
-    runner, model = Runner(), _untrained(data, source, plan)
+    """Trains on `data`, which `source` names in messages, and stores the model at `out`.
+
+    It is a new model, or else the `start` with other weights. `findings` are learnt too.
+    """
+    for each, name in ((data, source), *filter(None, [test, findings])):
+        if each.x.dtype.kind == "U":
+            raise InputError(f"{name}: holds texts, which only brink train hdc takes")
+    if data.y is None:
+        raise InputError(f"{source}: has no labels, which training needs")
     if test is not None:
-        _check_test_data(model, data, *test)
-    model, loss = _train(runner, model, data, source, plan)
+        check_held_out(data, *test)
+    runner, warnings, before = Runner(), [], {}
+    plan = dataclasses.replace(plan, batch_size=min(plan.batch_size, len(data)))
+    if start is None:
+        plan = _settled(plan, data)
+        model = _untrained(data, source, plan)
+        if test is not None:
+            _check_test_data(model, *test)
+        trainee, headline = of_architecture(model), f"Trained a {type(model).__name__}"
+    else:
+        model, data = pair(start, data, source)
+        test = test and (pair(model, *test)[1], test[1])
+        findings = findings and (pair(model, *findings)[1], findings[1])
+        trainee = of_classifier(model)
+        headline = f"Fine-tuned {Path(start.notes.source).name}"
+        sample = data.first(_ROWS_FOR_CHECK)
+        warnings = chance_warnings(_correct(runner, model, sample), len(sample), model.n_classes)
+        if test is not None:
+            before["test_accuracy_before"] = _correct(runner, model, test[0]) / len(test[0])
+    taught = data if findings is None else _joined(data, *findings)
+    trained, figures = fit(runner, trainee, taught, source, plan)
+    trainee.save(out, trained)
 
     summary: dict[str, Any] = {"examples": len(data), "classes": model.n_classes}
-    summary |= dataclasses.asdict(plan) | {"loss": loss}
-    headline = f"Trained a {type(model).__name__} on {len(data):,} examples"
+    summary |= plan.settings | figures | before
+    headline += f" on {len(data):,} examples"
     if test is not None:
-        accuracy = float(np.mean(labels_of(runner, model, test[0].x) == test[0].y))
-        summary["test_accuracy"] = accuracy
+        summary["test_accuracy"] = accuracy = _correct(runner, trained, test[0]) / len(test[0])
         headline += f"; it gets {accuracy:.1%} of the test data right"
-    save_model(out, model)
-    return Outcome(f"{headline}.", summary | runner.timing | {"rules": data.rules})
+    if findings is not None:
+        mended = _correct(runner, trained, findings[0])
+        summary |= {"findings": len(findings[0]), "findings_right": mended}
+        headline += f". It gets {mended:,} of the {len(findings[0]):,} findings right"
+    rules = data.rules
+    if start is not None:
+        del summary["architecture"], summary["activation"]
+        rules = rules | model.rules
+    return Outcome(f"{headline}.", summary | runner.timing | {"rules": rules}, warnings=warnings)
+
+
+def _joined(data: Dataset, findings: Dataset, source: str) -> Dataset:
+    """The data and the findings, which are repeated so that most batches have some."""
+    if data.y is None or findings.y is None:
+        raise InputError(f"{source}: has no labels, which --findings needs")
+    if (findings.x.shape[1:], findings.x.dtype) != (data.x.shape[1:], data.x.dtype):
+        raise InputError(f"{source}: its inputs are not of the data's shape and type")
+    times = math.ceil(len(data) / (_ROWS_FOR_A_FINDING * len(findings)))
+    x, y = (
+        np.concatenate([data.x, *[findings.x] * times]),
+        np.concatenate([data.y, *[findings.y] * times]),
+    )
+    return Dataset(x, y)
+
+
+def _correct(runner: Runner, model: Any, data: Dataset) -> int:
+    return int(np.sum(scores_of(runner, model, data.x).argmax(1) == data.y))
 
 
 def _settled(plan: Plan, data: Dataset) -> Plan:
@@ -91,15 +114,15 @@ def _settled(plan: Plan, data: Dataset) -> Plan:
     return dataclasses.replace(
         plan,
         architecture=plan.architecture or ("convsmall" if data.x.ndim == 4 else "ffnn"),
-        batch_size=min(plan.batch_size, len(data)),
         mean=plan.mean or tuple(mean.tolist()),
         std=plan.std or tuple(np.where(std > 1e-6, std, 1).tolist()),
     )
 
 
 def _untrained(data: Dataset, source: str, plan: Plan) -> Any:
-    if data.y is None:
-        raise InputError(f"{source}: has no labels, which training needs")
+    assert data.y is not None
+    init = functools.partial(zono_jax.interval_init, batch_norm=plan.architecture == "cnn7")
+    start = {"kernel_init": init} if plan.has_bounds else {}
     try:
         return ARCHITECTURES[str(plan.architecture)](
             data.x.shape[1:],
@@ -108,80 +131,16 @@ def _untrained(data: Dataset, source: str, plan: Plan) -> Any:
             mean=plan.mean,
             std=plan.std,
             rngs=nnx.Rngs(plan.seed),
+            **start,
         )
     except ValueError as error:
         raise InputError(f"cannot train on {source}: {error}") from error
 
 
-def _check_test_data(model: Any, data: Dataset, test: Dataset, source: str) -> None:
-    check_held_out(data, test, source)
+def _check_test_data(model: Any, test: Dataset, source: str) -> None:
     if test.x.shape[1:] != model.shape:
         raise InputError(
             f"{source}: its inputs are {show(test.x.shape[1:])}, but the data's are "
             f"{show(model.shape)}"
         )
     check_labels(test, model.n_classes, source)
-
-
-def _train(runner: Runner, model: Any, data: Dataset, source: str, plan: Plan) -> tuple[Any, float]:
-    """The trained model, and its mean loss in the last epoch."""
-    assert data.y is not None
-    per_epoch = len(data) // plan.batch_size
-    steps = plan.epochs * per_epoch
-    rate = optax.warmup_cosine_decay_schedule(0, plan.learning_rate, steps // 50, steps + 1)
-    optimizer = optax.chain(optax.clip_by_global_norm(5.0), optax.adam(rate))
-    graph, weights = nnx.split(model)
-    loss = functools.partial(_loss, graph, plan, default_clip(data))
-
-    # One call a step, since XLA's convolutions for CPUs are three times slower inside a loop.
-    def step(state: Any, xs: jax.Array, ys: jax.Array, index: jax.Array) -> Any:
-        weights, moments = state
-        key = jax.random.fold_in(jax.random.key(plan.seed), index)
-        ramp = jnp.clip(((index + 1) / steps - _RAMP[0]) / (_RAMP[1] - _RAMP[0]), 0, 1)
-        value, gradient = jax.value_and_grad(loss)(weights, key, xs, ys, ramp)
-        updates, moments = optimizer.update(gradient, moments, weights)
-        return (optax.apply_updates(weights, updates), moments), value
-
-    advance, state = runner.jit(step), (weights, runner.jit(optimizer.init)(weights))
-    snapshot = Snapshot("training", (dataclasses.asdict(plan), data.x, data.y))
-    start, state, total = snapshot.restore((np.int64(0), state, np.float64(0)))
-    shuffle = np.random.default_rng(plan.seed)
-    with snapshot, progress(steps, "training", initial=int(start)) as bar:
-        for epoch in range(plan.epochs):
-            order = shuffle.permutation(len(data))[: per_epoch * plan.batch_size]
-            for index, batch in enumerate(order.reshape(per_epoch, -1), epoch * per_epoch):
-                if index < start:
-                    continue
-                xs, ys = as_floats(data.x[batch]), data.y[batch]
-                state, value = advance(state, xs, ys, np.int32(index))
-                total = np.float64(value) + (total if index % per_epoch else 0)
-                if not math.isfinite(total):
-                    raise InputError(f"{source}: training diverged; try a lower --learning-rate")
-                snapshot.offer((np.int64(index + 1), state, total))
-                bar.update()
-    return nnx.merge(graph, state[0]), float(total) / per_epoch
-
-
-def _loss(
-    graph: Any,
-    plan: Plan,
-    clip: tuple[float, float] | None,
-    weights: Any,
-    key: jax.Array,
-    xs: jax.Array,
-    ys: jax.Array,
-    ramp: jax.Array,
-) -> jax.Array:
-    model = nnx.merge(graph, weights)
-
-    def of_one(key: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
-        plain = optax.softmax_cross_entropy_with_integer_labels(model(x), y)
-        if plan.eps is None:
-            return plain
-        if plan.method == "pgd":
-            robust = zono_jax.adversarial_loss(key, model, x, y, ramp * plan.eps, clip=clip)
-        else:
-            robust = zono_jax.certified_loss(model, x, y, ramp * plan.eps, clip=clip)
-        return plain + ramp * _ROBUST_WEIGHT * (robust - plain)
-
-    return jax.vmap(of_one)(jax.random.split(key, len(xs)), xs, ys).mean()

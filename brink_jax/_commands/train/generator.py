@@ -23,9 +23,9 @@ from ..._results import Outcome
 from ..._results.outcome import show
 from ..._results.pictures import sheet, to_png
 from ..._runner import Runner, progress
-from ..._runner.ledger import Clock
 from .checkpoint import load_checkpoint, save_checkpoint
-from .generator_steps import Trainer
+from .generator_state import from_arrays, to_arrays
+from .trainer import Trainer
 
 _SHEET = (10, 16)
 _WATCHED = 2000
@@ -73,49 +73,51 @@ def run(
     settings = {**dataclasses.asdict(plan), "data set": digest.hexdigest()}
     init = functools.partial(mimicry_jax.train_init, architecture=architecture)
     key = jax.random.key(plan.seed)
+
+    def save(state: mimicry_jax.TrainState) -> None:
+        save_checkpoint(checkpoint, to_arrays(state), settings, history)
+
     if checkpoint.exists():
-        like = jax.eval_shape(init, key, guide=guide)
-        state, history = load_checkpoint(checkpoint, like, settings)
+        arrays, history = load_checkpoint(checkpoint, settings)
+        state = from_arrays(arrays, jax.eval_shape(init, key, guide=guide))
         if state.step > steps:
             raise InputError(f"{checkpoint}: is at step {state.step}, past --steps {steps}")
     else:
         guide = guide and _taught(guide, key, images, labels)
         state, history = runner.jit(lambda key, guide: init(key, guide=guide))(key, guide), []
         if guide:
-            save_checkpoint(checkpoint, state, settings, history)
+            save(state)
 
-    trainer = Trainer(runner, state, config, (images, labels), plan.batch_size)
-    watch = _watcher(runner, critic, images, labels, n_classes)
-    clock = Clock(patience=30)
-    with progress(steps, "training", initial=int(state.step)) as bar:
-        for step in range(int(state.step) + 1, steps + 1):
-            # Each batch is drawn by its step's number, so that a resumed run agrees.
-            source = np.random.default_rng([plan.seed, step])
-            is_watched = step % every == 0 or step == steps
-            try:
-                trainer.step(step, source.integers(len(images), size=plan.batch_size))
-                if is_watched:
-                    trainer.wait()
-            except KeyboardInterrupt as interruption:
-                save_checkpoint(checkpoint, trainer.state, settings, history)
-                interruption.add_note(f"The same command resumes from step {trainer.state.step}.")
-                raise
-            except FloatingPointError as error:
-                raise InputError(f"{data}: {error}; try another --seed") from error
-            state = trainer.state
-            bar.update()
-            if is_watched:
-                samples, quality = watch(jax.device_get(state.average))
-                record = {"step": step, **trainer.losses, "augment_p": state.augment_p}
-                history.append(record | quality)
-                write_bytes(folder / f"samples-{step:07}.png", to_png(samples))
-                bar.write(show(history[-1]), file=sys.stderr)
-            if is_watched or clock.is_due():
-                save_checkpoint(checkpoint, state, settings, history)
-                clock.restart()
+    def step(state: Any, xs: jax.Array, ys: jax.Array, regularize: bool) -> Any:
+        return mimicry_jax.train_step(state, xs, ys, config=config, regularize=regularize)
+
+    def batch_of(number: int) -> tuple[np.ndarray, bool]:
+        rows = np.random.default_rng([plan.seed, number]).integers(
+            len(images), size=plan.batch_size
+        )
+        return rows, number % config.interval == 0 and bool(config.r1_gamma or config.path_weight)
+
+    trainer = Trainer(runner, step, state, (images, labels), plan.batch_size)
+    measure = _watcher(runner, critic, images, labels, n_classes)
+
+    def watch(number: int, bar: Any) -> bool:
+        if number % every and number < steps:
+            return False
+        trainer.wait()
+        samples, quality = measure(jax.device_get(trainer.state.average))
+        record = {"step": number, **trainer.losses, "augment_p": trainer.state.augment_p}
+        history.append(record | quality)
+        write_bytes(folder / f"samples-{number:07}.png", to_png(samples))
+        bar.write(show(history[-1]), file=sys.stderr)
+        return True
+
+    try:
+        trainer.run(steps, batch_of, save, watch)
+    except FloatingPointError as error:
+        raise InputError(f"{data}: {error}; try another --seed") from error
 
     last = history[-1] if history else {"step": steps}
-    save_model(out, state.average)
+    save_model(out, trainer.state.average)
     return Outcome(
         f"Trained a generator on {steps * plan.batch_size:,} images; its samples are in {folder}.",
         {**last, "n_classes": n_classes, "devices": len(trainer.team.devices)}

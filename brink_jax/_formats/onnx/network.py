@@ -36,11 +36,13 @@ class Origin:
         producer: Who wrote the file.
         classes: The name of each class, if the file has them.
         other_floats: The types besides float32 in which it computes, such as "float16".
+        tensors: The name and the type in the file of each weight, by its slot.
     """
 
     producer: str = field(compare=False)
     classes: tuple[str, ...] | None = field(compare=False)
     other_floats: tuple[str, ...] = field(compare=False)
+    tensors: dict[int, tuple[str, np.dtype]] = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -206,7 +208,9 @@ def _translate(
 ) -> Network:
     types = [onnx.helper.tensor_dtype_to_np_dtype(value.element_type) for value in inputs]
     fed = {value.name: (value.smallest, dtype) for value, dtype in zip(inputs, types, strict=True)}
-    program, weights, results, floats = translate(model, fed, names, fixed_batch=fixed_batch)
+    program, weights, results, floats, tensors = translate(
+        model, fed, names, fixed_batch=fixed_batch
+    )
     takes = [
         Port(value.name, value.example, value.smallest, working_type(dtype).name)
         for value, dtype in zip(inputs, types, strict=True)
@@ -218,7 +222,7 @@ def _translate(
     if empty := [port for port in gives if port.size == 0]:
         raise InputError(f"its output {empty[0].name} is empty, with the shape {empty[0].whole}.")
     others = tuple(sorted(floats - {"float32"}))
-    origin = Origin(str(model.producer_name), find_classes(model.graph), others)
+    origin = Origin(str(model.producer_name), find_classes(model.graph), others, tensors)
     return Network(tuple(map(jax.device_put, weights)), program, (*takes,), (*gives,), origin)
 
 

@@ -24,18 +24,18 @@ def ancestors(graph: onnx.GraphProto, outputs: Iterable[str]) -> list[onnx.NodeP
     needed, nodes = set(outputs), []
     for node in reversed(graph.node):
         if needed.intersection(node.output):
-            needed.update(_reads(node))
+            needed.update(reads(node))
             nodes.append(node)
     return nodes[::-1]
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
+def reads(node: onnx.NodeProto) -> Iterator[str]:
     """A branch reads the tensors around it by name."""
     yield from filter(None, node.input)
     for attribute in node.attribute:
         yield from (value.name for value in attribute.g.output)
         for inner in attribute.g.node:
-            yield from _reads(inner)
+            yield from reads(inner)
 
 
 @contextmanager

@@ -28,12 +28,16 @@ _TAKE_INFINITY |= {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 
 
 class Translation(NamedTuple):
-    """`floats` names the types of float in which the file computes these outputs."""
+    """`floats` names the types of float in which the file computes these outputs.
+
+    `tensors` has the name and the type in the file of each weight, by its slot.
+    """
 
     program: Program
     weights: list[np.ndarray]
     outputs: list[jax.ShapeDtypeStruct]
     floats: set[str]
+    tensors: dict[int, tuple[str, np.dtype]]
 
 
 @dataclass
@@ -47,6 +51,7 @@ class _Value:
     dtype: np.dtype
     constant: np.ndarray | None = None
     slot: int | None = None
+    name: str = ""
 
 
 def translate(
@@ -73,7 +78,8 @@ def translate(
     casts = [dict(step.attributes).get("to") for step in program.steps]
     types += [onnx.helper.tensor_dtype_to_np_dtype(to) for to in casts if to in FLOATS]
     outputs = [jax.ShapeDtypeStruct(v.shape, working_type(v.dtype)) for v in values]
-    return Translation(program, weights, outputs, {t.name for t in types if is_float(t)})
+    floats = {t.name for t in types if is_float(t)}
+    return Translation(program, weights, outputs, floats, translator.tensors)
 
 
 class _Translator:
@@ -83,6 +89,7 @@ class _Translator:
         self.values: ChainMap[str, _Value] = ChainMap()
         self.steps: list[Step] = []
         self.weights: dict[int, np.ndarray] = {}
+        self.tensors: dict[int, tuple[str, np.dtype]] = {}
         self.slots = 0
         self.computed_bytes = 0
 
@@ -181,7 +188,8 @@ class _Translator:
     def slot(self, value: _Value) -> int:
         if value.slot is None:
             assert value.constant is not None
-            self.weights[self.new_slot(value)] = value.constant
+            slot = self.new_slot(value)
+            self.weights[slot], self.tensors[slot] = value.constant, (value.name, value.dtype)
         assert value.slot is not None
         return value.slot
 
@@ -194,6 +202,7 @@ class _Translator:
             raise ValueError(f"it reads {name!r}, which nothing before it defines")
         if (value := self.values[name]) is _NOT_IMPORTED:
             raise Unsupported(f"it reads {name!r}, an optional output that is not supported")
+        value.name = value.name or name
         return value
 
     def _define(self, node: onnx.NodeProto, results: list[_Value]) -> None:

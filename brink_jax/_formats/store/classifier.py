@@ -1,4 +1,4 @@
-"""One of the DeepZ paper's six networks as a stored model."""
+"""One of `zono_jax`'s architectures as a stored model."""
 
 from typing import Any
 
@@ -18,6 +18,7 @@ ARCHITECTURES: dict[str, Any] = {
     "convbig": zono_jax.ConvBig,
     "convsuper": zono_jax.ConvSuper,
     "skip": zono_jax.Skip,
+    "cnn7": zono_jax.CNN7,
 }
 _SETTINGS = ("shape", "n_classes", "activation", "mean", "std")
 

@@ -1,0 +1,97 @@
+"""A model as training sees it: one of Brink's architectures, or an ONNX network."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+from flax import nnx
+
+from ..._base.blame import blame
+from ..._base.errors import InputError
+from ..._formats.store import classifier as stored
+from ..._formats.store import save_model
+from ..._models.classifier import Classifier
+from ..._models.imported import names_object
+
+
+@dataclasses.dataclass(frozen=True)
+class Trainee:
+    """A model, apart from its weights.
+
+    Attributes:
+        weights: What training changes.
+        inputs: For each of those, how many inputs a neuron reads through it.
+        model_of: The function from one input to logits that has the given weights.
+        save: Stores such a function, in the form in which the model came.
+        has_norms: Whether it is an NNX model with batch norm.
+    """
+
+    weights: Any
+    inputs: Any
+    model_of: Callable[[Any], Any]
+    save: Callable[[Path, Any], None]
+    has_norms: bool = False
+
+
+def of_architecture(model: Any) -> Trainee:
+    graph, weights, statistics = nnx.split(model, nnx.Param, nnx.BatchStat)
+    return Trainee(
+        weights,
+        jax.tree.map(lambda weight: math.prod(weight.shape[:-1]), weights),
+        lambda weights: nnx.merge(graph, weights, statistics),
+        save_model,
+        has_norms=bool(statistics),
+    )
+
+
+def of_classifier(classifier: Classifier) -> Trainee:
+    """For one that was opened from a file, and has been paired with its data."""
+    source = classifier.notes.source
+    with blame(source):
+        if names_object(source):
+            raise InputError(
+                "it is code, which Brink cannot write back. Export it to ONNX, or train it in "
+                "your own loop with the losses of zono_jax."
+            )
+        if classifier.is_black_box:
+            raise InputError(f"it has no gradient, since it runs in {classifier.rules['runtime']}.")
+        if not stored.owns(classifier.model):
+            return _of_onnx(classifier, Path(source))
+        if classifier.mean is not None or classifier.std is not None:
+            raise InputError("it normalises its own input, so leave --mean and --std out.")
+    return of_architecture(classifier.model)
+
+
+def _of_onnx(classifier: Classifier, source: Path) -> Trainee:
+    from ..._formats.onnx import Network, read_model
+    from ..._formats.onnx.training import learnt_weights, write_weights
+
+    def is_network(part: Any) -> bool:
+        return isinstance(part, Network)
+
+    def network_of(model: Classifier) -> Network:
+        found = [part for part in jax.tree.leaves(model, is_network) if is_network(part)]
+        if not found:
+            raise InputError("it is no network. An HDC model is retrained by brink harden.")
+        return found[0]
+
+    network, file = network_of(classifier), read_model(source)
+    if not (inputs := learnt_weights(file, network)):
+        raise InputError("it has no layer with weights of floats, so there is nothing to train.")
+
+    def model_of(weights: dict[int, jax.Array]) -> Classifier:
+        merged = tuple(weights.get(place, old) for place, old in enumerate(network.weights))
+        changed = dataclasses.replace(network, weights=merged)
+        return jax.tree.map(
+            lambda x: changed if is_network(x) else x, classifier, is_leaf=is_network
+        )
+
+    return Trainee(
+        {place: network.weights[place] for place in inputs},
+        inputs,
+        model_of,
+        lambda out, model: write_weights(out, file, network_of(model)),
+    )

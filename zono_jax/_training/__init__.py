@@ -1,0 +1,1 @@
+"""What certified training needs: quick bounds, a good start, and batch norm."""
