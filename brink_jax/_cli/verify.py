@@ -55,6 +55,14 @@ def command(
             "process, compiling too. It ends within 2 more.",
         ),
     ] = None,
+    arithmetic: Annotated[
+        str,
+        typer.Option(
+            metavar="float|real",
+            help="What unsat covers: real numbers and any float32 evaluation, or real numbers "
+            "only, for a property that holds by less than float32 rounds.",
+        ),
+    ] = "float",
     compile_only: Annotated[
         bool,
         typer.Option("--compile-only", help="Fill the cache of programs, and decide nothing."),
@@ -84,6 +92,8 @@ def command(
     for flag, seconds in (("--timeout", timeout), ("--deadline", deadline)):
         if seconds is not None and not seconds > 0:
             raise InputError(f"{flag} {seconds:g}: expected a positive number of seconds")
+    if arithmetic not in ("float", "real"):
+        raise InputError(f"--arithmetic {arithmetic}: expected float or real")
     tasks = [one_task(query, network)] if network else read_tasks(query)
     if compile_only and (out or json or serialise_assignments):
         raise InputError("--compile-only has no result to print or save")
@@ -98,7 +108,8 @@ def command(
     def solver() -> "Solver":
         from .._commands.verify.work import Solver
 
-        return Solver(timeout=timeout, seed=seed, deadline=end, output=output)
+        real = arithmetic == "real"
+        return Solver(timeout=timeout, seed=seed, deadline=end, output=output, real=real)
 
     def work() -> "Outcome":
         from .._commands.verify import report

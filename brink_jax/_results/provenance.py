@@ -69,7 +69,7 @@ class Provenance:
         found = {}
         for name in _INPUTS:
             value = self.settings.get(name)
-            for given in value if isinstance(value, list | tuple) else [value]:
+            for number, given in enumerate(value if isinstance(value, list | tuple) else [value]):
                 if given is None:
                     continue
                 entry = {"source": str(given)}
@@ -78,7 +78,7 @@ class Provenance:
                 if name in ("data", "test", "findings") and str(given) in self._datasets:
                     entry["arrays_sha256"] = self._datasets[str(given)]
                 if name != "labels" or path is not None:
-                    found[name] = entry
+                    found[f"{name} {number + 1}" if number else name] = entry
         return found
 
     def _hash(self, path: Path) -> str:

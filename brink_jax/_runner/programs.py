@@ -44,11 +44,22 @@ class Flat:
     @property
     def largest(self) -> int:
         """The size of the largest array that depends on the input."""
-        varying = set(self.jaxpr.invars)
+        varying = [*self.jaxpr.invars, *(y for each in self._varying for y in each.outvars)]
+        return max(int(np.prod(x.aval.shape)) for x in varying)  # type: ignore[attr-defined]
+
+    @property
+    def operations(self) -> list[str]:
+        """The names of those that depend on the input. A call counts as one."""
+        return [each.primitive.name for each in self._varying]
+
+    @functools.cached_property
+    def _varying(self) -> list[Any]:
+        varying, found = set(self.jaxpr.invars), []
         for equation in self.jaxpr.eqns:
             if any(not hasattr(x, "val") and x in varying for x in equation.invars):
                 varying.update(equation.outvars)
-        return max(int(np.prod(x.aval.shape)) for x in varying)  # type: ignore[attr-defined]
+                found.append(equation)
+        return found
 
 
 def prepared(
@@ -73,17 +84,20 @@ def prepared(
     return lambda: entry.written(lambda _: (compiled_quickly(lowered), None))[0]
 
 
-def keeping_stages() -> contextlib.AbstractContextManager[None]:
-    """Inside, the stages of `zono_jax` are kept likewise."""
+def keeping_stages(
+    compiling: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext,
+) -> contextlib.AbstractContextManager[None]:
+    """Inside, the stages of `zono_jax` are kept likewise. Each is made or read in `compiling`."""
     if jax.device_count() > 1:
         return contextlib.nullcontext()
     settings = _settings()
 
     def keeper(key: Hashable, build: Callable[[str], Any]) -> Any:
         if (found := _STAGES.get((key, settings))) is None:
-            entry = _Entry(key)
-            stored = entry.read()
-            found = entry.written(build) if stored is None else entry.loaded(stored)
+            with compiling():
+                entry = _Entry(key)
+                stored = entry.read()
+                found = entry.written(build) if stored is None else entry.loaded(stored)
             _STAGES[key, settings] = found
         return found
 

@@ -13,12 +13,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from jax import lax
 
 from brink_jax import InputError
 from brink_jax._base.deadline import within
-from brink_jax._commands.branching import decide, programs
+from brink_jax._commands.branching import problems, programs
 from brink_jax._commands.verify.listing import Given, Task, read_tasks
 from brink_jax._commands.verify.work import Solver
+from brink_jax._runner.programs import Flat
 from tests.brink_jax import graphs
 from tests.brink_jax.damage import damaged, survivors
 from tests.brink_jax.formulas import header
@@ -239,13 +241,46 @@ def test_many_boxes_are_swept_and_only_the_rest_are_searched(brink, files, monke
 
 
 def test_fixed_inputs_do_not_count_against_splitting_inputs():
-    def split(size, free):
+    def split(size, free, f=abs):
         lower, upper = np.zeros(size, np.float32), np.float32(np.arange(size) < free)
         unsafe = np.ones((1, 1, 1), np.float32), np.ones((1, 1), np.float32)
-        return decide._verifier(decide.Problem(lower - 1e-9, upper, lower, upper, *unsafe)).split
+        problem = problems.Problem(lower - 1e-9, upper, lower, upper, *unsafe)
+        return problems.verifier_for(Flat(f, lower), problem).split
 
-    assert {split(16, 16), split(154, 1), split(400, 2)} == {"inputs"}
-    assert {split(17, 17), split(154, 3), split(784, 0)} == {"neurons"}
+    assert {split(16, 16), split(154, 1), split(400, 16), split(99, 64, lax.sin)} == {"inputs"}
+    assert {split(17, 17), split(154, 17), split(784, 0), split(99, 65, lax.sin)} == {"neurons"}
+
+
+def test_a_heavy_model_is_attacked_and_bounded_before_a_search_compiles(brink, files, monkeypatch):
+    monkeypatch.setattr(problems, "_MANY_OPERATIONS", 0)
+    steps, step = [], programs.Programs.step
+    monkeypatch.setattr(programs.Programs, "step", lambda *a: steps.append(1) or step(*a))
+    query("loose.vnnlib", "(or (>= Y_0 0.81) (and (>= Y_1 0.0) (<= Y_0 -0.5)))")
+    assert brink("verify", "loose.vnnlib", "--network", "net.onnx").out == "unsat\n"
+    check(*pairs(brink("verify", "unsafe.vnnlib", "--network", "net.onnx").out))
+    assert not steps
+    query("close.vnnlib", "(<= (- Y_0 Y_1) -0.61)")
+    query("broken.vnnlib", "(<= (- Y_0 Y_1) -0.59)")
+    assert brink("verify", "close.vnnlib", "--network", "net.onnx").out == "unsat\n"
+    assert steps
+    assert brink("verify", "broken.vnnlib", "--network", "net.onnx").out.startswith("sat")
+
+
+def test_real_arithmetic_proves_what_holds_by_less_than_rounding(brink):
+    """Over the reals y = x, and in float32 it is 0 or 1."""
+    nodes = [graphs.node("Add", ["x", "b"], ["h"]), graphs.node("Sub", ["h", "b"], ["y"])]
+    graphs.save(graphs.model(nodes, [1, 2], b=[1e7, 1e7]), Path("net.onnx"))
+    query("safe", "(>= Y_0 0.9)", low=0.1, high=0.8)
+    query("unsafe", "(<= Y_0 0.2)", low=0.1, high=0.8)
+    real = "--network", "net.onnx", "--arithmetic", "real"
+    assert brink("verify", "safe", "--network", "net.onnx", "--timeout", 1).out != "unsat\n"
+    status, out, err = brink("verify", "safe", *real)
+    assert (status, out, "float32 may break it" in err) == (0, "unsat\n", True)
+    inputs, outputs = pairs(brink("verify", "unsafe", *real).out)
+    np.testing.assert_array_equal(
+        graphs.run("net.onnx", np.float32([inputs]))[0], np.float32(outputs)
+    )
+    assert "float or real" in brink("verify", "safe", *real[:-1], "exact").err
 
 
 def test_a_query_that_decides_itself_brings_a_warning(brink, files):

@@ -11,6 +11,7 @@ from scipy import optimize
 
 import zono_jax
 from zono_jax import Unsafe, Verifier
+from zono_jax._engine import policy
 
 INPUTS, HIDDEN, NETWORKS = 4, 7, 6
 LOWER, UPPER = np.full(INPUTS, -1, "f"), np.full(INPUTS, 1, "f")
@@ -74,16 +75,22 @@ def test_a_tight_margin_has_the_gradient_of_its_differences():
     np.testing.assert_allclose(slopes[1], (values[2] - values[0]) / 0.02, rtol=0.1)
 
 
-@pytest.mark.parametrize("split", ["inputs", pytest.param("neurons", marks=pytest.mark.versions)])
-def test_branching_decides_on_both_sides_of_the_exact_minimum(split):
-    # The second clause is "both outputs are below the limit", and the first can never hold.
-    coefficients = np.float32([[[1, 0], [-1, 0]], [[1, 0], [0, 1]]])
+@pytest.mark.parametrize(
+    "split", ["inputs", "forward", pytest.param("neurons", marks=pytest.mark.versions)]
+)
+def test_branching_decides_on_both_sides_of_the_exact_minimum(monkeypatch, split):
+    idle = 1
+    if split == "forward":  # and with more clauses than are tuned
+        monkeypatch.setattr(policy, "directions", lambda *_: (True, False))
+        split, idle = "inputs", 4
+    # The last clause is "both outputs are below the limit", and the others can never hold.
+    coefficients = np.float32([[[1, 0], [-1, 0]]] * idle + [[[1, 0], [0, 1]]])
     verifier = Verifier(split=split, lanes=16)
 
     @jax.jit
     @partial(jax.vmap, in_axes=(0, 0, None))
     def decide(weights, limit, reach):
-        unsafe = Unsafe(coefficients, jnp.array([[-9, -9], [limit, limit]]))
+        unsafe = Unsafe(coefficients, jnp.array([[-9, -9]] * idle + [[limit, limit]]))
         inner = reach * LOWER, reach * UPPER
         f = Partial(mlp, weights)
         return zono_jax.verify(
@@ -124,6 +131,26 @@ def test_nothing_is_verified_after_a_subproblem_is_lost():
     assert not decide(1, boxes).verified.any()
 
 
+def test_an_attack_finds_its_way_through_signs_and_a_saturated_softmax():
+    hidden, last = (np.sign(RNG.normal(size=shape)).astype("f") for shape in ((64, 96), (96, 3)))
+    x = RNG.normal(size=64).astype("f")
+
+    def f(x):
+        return jax.nn.softmax(100 * (jnp.sign(jnp.sign(x @ hidden) + 0.1) @ last + bias))
+
+    # One class leads by more than any random point of the box makes up.
+    bias = np.float32([44, 0, 0]) - np.sign(x @ hidden) @ last
+    points = x + 0.5 * np.sign(RNG.normal(size=(2000, 64))).astype("f")
+    assert not jax.vmap(f)(points).argmax(1).any()
+    assert not jax.grad(lambda x: f(x)[1])(x).any()
+
+    verifier = Verifier(split="inputs", lanes=4, capacity=1)
+    state = verifier.init(KEY, f, x - 0.5, x + 0.5, zono_jax.misclassified(0, 3))
+    verdict = verifier.result(jax.jit(partial(verifier.attack, f))(state))
+    assert verdict.falsified
+    assert f(verdict.witness)[0] <= 0.5
+
+
 def test_a_region_holds_its_ball_between_its_two_boxes():
     x, eps = np.float32([0, 0.3, 0.95]), 0.1
     outer, inner = zono_jax.region(x, eps)
@@ -162,3 +189,5 @@ def test_mistakes_are_named():
         Verifier(split="layers")
     with pytest.raises(ValueError, match="at least 1"):
         Verifier(lanes=0)
+    with pytest.raises(ValueError, match="free is"):
+        Verifier(free=-1)

@@ -11,6 +11,7 @@ from jax import lax
 import zono_jax
 from tests.zono_jax.trials import check_bounds, check_zonotope, draw
 from zono_jax._engine import policy
+from zono_jax._engine.model import Model
 from zono_jax._engine.rules import RULES
 from zono_jax._floats import rounding
 from zono_jax._graph.layers import lowered
@@ -127,6 +128,32 @@ def new_programs():
 @pytest.fixture
 def hulls_alone(monkeypatch):
     monkeypatch.setitem(policy.METHODS, "tight", (policy.HULLS,))
+
+
+CARRIED = {
+    "maps": lambda x, w: join(*(CASES[n](x, w) for n in ("convolution", "sums", "indexing"))),
+    "curves": lambda x, w: (jnp.tanh(x @ w) * x[::-1] - x * w[0]) @ w[:, :2],
+    "relus": lambda x, w: join(CASES["relu network"](x, w), HULLS["pooling"](x, w)),
+}
+
+
+@pytest.mark.parametrize("name", CARRIED)
+def test_zonotopes_that_are_carried_forward_hold(monkeypatch, name):
+    """With too few symbols, and with no backward pass to narrow the result."""
+
+    def over_box(model, lower, upper, _):
+        analysis = model.over_part(lower, upper, 4)
+        analysis.tight.add(model.network.output)
+        return analysis
+
+    monkeypatch.setattr(policy, "directions", lambda *_: (True, False))
+    monkeypatch.setattr(Model, "over_box", over_box)
+    check_bounds(CARRIED[name], draw(6))
+    if name == "relus":  # Intervals would give 0 to 4.
+        ends = zono_jax.bounds(
+            lambda x: jax.nn.relu(x + 2) - x[::-1][::-1], *np.float32([[-1] * 4, [1] * 4])
+        )
+        np.testing.assert_allclose(ends, 2, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", HULLS)

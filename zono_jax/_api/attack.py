@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from zono_jax._api.certify import checked_query, count_classes
 from zono_jax._attack.balls import descend_in_ball
 from zono_jax._attack.descent import anywhere, descend
-from zono_jax._attack.products import as_products
+from zono_jax._attack.surrogates import for_attack
 from zono_jax._engine.model import Function
 from zono_jax._floats.balls import check_norm
 from zono_jax._floats.regions import Clip, clip_limits, inner_region
@@ -61,7 +61,7 @@ def attack(
         return jnp.where(classes == label, jnp.inf, logits[label] - logits)
 
     with jax.default_matmul_precision("highest"):
-        rivals, quick = jnp.argsort(margins(x)), as_products(f, x)
+        rivals, quick = jnp.argsort(margins(x)), for_attack(f, x)
 
         def run(key: Array, index: Array) -> Array:
             rival = rivals[(index - 1) % (len(rivals) - 1)]

@@ -124,7 +124,7 @@ def _as_vertices(zonotope: Zonotope) -> tuple[Value, list[Vertex]]:
     slack = link_slack(spread, center.size)
     # This covers a zonotope that was cast from a wider dtype.
     radius = slack + rounding.error(jnp.abs(center.ravel()) + spread, 1)
-    matrix = maps.Map(maps.matrix, None, (Type((count,), center.dtype),), 0, center.size)
+    matrix = maps.Map(maps.matrix, None, (Type((count,), center.dtype),), 0, center.size, count)
     symbols = Vertex(jnp.ones(count, center.dtype))
     x = Value(center, zonotope.lower, zonotope.upper)
     return x, [symbols, Vertex(radius, (generators,), (matrix,), slack=slack)]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from zono_jax._attack.descent import anywhere, descend
-from zono_jax._attack.products import as_products
+from zono_jax._attack.surrogates import for_attack
 from zono_jax._engine.model import Function
 
 _POLISH_STEPS = 12
@@ -40,7 +40,7 @@ def hunted(
     lane_key, scale_key, polish_key = jax.random.split(key, 3)
 
     with jax.default_matmul_precision("highest"):
-        quick = as_products(f, least)
+        quick = for_attack(f, least)
 
     def excess(x: Array, model: Function = quick) -> Array:
         return excess_of(model(x).astype(x.dtype))

@@ -62,8 +62,8 @@ def examined(backward: Pass, unsafe: Unsafe, parts: Part) -> tuple[tuple[Part, P
     """For a batch of parts: two children of each, its bound, and how many children count."""
     clauses = jax.tree.map(lambda x: x[parts.clause], unsafe)
 
-    def objective(parameters: Parameters) -> Array:
-        return clause_bounds(backward, clauses, parameters[1], parameters[0], parts.sides)[0]
+    def objective(parameters: Parameters) -> tuple[Array, tuple[()]]:
+        return clause_bounds(backward, clauses, parameters[1], parameters[0], parts.sides)[0], ()
 
     def move(now: Parameters, direction: Parameters) -> Parameters:
         duals = [
@@ -80,7 +80,7 @@ def examined(backward: Pass, unsafe: Unsafe, parts: Part) -> tuple[tuple[Part, P
 
     start = [dual.astype(backward.dust.dtype) for dual in parts.duals], parts.weights
     steps = jnp.where(parts.tries.any(), _LONG_STEPS, _STEPS)
-    bounds, (duals, weights), last = tuning.lowest(objective, start, move, steps, to_zero=True)
+    bounds, ((duals, weights), _), last = tuning.lowest(objective, start, move, steps, to_zero=True)
     bounds = jnp.where(backward.holds, bounds, jnp.inf)
     parts = parts._replace(duals=duals, weights=weights)
     halves, split = (parts, parts), jnp.zeros(len(bounds), bool)
@@ -100,7 +100,7 @@ def examined(backward: Pass, unsafe: Unsafe, parts: Part) -> tuple[tuple[Part, P
 def _best_halves(backward: Pass, clauses: Unsafe, parts: Part) -> tuple[tuple[Part, Part], Array]:
     """Tries the neurons whose chords cost most, and splits the one that gains most."""
     hulls = tuning.hulls(backward)
-    _, met = clause_bounds(backward, clauses, parts.weights, parts.duals, parts.sides)
+    _, (*met, _) = clause_bounds(backward, clauses, parts.weights, parts.duals, parts.sides)
     # Splits can cut a layer off from the output, and its β still have to move.
     scales = [
         jnp.maximum(jnp.abs(c).mean(1, keepdims=True), 0.9 * before)

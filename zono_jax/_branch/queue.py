@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from zono_jax._engine.stages import stage
+
 
 class Queue(NamedTuple):
     """Last in, first out, so that its length grows with the depth of the tree and not its size."""
@@ -27,7 +29,8 @@ def queue_of(entries: Any, capacity: int, valid: Array) -> Queue:
     return Queue(jax.tree.map(padded, entries), jnp.where(valid, jnp.int32(count), 0), ~valid)
 
 
-def popped(queue: Queue, lanes: int) -> tuple[Queue, Any, Array]:
+@stage("lanes")
+def popped(queue: Queue, *, lanes: int) -> tuple[Queue, Any, Array]:
     """The rest of the queue, its top entries, and which of them are real. The others are copies."""
     rank = jnp.arange(lanes, dtype=jnp.int32)
     places = jnp.maximum(queue.length - 1 - rank % jnp.maximum(queue.length, 1), 0)

@@ -56,7 +56,7 @@ def clause_bounds(
     """For each clause, an upper bound on a weighted mean of its `limits - coefficients @ y`.
 
     Below zero, some atom fails at every input, whichever non-negative weights were taken. The
-    coefficients met at each kink come with it.
+    coefficients of `tuning.bound_with` come with it.
     """
     center, size = backward.x.center.ravel(), backward.x.size.ravel()
     weights = jnp.where(weights < 0, 0, weights)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,10 +23,20 @@ from zono_jax._graph.trees import Packed, Packing, packed_box, packed_end
 FEW_INPUTS = 16
 _DEPTH = 128
 _ATTACK_LANES, _ATTACK_STEPS, _ATTACK_EVERY = 16, 40, 8
-_LANE_STEPS = 5
+_LANE_STEPS, _LONG_STEPS = 5, 100
 
-_Branched = tuple[tuple[Any, Any], Array, Array, Candidate]
-"""Each lane's two children, its clauses' bounds and how many children count; and the best input."""
+
+class _Branched(NamedTuple):
+    """What a step makes of each lane, and the best input of all."""
+
+    children: tuple[Any, Any]
+    counts: Array
+    """How many of the two count."""
+    bounds: Array
+    """For each clause."""
+    best: Candidate
+    margins: Array | float = np.inf
+    """Of what was clipped away."""
 
 
 @jax.tree_util.register_dataclass
@@ -74,12 +84,14 @@ class Verifier:
     """Branch and bound, a step at a time. Give every step the model that `init` had."""
 
     split: str = "auto"
-    """"inputs" or "neurons"; "auto" splits the inputs if there are at most 16."""
+    """"inputs" or "neurons"; "auto" splits the inputs if at most 16 are free."""
     lanes: int = 64
     """The subproblems in one step."""
     capacity: int | None = None
     """The subproblems that may wait, 128 a lane by default. One more, and there is no proof."""
     rules: Rules | None = None
+    free: int | None = None
+    """How many inputs vary, if not all. A wrong number costs time, and never soundness."""
 
     def __post_init__(self) -> None:
         if self.split not in ("auto", "inputs", "neurons"):
@@ -88,6 +100,8 @@ class Verifier:
             raise ValueError(
                 f"lanes and capacity must be at least 1, not {self.lanes} and {self.capacity}"
             )
+        if self.free is not None and self.free < 0:
+            raise ValueError(f"free is a number of inputs, and cannot be {self.free}")
 
     def init(
         self,
@@ -111,7 +125,7 @@ class Verifier:
         intervals = None
         valid = jnp.all((lower <= upper) & jnp.isfinite(lower) & jnp.isfinite(upper))
         parts: inputs.Part | neurons.Part
-        if self.split == "inputs" or (self.split == "auto" and lower.size <= FEW_INPUTS):
+        if self.split == "inputs" or (self.split == "auto" and self._free(lower) <= FEW_INPUTS):
             parts = inputs.whole(lower, upper, unsafe)
         else:
             parts, intervals = analysed(
@@ -133,23 +147,52 @@ class Verifier:
             packing=None if packing.is_array else packing,
         )
 
-    def step(self, f: Function, state: VerifierState) -> VerifierState:
-        """Bound up to `lanes` subproblems, attack them, and split those that stay open."""
+    def bound(self, f: Function, state: VerifierState) -> Any:
+        """The analysis in a step, for `step` to take. Outside `jit` it compiles in small stages."""
+        _, parts, _ = popped(state.queue, lanes=self.lanes)
+        if state.intervals is not None:
+            return neurons.examined(state.intervals, state.unsafe, parts)
+
+        def each(model: Model, unsafe: Unsafe, parts: inputs.Part) -> tuple[Any, Array, Array]:
+            examine = partial(inputs.examined, model, self._free(state.box[0]), unsafe)
+            return jax.vmap(examine)(parts)
+
+        f = Packed(f, state.packing or Packing.of(state.box[0]))
+        return analysed(f, state.box[0], each, state.unsafe, parts, rules=self.rules)
+
+    def step(self, f: Function, state: VerifierState, bounded: Any = None) -> VerifierState:
+        """Bound up to `lanes` subproblems, attack them, and split those that stay open.
+
+        `bounded` may be what `bound` gave for this very state.
+        """
+        bounded = self.bound(f, state) if bounded is None else bounded
         f = Packed(f, state.packing or Packing.of(state.box[0]))
         key, subkey = jax.random.split(state.key)
-        queue, parts, live = popped(state.queue, self.lanes)
-        branch = self._on_inputs if isinstance(parts, inputs.Part) else self._on_neurons
-        children, bounds, counts, best = branch(subkey, f, state, parts)
-        closed = live[:, None] & (bounds < 0)
+        queue, parts, live = popped(state.queue, lanes=self.lanes)
+        if state.intervals is None:
+            branched = self._on_inputs(subkey, f, state, *bounded)
+        else:
+            branched = self._on_neurons(subkey, f, state, parts, *bounded)
+        children, counts, bounds, best, margins = branched
+        closed = bounds < 0
+        margins = jnp.minimum(margins, jnp.where(closed, -bounds, jnp.inf).min(1))
         return replace(
             state,
             key=key,
             queue=pushed(queue, children, counts, bounds.max(1), live & ~closed.all(1)),
             best=best,
-            margin=jnp.minimum(state.margin, jnp.where(closed, -bounds, jnp.inf).min()),
+            margin=jnp.minimum(state.margin, jnp.where(live, margins, jnp.inf).min()),
             steps=state.steps + 1,
             subproblems=state.subproblems + live.sum(dtype=jnp.int32),
         )
+
+    def attack(self, f: Function, state: VerifierState) -> VerifierState:
+        """Bound nothing, and make `lanes` long descents from new starts in the whole box."""
+        f = Packed(f, state.packing or Packing.of(state.box[0]))
+        key, clause_key, subkey = jax.random.split(state.key, 3)
+        order = jax.random.permutation(clause_key, len(state.unsafe.limits))
+        clauses = order[np.arange(self.lanes) % len(order)]
+        return replace(state, key=key, best=_descended(subkey, f, state, clauses, _LONG_STEPS))
 
     def result(self, state: VerifierState) -> Verdict:
         falsified = state.best.excess <= 0
@@ -159,35 +202,50 @@ class Verifier:
         witness = state.packing.unpacked(state.best.x) if state.packing else state.best.x
         return Verdict(verified, falsified, margin, witness, state.subproblems)
 
-    def _on_inputs(self, key: Array, f: Function, state: VerifierState, parts: Any) -> _Branched:
-        def each(model: Model, unsafe: Unsafe, parts: inputs.Part) -> tuple[inputs.Part, Array]:
-            return jax.vmap(partial(inputs.examined, model, unsafe))(parts)
+    def _free(self, x: Array) -> int:
+        return x.size if self.free is None else min(self.free, x.size)
 
-        unsafe, (attack_key, cut_key) = state.unsafe, jax.random.split(key)
-        parts, bounds = analysed(f, state.box[0], each, unsafe, parts, rules=self.rules)
+    def _on_inputs(
+        self,
+        key: Array,
+        f: Function,
+        state: VerifierState,
+        parts: Any,
+        bounds: Array,
+        margins: Array,
+    ) -> _Branched:
+        unsafe, free = state.unsafe, self._free(state.box[0])
+        attack_key, cut_key = jax.random.split(key)
         hardest, boxes = bounds.argmax(1), (parts.lower, parts.upper)
-        halves, split = jax.vmap(partial(inputs.halved, cut_key, f, unsafe))(parts, hardest)
+        halves, split = jax.vmap(partial(inputs.halved, cut_key, f, unsafe, free))(parts, hardest)
         best = hunted(
             attack_key, f, unsafe.excess, state.inner, state.best, boxes, hardest, _LANE_STEPS
         )
-        return halves, bounds, 2 * split, best
+        return _Branched(halves, 2 * split, bounds, best, margins)
 
-    def _on_neurons(self, key: Array, f: Function, state: VerifierState, parts: Any) -> _Branched:
-        assert state.intervals is not None
-        children, bounds, counts = neurons.examined(state.intervals, state.unsafe, parts)
+    def _on_neurons(
+        self, key: Array, f: Function, state: VerifierState, parts: Any, *bounded: Any
+    ) -> _Branched:
+        children, bounds, counts = bounded
 
         def attacked() -> Candidate:
             lanes = min(_ATTACK_LANES, self.lanes)
-            lower, upper = (jnp.broadcast_to(end, (lanes, *end.shape)) for end in state.box)
             # Of the harder half, as copies fill the lanes while the queue is short.
             hard = parts.clause[jnp.argsort(-bounds)[jnp.arange(lanes) * self.lanes // (2 * lanes)]]
-            region = state.inner
-            return hunted(
-                key, f, state.unsafe.excess, region, state.best, (lower, upper), hard, _ATTACK_STEPS
-            )
+            return _descended(key, f, state, hard, _ATTACK_STEPS)
 
         due = (state.steps < _ATTACK_EVERY) | (state.steps % _ATTACK_EVERY == 0)
-        return children, bounds[:, None], counts, lax.cond(due, attacked, lambda: state.best)
+        best = lax.cond(due, attacked, lambda: state.best)
+        return _Branched(children, counts, bounds[:, None], best)
+
+
+def _descended(
+    key: Array, f: Function, state: VerifierState, clauses: Array, steps: int
+) -> Candidate:
+    """The best input after a descent in the whole box toward each of these clauses."""
+    lower, upper = (jnp.broadcast_to(end, (len(clauses), *end.shape)) for end in state.box)
+    excess = state.unsafe.excess
+    return hunted(key, f, excess, state.inner, state.best, (lower, upper), clauses, steps)
 
 
 def _within(least: Array, most: Array, lower: Array, upper: Array) -> tuple[Array, Array]:

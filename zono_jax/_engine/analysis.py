@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from zono_jax._engine import policy
+from zono_jax._engine.carrying import Carrier
 from zono_jax._engine.forms import Value
 from zono_jax._engine.forward import Custom, Ledger, Outcome, forward, staged_forward
 from zono_jax._engine.graph import Graph, Pass
@@ -36,6 +37,11 @@ class Analysis:
     tight: set[int] = field(default_factory=set)
     """The variables whose intervals no pass would improve."""
     tightens: bool = True
+    """Whether backward passes tighten the hidden intervals."""
+    carrier: Carrier | None = None
+    """What bounds them forward, if anything."""
+    keeps_input: bool = False
+    """Whether passes go all the way to the input's own vertex, the first of the graph."""
     tell: Callable[[str], None] = silent
 
     def copy(self) -> "Analysis":
@@ -83,32 +89,37 @@ class Analysis:
         given = [self.values.get(x, self.weights.get(x)) for x in step.inputs]
         values = [x if isinstance(x, Value | Span) else None for x in given]
         weights = [x if value is None else None for x, value in zip(given, values, strict=True)]
-        varying = [
-            (x, sole) for x, sole in zip(step.inputs, step.sole, strict=True) if x in self.nodes
-        ]
-        # Elements that share no symbol, and that nothing else reads, need none of their past.
-        is_lone_box = (
-            len(varying) == 1 and varying[0][1] and self.graph.is_box(self.nodes[varying[0][0]])
-        )
         options: dict[str, Any] = {"layer": step.layer, "domain": replace(self.domain, steps=0)}
-        options["as_box"] = is_lone_box and step.layer.separate
+        options["as_box"] = self._gives_box(step) and not self.keeps_input
         if step.layer.kind is Kind.CUSTOM:  # a user's function has no content to key a program on
             return jax.jit(partial(forward, custom=self.custom, **options))(
                 values, weights, self.ledger
             )
         return staged_forward(values, weights, self.ledger, **options)
 
+    def _gives_box(self, step: Step) -> bool:
+        """Elements that share no symbol, and that nothing else reads, need none of their past."""
+        varying = [
+            (x, sole) for x, sole in zip(step.inputs, step.sole, strict=True) if x in self.nodes
+        ]
+        is_lone = len(varying) == 1 and varying[0][1]
+        return is_lone and step.layer.separate and self.graph.is_box(self.nodes[varying[0][0]])
+
     def _record(self, step: Step, outcome: Outcome) -> None:
-        self.ledger = outcome.ledger
+        self.ledger, gives_box = outcome.ledger, self._gives_box(step)
+        results = self.carrier.narrowed(step, outcome) if self.carrier else outcome.results
         places = [self.nodes.get(x) for x in step.inputs]
         links = [source for sources in outcome.sources for source in sources]
         once = {places[i] for i, sole in enumerate(step.sole) if sole and links.count(i) == 1}
+        once -= {0} if self.keeps_input else set()
         for vertex, sources in zip(outcome.vertices, outcome.sources, strict=True):
             places.append(self._added(vertex, [places[i] for i in sources], once))
         for y, value, place, anchor in zip(
-            step.outputs, outcome.results, outcome.places, outcome.anchors, strict=True
+            step.outputs, results, outcome.places, outcome.anchors, strict=True
         ):
             self.define(y, value, None if place is None else places[place])
+            if gives_box and place is not None:
+                self.graph.unmixed.add(places[place])
             if anchor is not None and step.inputs[anchor] in self.tight:
                 self.tight.add(y)
 

@@ -114,6 +114,8 @@ class Graph:
     sources: list[Sources] = field(default_factory=list)
     values: dict[int, Value] = field(default_factory=dict)
     """For a node that is a layer's result."""
+    unmixed: set[int] = field(default_factory=set)
+    """The nodes that are as good as boxes, though they may have a source."""
 
     def add(self, node: Node | None, sources: Sources) -> int:
         self.nodes.append(node)
@@ -121,10 +123,11 @@ class Graph:
         return len(self.nodes) - 1
 
     def copy(self) -> "Graph":
-        return Graph(list(self.nodes), list(self.sources), dict(self.values))
+        return Graph(list(self.nodes), list(self.sources), dict(self.values), set(self.unmixed))
 
     def is_box(self, index: int) -> bool:
-        return isinstance(self.nodes[index], Vertex) and self.nodes[index].is_box
+        node = self.nodes[index]
+        return isinstance(node, Vertex) and (node.is_box or index in self.unmixed)
 
     def is_of_boxes(self, index: int) -> bool:
         """Whether it is one step from boxes alone, so that no pass improves on its interval."""

@@ -31,6 +31,8 @@ class Map:
     position: int
     fan_out: int
     """The roundings in an element of the transpose."""
+    fan_in: int
+    """Those in an element of the result."""
 
     @property
     def mixes(self) -> bool:
@@ -44,14 +46,27 @@ class Map:
             if side == 0:
                 back = partial(transposed, call.params, kernel=weights, shape=shape)
                 return jax.vmap(lambda row: back(row.reshape(call.results[0].shape)).ravel())(rows)
-        zeros = [jnp.zeros(*kind) for kind in self.operands]
-
-        def apply(x: Array) -> Array:
-            operands = [x if i == self.position else zero for i, zero in enumerate(zeros)]
-            return self.function(self.setting, weights, *operands).ravel()
-
-        pull = jax.vjp(apply, zeros[self.position])[1]
+        zero = jnp.zeros(*self.operands[self.position])
+        pull = jax.vjp(partial(self._of_operand, weights), zero)[1]
         return jax.vmap(lambda row: pull(row)[0].ravel())(rows)
+
+    def apply(self, weights: Any, rows: Array) -> Array:
+        """Flat rows of values of the operand, mapped."""
+        zero = jnp.zeros(*self.operands[self.position])
+
+        def linear(x: Array) -> Array:
+            if self.function is contraction:
+                call, side = self.setting
+                return contract(call, *((weights, x) if side else (x, weights)))
+            # The derivative leaves out the constant with which a gather may fill.
+            return jax.jvp(partial(self._of_operand, weights), (zero,), (x,))[1]
+
+        return jax.vmap(lambda row: linear(row.reshape(zero.shape)).ravel())(rows)
+
+    def _of_operand(self, weights: Any, x: Array) -> Array:
+        operands = [jnp.zeros(*kind) for kind in self.operands]
+        operands[self.position] = x
+        return self.function(self.setting, weights, *operands).ravel()
 
 
 def plain(call: Call, _: None, *xs: Array) -> Array:
@@ -122,7 +137,17 @@ def window_sum(call: Call, _: None, x: Array) -> Array:
 def members(call: Call, x: Array, filler: Any) -> Array:
     """For a maximum over windows or axes, the members of each group along a new first axis."""
     if "axes" not in call.params:
-        return jnp.stack(windows(x, filler, *(call.params[key] for key in WINDOW)))
+        window, strides, padding, *dilations = settings = [call.params[key] for key in WINDOW]
+        if window != strides or max(*dilations[0], *dilations[1]) > 1:
+            return jnp.stack(windows(x, filler, *settings))
+        # Windows that tile the array are a reshape, whose transpose adds nothing up.
+        shape = call.results[0].shape
+        tiles = list(zip(shape, window, strict=True))
+        ends = zip(tiles, x.shape, padding, strict=True)
+        config = [(low, n * w - size - low, 0) for (n, w), size, (low, _) in ends]
+        x = lax.pad(x, jnp.asarray(filler, x.dtype), config).reshape(sum(tiles, ()))
+        x = x.transpose(*range(1, x.ndim, 2), *range(0, x.ndim, 2))
+        return x.reshape(math.prod(window), *shape)
     axes = call.params["axes"]
     count = math.prod(x.shape[axis] for axis in axes)
     return jnp.moveaxis(x, axes, range(len(axes))).reshape(count, *call.results[0].shape)

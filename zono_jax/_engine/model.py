@@ -11,6 +11,7 @@ from jax import Array
 
 from zono_jax._engine import policy, progress
 from zono_jax._engine.analysis import Analysis
+from zono_jax._engine.carrying import Carrier
 from zono_jax._engine.forms import Ball, Value, box, lift
 from zono_jax._engine.forward import Custom, Ledger, dust_of, magnitude, no_rule
 from zono_jax._engine.graph import Graph
@@ -43,6 +44,15 @@ class Model:
         x, vertex = _box(lower, upper)
         return self.over(x, Graph([vertex], [()]), domain)
 
+    def over_part(self, lower: Array, upper: Array, free: int) -> Analysis:
+        """One of many analyses, of boxes in which so many inputs vary. It keeps their vertex."""
+        x, vertex = _box(lower, upper)
+        forward, backward = policy.directions(self.network, free)
+        if carrier := Carrier() if forward else None:
+            carrier.start(0, vertex, free)
+        options = {"carrier": carrier, "tightens": backward, "keeps_input": True}
+        return self.over(x, Graph([vertex], [()]), policy.UNTUNED_HULLS, **options)
+
     def over_ball(
         self, x: Array, eps: Array, norm: str, box: tuple[Array, Array], domain: Domain
     ) -> Analysis:
@@ -50,18 +60,17 @@ class Model:
         value, vertex = _ball(x, eps, box, norm=norm)
         return self.over(value, Graph([vertex], [()]), domain)
 
-    def over(self, x: Value, graph: Graph, domain: Domain) -> Analysis:
+    def over(self, x: Value, graph: Graph, domain: Domain, **options: Any) -> Analysis:
         """The analysis from an input that is the last node of `graph`. Its output always varies."""
-        ledger, lanes = _start(x)
-        analysis = Analysis(
-            domain, self.custom, self.weights, ledger, int(lanes) if is_staged() else None, graph
-        )
+        ledger, count = _start(x)
+        lanes = int(count) if is_staged() else None
+        analysis = Analysis(domain, self.custom, self.weights, ledger, lanes, graph, **options)
         analysis.define(0, x, len(graph.nodes) - 1)
         steps: list[Any] = self.network.steps
         if analysis.lanes is not None:
             cost = policy.operations(self.network) if domain.relational else 0
             analysis.tell = progress.reporter(cost, analysis.lanes)
-        elif not (domain.generators or self.custom):
+        elif not (domain.generators or self.custom or analysis.carrier):
             steps = rolled(self.network, partial(policy.fewest_turns, domain=domain))
         for number, step in enumerate(steps, 1):
             if isinstance(step, Step):

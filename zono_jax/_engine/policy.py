@@ -14,6 +14,7 @@ from zono_jax._graph.layers import Kind, Network, Step
 HIDDEN_STEPS, OUTPUT_STEPS = 20, 60
 """Gradient steps on the slopes behind a hidden neuron's bounds, and behind a margin."""
 HULLS = Domain(True, hulls=True, steps=HIDDEN_STEPS)
+UNTUNED_HULLS = Domain(True, hulls=True)
 # Tuned slopes can end up worse than DeepZ's, so "tight" takes the better of the two analyses.
 METHODS = {"interval": (INTERVALS,), "deepz": (ZONOTOPES,), "tight": (ZONOTOPES, HULLS)}
 
@@ -28,12 +29,25 @@ square of the depth.
 _MOST_TUNED = 2**19
 # Work on rows that are not wanted is skipped in chunks of about this size.
 _FEW_ROWS, _FEWEST_ROWS = 32, 16
+# Zonotopes are carried forward for so few inputs, through so few layers, if some are this wide.
+_MOST_CARRIED, _MOST_LAYERS, _WIDE = 64, 64, 100
+# Beyond so many layers, a pass for each takes longer to compile than a search is given.
+_MOST_PASSES = 20
 
 
 def domains(method: str) -> tuple[Domain, ...]:
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
     return METHODS[method]
+
+
+def directions(network: Network, free: int) -> tuple[bool, bool]:
+    """For a box in which so many inputs vary: whether to bound neurons forward, and backward."""
+    layers = len(network.steps)
+    if free > _MOST_CARRIED or layers > _MOST_LAYERS:
+        return False, True
+    widest = max(network.types[x].size for x in network.varying)
+    return widest > _WIDE or layers > _MOST_PASSES, layers <= _MOST_PASSES
 
 
 def is_worth_tuning(backward: Pass) -> bool:

@@ -32,17 +32,23 @@ def first_duals(backward: Pass, rows: int) -> list[Array]:
 def bound_with(
     backward: Pass, rows: Array, duals: Sequence[Array], sides: Sequence[Array] | None = None
 ) -> tuple[Array, list[Array]]:
-    """`upper_bound`, with an array `[rows, size]` of duals, and of sides, for each of `hulls`."""
+    """`upper_bound`, with an array `[rows, size]` of duals, and of sides, for each of `hulls`.
+
+    The coefficients on each of those come with it, and last those on the pass's first vertex.
+    """
     choices = map(Choice, duals, [None] * len(duals) if sides is None else sides)
-    bound, met = upper_bound(backward, rows, dict(zip(backward.kinks, choices, strict=True)))
-    return bound, [met[path] for path in backward.kinks]
+    chosen = {(0,): Choice()} | dict(zip(backward.kinks, choices, strict=True))
+    bound, met = upper_bound(backward, rows, chosen)
+    return bound, [met[path] for path in (*backward.kinks, (0,))]
 
 
 @stage("steps", hot=True)
 def tuned_bound(rows: Array, backward: Pass, *, steps: int) -> Array:
     """`upper_bound` after so many gradient steps on each row's own slopes."""
     start = first_duals(backward, len(rows))
-    return lowest(lambda duals: bound_with(backward, rows, duals)[0], start, moved_slopes, steps)[0]
+    return lowest(
+        lambda duals: (bound_with(backward, rows, duals)[0], ()), start, moved_slopes, steps
+    )[0]
 
 
 def moved_slopes(slopes: list[Array], direction: list[Array]) -> list[Array]:
@@ -50,18 +56,20 @@ def moved_slopes(slopes: list[Array], direction: list[Array]) -> list[Array]:
 
 
 def lowest(
-    objective: Callable[[Parameters], Array],
+    objective: Callable[[Parameters], tuple[Array, Any]],
     start: Parameters,
     move: Callable[[Parameters, Parameters], Parameters],
     steps: int | Array,
     *,
     to_zero: bool = False,
-) -> tuple[Array, Parameters, Parameters]:
-    """For each row, the least value that Adam met, the parameters that gave it, and the last ones.
+    found: Any = (),
+) -> tuple[Array, tuple[Parameters, Any], Parameters]:
+    """For each row: the least value that Adam met, what gave it, and the last parameters.
 
-    Each parameter has a first axis of rows. `move` takes a step against a direction whose
-    elements are of size 1 at first, and shrink. With `to_zero`, only the sign of the value matters.
-    Steps near zero are then kept short, after Polyak, and need not shrink much of themselves.
+    The objective gives arrays like `found` beside its values. Those and the parameters have a first
+    axis of rows. `move` takes a step against a direction whose elements are of size 1 at first, and
+    shrink. With `to_zero`, only the sign of the value matters. Steps near zero are then kept short,
+    after Polyak, and need not shrink much of themselves.
     """
     import optax  # which takes longer to import than a small network takes to certify
 
@@ -70,7 +78,7 @@ def lowest(
 
     def step(index: Array, state: tuple[Any, ...]) -> tuple[Any, ...]:
         now, moments, least, best = state
-        value, pull = jax.vjp(objective, now)
+        value, pull, found = jax.vjp(objective, now, has_aux=True)
         (gradient,) = lax.stop_gradient(pull(jnp.ones_like(value)))
         gradient = jax.tree.map(lambda g: jnp.where(jnp.isfinite(g), g, 0), gradient)
         direction, moments = adam.update(gradient, moments)
@@ -82,11 +90,11 @@ def lowest(
             share = jnp.where(share < 1, share, 1)[:, None]
             moved = jax.tree.map(lambda x, y: x + share * (y - x), now, moved)
         better = value < least
-        best = jax.tree.map(lambda x, y: jnp.where(better[:, None], x, y), now, best)
+        best = jax.tree.map(lambda x, y: jnp.where(better[:, None], x, y), (now, found), best)
         return lax.stop_gradient(moved), moments, jnp.where(better, value, least), best
 
     like = jax.tree.leaves(start)[0]
     unseen = jnp.full(len(like), jnp.inf, like.dtype)
-    state: tuple[Any, ...] = start, adam.init(start), unseen, start  # type: ignore[arg-type]
+    state: tuple[Any, ...] = start, adam.init(start), unseen, (start, found)  # type: ignore[arg-type]
     last, _, least, best = lax.fori_loop(0, steps + 1, step, state)
     return least, best, last

@@ -1,8 +1,9 @@
 """Branch and bound against a clock, for `brink verify` and `brink certify --method complete`."""
 
+import contextlib
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,8 +14,10 @@ import zono_jax
 
 from ..._runner.cache import keep_programs
 from ..._runner.meter import waiting
-from ..._runner.programs import Flat
+from ..._runner.programs import Flat, keeping_stages
+from .problems import Decision, Problem, attacker, is_heavy, sweeper_for, verifier_for
 from .programs import Programs, Standing, State, Sweep
+from .unsplit import margin_of
 
 Accept = Callable[[int, np.ndarray, np.ndarray], bool]
 """Whether an input and its output are a witness for the problem of this index."""
@@ -24,8 +27,10 @@ _POLL = 0.001
 _AT_ONCE = 8
 #: A witness that is unsafe by less than this share of its outputs gets further steps.
 _FIRM, _FIRMING_STEPS = 1e-4, 4
-#: The inputs are split if there are so few, or if all but so few are fixed.
-_FEW_INPUTS, _FEW_FREE = 16, 2
+#: One turn of a search in so many is an attack from new starts.
+_ATTACK_EVERY = 32
+#: The attacks after a search has ended without a proof, and on a heavy model that has no bounds.
+_LAST_ATTACKS, _ONLY_ATTACKS = 4, 256
 #: So many problems of one shape are worth compiling a sweep for.
 _MANY = 32
 #: The steps of each sweep over the problems that are still open.
@@ -34,36 +39,8 @@ _SWEEPS = (1, 8, 32)
 _LONGEST_CALL = 2.0
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Problem:
-    """One box, with the outputs that are unsafe for it. All arrays are float32."""
-
-    lower: np.ndarray
-    upper: np.ndarray
-    """The box rounded outward, which a proof covers."""
-    inner_lower: np.ndarray
-    inner_upper: np.ndarray
-    """The box rounded inward, where a witness is sought."""
-    coefficients: np.ndarray
-    limits: np.ndarray
-    """An output is unsafe if, in some clause, `coefficients @ y <= limits` for every atom."""
-
-
-@dataclass(frozen=True)
-class Decision:
-    """The answer for a union of problems."""
-
-    verdict: str
-    """One of "verified", "falsified", "unknown" and "timeout"."""
-    witness: np.ndarray | None = None
-    output: np.ndarray | None = None
-    problem: int | None = None
-    """Which of the problems the witness is for."""
-    subproblems: int = 0
-    seconds: float = 0.0
-    margin: float = -np.inf
-    """If verified, by how much every output misses the unsafe ones at least."""
+class _Late(Exception):
+    """Stops an analysis between two of its stages."""
 
 
 @dataclass
@@ -75,13 +52,19 @@ class _Search:
     state: State
     subproblems: int = 0
     firming_steps: int = 0
+    turns: int = 0
+    last_attacks: int = 0
 
 
 class Decider:
-    """Decides one instance after another, and compiles once for each shape of them."""
+    """Decides one instance after another, and compiles once for each shape of them.
 
-    def __init__(self) -> None:
+    With `is_first`, nothing has been tried on the instances, so the cheap ways come first.
+    """
+
+    def __init__(self, *, is_first: bool = True) -> None:
         keep_programs()
+        self._is_first = is_first
         self.compile_seconds = 0.0
         self._compiled: dict[Any, Any] = {}
         self._running: list[_Search] = []
@@ -94,9 +77,19 @@ class Decider:
         model = Flat(f, problems[0].lower)
         for group in _by_shape(problems):
             if len(group) >= _MANY:
-                self._sweep(model, _stacked(0, problems, group, _sweep_lanes(model)))
-        for problem in problems:
-            self._programs(model, problem, 0)
+                arrays = _stacked(0, problems, group, _sweep_lanes(model))
+                self._sweep(model, [problems[i] for i in group], arrays)
+        # Stages are compiled as they run, so they run in a made-up box.
+        if self._looks_first(model, problems):
+            self._programs(attacker(), model, problems[0]).compile("attack", "standing")
+            for method in _methods(model, problems[0]):
+                self._margin(model, _elsewhere(problems[0]), method)
+        for programs, problem in {
+            self._programs(verifier_for(model, x), model, x): x for x in problems
+        }.items():
+            programs.compile("step", "standing", "attack")
+            if programs.is_staged:
+                programs.step(model, programs.init(model, _arrays(0, _elsewhere(problem))))
 
     def decide(
         self,
@@ -109,7 +102,7 @@ class Decider:
     ) -> Decision:
         """Whether some problem has an unsafe output. `timeout` leaves compilation out."""
         # A step that outlasted the last instance's clock is not charged to this one.
-        _wait([[search.state for search in self._running], self._sweeping], lambda: False)
+        _wait([[search.state for search in self._running], self._sweeping], _never)
         start = time.perf_counter() - self.compile_seconds
         self._running, self._sweeping = [], None
         if not problems:
@@ -123,13 +116,64 @@ class Decider:
         def is_late() -> bool:
             return seconds() > timeout
 
-        swept, left = self._swept(model, problems, seed, accept, is_late)
-        decision = self._searched(model, [(i, problems[i]) for i in left], seed, accept, is_late)
+        def watch(*_: Any) -> None:
+            if is_late():
+                raise _Late
+
+        first = self._unsplit if self._looks_first(model, problems) else self._swept
+        with zono_jax.watching(watch):
+            try:
+                swept, left = first(model, problems, seed, accept, is_late)
+            except _Late:
+                swept, left = Decision("timeout"), []
+            numbered = [(i, problems[i]) for i in left]
+            decision = self._searched(model, numbered, seed, accept, is_late)
         subproblems = swept.subproblems + decision.subproblems
         if swept.verdict != "verified" and decision.verdict != "falsified":
             decision = swept
         margin = min(swept.margin, decision.margin)
         return replace(decision, margin=margin, subproblems=subproblems, seconds=seconds())
+
+    def _looks_first(self, model: Flat, problems: Sequence[Problem]) -> bool:
+        return self._is_first and len(problems) == 1 and is_heavy(model)
+
+    def _unsplit(
+        self,
+        model: Flat,
+        problems: Sequence[Problem],
+        seed: int,
+        accept: Accept,
+        is_late: Callable[[], bool],
+    ) -> tuple[Decision, list[int]]:
+        """The answer for one problem by attacks and by bounds on its whole box, or it is left."""
+        (problem,) = problems
+        programs = self._programs(attacker(), model, problem)
+        programs.compile("attack", "standing")
+        state = programs.init(model, _arrays(seed, problem))
+
+        def attacked(rounds: int) -> Decision | None:
+            nonlocal state
+            for _ in range(rounds):
+                if not _wait(state := programs.attack(model, state), is_late):
+                    return Decision("timeout")
+                result = programs.standing(model, state)
+                if result.falsified and accept(0, result.witness, result.output):
+                    return Decision("falsified", result.witness, result.output, 0)
+            return None
+
+        methods = _methods(model, problem)
+        for method, rounds in zip(methods, (1, _LAST_ATTACKS), strict=False):
+            if decision := attacked(rounds):
+                return decision, []
+            if (margin := self._margin(model, problem, method)) > 0:
+                return Decision("verified", margin=margin), []
+            if margin == -np.inf and "tight" in methods:  # which no split of a neuron mends
+                return attacked(_ONLY_ATTACKS) or Decision("unknown"), []
+        return Decision("verified", margin=np.inf), [0]
+
+    def _margin(self, model: Flat, problem: Problem, method: str) -> float:
+        with waiting(f"bounding with {method}"), keeping_stages(self._compiling):
+            return margin_of(model, problem, method)
 
     def _swept(
         self,
@@ -144,13 +188,14 @@ class Decider:
         left: list[int] = []
         for group in _by_shape(problems):
             lanes, pace = _sweep_lanes(model) if len(group) >= _MANY else 0, 0.0
+            like, sweep = [problems[i] for i in group], None
             for steps in _SWEEPS if lanes else ():
                 if steps * pace > _LONGEST_CALL:
                     break
                 todo, group = group, []
                 for chunk in (todo[i : i + lanes] for i in range(0, len(todo), lanes)):
                     arrays = _stacked(seed, problems, chunk, lanes)
-                    sweep = self._sweep(model, arrays)
+                    sweep = sweep or self._sweep(model, like, arrays)
                     start, self._sweeping = time.perf_counter(), sweep.start(model, arrays, steps)
                     if not _wait(self._sweeping, is_late):
                         late = decision if decision.verdict == "falsified" else Decision("timeout")
@@ -189,8 +234,9 @@ class Decider:
                 break
             if queued and len(self._running) < _AT_ONCE:
                 index, problem = queued.popleft()
-                programs = self._programs(model, problem, seed)
-                state = programs.init(model, [np.int32(seed), *jax.tree.leaves(problem)])
+                programs = self._programs(verifier_for(model, problem), model, problem)
+                programs.compile("step", "standing")
+                state = programs.init(model, _arrays(seed, problem))
                 self._running.append(_Search(index, programs, state))
             search = self._running[0]
             # Polled, since a step cannot be interrupted, and one on a large network takes seconds.
@@ -214,44 +260,59 @@ class Decider:
                     decision = _with(decision, result)
                     continue
             elif result.exhausted:
-                decision = _with(decision, result)
-                continue
-            search.state = search.programs.step(model, search.state)
+                if result.verified or search.last_attacks == _LAST_ATTACKS:
+                    decision = _with(decision, result)
+                    continue
+                search.last_attacks += 1
+            search.turns += 1
+            if search.last_attacks or search.turns % _ATTACK_EVERY == 0:
+                search.state = search.programs.attack(model, search.state)
+            else:
+                with contextlib.suppress(_Late):
+                    search.state = search.programs.step(model, search.state)
             self._running.append(search)
         return replace(decision, subproblems=subproblems)
 
-    def _programs(self, model: Flat, problem: Problem, seed: int) -> Programs:
-        arrays = [np.int32(seed), *jax.tree.leaves(problem)]
-        return self._kept(Programs, _verifier(problem), model, arrays)
+    def _programs(self, verifier: zono_jax.Verifier, model: Flat, problem: Problem) -> Programs:
+        return self._kept(Programs, verifier, model, _arrays(0, problem))
 
-    def _sweep(self, model: Flat, arrays: Sequence[Any]) -> Sweep:
-        verifier = zono_jax.Verifier(split="inputs", lanes=1, capacity=_SWEEPS[-1] + 1)
-        return self._kept(Sweep, verifier, model, arrays)
+    def _sweep(self, model: Flat, like: list[Problem], arrays: Sequence[Any]) -> Sweep:
+        return self._kept(Sweep, sweeper_for(like, _SWEEPS[-1]), model, arrays)
 
     def _kept(
         self, make: Any, verifier: zono_jax.Verifier, model: Flat, arrays: Sequence[Any]
     ) -> Any:
         kind = make, model.identity, verifier, tuple(x.shape for x in arrays)
         if kind not in self._compiled:
-            start = time.perf_counter()
-            try:
-                with waiting("compiling branch and bound"):
-                    self._compiled[kind] = make(verifier, model, arrays)
-            finally:
-                self.compile_seconds += time.perf_counter() - start
+            self._compiled[kind] = make(verifier, model, arrays, self._compiling)
         return self._compiled[kind]
 
+    @contextlib.contextmanager
+    def _compiling(self) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.compile_seconds += time.perf_counter() - start
 
-def _verifier(problem: Problem) -> zono_jax.Verifier:
-    most = 64 if jax.default_backend() == "cpu" else 1024
-    size, free = problem.lower.size, np.count_nonzero(problem.inner_lower < problem.inner_upper)
-    if size > _FEW_INPUTS and not 0 < free <= _FEW_FREE:
-        return zono_jax.Verifier(split="neurons", lanes=min(most, 256))
-    if size > _FEW_INPUTS or size <= _FEW_FREE:
-        most //= 8  # The tree is narrow, and the network may be large.
-    # Each lane bounds every clause.
-    lanes = min(max(64 * most // len(problem.limits), 1), most)
-    return zono_jax.Verifier(split="inputs", lanes=lanes)
+
+def _never() -> bool:
+    return False
+
+
+def _methods(model: Flat, problem: Problem) -> tuple[str, ...]:
+    """Those for a whole box. Input splitting starts with a bound that is as good as "tight"."""
+    return ("deepz", "tight") if verifier_for(model, problem).split == "neurons" else ("deepz",)
+
+
+def _arrays(seed: int, problem: Problem) -> list[Any]:
+    return [np.int32(seed), *jax.tree.leaves(problem)]
+
+
+def _elsewhere(problem: Problem) -> Problem:
+    """One of the same shapes, from which nothing can be learnt about this one."""
+    x = np.random.default_rng(0).uniform(size=problem.lower.shape).astype(problem.lower.dtype)
+    return replace(problem, lower=x, upper=x + 0.005)
 
 
 def _by_shape(problems: Sequence[Problem]) -> list[list[int]]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -11,8 +11,11 @@ import numpy as np
 
 import zono_jax
 
-from ..._runner.programs import Flat, prepared
+from ..._runner.meter import waiting
+from ..._runner.programs import Flat, keeping_stages, prepared
+from .problems import is_heavy
 
+Compiling = Callable[[], contextlib.AbstractContextManager[None]]
 State = list[Any]
 """The arrays of a `VerifierState`."""
 
@@ -34,63 +37,117 @@ class Standing(NamedTuple):
 
 
 class Programs:
-    """For models and problems of one kind. A problem is a seed and a `Problem`'s arrays."""
+    """For models and problems of one kind. A problem is a seed and a `Problem`'s arrays.
 
-    def __init__(self, verifier: zono_jax.Verifier, model: Flat, problem: Sequence[Any]) -> None:
-        def begun(weights: Any, problem: Sequence[Any]) -> zono_jax.VerifierState:
-            seed, lower, upper, least, most, *unsafe = problem
-            f, key = model.with_weights(weights), jax.random.key(seed)
-            return verifier.init(
-                key, f, lower, upper, zono_jax.Unsafe(*unsafe), inner=(least, most)
-            )
+    Each program is made inside `compiling()` when it is first needed.
+    """
 
-        # Only a program that has to be traced needs to know the state's structure.
-        like = functools.cache(lambda: jax.eval_shape(begun, model.weights, problem))
+    def __init__(
+        self, verifier: zono_jax.Verifier, model: Flat, problem: Sequence[Any], compiling: Compiling
+    ) -> None:
+        self._verifier, self._model, self._compiling = verifier, model, compiling
+        self._problem = list(problem)
+        self._identity = model.identity, repr(verifier), [x.shape for x in problem]
+        self._compiled: dict[str, Any] = {}
+        # The stages of a heavy model compile in a fraction of the time of one program.
+        self.is_staged = verifier.split == "inputs" and is_heavy(model)
 
-        def whole(state: State) -> zono_jax.VerifierState:
-            leaves, structure = jax.tree.flatten(like())
-            keyed = (
-                jax.random.wrap_key_data(x) if _is_key(y) else x
-                for x, y in zip(state, leaves, strict=True)
-            )
-            return jax.tree.unflatten(structure, keyed)
-
-        def init(weights: Any, problem: Sequence[Any]) -> State:
-            return _flat(begun(weights, problem))
-
-        def step(weights: Any, state: State) -> State:
-            return _flat(verifier.step(model.with_weights(weights), whole(state)))
-
-        def standing(weights: Any, flat: State) -> tuple[Any, ...]:
-            state = whole(flat)
-            verdict = verifier.result(state)
-            with jax.default_matmul_precision("highest"):
-                output = model.with_weights(weights)(verdict.witness)
-            return (*jax.tree.leaves(verdict), output, state.best.excess, state.queue.length == 0)
-
-        identity = model.identity, repr(verifier), [x.shape for x in problem]
-        # Each compiles while the next is traced.
-        with _compilers() as pool:
-            starts = pool.submit(prepared(init, identity, model.weights, list(problem)))
-            state = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in starts.result().out_info]
-            steps = pool.submit(prepared(step, identity, model.weights, state, donated=1))
-            stands = pool.submit(prepared(standing, identity, model.weights, state))
-            self._init, self._step, self._standing = (x.result() for x in (starts, steps, stands))
+    def compile(self, *names: str) -> None:
+        """Each of these programs compiles while the next is traced. One in stages cannot."""
+        names = tuple(n for n in names if n not in self._compiled)
+        names = tuple(n for n in names if n != "step" or not self.is_staged)
+        if not names:
+            return
+        with self._compiling(), waiting("compiling branch and bound"), _compilers() as pool:
+            if "init" not in self._compiled:
+                self._compiled["init"] = pool.submit(self._prepared("init", self._problem)).result()
+            state = [
+                jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._compiled["init"].out_info
+            ]
+            started = {n: pool.submit(self._prepared(n, state)) for n in names if n != "init"}
+            self._compiled |= {name: future.result() for name, future in started.items()}
 
     def init(self, model: Flat, problem: Sequence[Any]) -> State:
-        return self._init(model.weights, list(problem))
+        return self._run("init", model, list(problem))
 
     def step(self, model: Flat, state: State) -> State:
-        return self._step(model.weights, state)
+        if not self.is_staged:
+            return self._run("step", model, state)
+        with keeping_stages(self._compiling):
+            bounded = self._verifier.bound(model.with_weights(model.weights), self._whole(state))
+        if "step" not in self._compiled:
+            with self._compiling(), _compilers() as pool:
+                self._compiled["step"] = pool.submit(
+                    self._prepared("step", state, bounded)
+                ).result()
+        return self._compiled["step"](model.weights, state, bounded)
+
+    def attack(self, model: Flat, state: State) -> State:
+        return self._run("attack", model, state)
 
     def standing(self, model: Flat, state: State) -> Standing:
-        return Standing(*jax.device_get(self._standing(model.weights, state)))
+        return Standing(*jax.device_get(self._run("standing", model, state)))
+
+    def _run(self, name: str, model: Flat, arrays: list[Any]) -> Any:
+        self.compile(name)
+        return self._compiled[name](model.weights, arrays)
+
+    def _prepared(self, name: str, *args: Any) -> Callable[[], Any]:
+        verifier, whole = self._verifier, self._whole
+
+        def program(weights: Any, arrays: list[Any], *bounded: Any) -> Any:
+            f = self._model.with_weights(weights)
+            if name == "init":
+                return _flat(self._begun(weights, arrays))
+            if name == "standing":
+                return _standing(verifier, f, whole(arrays))
+            return _flat(getattr(verifier, name)(f, whole(arrays), *bounded))
+
+        donated = 1 if name in ("step", "attack") else ()
+        return prepared(
+            program, (name, self._identity), self._model.weights, *args, donated=donated
+        )
+
+    def _begun(self, weights: Any, problem: Sequence[Any]) -> zono_jax.VerifierState:
+        seed, lower, upper, least, most, *unsafe = problem
+        f, key = self._model.with_weights(weights), jax.random.key(seed)
+        return self._verifier.init(
+            key, f, lower, upper, zono_jax.Unsafe(*unsafe), inner=(least, most)
+        )
+
+    @functools.cached_property
+    def _like(self) -> zono_jax.VerifierState:
+        """Only what has to be traced needs to know the state's structure."""
+        return jax.eval_shape(self._begun, self._model.weights, self._problem)
+
+    def _whole(self, state: State) -> zono_jax.VerifierState:
+        leaves, structure = jax.tree.flatten(self._like)
+        keyed = (
+            jax.random.wrap_key_data(x) if _is_key(y) else x
+            for x, y in zip(state, leaves, strict=True)
+        )
+        return jax.tree.unflatten(structure, keyed)
+
+
+def _standing(
+    verifier: zono_jax.Verifier, f: Any, state: zono_jax.VerifierState
+) -> tuple[Any, ...]:
+    verdict = verifier.result(state)
+    with jax.default_matmul_precision("highest"):
+        output = f(verdict.witness)
+    return (*jax.tree.leaves(verdict), output, state.best.excess, state.queue.length == 0)
 
 
 class Sweep:
     """A short search of each of many problems, whose arrays are stacked, all at once."""
 
-    def __init__(self, verifier: zono_jax.Verifier, model: Flat, problems: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        verifier: zono_jax.Verifier,
+        model: Flat,
+        problems: Sequence[Any],
+        compiling: Compiling,
+    ) -> None:
         def sweep(weights: Any, problems: Sequence[Any], steps: jax.Array) -> tuple[Any, ...]:
             seed, *arrays = problems
             f, key = model.with_weights(weights), jax.random.key(seed)
@@ -105,10 +162,9 @@ class Sweep:
 
             return jax.vmap(one)(*arrays)
 
-        program = prepared(
-            sweep, (model.identity, repr(verifier)), model.weights, list(problems), np.int32(0)
-        )
-        with _compilers() as pool:
+        identity = model.identity, repr(verifier)
+        with compiling(), waiting("compiling branch and bound"), _compilers() as pool:
+            program = prepared(sweep, identity, model.weights, list(problems), np.int32(0))
             self._sweep = pool.submit(program).result()
 
     def start(self, model: Flat, problems: Sequence[Any], steps: int) -> Standing:

@@ -10,7 +10,8 @@ import numpy as np
 import zono_jax
 
 from ..._runner import Runner
-from ..branching.decide import Decider, Problem
+from ..branching.decide import Decider
+from ..branching.problems import Problem
 from .goals import Goal
 from .regions import Ball, over_points
 
@@ -22,7 +23,7 @@ class Brancher:
         self, runner: Runner, model: Any, region: Ball, goal: Goal, timeout: float, seed: int
     ) -> None:
         self._runner, self._model, self._region, self._goal = runner, model, region, goal
-        self._timeout, self._seed, self._decider = timeout, seed, Decider()
+        self._timeout, self._seed, self._decider = timeout, seed, Decider(is_first=False)
         self._boxes = runner.jit(lambda x, eps: zono_jax.region(x, eps, clip=region.clip))
 
     def decide(self, index: int, x: np.ndarray, eps: float) -> tuple[float, bool, np.ndarray]:

@@ -21,7 +21,7 @@ from ..._formats.data.feature_file import (
     one_hot_groups,
     read_feature_file,
 )
-from ..branching.decide import Problem
+from ..branching.problems import Problem
 from .regions import Ball, Clip, Function
 
 #: Fewer rows say little of which values a feature takes.

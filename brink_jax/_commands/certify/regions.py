@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..branching.decide import Problem
+from ..branching.problems import Problem
 
 Clip = tuple[Any, Any] | None
 Function = Callable[[Any], Any]

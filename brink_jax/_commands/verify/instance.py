@@ -12,7 +12,7 @@ import numpy as np
 from ..._base.blame import blame
 from ..._formats import vnnlib
 from ..._formats.onnx import Network
-from ..branching.decide import Decision, Problem
+from ..branching.problems import Decision, Problem
 from .listing import Task
 from .networks import load_networks
 

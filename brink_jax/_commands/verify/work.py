@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 
+import jax
 import numpy as np
 
 import zono_jax
@@ -21,9 +22,11 @@ from ..._runner import once
 from ..branching import decide
 from .instance import Instance, open_instance
 from .listing import Task
+from .reals import decided_over_reals, in_float64
 
 DEFAULT_TIMEOUT = 300.0
 _VERDICTS = {"verified": "unsat", "falsified": "sat", "unknown": "unknown", "timeout": "timeout"}
+_ONLY_REAL = "with --arithmetic real, unsat holds for real numbers, and float32 may break it"
 _SAVED = ("verdict", "text", "seconds", "compile_seconds", "subproblems", "warning")
 
 
@@ -62,10 +65,20 @@ class Solver:
     """
 
     def __init__(
-        self, *, timeout: float | None, seed: int, deadline: float, output: str | None
+        self,
+        *,
+        timeout: float | None,
+        seed: int,
+        deadline: float,
+        output: str | None,
+        real: bool = False,
     ) -> None:
         self._timeout, self._seed, self._decider = timeout, seed, decide.Decider()
-        self._deadline, self._output = deadline, output
+        self._deadline, self._output, self._real = deadline, output, real
+        if real and jax.default_backend() == "tpu":
+            raise InputError(
+                "--arithmetic real needs float64, which a TPU lacks; set JAX_PLATFORMS=cpu"
+            )
 
     def prepare(self, task: Task) -> None:
         """Compiles for the task, as far as the deadline lets it."""
@@ -73,7 +86,10 @@ class Solver:
         def work() -> None:
             instance = open_instance(task, output=self._output)
             with _analysing(task):
-                self._decider.prepare(instance.f, instance.problems)
+                if self._real:
+                    in_float64(self._decider.prepare, instance)
+                else:
+                    self._decider.prepare(instance.f, instance.problems)
 
         within(self._deadline - time.monotonic(), work)
 
@@ -127,7 +143,13 @@ class Solver:
             with blame(path):
                 parts += filter(None, (read_model(path).SerializeToString(), name, self._output))
         with blame(task.query):
-            return *parts, read_text(task.query), self._limit(task), self._seed
+            return (
+                *parts,
+                *["real"] * self._real,
+                read_text(task.query),
+                self._limit(task),
+                self._seed,
+            )
 
     def _limit(self, task: Task) -> float:
         return self._timeout or task.timeout or DEFAULT_TIMEOUT
@@ -145,19 +167,20 @@ class Solver:
         if not instance.problems:
             doubt = f"{task.query}: its assertions contradict each other, whatever the network"
             return Answer(task, "unsat", "unsat", warning=doubt)
+        search = functools.partial(self._decider.decide, timeout=seconds, seed=self._seed)
         with _analysing(task):
-            decision = self._decider.decide(
-                instance.f,
-                instance.problems,
-                timeout=seconds,
-                seed=self._seed,
-                accept=instance.accept,
-            )
+            if self._real:
+                decision = decided_over_reals(search, instance)
+            else:
+                decision = search(instance.f, instance.problems, accept=instance.accept)
         verdict = _VERDICTS[decision.verdict]
         witness = instance.witness_of(decision) if verdict == "sat" else None
         text = vnnlib.format_answer(instance.query, verdict, witness)
         atoms = (atom for case in instance.cases for clause in case.clauses for atom in clause)
         is_open = not any(j < instance.query.outputs for atom in atoms for j, _ in atom.weights)
+        warning = f"{task.query}: it asserts nothing of the outputs; is it cut short?" * is_open
+        if self._real and verdict == "unsat":
+            warning = warning or _ONLY_REAL
         return Answer(
             task,
             verdict,
@@ -165,7 +188,7 @@ class Solver:
             subproblems=decision.subproblems,
             query=instance.query,
             witness=witness,
-            warning=f"{task.query}: it asserts nothing of the outputs; is it cut short?" * is_open,
+            warning=warning,
         )
 
 

@@ -73,7 +73,7 @@ def test_a_large_radius_does_not_swallow_that_of_a_hull():
 
 def test_the_radius_covers_a_transpose_that_sums_from_the_left():
     x, rows = varying(full(0, 1), full(1, 1)), one_then(LOST)
-    copies = maps.Map(maps.broadcast, (LONG,), (Type((1,), np.dtype("float32")),), 0, LONG - 1)
+    copies = maps.Map(maps.broadcast, (LONG,), (Type((1,), np.dtype("float32")),), 0, LONG - 1, 0)
     vertex = collected(form_of(Symbol(full(1, LONG), links=(Link(x, copies),))))
     assert_near(in_order(rows), exact(rows).sum(), exact(rows) @ exact(vertex.radius))
 

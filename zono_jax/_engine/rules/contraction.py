@@ -139,9 +139,8 @@ def _mass_in_ball(
 
 def _link(call: Call, x: Form, other: Form, side: int, counts: Counts) -> Link:
     kind = (call.operands[side],)
-    return Link(
-        x, maps.Map(maps.contraction, (call, side), kind, 0, counts.fan_outs[side]), other.center
-    )
+    each = maps.Map(maps.contraction, (call, side), kind, 0, counts.fan_outs[side], counts.fan_in)
+    return Link(x, each, other.center)
 
 
 def _in_blocks(

@@ -38,7 +38,7 @@ def mapped(
 
     types = tuple(Type(x.center.shape, x.center.dtype) for x in xs)
     links = tuple(
-        Link(x, maps.Map(function, setting, types, position, fan_out), weights)
+        Link(x, maps.Map(function, setting, types, position, fan_out, fan_in), weights)
         for position, x in enumerate(xs)
         if x.varies
     )

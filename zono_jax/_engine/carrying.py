@@ -1,0 +1,146 @@
+"""Bounds forward, with a zonotope of few generators. That pays where few inputs vary.
+
+A backward pass costs a row for each neuron, and this a row for each symbol. The symbols are the
+inputs that vary and the largest errors of each layer, and all other errors are kept as a box.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from zono_jax._engine.forms import Slope, Value, intersect, scaled, scaled_size, total
+from zono_jax._engine.forward import Outcome
+from zono_jax._engine.maps import Map
+from zono_jax._engine.stages import stage
+from zono_jax._engine.vertices import Vertex
+from zono_jax._floats import rounding
+from zono_jax._graph.layers import Kind, Step
+from zono_jax._relaxations import crown
+
+_NEW_SYMBOLS = 8
+# One floor covers so many products that are flushed to zero.
+_MOST_TERMS = 2**25
+
+
+class Reduced(NamedTuple):
+    """A flat deviation: `rows[0] + Σ symbol[j] * rows[j] ± radius`, with each symbol within ±1."""
+
+    rows: Array
+    radius: Array
+    reach: Array
+    """A bound on all of it but the first row."""
+
+
+@dataclass
+class Carrier:
+    """The zonotope of each variable so far. A symbol has the same row in all of them."""
+
+    count: int = 1
+    """The rows that are taken."""
+    known: dict[int, Reduced] = field(default_factory=dict)
+
+    def start(self, variable: int, vertex: Vertex, symbols: int) -> None:
+        """From a box, whose widest elements get so many symbols."""
+        self.known[variable] = self._with_symbols(through(vertex, []), symbols)
+
+    def narrowed(self, step: Step, outcome: Outcome) -> list[Any]:
+        """The layer's results, each within the interval of its zonotope."""
+        known: list[Any] = [self.known.get(x) for x in step.inputs]
+        for vertex, sources in zip(outcome.vertices, outcome.sources, strict=True):
+            known.append(through(vertex, [known[i] for i in sources]))
+        results = []
+        for y, value, place in zip(step.outputs, outcome.results, outcome.places, strict=True):
+            if place is not None:
+                symbols = 0 if step.layer.kind is Kind.LINEAR else _NEW_SYMBOLS
+                self.known[y] = self._with_symbols(known[place], symbols)
+                value = within(value, known[place])
+            results.append(value)
+        return results
+
+    def _with_symbols(self, z: Reduced, symbols: int) -> Reduced:
+        if symbols := min(symbols, z.radius.size):
+            z = with_symbols(z, first=self.count, count=symbols)
+            self.count += symbols
+        return z
+
+
+@stage(hot=True)
+def through(vertex: Vertex, sources: Sequence[Reduced]) -> Reduced:
+    """A vertex's zonotope, from those of its sources."""
+    count = max((len(z.rows) for z in sources), default=1)
+    rows, radius = jnp.zeros_like(vertex.radius)[None], jnp.zeros_like(vertex.radius)
+    if sources:
+        # After its map, a row is added to the others, scaled twice and shifted twice.
+        links = zip(sources, vertex.maps, vertex.weights, strict=True)
+        parts = [mapped(*link, len(sources) + 4) for link in links]
+        rows = total([_padded(rows, count) for rows, _ in parts])
+        radius = total([radius for _, radius in parts])
+    rows, radius = _moved(rows, radius, vertex.scale, vertex.shift, vertex.radius)
+    if (hull := vertex.hull) is not None:
+        slope = hull.above if hull.unstable is not None else 0.5 * hull.above + 0.5 * hull.below
+        rows, radius = _moved(rows, radius, slope, *band_around(hull, slope))
+    # The radius went through two roundings on its link, the sum, and five in each move.
+    radius = rounding.up(radius, len(sources) + 12)
+    return Reduced(rows, radius, rounding.up(jnp.abs(rows[1:]).sum(0) + radius, count))
+
+
+def mapped(z: Reduced, each: Map | None, weights: Any, later: int) -> tuple[Array, Array]:
+    """The rows under a map or a slope, and a radius with room for so many `later` roundings."""
+    roundings = 1 if each is None else each.fan_in + 1
+    # What rounds in all rows together acts like a wider radius before the map.
+    spread = z.radius + rounding.error(jnp.abs(z.rows[0]) + z.reach, roundings + later)
+    if each is None:
+        return scaled(None if weights is None else weights[None], z.rows), scaled_size(
+            weights, spread
+        )
+    radius = each.apply(rounding.size(weights) if each.mixes else weights, spread[None])[0]
+    is_covered = len(z.rows) * roundings <= _MOST_TERMS
+    radius = rounding.up(radius, roundings) if is_covered else radius + jnp.inf
+    return each.apply(weights, z.rows), radius
+
+
+def _moved(
+    rows: Array, radius: Array, slope: Slope, shift: Array | None, noise: Array
+) -> tuple[Array, Array]:
+    """`slope * z + shift ± noise`. The roundings of the rows are in their radius already."""
+    if slope is not None:
+        rows = slope[None] * rows
+        radius = rounding.size(slope) * rounding.size(radius)
+    if shift is not None:
+        rows = jnp.where(np.arange(len(rows))[:, None] == 0, rows + shift[None], rows)
+        noise += rounding.error(jnp.abs(shift), 3)
+    return rows, radius + noise
+
+
+def band_around(hull: crown.Hull, slope: Array) -> tuple[Array, Array]:
+    """The middle and the radius of `y - slope * x` in a centered hull. A ReLU's is DeepZ's."""
+    apart, t = jax.tree.map(lambda x: x[:, None], (hull, slope))
+    top, bottom = (crown.upper_bound(apart, c * jnp.ones_like(t), c * t, None) for c in (1, -1))
+    return rounding.midpoint(-bottom, top)
+
+
+@stage("first", "count")
+def with_symbols(z: Reduced, *, first: int, count: int) -> Reduced:
+    """Its largest radii become symbols, from row `first` on, which later layers can cancel."""
+    places = jnp.arange(z.radius.size)
+    largest = places if count == len(places) else lax.top_k(z.radius, count)[1]
+    chosen = largest[:, None] == places[None]
+    rows = jnp.concatenate([_padded(z.rows, first), jnp.where(chosen, z.radius[None], 0)])
+    return Reduced(rows, jnp.where(chosen.any(0), 0, z.radius), z.reach)
+
+
+@stage()
+def within(x: Value, z: Reduced) -> Value:
+    """`x`, whose deviation lies in `z`, with the interval that follows."""
+    shift, reach = (part.reshape(x.center.shape) for part in (z.rows[0], z.reach))
+    reach += rounding.error(jnp.abs(x.center) + jnp.abs(shift) + reach, 2)
+    return intersect(x, x.center + shift - reach, x.center + shift + reach)
+
+
+def _padded(rows: Array, count: int) -> Array:
+    return jnp.pad(rows, ((0, count - len(rows)), (0, 0)))
