@@ -259,8 +259,8 @@ def test_a_heavy_model_is_attacked_and_bounded_before_a_search_compiles(brink, f
     assert brink("verify", "loose.vnnlib", "--network", "net.onnx").out == "unsat\n"
     check(*pairs(brink("verify", "unsafe.vnnlib", "--network", "net.onnx").out))
     assert not steps
-    query("close.vnnlib", "(<= (- Y_0 Y_1) -0.61)")
-    query("broken.vnnlib", "(<= (- Y_0 Y_1) -0.59)")
+    query("close.vnnlib", "(and (>= Y_0 0.3) (>= Y_1 0.31))")
+    query("broken.vnnlib", "(and (>= Y_0 0.3) (>= Y_1 0.29))")
     assert brink("verify", "close.vnnlib", "--network", "net.onnx").out == "unsat\n"
     assert steps
     assert brink("verify", "broken.vnnlib", "--network", "net.onnx").out.startswith("sat")

@@ -20,13 +20,13 @@ def in_float64(work: Callable[..., Any], instance: Instance, **options: Any) -> 
 
 def decided_over_reals(decide: Callable[..., Decision], instance: Instance) -> Decision:
     """A witness is still one of the float32 network, so that it replays."""
-    network = jax.jit(lambda x: instance.f(x))
 
     def narrowed(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # The ends of the inner box are float32, so this stays inside.
         x = x.astype(np.float32)
         with jax.enable_x64(False), jax.default_matmul_precision("highest"):
-            return x, np.asarray(network(x))
+            # Not under jit, where XLA would fold constants that the network adds one by one.
+            return x, np.asarray(instance.f(x))
 
     def accept(index: int, x: np.ndarray, _: np.ndarray) -> bool:
         return instance.accept(index, *narrowed(x))
