@@ -1,5 +1,7 @@
 import atexit
+import gc
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -17,16 +19,34 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = cache = tempfile.mkdtemp(prefix="brink-programs-")
     jax.config.update("jax_compilation_cache_dir", cache)
     atexit.register(shutil.rmtree, cache, ignore_errors=True)
-if jax.__version__.startswith("0.10."):
+IS_PINNED = jax.__version__.startswith("0.10.")
+if IS_PINNED:
     # Most of the tests' time is compiling, and these more than halve it. An unknown flag is fatal,
     # so the other versions of JAX run with XLA's defaults.
     quick = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=2"
     os.environ.setdefault("XLA_FLAGS", quick)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# As the command does: tracing makes millions of objects, and source lines that nothing here reads.
+gc.set_threshold(100_000)
+jax.config.update("jax_traceback_in_locations_limit", 0)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+#: These compile many programs, and run each for a moment. Unoptimised, they compile in a third of
+#: the time. No test of zono_jax may be here, since its bounds have to cover what LLVM does.
+UNOPTIMISED = re.compile(
+    r"tests/(mimicry_jax/|hdc_jax/test_(encoding|fuzzing|model)"
+    r"|brink_jax/test_(boundary|nvidia|onnx_op))"
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """A hook, so that it covers a module's fixtures too. The slow tests stay optimised."""
+    is_quick = IS_PINNED and jax.default_backend() == "cpu" and not item.get_closest_marker("slow")
+    is_unoptimised = bool(is_quick and UNOPTIMISED.match(item.nodeid))
+    jax.config.update("jax_disable_most_optimizations", is_unoptimised)
 
 
 @pytest.fixture(scope="session", autouse=True)

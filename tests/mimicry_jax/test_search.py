@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from evosax.algorithms import CMA_ES, DifferentialEvolution
+from flax import struct
 
 import mimicry_jax
 from mimicry_jax import Status, Strategy
@@ -21,9 +22,37 @@ def run(generator=CONDITIONAL, classifier=toy.classifier, origins=ORIGINS, **opt
     return jax.tree.map(np.asarray, batched(KEYS, origins))
 
 
+@struct.dataclass
+class Altered:
+    """The toy's logits, scaled and shifted. Its variants share one program."""
+
+    scale: float = 1.0
+    shift: tuple = (0.0,) * toy.CLASSES
+    #: Class 3 is likeliest wherever classes 0 and 1 come near a tie.
+    is_behind_class_3: bool = False
+
+    def __call__(self, image):
+        logits = self.scale * toy.classifier(image) + jnp.array(self.shift)
+        behind = logits.at[3].set(logits[:2].max() + 2 - jnp.abs(logits[0] - logits[1]))
+        return jnp.where(self.is_behind_class_3, behind, logits)
+
+
+PLAIN, BEHIND_CLASS_3 = Altered(), Altered(is_behind_class_3=True)
+
+
+@jax.jit
+def _searches(classifier, origins, numbers):
+    search = functools.partial(mimicry_jax.search, max_queries=200, **numbers)
+    return jax.vmap(lambda key, origin: search(key, CONDITIONAL, classifier, origin))(KEYS, origins)
+
+
+def run_altered(classifier=PLAIN, origins=ORIGINS, **numbers):
+    return jax.device_get(_searches(classifier, origins, numbers))
+
+
 @pytest.fixture(scope="module")
 def results():
-    return run()
+    return run_altered()
 
 
 @pytest.mark.versions
@@ -117,27 +146,21 @@ def test_an_objective_steers_the_search():
 
 
 def test_a_fixed_target_and_invalid_origins():
-    found = run(origins=np.array([0, 1, 3, 0, 2, 4, -1, 9]), target=2)
+    found = run_altered(origins=np.array([0, 1, 3, 0, 2, 4, -1, 9]), target=2)
     assert (found.target[:4] == 2).all()
     assert found.found[:4].all()
     assert (found.status[4:] == Status.INVALID).all()
     assert not found.queries[4:].any()
 
 
-def behind_class_3(image):
-    """Class 3 is likeliest wherever classes 0 and 1 come near a tie."""
-    logits = toy.classifier(image)
-    return logits.at[3].set(logits[:2].max() + 2 - jnp.abs(logits[0] - logits[1]))
-
-
 def test_a_candidate_behind_a_third_class_is_no_finding():
-    found = run(classifier=behind_class_3, origins=0 * ORIGINS, target=1)
+    found = run_altered(BEHIND_CLASS_3, 0 * ORIGINS, target=1)
     assert set(found.status) <= {Status.ESCAPED, Status.OFF_TARGET}
     assert Status.OFF_TARGET in found.status
 
 
 def test_with_patience_a_target_out_of_reach_yields():
-    found = run(classifier=behind_class_3, origins=0 * ORIGINS, target=1, patience=3)
+    found = run(classifier=BEHIND_CLASS_3, origins=0 * ORIGINS, target=1, patience=3)
     assert found.found.all()
     assert (found.target != 1).all()
     assert (found.queries <= 200).all()
@@ -216,7 +239,7 @@ def test_an_unconditional_generator_has_its_seeds_labelled():
 
 
 def test_classes_without_a_seed_are_reported():
-    found = run(classifier=lambda image: 0 * toy.classifier(image) + jnp.array([3.0, 2, 1, 0]))
+    found = run_altered(Altered(0.0, (3.0, 2.0, 1.0, 0.0)))
     expected = [Status.NO_TARGET_SEED] + 3 * [Status.NO_ORIGIN_SEED]
     np.testing.assert_array_equal(found.status[:4], expected)
     np.testing.assert_array_equal(found.queries[:4], [33, 32, 32, 32])
@@ -225,7 +248,7 @@ def test_classes_without_a_seed_are_reported():
 
 
 def test_nan_is_never_a_finding():
-    assert not run(classifier=lambda image: jnp.nan * toy.classifier(image)).found.any()
+    assert not run_altered(Altered(np.nan)).found.any()
 
 
 @pytest.mark.parametrize(
