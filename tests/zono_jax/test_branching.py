@@ -131,6 +131,21 @@ def test_nothing_is_verified_after_a_subproblem_is_lost():
     assert not decide(1, boxes).verified.any()
 
 
+def test_clipping_keeps_a_subnormal_end_of_the_box():
+    unsafe = Unsafe(np.float32([[[1]], [[-1]]]), np.float32([[-0.5], [-5]]))
+
+    @jax.jit
+    def verified(lower):
+        def f(x):
+            return jnp.floor(x) + 0.01 * x
+
+        options = {"max_steps": 30, "verifier": Verifier(lanes=2)}
+        return zono_jax.verify(KEY, f, lower, jnp.ones(1), unsafe, **options).verified
+
+    assert verified(np.float32([0.01]))
+    assert not verified(np.float32([-1e-40]))
+
+
 def test_an_attack_finds_its_way_through_signs_and_a_saturated_softmax():
     hidden, last = (np.sign(RNG.normal(size=shape)).astype("f") for shape in ((64, 96), (96, 3)))
     x = RNG.normal(size=64).astype("f")

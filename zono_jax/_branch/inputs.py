@@ -32,6 +32,7 @@ class Part(NamedTuple):
 
 
 def whole(lower: Array, upper: Array, unsafe: Unsafe) -> Part:
+    lower, upper = rounding.without_subnormals(lower, upper)
     every = jnp.ones(len(unsafe.limits), bool)
     return jax.tree.map(lambda x: x[None], Part(lower, upper, every, jnp.ones_like(unsafe.limits)))
 

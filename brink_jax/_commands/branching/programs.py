@@ -133,8 +133,7 @@ def _standing(
     verifier: zono_jax.Verifier, f: Any, state: zono_jax.VerifierState
 ) -> tuple[Any, ...]:
     verdict = verifier.result(state)
-    with jax.default_matmul_precision("highest"):
-        output = f(verdict.witness)
+    output = f(verdict.witness)
     return (*jax.tree.leaves(verdict), output, state.best.excess, state.queue.length == 0)
 
 
@@ -156,8 +155,7 @@ class Sweep:
                 unsafe = zono_jax.Unsafe(*rows)
                 options = {"inner": (least, most), "max_steps": steps, "verifier": verifier}
                 verdict = zono_jax.verify(key, f, lower, upper, unsafe, **options)  # type: ignore[arg-type]
-                with jax.default_matmul_precision("highest"):
-                    y = f(verdict.witness)
+                y = f(verdict.witness)
                 return (*jax.tree.leaves(verdict), y, unsafe.excess(y).min())
 
             return jax.vmap(one)(*arrays)
