@@ -92,6 +92,7 @@ def run(
     taught, held_out = half[first.found[half]], rest[first.found[rest]]
     labels = np.asarray(first.label_before if subject.data.y is None else subject.data.y)
     findings, retrained = np.asarray(first.adversarial), len(taught)
+    hardened: Any
     if mending is not None:
         attack = functools.partial(_findings, runner, fuzzer, seed)
         hardened, retrained = mending.retrain(

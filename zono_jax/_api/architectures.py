@@ -53,7 +53,7 @@ class _Tower(nnx.Module):
             dense.append(nnx.Linear(features, width, **start))
             features = width
         self.convs, self.dense = nnx.data(convs), nnx.data(dense)
-        sizes = [layer.out_features for layer in (*convs, *dense)] if has_norms else []
+        sizes = [*(channels for channels, *_ in convolutions), *widths] if has_norms else []
         self.norms = nnx.data(
             [nnx.BatchNorm(n, use_running_average=True, rngs=rngs) for n in sizes]
         )

@@ -117,9 +117,9 @@ class Analysis:
         for y, value, place, anchor in zip(
             step.outputs, results, outcome.places, outcome.anchors, strict=True
         ):
-            self.define(y, value, None if place is None else places[place])
-            if gives_box and place is not None:
-                self.graph.unmixed.add(places[place])
+            self.define(y, value, node := None if place is None else places[place])
+            if gives_box and node is not None:
+                self.graph.unmixed.add(node)
             if anchor is not None and step.inputs[anchor] in self.tight:
                 self.tight.add(y)
 

@@ -108,7 +108,7 @@ def _bound(op: Op, given: list[Any]) -> Interval:
     return Interval(_apply(op, *each(lambda x: x.center)), radius)
 
 
-def _apply(op: Op, *operands: Array) -> Any:
+def _apply(op: Op, *operands: Any) -> Any:
     if op.name == "store":
         return operands[0]
     if op.name in kinds.CONTRACTIONS:  # The trace has the highest precision, which is for proofs.

@@ -44,5 +44,5 @@ def _bisected(models: Sequence[Any], segment: tuple[jax.Array, ...]) -> jax.Arra
             leads = sum(lead(model(at(share))) for model in models)
         return jnp.where(leads > 0, share + step, share - step), None
 
-    steps = (0.5 ** np.arange(2, 2 + _HALVINGS)).astype(start.dtype)
+    steps = jnp.asarray(0.5 ** np.arange(2, 2 + _HALVINGS), start.dtype)
     return at(jax.lax.scan(halve, jnp.asarray(0.5, start.dtype), steps)[0])

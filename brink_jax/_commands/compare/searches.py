@@ -108,7 +108,8 @@ def of_hdc_models(
     """Certifies each HDC model for its own labels, and fuzzes images for a disagreement."""
     models, subject = [subject.model for subject in subjects], subjects[0]
     unlabelled = dataclasses.replace(subject.data, y=None)
-    if not subject.is_image and not np.array_equal(*(s.grid[:, [0, -1]] for s in subjects)):
+    first, second = (each.grid for each in subjects)
+    if not subject.is_image and not np.array_equal(first[:, [0, -1]], second[:, [0, -1]]):
         raise InputError(
             "the two HDC models quantise over other ranges, so one --eps would be two regions; "
             "give the moves with --features, or leave out --eps"
@@ -139,7 +140,7 @@ def by_fuzzing(
     new = dataclasses.replace(old, model=second_model(old, subjects[1].model, source))
     models, inputs = [old.model, new.model], old.inputs
     predicted = np.stack([labels_of(runner, model, inputs) for model in models])
-    rules = {name: old.rules[name] for name in ("levels", "features") if name in old.rules}
+    rules = {name: rule for name, rule in old.rules.items() if name in ("levels", "features")}
     options: dict[str, Any] = {} if max_queries is None else {"max_queries": max_queries}
     if request is not None:
         if old.features is not None:

@@ -64,7 +64,7 @@ def run(
         name: seconds + sum(part.summary[name] for part in evidence.parts)
         for name, seconds in runner.timing.items()
     }
-    region = {"eps": request.eps[0] if request and request.eps else None}
+    region: dict[str, Any] = {"eps": request.eps[0] if request and request.eps else None}
     region |= {} if request is None else {"norm": request.norm}
     rules = _rules(subjects) | evidence.rules
     rules |= {"labels": "OLD's, since the data has none"} if labels is None else {}

@@ -65,6 +65,7 @@ def run(
         trainee = of_classifier(model)
         headline = f"Fine-tuned {Path(start.notes.source).name}"
         sample = data.first(_ROWS_FOR_CHECK)
+        assert model.n_classes is not None
         warnings = chance_warnings(_correct(runner, model, sample), len(sample), model.n_classes)
         if test is not None:
             before["test_accuracy_before"] = _correct(runner, model, test[0]) / len(test[0])

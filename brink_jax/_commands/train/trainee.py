@@ -37,13 +37,13 @@ class Trainee:
 
 
 def of_architecture(model: Any) -> Trainee:
-    graph, weights, statistics = nnx.split(model, nnx.Param, nnx.BatchStat)
+    graph, weights, *statistics = nnx.split(model, nnx.Param, nnx.BatchStat)
     return Trainee(
         weights,
         jax.tree.map(lambda weight: math.prod(weight.shape[:-1]), weights),
-        lambda weights: nnx.merge(graph, weights, statistics),
+        lambda weights: nnx.merge(graph, weights, *statistics),
         save_model,
-        has_norms=bool(statistics),
+        has_norms=any(statistics),
     )
 
 

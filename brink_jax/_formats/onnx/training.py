@@ -3,6 +3,7 @@
 import gzip
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -27,7 +28,7 @@ def learnt_weights(model: onnx.ModelProto, network: Network) -> dict[int, int]:
     makers: dict[object, Step] = {slot: step for step in program.steps for slot in step.outputs}
     places: dict[object, int] = {slot: place for place, slot in enumerate(program.weights)}
 
-    def original(slot: object) -> object:
+    def original(slot: Any) -> Any:
         while (
             slot in makers and makers[slot].operator in _COPIES and makers[slot].inputs[0] != slot
         ):
