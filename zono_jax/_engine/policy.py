@@ -25,8 +25,9 @@ Each of those is written out for each pass, so without a limit the program would
 square of the depth.
 """
 
-# Tuning costs three passes a step. It is kept to layers whose rows hold fewer slopes than this.
-_MOST_TUNED = 2**19
+# Tuning costs three passes a step. It is kept to layers whose rows hold fewer slopes than this,
+# and fewer coefficients.
+_MOST_TUNED, _MOST_PASSED = 2**19, 2**21
 # Work on rows that are not wanted is skipped in chunks of about this size.
 _FEW_ROWS, _FEWEST_ROWS = 32, 16
 # Zonotopes are carried forward for so few inputs, through so few layers, if some are this wide.
@@ -52,7 +53,8 @@ def directions(network: Network, free: int) -> tuple[bool, bool]:
 
 def is_worth_tuning(backward: Pass) -> bool:
     slopes = sum(hull.below.size for hull in backward.kinks.values())
-    return 0 < backward.x.center.size * slopes <= _MOST_TUNED
+    rows, passed = backward.x.center.size, sum(x.radius.size for _, x in backward.vertices())
+    return 0 < rows * slopes <= _MOST_TUNED and rows * passed <= _MOST_PASSED
 
 
 def chunk(count: int, width: int, lanes: int | None, is_sparse: bool) -> int:

@@ -62,6 +62,8 @@ def verifier_for(model: Flat, problem: Problem) -> zono_jax.Verifier:
     # but the stages of a heavy model need many lanes to be worth their trips through Python.
     lanes = min(64 * most // len(problem.limits), 2048 * most // model.largest)
     lanes = min(lanes, most // 8 if free <= 2 and not is_heavy(model) else most)
+    if free > 2 and is_heavy(model):
+        lanes = max(lanes, min(1024 * most // (model.largest * len(problem.limits)), 8 * most))
     lanes = 2 ** int(np.log2(max(lanes, 1)))
     return zono_jax.Verifier(split="inputs", lanes=lanes, free=_symbols(size, free))
 
