@@ -2,7 +2,7 @@
 
     python benchmarks/training.py FOLDER [NAME ...] [--cifar10 DATA] [--plot FILE]
 
-Models and results that are in FOLDER already are kept. All runs take about an hour on one core.
+Models and results that are in FOLDER already are kept. All runs take 45 minutes on one core.
 """
 
 import argparse
