@@ -12,6 +12,7 @@ from tests.zono_jax.terms.arithmetic import (
     assert_ordered,
     exact,
     floats,
+    flushed,
     full,
     in_order,
     one_then,
@@ -19,7 +20,8 @@ from tests.zono_jax.terms.arithmetic import (
     signed,
 )
 from tests.zono_jax.terms.made import operation
-from zono_jax._branch.inputs import Part, clipped
+from zono_jax import Unsafe
+from zono_jax._branch.inputs import Part, clipped, whole
 from zono_jax._engine import carrying, maps
 from zono_jax._engine.carrying import Reduced
 from zono_jax._engine.forms import Value
@@ -118,3 +120,9 @@ def test_clipping_keeps_all_that_a_line_does_not_rule_out(bound, scale):
     most = np.where(rises, exact(upper), np.minimum(exact(lower) + reach, exact(upper)))
     assert_ordered(lower, part.lower, least, most, part.upper, upper)
     assert scale < 1 or (part.upper - part.lower < 0.2).all()
+
+
+def test_the_first_part_holds_subnormal_ends_though_clipping_flushes_them():
+    lower, upper = full(-SUBNORMAL, 1), full(SUBNORMAL, 1)
+    part = whole(lower, upper, Unsafe(full(1, 1)[None, None], full(0, 1)[None]))
+    assert_ordered(flushed(part.lower[0]), lower, upper, flushed(part.upper[0]))
