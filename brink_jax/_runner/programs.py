@@ -106,14 +106,17 @@ def keeping_stages(
     return zono_jax.keeping(keeper)
 
 
-def _note_cache_hit(event: str, **_: Any) -> None:
-    if event == "/jax/compilation_cache/cache_hits":
-        _THREAD.was_cached = True
+def _note_lookup(event: str, **_: Any) -> None:
+    """A program is fresh if JAX looked for it in its cache, and then reported no hit."""
+    if event == "/jax/compilation_cache/compile_requests_use_cache":
+        _THREAD.is_fresh = True
+    elif event == "/jax/compilation_cache/cache_hits":
+        _THREAD.is_fresh = False
 
 
 _STAGES: dict[Hashable, Any] = {}
 _THREAD = threading.local()
-jax.monitoring.register_event_listener(_note_cache_hit)
+jax.monitoring.register_event_listener(_note_lookup)
 
 
 class _Entry:
@@ -153,10 +156,10 @@ class _Entry:
 
     def written(self, build: Callable[[str], tuple[Any, Any]]) -> tuple[Any, Any]:
         """A file that is cut short fails its checksum, so it needs no care in the writing."""
-        _THREAD.was_cached = False
+        _THREAD.is_fresh = False  # It stays so if other code has cleared JAX's listeners.
         program, value = build(self.name)
         # A program that JAX read from its own cache would be serialised without its kernels.
-        if self._path is not None and not _THREAD.was_cached:
+        if self._path is not None and _THREAD.is_fresh:
             with contextlib.suppress(OSError, jax.errors.JaxRuntimeError, *_UNPICKLABLE):
                 data = self._pickled((serialize_executable.serialize(program), value))
                 self._path.parent.mkdir(parents=True, exist_ok=True)

@@ -60,6 +60,14 @@ def test_a_program_is_kept_by_content_and_made_anew_when_damaged(folder):
 
 
 @pytest.mark.versions
+def test_no_program_is_kept_unless_jax_is_heard_to_compile_it(folder, monkeypatch):
+    monkeypatch.setattr("jax._src.monitoring._event_listeners", [])
+    x = np.float32([1, 2])
+    assert programs.prepared(lambda x: 2 * x, (), x)()(x).tolist() == [2, 4]
+    assert not list(folder.glob("program-*"))
+
+
+@pytest.mark.versions
 def test_kept_stages_give_the_same_bounds_untraced_and_never_another_models(folder, monkeypatch):
     built, build, x = [], keeping._built, np.float32([[1, -2], [0, 3]])
     monkeypatch.setattr(keeping, "_built", lambda *args: built.append(1) or build(*args))

@@ -38,9 +38,9 @@ def compiled():
     def note(event, *_, **__):
         events.extend([event] * event.endswith("jaxpr_to_mlir_module_duration"))
 
+    # It stays: JAX 0.7 can only clear all listeners, and the shell's are among them.
     jax.monitoring.register_event_duration_secs_listener(note)
-    yield events
-    jax.monitoring.clear_event_listeners()
+    return events
 
 
 @pytest.mark.versions
