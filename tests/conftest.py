@@ -24,7 +24,8 @@ if IS_PINNED:
     # Most of the tests' time is compiling, and these more than halve it. An unknown flag is fatal,
     # so the other versions of JAX run with XLA's defaults.
     quick = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=2"
-    os.environ.setdefault("XLA_FLAGS", quick)
+    # The workers fill the cores already, so a program that is split among threads only costs more.
+    os.environ.setdefault("XLA_FLAGS", f"{quick} --xla_cpu_parallel_codegen_split_count=1")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # As the command does: tracing makes millions of objects, and source lines that nothing here reads.
 gc.set_threshold(100_000)

@@ -115,6 +115,7 @@ def test_a_pytorch_export_computes_what_pytorch_did():
     np.testing.assert_allclose(logits, np.load(PYTORCH / "logits.npy"), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_readmes_python_runs(monkeypatch):
     monkeypatch.chdir(ROOT)
     names = {}

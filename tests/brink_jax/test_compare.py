@@ -102,6 +102,7 @@ def test_a_black_box_is_fuzzed_in_the_region_and_nothing_is_proved(brink, files)
     assert rows["agreement"] == [word.replace("proved", "unknown") for word in AGREEMENT]
 
 
+@pytest.mark.slow
 def test_hdc_models_are_proved_and_without_a_region_only_labels_count(brink):
     x = np.random.default_rng(0).integers(0, 256, (4, 4, 4, 1), np.uint8)
     y = np.int32([0, 1, 0, 1])

@@ -116,6 +116,7 @@ def test_an_input_that_the_model_gets_wrong_passes_no_gate(brink):
     assert "no true labels" in brink("replay", "a", model(never_two)).err
 
 
+@pytest.mark.slow
 def test_an_hdc_models_counterexample_lies_around_the_users_row(brink):
     y = POINTS.argmax(axis=1)
     low, high = POINTS.min(axis=0), POINTS.max(axis=0)

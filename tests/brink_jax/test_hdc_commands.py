@@ -74,6 +74,7 @@ def test_a_damaged_model_is_refused(files, tmp_path, name, change, message):
         brink_jax.load_model(tmp_path / "model")
 
 
+@pytest.mark.slow
 def test_fuzz_shrink_and_replay(brink, files):
     model, path, data = files
     flags = ("--strategy", "mixed", "--max-distance", 0.15, "--json")
@@ -129,6 +130,7 @@ def test_findings_that_do_not_repeat_are_withdrawn_and_pass_no_gate(brink, files
     assert run.summary["found"] == len(np.load("a/arrays.npz")["index"]) < 20
 
 
+@pytest.mark.slow
 def test_features_are_trained_fuzzed_to_a_target_and_replayed(brink):
     xs, y = plain.blobs(60, (21,), noise=40)
     features = (xs * np.geomspace(1e-3, 1e3, 21) - 0.1).astype(np.float32)

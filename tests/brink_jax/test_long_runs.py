@@ -147,6 +147,7 @@ def test_devices_processes_and_a_kill_change_no_result(brink, files):
         assert assert_same(f"{name}-two", f"{name}-one")["run"]["processes"] == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_same_command_resumes_in_its_own_folder(brink, files, fail, name):
     brink(*COMMANDS[name], "--out", "whole")

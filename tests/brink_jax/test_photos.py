@@ -56,6 +56,7 @@ def test_a_file_names_the_classes_of_which_a_few_have_folders(tmp_path, text):
         brink_jax.load_dataset(tmp_path / "photos", classes=names)
 
 
+@pytest.mark.slow
 def test_natural_changes_of_photos_are_named_and_tabled(brink):
     # Light if the mean is over a half.
     weights = np.stack([np.zeros(192), np.full(192, 1 / 192)], axis=1).astype(np.float32)

@@ -65,6 +65,7 @@ def test_a_bad_table_of_texts_is_named(tmp_path, text, message):
         brink_jax.load_dataset(tmp_path / "t.csv")
 
 
+@pytest.mark.slow
 def test_text_is_trained_fuzzed_replayed_and_certified(brink):
     y = np.arange(30) % 2
     texts = [

@@ -76,13 +76,8 @@ def saves(monkeypatch):
     signal.signal(signal.SIGTERM, previous)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=[pytest.mark.slow] * (name in ("boundary", "generator")))
-        for name in FOLDERS | MODELS
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FOLDERS | MODELS)
 def test_a_kill_and_a_termination_lose_nothing(brink, files, saves, monkeypatch, name):  # noqa: F811
     network("net.onnx")
     for i, limit in enumerate((0.41, 0.39, 0.5)):

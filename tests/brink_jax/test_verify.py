@@ -251,6 +251,7 @@ def test_fixed_inputs_do_not_count_against_splitting_inputs():
     assert {split(17, 17), split(154, 17), split(784, 0), split(99, 65, lax.sin)} == {"neurons"}
 
 
+@pytest.mark.slow
 def test_a_heavy_model_is_attacked_and_bounded_before_a_search_compiles(brink, files, monkeypatch):
     monkeypatch.setattr(problems, "_MANY_OPERATIONS", 0)
     steps, step = [], programs.Programs.step

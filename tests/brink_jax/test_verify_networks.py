@@ -37,6 +37,7 @@ def pair(path, relation, unsafe):
     Path(path).write_text(f"{text}(assert {unsafe})")
 
 
+@pytest.mark.slow
 def test_pairs_of_networks_with_related_inputs(brink):
     network("f.onnx")
     network("g.onnx", gain=1.5)

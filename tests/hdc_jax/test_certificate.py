@@ -93,6 +93,7 @@ def test_rounded_classes_are_not_proved_where_the_imported_ones_disagree():
     assert disagreements > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("linf", "l0"), [(12, None), (80, 1)])
 def test_no_search_breaks_a_certified_input(linf, l0):
     model, xs = plain.small_model(), np.concatenate([plain.blobs(60, noise=n)[0] for n in (5, 150)])

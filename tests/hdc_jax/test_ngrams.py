@@ -102,6 +102,7 @@ def test_a_signals_sums_stay_within_their_bounds(linf, l0):
     assert np.mean(high - low) < 6
 
 
+@pytest.mark.slow
 def test_typos_are_counted_as_edits_and_falsify_only_replaces():
     model, xs = tiny()
 

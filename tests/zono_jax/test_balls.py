@@ -52,6 +52,7 @@ def test_the_margins_are_fast_lins_and_no_attack_gets_below_them(norm, p, dual):
         assert 0.5 < sum(share**p for share in shares) <= 1
 
 
+@pytest.mark.slow
 @NORMS
 def test_both_sides_meet_on_a_convolution(norm, p, dual):
     """Its ReLUs are all on, but only a pass in patches shows that."""

@@ -66,6 +66,7 @@ def test_tight_bounds_lie_between_deepz_and_the_truth():
     assert (true - tight.lower[:, 0]).sum() < 0.6 * (true - deepz.lower[:, 0]).sum()
 
 
+@pytest.mark.slow
 def test_a_tight_margin_has_the_gradient_of_its_differences():
     def margin(eps):
         return zono_jax.certify(network(0), 0 * LOWER, 0, eps, clip=None, method="tight").margin

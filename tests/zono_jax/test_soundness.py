@@ -92,7 +92,9 @@ def test_bounds_hold_with_weights_as_constants(name):
     check_bounds(ALL[name], draw(1, positive=name in POSITIVE), width=width)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(*each.values, marks=each.marks or pytest.mark.slow) for each in NAMES]
+)
 def test_zonotopes_hold_with_weights_as_arguments(name):
     check_zonotope(ALL[name], draw(2, positive=name in POSITIVE))
 

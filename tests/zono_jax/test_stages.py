@@ -146,6 +146,7 @@ def test_unlike_layers_lengthen_it_in_proportion(monkeypatch):
     assert third - second == second - first > 0
 
 
+@pytest.mark.slow
 def test_neurons_in_a_loop_are_tuned_like_any_others(monkeypatch):
     f = Partial(mlp, network(5))
 
