@@ -42,7 +42,7 @@ def small_xl(**changes):
 
     def random(module, **shapes):
         own = {name: source.standard_normal(shape, np.float32) for name, shape in shapes.items()}
-        arrays.update({f"{module}.{name}": np.float64(array) for name, array in own.items()})
+        arrays.update({f"{module}.{name}": array.astype(float) for name, array in own.items()})
         return own
 
     def dense(name, outputs, inputs, activation="linear"):

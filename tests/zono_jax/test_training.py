@@ -119,15 +119,16 @@ def test_batch_statistics_give_training_mode_and_its_gradient():
     rngs, xs = nnx.Rngs(0), RNG.normal(size=(5, 2, 4)).astype("f")
     layers = nnx.Linear(4, 3, rngs=rngs), nnx.BatchNorm(3, rngs=rngs), nnx.relu
     model = nnx.Sequential(*layers, nnx.BatchNorm(3, rngs=rngs))
+    graph, state = nnx.split(model)
 
-    def ours(model):
-        f = zono_jax.with_batch_statistics(model, xs)
+    def ours(state):
+        f = zono_jax.with_batch_statistics(nnx.merge(graph, state), xs)
         return jnp.sin(jax.vmap(lambda x: f(x))(xs)).sum()
 
-    def flax(model):
-        return jnp.sin(nnx.clone(model)(xs)).sum()
+    def flax(state):
+        return jnp.sin(nnx.clone(nnx.merge(graph, state))(xs)).sum()
 
-    results = jax.jit(lambda model: [jax.value_and_grad(f)(model) for f in (ours, flax)])(model)
+    results = jax.jit(lambda state: [jax.value_and_grad(f)(state) for f in (ours, flax)])(state)
     for mine, expected in zip(*map(jax.tree.leaves, results), strict=True):
         np.testing.assert_allclose(mine, expected, atol=1e-4)
     zono_jax.with_batch_statistics(model, xs)
