@@ -14,16 +14,18 @@ import numpy as np
 import onnx
 import pytest
 from jax import lax
+from jax.tree_util import Partial
 
 from brink_jax import InputError
 from brink_jax._base.deadline import within
-from brink_jax._commands.branching import problems, programs
+from brink_jax._commands.branching import decide, problems, programs
 from brink_jax._commands.verify.listing import Given, Task, read_tasks
 from brink_jax._commands.verify.work import Solver
 from brink_jax._runner.programs import Flat
 from tests.brink_jax import graphs
 from tests.brink_jax.damage import damaged, survivors
 from tests.brink_jax.formulas import header
+from tests.zono_jax import test_branching as exact
 
 
 def network(path, gain=1.0):
@@ -358,3 +360,25 @@ def test_the_standards_other_commands(brink):
     assert brink("supports").status == 2
     assert re.fullmatch(r"\d+\.\d+\.\d+\n", brink("--version").out)
     assert brink("--name").out.lower() == "brink\n"
+
+
+@pytest.mark.slow
+def test_a_search_that_goes_on_is_refined_and_still_decides_rightly(monkeypatch):
+    efforts, refine = [], programs.Programs.refine
+    monkeypatch.setattr(decide, "_EFFORTS", {2: 4})
+    monkeypatch.setattr(
+        programs.Programs, "refine", lambda *args: efforts.append(args[-1]) or refine(*args)
+    )
+    decider, ends, rows = decide.Decider(), np.ones(20, "f"), np.eye(2, dtype="f")
+
+    def verdict(index, limit):
+        # With the attack held to one point, the bounds alone have to refuse a proof.
+        box = -ends, ends, 0 * ends, 0 * ends
+        problem = problems.Problem(*box, rows[None], np.full((1, 2), limit, "f"))
+        f = Partial(lambda f, x: f(x[: exact.INPUTS]), exact.network(index))
+        return decider.decide(f, [problem], timeout=np.inf).verdict
+
+    for index, least in enumerate(exact.minima(rows)):
+        assert verdict(index, least - 0.02) == "verified"
+        assert verdict(index, least + 0.001) != "verified"
+    assert set(efforts) == {4}

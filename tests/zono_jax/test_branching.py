@@ -1,5 +1,6 @@
 """Tight bounds, and branch and bound, against the exact minimum that SciPy's MILP solver finds."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -114,6 +115,35 @@ def test_branching_decides_on_both_sides_of_the_exact_minimum(monkeypatch, split
         blind = decide(WEIGHTS, true + excess, 0.0)
         assert not blind.falsified.all()
         assert not blind.verified.any()
+
+
+@pytest.mark.slow
+def test_refined_intervals_close_in_on_the_exact_ones_and_keep_an_answer():
+    verifier, unsafe = Verifier(split="neurons", lanes=2), zono_jax.misclassified(0, 2)
+
+    def last(weights, x):  # its outputs are hidden neurons too, so that theirs can be read
+        return jax.nn.relu(mlp(weights, x) - middle(weights))
+
+    def middle(weights):
+        return mlp(weights, 0 * LOWER)
+
+    @jax.jit
+    @partial(jax.vmap, in_axes=(0, None, None))
+    def refined(weights, effort, waiting):
+        f = Partial(last, weights)
+        state = verifier.init(KEY, f, LOWER, UPPER, unsafe)
+        state = replace(state, queue=state.queue._replace(length=waiting))
+        state = verifier.refine(f, state, effort)
+        *_, hull = state.intervals.kinks.values()
+        return hull.places[2] - hull.places[1] + middle(weights), state.done
+
+    true = -np.stack([minima(-row[None]) for row in np.eye(2)], 1)
+    (loose, _), (narrow, done) = (refined(WEIGHTS, effort, 1) for effort in (1, 200))
+    assert (true <= narrow + 1e-6).all()
+    assert (narrow <= loose).all()
+    assert (narrow - true).sum() < 0.2 * (loose - true).sum()
+    assert not done.any()
+    assert refined(WEIGHTS, 1, 0)[1].all()
 
 
 def test_nothing_is_verified_after_a_subproblem_is_lost():

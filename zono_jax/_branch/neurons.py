@@ -1,8 +1,9 @@
 """Subproblems in which some ReLUs are held to one side, as in β-CROWN.
 
-The network is analysed once, over the whole box. A subproblem is then one row of a backward pass.
+The network is analysed over the whole box. A subproblem is then one row of a backward pass.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -13,8 +14,6 @@ from jax import Array, lax
 from zono_jax._branch.unsafe import Unsafe, clause_bounds, moved_weights
 from zono_jax._engine import tuning
 from zono_jax._engine.graph import Pass
-from zono_jax._engine.model import Model
-from zono_jax._engine.policy import HULLS
 from zono_jax._relaxations.crown import Hull
 
 _STEPS = 16
@@ -41,29 +40,52 @@ class Part(NamedTuple):
     tries: Array
 
 
-def whole(model: Model, lower: Array, upper: Array, unsafe: Unsafe) -> tuple[Part, Pass]:
-    """A part for each clause, and the pass from the output, with the hulls of the whole box."""
-    backward = model.over_box(lower, upper, HULLS).pass_from(model.network.output)
-    count = len(unsafe.limits)
+Bound = Callable[[Part], tuple[Array, list[Array]]]
+"""Each part's bound, and the coefficients that `tuning.bound_with` met on the way."""
+
+
+def whole(backward: Pass, weights: Array) -> Part:
+    """A part without splits for each row of the atoms' weights."""
+    count = len(weights)
     duals = tuning.first_duals(backward, count)
     large = sum(dual.shape[1] for dual in duals) > _MANY_NEURONS
-    part = Part(
+    return Part(
         jnp.arange(count, dtype=jnp.int32),
         [jnp.zeros(dual.shape, jnp.int8) for dual in duals],
         [dual.astype(jnp.bfloat16 if large else dual.dtype) for dual in duals],
-        jnp.ones_like(unsafe.limits),
-        [jnp.zeros((count, 1), lower.dtype) for _ in duals],
+        weights,
+        [jnp.zeros((count, 1), weights.dtype) for _ in duals],
         jnp.zeros(count, jnp.int32),
     )
-    return part, backward
 
 
 def examined(backward: Pass, unsafe: Unsafe, parts: Part) -> tuple[tuple[Part, Part], Array, Array]:
     """For a batch of parts: two children of each, its bound, and how many children count."""
     clauses = jax.tree.map(lambda x: x[parts.clause], unsafe)
 
+    def bound(parts: Part) -> tuple[Array, list[Array]]:
+        return clause_bounds(backward, clauses, parts.weights, parts.duals, parts.sides)
+
+    steps = jnp.where(parts.tries.any(), _LONG_STEPS, _STEPS)
+    children, bounds, split = branched(backward, bound, parts, steps)
+    counts = jnp.where(split, 2, parts.tries + 1 < _TRIES)
+    return (
+        children,
+        jnp.where(backward.holds, bounds, jnp.inf),
+        jnp.where(backward.holds, counts, 0),
+    )
+
+
+def branched(
+    backward: Pass, bound: Bound, parts: Part, steps: Array
+) -> tuple[tuple[Part, Part], Array, Array]:
+    """Each part's children, its bound after tuning, and whether it was split.
+
+    If it was not, its first child is all of it, and the second does not count.
+    """
+
     def objective(parameters: Parameters) -> tuple[Array, tuple[()]]:
-        return clause_bounds(backward, clauses, parameters[1], parameters[0], parts.sides)[0], ()
+        return bound(parts._replace(duals=parameters[0], weights=parameters[1]))[0], ()
 
     def move(now: Parameters, direction: Parameters) -> Parameters:
         duals = [
@@ -79,28 +101,24 @@ def examined(backward: Pass, unsafe: Unsafe, parts: Part) -> tuple[tuple[Part, P
         return duals, moved_weights(now[1], direction[1])
 
     start = [dual.astype(backward.dust.dtype) for dual in parts.duals], parts.weights
-    steps = jnp.where(parts.tries.any(), _LONG_STEPS, _STEPS)
     bounds, ((duals, weights), _), last = tuning.lowest(objective, start, move, steps, to_zero=True)
-    bounds = jnp.where(backward.holds, bounds, jnp.inf)
     parts = parts._replace(duals=duals, weights=weights)
     halves, split = (parts, parts), jnp.zeros(len(bounds), bool)
     if any(dual.size for dual in duals):
-        halves, split = _best_halves(backward, clauses, parts)
+        halves, split = _best_halves(backward, bound, parts)
 
     again = parts._replace(duals=last[0], weights=last[1], tries=parts.tries + 1)
 
     def chosen(half: Array, same: Array) -> Array:
         return jnp.where(jnp.expand_dims(split, range(1, half.ndim)), half, same)
 
-    first = jax.tree.map(chosen, halves[0], again)
-    counts = jnp.where(split, 2, again.tries < _TRIES)
-    return (first, halves[1]), bounds, jnp.where(backward.holds, counts, 0)
+    return (jax.tree.map(chosen, halves[0], again), halves[1]), bounds, split
 
 
-def _best_halves(backward: Pass, clauses: Unsafe, parts: Part) -> tuple[tuple[Part, Part], Array]:
+def _best_halves(backward: Pass, bound: Bound, parts: Part) -> tuple[tuple[Part, Part], Array]:
     """Tries the neurons whose chords cost most, and splits the one that gains most."""
     hulls = tuning.hulls(backward)
-    _, (*met, _) = clause_bounds(backward, clauses, parts.weights, parts.duals, parts.sides)
+    _, (*met, _) = bound(parts)
     # Splits can cut a layer off from the output, and its β still have to move.
     scales = [
         jnp.maximum(jnp.abs(c).mean(1, keepdims=True), 0.9 * before)
@@ -111,8 +129,7 @@ def _best_halves(backward: Pass, clauses: Unsafe, parts: Part) -> tuple[tuple[Pa
     costs, neurons = lax.top_k(costs, min(_CANDIDATES, costs.shape[1]))
 
     def left_over(neuron: Array, side: Array) -> Array:
-        half = _held(parts, met, neuron, side)
-        return clause_bounds(backward, clauses, half.weights, half.duals, half.sides)[0]
+        return bound(_held(parts, met, neuron, side))[0]
 
     both = jnp.array([-1, 1], jnp.int8)
     left = jax.vmap(jax.vmap(left_over, (1, None), 1), (None, 0))(neurons, both)

@@ -13,9 +13,11 @@ from jax.typing import ArrayLike
 from zono_jax._attack.witness import Candidate, hunted
 from zono_jax._branch import inputs, neurons
 from zono_jax._branch.queue import Queue, popped, pushed, queue_of
+from zono_jax._branch.refining import split_bound
 from zono_jax._branch.unsafe import Unsafe
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.model import Function, Model, analysed
+from zono_jax._engine.policy import HULLS
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._floats import rounding
 from zono_jax._graph.trees import Packed, Packing, packed_box, packed_end
@@ -123,14 +125,11 @@ class Verifier:
         unsafe = _checked(unsafe, f, lower)
 
         intervals = None
-        valid = jnp.all((lower <= upper) & jnp.isfinite(lower) & jnp.isfinite(upper))
         parts: inputs.Part | neurons.Part
         if self.split == "inputs" or (self.split == "auto" and self._free(lower) <= FEW_INPUTS):
             parts = inputs.whole(lower, upper, unsafe)
         else:
-            parts, intervals = analysed(
-                f, lower, neurons.whole, lower, upper, unsafe, rules=self.rules
-            )
+            parts, intervals = analysed(f, lower, _unsplit, lower, upper, unsafe, rules=self.rules)
         roots = len(parts.weights)
         capacity = max(self.capacity or _DEPTH * self.lanes + roots, roots)
         return VerifierState(
@@ -139,7 +138,7 @@ class Verifier:
             inner=(least, most),
             unsafe=unsafe,
             intervals=intervals,
-            queue=queue_of(parts, capacity, valid),
+            queue=queue_of(parts, capacity, _is_box(lower, upper)),
             best=Candidate(least, jnp.asarray(jnp.inf, lower.dtype)),
             margin=jnp.asarray(jnp.inf, lower.dtype),
             steps=jnp.zeros((), jnp.int32),
@@ -194,6 +193,26 @@ class Verifier:
         clauses = order[np.arange(self.lanes) % len(order)]
         return replace(state, key=key, best=_descended(subkey, f, state, clauses, _LONG_STEPS))
 
+    def refine(self, f: Function, state: VerifierState, effort: ArrayLike = 16) -> VerifierState:
+        """Start splitting neurons afresh, from narrower hidden intervals.
+
+        Each end of each gets `effort` subproblems, from 1 to 256, which may be a traced number.
+        A search that splits inputs, or has its answer, stays as it is.
+        """
+        if state.intervals is None:
+            return state
+        f = Packed(f, state.packing or Packing.of(state.box[0]))
+        given = *state.box, state.unsafe, jnp.asarray(effort, jnp.int32)
+        parts, intervals = analysed(f, state.box[0], _unsplit, *given, rules=self.rules)
+        queue = queue_of(parts, len(state.queue.entries.weights), _is_box(*state.box))
+        verdict = self.result(state)
+        queue, margin = jax.tree.map(
+            partial(jnp.where, verdict.verified | verdict.falsified),
+            (state.queue, state.margin),
+            (queue, jnp.full_like(state.margin, jnp.inf)),
+        )
+        return replace(state, intervals=intervals, queue=queue, margin=margin)
+
     def result(self, state: VerifierState) -> Verdict:
         falsified = state.best.excess <= 0
         verified = (state.queue.length == 0) & ~state.queue.lost & ~falsified
@@ -237,6 +256,19 @@ class Verifier:
         due = (state.steps < _ATTACK_EVERY) | (state.steps % _ATTACK_EVERY == 0)
         best = lax.cond(due, attacked, lambda: state.best)
         return _Branched(children, counts, bounds[:, None], best)
+
+
+def _unsplit(
+    model: Model, lower: Array, upper: Array, unsafe: Unsafe, effort: Array | None = None
+) -> tuple[neurons.Part, Pass]:
+    """A part for each clause, and the pass from the output, with the hulls of the whole box."""
+    tuner = None if effort is None else lambda rows, backward: split_bound(rows, backward, effort)
+    backward = model.over_box(lower, upper, HULLS, tuner).pass_from(model.network.output)
+    return neurons.whole(backward, jnp.ones_like(unsafe.limits)), backward
+
+
+def _is_box(lower: Array, upper: Array) -> Array:
+    return jnp.all((lower <= upper) & jnp.isfinite(lower) & jnp.isfinite(upper))
 
 
 def _descended(

@@ -15,7 +15,7 @@ from zono_jax._engine.forward import Custom, Ledger, Outcome, forward, staged_fo
 from zono_jax._engine.graph import Graph, Pass
 from zono_jax._engine.progress import silent
 from zono_jax._engine.rules.operation import Domain, Span
-from zono_jax._engine.tighten import tightened
+from zono_jax._engine.tighten import Tuner, tightened
 from zono_jax._engine.vertices import Vertex, absorbed, can_absorb
 from zono_jax._graph.layers import Kind, Step
 
@@ -42,6 +42,7 @@ class Analysis:
     """What bounds them forward, if anything."""
     keeps_input: bool = False
     """Whether passes go all the way to the input's own vertex, the first of the graph."""
+    tuner: Tuner | None = None
     tell: Callable[[str], None] = silent
 
     def copy(self) -> "Analysis":
@@ -67,6 +68,7 @@ class Analysis:
             self.domain.steps,
             self.lanes,
             lambda part: self.tell(f"{task}, {part}"),
+            self.tuner,
         )
         self.define(variable, value, self.nodes[variable])
         if wanted is None:

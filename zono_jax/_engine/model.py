@@ -22,6 +22,7 @@ from zono_jax._engine.rules.contraction import check_arithmetic
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._engine.rules.operation import Domain, Refusal
 from zono_jax._engine.stages import is_staged, stage
+from zono_jax._engine.tighten import Tuner
 from zono_jax._engine.vertices import Vertex
 from zono_jax._floats import rounding
 from zono_jax._graph import kinds
@@ -40,9 +41,11 @@ class Model:
     weights: dict[int, Any]
     custom: Custom
 
-    def over_box(self, lower: Array, upper: Array, domain: Domain) -> Analysis:
+    def over_box(
+        self, lower: Array, upper: Array, domain: Domain, tuner: Tuner | None = None
+    ) -> Analysis:
         x, vertex = _box(lower, upper)
-        return self.over(x, Graph([vertex], [()]), domain)
+        return self.over(x, Graph([vertex], [()]), domain, tuner=tuner)
 
     def over_part(self, lower: Array, upper: Array, free: int) -> Analysis:
         """One of many analyses, of boxes in which so many inputs vary. It keeps their vertex."""

@@ -18,9 +18,17 @@ from zono_jax._engine.tuning import tuned_bound
 from zono_jax._engine.windows import Layout, point
 from zono_jax._floats import rounding
 
+Tuner = Callable[[Array, Pass], Array]
+"""Bounds rows of a pass in place of the gradient steps, wherever those would be taken."""
+
 
 def tightened(
-    backward: Pass, wanted: Array | None, steps: int, lanes: int | None, tell: Callable[[str], None]
+    backward: Pass,
+    wanted: Array | None,
+    steps: int,
+    lanes: int | None,
+    tell: Callable[[str], None],
+    tuner: Tuner | None = None,
 ) -> Value:
     """The pass's array with a narrower interval, at least where the flat `wanted` is true.
 
@@ -42,7 +50,7 @@ def tightened(
             ranks, start, backward.dust, size=size, sides=sides, layout=layout
         )
         if steps:
-            bound = tuned_bound(rows, backward, steps=steps)
+            bound = tuner(rows, backward) if tuner else tuned_bound(rows, backward, steps=steps)
         else:
             given = rows if layout is None else patches.Patches(rows, positions, point(layout))
             bound, _ = swept(backward, given, bound)

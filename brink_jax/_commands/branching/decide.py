@@ -29,6 +29,10 @@ _AT_ONCE = 8
 _FIRM, _FIRMING_STEPS = 1e-4, 4
 #: One turn of a search in so many is an attack from new starts.
 _ATTACK_EVERY = 32
+#: After so many turns, a search of neurons starts again from intervals refined with this effort.
+_EFFORTS = {63: 16, 191: 64, 639: 256}
+#: That cannot be interrupted, so the time limit has to be so many times what has been spent.
+_ROOM = 3
 #: The attacks after a search has ended without a proof, and on a heavy model that has no bounds.
 _LAST_ATTACKS, _ONLY_ATTACKS = 4, 256
 #: So many problems of one shape are worth compiling a sweep for.
@@ -90,6 +94,8 @@ class Decider:
             programs.compile("step", "standing", "attack")
             if programs.is_staged:
                 programs.step(model, programs.init(model, _arrays(0, _elsewhere(problem))))
+            if programs.refines:
+                programs.compile("refine")
 
     def decide(
         self,
@@ -113,8 +119,8 @@ class Decider:
         def seconds() -> float:
             return time.perf_counter() - self.compile_seconds - start
 
-        def is_late() -> bool:
-            return seconds() > timeout
+        def is_late(room: float = 1) -> bool:
+            return room * seconds() > timeout
 
         def watch(*_: Any) -> None:
             if is_late():
@@ -223,7 +229,7 @@ class Decider:
         problems: Sequence[tuple[int, Problem]],
         seed: int,
         accept: Accept,
-        is_late: Callable[[], bool],
+        is_late: Callable[..., bool],
     ) -> Decision:
         """The answer for these numbered problems, each of which gets all lanes in its turn."""
         queued, decision, subproblems = deque(problems), Decision("verified", margin=np.inf), 0
@@ -265,8 +271,11 @@ class Decider:
                     continue
                 search.last_attacks += 1
             search.turns += 1
+            effort = _EFFORTS.get(search.turns) if search.programs.refines else None
             if search.last_attacks or search.turns % _ATTACK_EVERY == 0:
                 search.state = search.programs.attack(model, search.state)
+            elif effort and not is_late(_ROOM):
+                search.state = search.programs.refine(model, search.state, effort)
             else:
                 with contextlib.suppress(_Late):
                     search.state = search.programs.step(model, search.state)

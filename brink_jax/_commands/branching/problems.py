@@ -52,6 +52,12 @@ def is_heavy(model: Flat) -> bool:
     return model.largest > _LARGE or len(model.operations) > _MANY_OPERATIONS
 
 
+def gains_by_refining(model: Flat) -> bool:
+    """Whether it has a second hidden layer, and is small enough for a search for each neuron."""
+    layers = sum(name in ("dot_general", "conv_general_dilated") for name in model.operations)
+    return layers > 2 and not is_heavy(model)
+
+
 def verifier_for(model: Flat, problem: Problem) -> zono_jax.Verifier:
     most = 64 if jax.default_backend() == "cpu" else 1024
     size, free = problem.lower.size, _free(problem)

@@ -13,11 +13,14 @@ import zono_jax
 
 from ..._runner.meter import waiting
 from ..._runner.programs import Flat, keeping_stages, prepared
-from .problems import is_heavy
+from .problems import gains_by_refining, is_heavy
 
 Compiling = Callable[[], contextlib.AbstractContextManager[None]]
 State = list[Any]
 """The arrays of a `VerifierState`."""
+
+#: Examples of what a program takes after the state.
+_FURTHER = {"refine": (np.int32(0),)}
 
 
 class Standing(NamedTuple):
@@ -51,6 +54,7 @@ class Programs:
         self._compiled: dict[str, Any] = {}
         # The stages of a heavy model compile in a fraction of the time of one program.
         self.is_staged = verifier.split == "inputs" and is_heavy(model)
+        self.refines = verifier.split == "neurons" and gains_by_refining(model)
 
     def compile(self, *names: str) -> None:
         """Each of these programs compiles while the next is traced. One in stages cannot."""
@@ -64,7 +68,11 @@ class Programs:
             state = [
                 jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._compiled["init"].out_info
             ]
-            started = {n: pool.submit(self._prepared(n, state)) for n in names if n != "init"}
+            started = {
+                name: pool.submit(self._prepared(name, state, *_FURTHER.get(name, ())))
+                for name in names
+                if name != "init"
+            }
             self._compiled |= {name: future.result() for name, future in started.items()}
 
     def init(self, model: Flat, problem: Sequence[Any]) -> State:
@@ -85,23 +93,26 @@ class Programs:
     def attack(self, model: Flat, state: State) -> State:
         return self._run("attack", model, state)
 
+    def refine(self, model: Flat, state: State, effort: int) -> State:
+        return self._run("refine", model, state, np.int32(effort))
+
     def standing(self, model: Flat, state: State) -> Standing:
         return Standing(*jax.device_get(self._run("standing", model, state)))
 
-    def _run(self, name: str, model: Flat, arrays: list[Any]) -> Any:
+    def _run(self, name: str, model: Flat, arrays: list[Any], *further: Any) -> Any:
         self.compile(name)
-        return self._compiled[name](model.weights, arrays)
+        return self._compiled[name](model.weights, arrays, *further)
 
     def _prepared(self, name: str, *args: Any) -> Callable[[], Any]:
         verifier, whole = self._verifier, self._whole
 
-        def program(weights: Any, arrays: list[Any], *bounded: Any) -> Any:
+        def program(weights: Any, arrays: list[Any], *further: Any) -> Any:
             f = self._model.with_weights(weights)
             if name == "init":
                 return _flat(self._begun(weights, arrays))
             if name == "standing":
                 return _standing(verifier, f, whole(arrays))
-            return _flat(getattr(verifier, name)(f, whole(arrays), *bounded))
+            return _flat(getattr(verifier, name)(f, whole(arrays), *further))
 
         donated = 1 if name in ("step", "attack") else ()
         return prepared(
