@@ -36,6 +36,8 @@ class Analysis:
     """For a variable that varies, its place in the graph."""
     tight: set[int] = field(default_factory=set)
     """The variables whose intervals no pass would improve."""
+    reaching: Mapping[int, Any] = field(default_factory=dict)
+    """For some variables, a mask of the only elements that the output depends on."""
     tightens: bool = True
     """Whether backward passes tighten the hidden intervals."""
     carrier: Carrier | None = None
@@ -62,6 +64,8 @@ class Analysis:
         return self.graph.pass_from(root, self.ledger.dust, depth=depth, centered=centered)
 
     def tighten(self, variable: int, wanted: Any, task: str, depth: float = math.inf) -> None:
+        if (reaching := self.reaching.get(variable)) is not None:
+            wanted = reaching if wanted is None else wanted & reaching
         value = tightened(
             self.pass_from(variable, depth),
             wanted,

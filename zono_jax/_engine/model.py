@@ -17,6 +17,7 @@ from zono_jax._engine.forward import Custom, Ledger, dust_of, magnitude, no_rule
 from zono_jax._engine.graph import Graph
 from zono_jax._engine.lanes import by_few_lanes, count_lanes
 from zono_jax._engine.loops import run_repeat
+from zono_jax._engine.reach import reaching
 from zono_jax._engine.rules import RULES
 from zono_jax._engine.rules.contraction import check_arithmetic
 from zono_jax._engine.rules.custom import Rules
@@ -73,6 +74,8 @@ class Model:
         if analysis.lanes is not None:
             cost = policy.operations(self.network) if domain.relational else 0
             analysis.tell = progress.reporter(cost, analysis.lanes)
+            if policy.is_worth_pruning(self.network, cost) and not analysis.carrier:
+                analysis.reaching = reaching(self.network, self.weights)
         elif not (domain.generators or self.custom or analysis.carrier):
             steps = rolled(self.network, partial(policy.fewest_turns, domain=domain))
         for number, step in enumerate(steps, 1):

@@ -34,6 +34,8 @@ _FEW_ROWS, _FEWEST_ROWS = 32, 16
 _MOST_CARRIED, _MOST_LAYERS, _WIDE = 64, 64, 100
 # Beyond so many layers, a pass for each takes longer to compile than a search is given.
 _MOST_PASSES = 20
+# From so many operations on, it pays to compile the search for neurons that the output ignores.
+_COSTLY = 2e10
 
 
 def domains(method: str) -> tuple[Domain, ...]:
@@ -55,6 +57,10 @@ def is_worth_tuning(backward: Pass) -> bool:
     slopes = sum(hull.below.size for hull in backward.kinks.values())
     rows, passed = backward.x.center.size, sum(x.radius.size for _, x in backward.vertices())
     return 0 < rows * slopes <= _MOST_TUNED and rows * passed <= _MOST_PASSED
+
+
+def is_worth_pruning(network: Network, cost: float) -> bool:
+    return cost > _COSTLY and any(call.name == "conv_general_dilated" for call in network.calls)
 
 
 def chunk(count: int, width: int, lanes: int | None, is_sparse: bool) -> int:
