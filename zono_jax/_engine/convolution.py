@@ -48,11 +48,13 @@ def convolve(
     # XLA's CPU convolution is a plain sum too, but wrong where the padding is negative. That of a
     # transposed convolution can be so whatever the original's is.
     crops = min((end for ends in params["padding"] for end in ends), default=0) < 0
+    # With a kernel larger than the map, XLA swaps the two, and is a hundred times slower.
+    swaps = np.prod(x.shape[1:-1]) < np.prod(kernel.shape[:-2])
     if for_transpose and not dilated and params["feature_group_count"] == 1:
         y = _as_shifted_products(
             *_without_strides(x, kernel, params["window_strides"], params["padding"])
         )
-    elif jax.default_backend() == "cpu" and not (for_transpose or crops):
+    elif jax.default_backend() == "cpu" and not (for_transpose or crops or swaps):
         y = _direct(params, x, kernel)
     else:
         y = _as_products(params, x, kernel)
