@@ -68,6 +68,18 @@ def test_a_sweep_decides_each_input_as_arithmetic_does(brink, files):
     assert Path("r/report.html").read_text().count("<img") >= 6
 
 
+def test_many_inputs_are_decided_by_one_program_as_arithmetic_does(brink, files, monkeypatch):
+    monkeypatch.setattr("brink_jax._commands.certify.chunks.keeping_stages", None)
+    x = np.tile(np.load("d.npz")["x"], (300, 1, 1, 1))
+    np.savez("many.npz", x=x, y=np.zeros(len(x), np.int32))
+    summary = brink(
+        "certify", "m.onnx", "many.npz", "--eps", "20/255", "--out", "r", "--json"
+    ).summary
+    assert [summary[k] for k in ("correct", "verified", "falsified")] == [900, 300, 600]
+    margins = np.load("r/arrays.npz")["margin"].reshape(300, 4)[:, :3]
+    np.testing.assert_allclose(255 * margins, np.tile([60, -10, -30], (300, 1)), atol=1e-2)
+
+
 def test_the_attack_alone_falsifies_and_proves_nothing(brink, files):
     run = brink("certify", *files, "--eps", "20/255", "--method", "attack", "--json")
     assert [run.summary[k] for k in ("verified", "falsified", "unknown")] == [0, 2, 1]

@@ -23,6 +23,7 @@ from ..._runner.devices import Team, team_for
 from ..._runner.meter import waiting
 from ..._runner.programs import Flat, keeping_stages, prepared
 from ..._runner.python import in_chunks
+from ..branching.problems import is_heavy
 from .goals import Goal
 from .regions import Ball, over_points
 
@@ -33,6 +34,9 @@ Attacker = Callable[[np.ndarray, Examples], tuple[np.ndarray, np.ndarray]]
 
 #: The elements of a network's largest array in one chunk, and the most inputs.
 _ELEMENTS, _MOST_BOUNDED, _MOST_ATTACKED = 2**18, 128, 16
+#: One program bounds faster than stages. From so many examples on, that repays the
+#: seconds that it takes longer to compile.
+_MANY = 1000
 #: Operations a second in backward passes, roughly.
 _CPU_RATE, _ACCELERATOR_RATE = 5e10, 2e12
 
@@ -61,17 +65,30 @@ class Chunks:
         team = (
             self._team(left, _MOST_ATTACKED) if is_tuned else self._team(self._count, self._limit)
         )
-        f = self._model.with_weights(jax.device_put(self._model.weights, team.whole))
+        model, region, goal = self._model, self._region, self._goal
+        weights = jax.device_put(model.weights, team.whole)
 
-        region, goal = self._region, self._goal
+        def bounded(weights: Any, chunk: Examples) -> tuple[jax.Array, jax.Array]:
+            def one(x: Any, target: Any, radius: Any) -> tuple[jax.Array, jax.Array]:
+                f = over_points(region, model.with_weights(weights), x)
+                logits, label = goal.bounded(f, target)
+                query = logits, region.center(x), label, radius
+                result = zono_jax.certify(*query, method=method, **region.options)
+                return goal.bounds(result), result.status
 
-        def one(x: Any, target: Any, radius: Any) -> tuple[jax.Array, jax.Array]:
-            logits, label = goal.bounded(over_points(region, f, x), target)
-            query = logits, region.center(x), label, radius
-            result = zono_jax.certify(*query, method=method, **region.options)
-            return goal.bounds(result), result.status
+            return jax.vmap(one)(*chunk)
 
-        def work(chunk: Examples, tell: Callable[[str], None]) -> Any:
+        program = None
+
+        def whole(chunk: Examples, _: Callable[[str], None]) -> Any:
+            nonlocal program
+            if program is None:
+                with waiting("compiling the bounds"):
+                    identity = model.identity, self._question, method
+                    program = prepared(bounded, identity, weights, chunk)()
+            return program(weights, chunk)
+
+        def in_stages(chunk: Examples, tell: Callable[[str], None]) -> Any:
             def watch(task: str, operations: float) -> None:
                 nonlocal left
                 _warn_if_long(operations * left / len(team.devices))
@@ -79,8 +96,10 @@ class Chunks:
                 tell(task)
 
             with zono_jax.watching(watch), keeping_stages():
-                return jax.vmap(one)(*chunk)
+                return bounded(weights, chunk)
 
+        compiles_slowly = is_tuned or is_heavy(model) or "scan" in model.operations
+        work = in_stages if self._count < _MANY or compiles_slowly else whole
         like = goal.bounds_like, np.int32(0)
         return self._mapped(work, examples, team, f"certifying by {method}", like, ())
 
