@@ -48,7 +48,7 @@ def convolve(
     # XLA's CPU convolution is a plain sum too, but wrong where the padding is negative. That of a
     # transposed convolution can be so whatever the original's is.
     crops = min((end for ends in params["padding"] for end in ends), default=0) < 0
-    # With a kernel larger than the map, XLA swaps the two, and is a hundred times slower.
+    # With a kernel larger than the map, XLA swaps the two, and is many times slower.
     swaps = np.prod(x.shape[1:-1]) < np.prod(kernel.shape[:-2])
     if for_transpose and not dilated and params["feature_group_count"] == 1:
         y = _as_shifted_products(
