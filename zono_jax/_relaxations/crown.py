@@ -70,8 +70,8 @@ def centered(hull: Hull, x: Array, y: Array) -> tuple[Hull, Array]:
         tuple(corner - origin for corner in corners)
         for corners, origin in ((hull.places, x), (hull.lows, y), (hull.highs, y))
     )
-    # `upper_bound` has one sum over the layer, of terms that are rounded four times each.
-    roundings = x.size + 4
+    # A term of `upper_bound` is rounded four times, and one more is to spare.
+    roundings = 5
     height = size(jnp.minimum(lows[0], lows[2]), jnp.maximum(highs[0], highs[2]))
     error = rounding.error(height, roundings)
     widened = hull._replace(
@@ -106,7 +106,9 @@ def upper_bound(hull: Hull, c: Array, t: Array, side: Array | None) -> Array:
     if side is not None:
         left, right = jnp.where(side > 0, kink, left), jnp.where(side < 0, kink, right)
         chord &= side == 0
-    return _greatest(left, kink, right, chord).sum(1)
+    terms = _greatest(left, kink, right, chord)
+    # Charged on the terms and not on the hulls, a long sum costs nothing for a stable neuron.
+    return terms.sum(1) + rounding.error(jnp.abs(terms).sum(1), terms.shape[1])
 
 
 @jax.custom_jvp

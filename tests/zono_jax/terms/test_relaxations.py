@@ -177,8 +177,17 @@ def test_a_centered_hull_bounds_its_corners(on_y, on_x):
     assert_ordered(np.max(corners, 0).sum(1), bound, 1e5)
 
 
-def test_a_centered_hull_has_room_for_the_sum_over_a_wide_layer():
-    upper, zero = one_then(LOST), full(0, LONG)
-    hull, radius = crown.centered(crown.relu_hull(zero, upper, (zero, zero), zero), zero, zero)
-    assert_ordered(exact(upper).sum(), in_order(hull.highs[2]), 2)
-    assert_near(in_order(hull.places[2]), exact(upper).sum(), exact(radius).sum())
+def test_a_hulls_bound_has_room_for_the_sum_over_a_wide_layer():
+    upper, zero = one_then(LOST)[None], full(0, LONG)[None]
+    hull = crown.relu_hull(zero, upper, (zero, zero), zero)
+    room = exact(crown.upper_bound(hull, zero + 1, zero, None)) - exact(upper.sum(1))
+    assert_near(in_order(upper[0]), exact(upper).sum(), room[0])
+
+
+def test_a_wide_layer_of_stable_neurons_costs_only_the_roundings_of_each():
+    one = full(1, LONG)
+    hull, radius = crown.centered(
+        crown.relu_hull(one, 3 * one, (0 * one,) * 2, one), *[2 * one] * 2
+    )
+    bound = crown.upper_bound(jax.tree.map(lambda x: x[None], hull), one[None], one[None], None)
+    assert 0 <= bound[0] + radius.sum() < 1e-6 * LONG
