@@ -32,8 +32,8 @@ _MOST_TUNED, _MOST_PASSED = 2**19, 2**21
 _FEW_ROWS, _FEWEST_ROWS = 32, 16
 # Zonotopes are carried forward for so few inputs, through so few layers, if some are this wide.
 _MOST_CARRIED, _MOST_LAYERS, _WIDE = 64, 64, 100
-# Beyond so many layers, a pass for each takes longer to compile than a search is given.
-_MOST_PASSES = 20
+# Beyond so many layers only one direction is worth compiling: forward, for so few inputs.
+_MOST_PASSES, _FEW_CARRIED = 20, 16
 # From so many operations on, it pays to compile the search for neurons that the output ignores.
 _COSTLY = 2e10
 
@@ -47,7 +47,7 @@ def domains(method: str) -> tuple[Domain, ...]:
 def directions(network: Network, free: int) -> tuple[bool, bool]:
     """For a box in which so many inputs vary: whether to bound neurons forward, and backward."""
     layers = len(network.steps)
-    if free > _MOST_CARRIED or layers > _MOST_LAYERS:
+    if layers > _MOST_LAYERS or free > (_FEW_CARRIED if layers > _MOST_PASSES else _MOST_CARRIED):
         return False, True
     widest = max(network.types[x].size for x in network.varying)
     return widest > _WIDE or layers > _MOST_PASSES, layers <= _MOST_PASSES
