@@ -1,0 +1,56 @@
+"""Products with weights that are nearly all zero, written as short sums of the other terms.
+
+A term that is zero changes no sum, in any order. So bounds on the short sums, which cover every
+order, hold for the long ones.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend import core
+
+from ..._runner.programs import Flat
+
+#: A matrix is sparse if it has so many elements, and so many in each sum for one that is not zero.
+_LARGE, _THIN = 2**16, 32
+
+
+def thinned(model: Flat, like: np.ndarray) -> Flat:
+    """The same function, in which each product with a sparse matrix skips the zeros."""
+    weights = dict(zip(model.jaxpr.constvars, model.weights, strict=True))
+    eqns = []
+    for eqn in model.jaxpr.eqns:
+        if terms := _terms(eqn, weights):
+            (call,) = jax.make_jaxpr(jax.jit(_product))(eqn.invars[0].aval, *terms).eqns
+            weights.update(zip(call.invars[1:], terms, strict=True))
+            eqn = call.replace(invars=[eqn.invars[0], *call.invars[1:]], outvars=eqn.outvars)
+        eqns.append(eqn)
+    if len(weights) == len(model.weights):
+        return model
+    jaxpr = model.jaxpr.replace(constvars=list(weights), eqns=eqns)
+    return Flat(lambda x: jax.core.eval_jaxpr(jaxpr, list(weights.values()), x)[0], like)
+
+
+def _terms(eqn: core.JaxprEqn, weights: dict[Any, Any]) -> tuple[np.ndarray, np.ndarray] | None:
+    """For `x @ w` with a sparse w: the places in x of each result's terms, and their factors."""
+    if eqn.primitive.name != "dot_general" or not isinstance(eqn.invars[1], core.Var):
+        return None
+    w, (summed, batch) = weights.get(eqn.invars[1]), eqn.params["dimension_numbers"]
+    last = eqn.invars[0].aval.ndim - 1
+    if w is None or w.ndim != 2 or w.size < _LARGE or batch[0] or tuple(summed[0]) != (last,):
+        return None
+    w = np.moveaxis(np.asarray(w), summed[1][0], 0)
+    counts = w != 0
+    most = counts.sum(0).max()
+    # An element that no sum reads could be infinite, and make the long sums NaN.
+    if most * _THIN > len(w) or not counts.any(1).all():
+        return None
+    places = np.argsort(~counts, axis=0, stable=True)[:most]
+    return places.astype(np.int32), np.take_along_axis(w, places, 0)
+
+
+def _product(x: jax.Array, places: np.ndarray, factors: np.ndarray) -> jax.Array:
+    return (jnp.take(x, places, axis=-1, mode="clip") * factors).sum(-2)
