@@ -11,11 +11,11 @@ _QUICK = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level"
 _IS_HASTY = contextvars.ContextVar("is_hasty", default=False)
 
 
-def compiled_quickly(lowered: Any) -> Any:
-    """On a CPU, with XLA's older emitters."""
+def compiled_quickly(lowered: Any, options: dict[str, Any] | None = None) -> Any:
+    """On a CPU, with XLA's older emitters and any further options."""
     if jax.default_backend() == "cpu":
         with contextlib.suppress(jax.errors.JaxRuntimeError):  # from an XLA without these options
-            return lowered.compile(_QUICK)
+            return lowered.compile(_QUICK | (options or {}))
     return lowered.compile()
 
 

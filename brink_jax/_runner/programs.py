@@ -65,12 +65,12 @@ class Flat:
 
 
 def prepared(
-    function: Callable[..., Any], identity: Any, *args: Any, donated: Any = ()
+    function: Callable[..., Any], identity: Any, *args: Any, donated: Any = (), options: Any = None
 ) -> Callable[[], Any]:
     """What gives `jax.jit(function)` compiled for `args`, which are plain trees of arrays.
 
     Any tracing is done now, and the rest may be left to a thread. Besides the types of `args`, the
-    function may depend on `identity` and on our own code alone.
+    function may depend on `identity` and on our own code alone, and so may XLA's `options`.
     """
     shapes = jax.tree.map(lambda x: (x.shape, str(x.dtype)), args)
     entry = _Entry(fingerprint(function.__name__, identity, repr(shapes)))
@@ -83,7 +83,7 @@ def prepared(
     named.__name__ = entry.name
     lowered = jax.jit(named, donate_argnums=donated).lower(*args)
     # XLA's defaults make no search of ours faster.
-    return lambda: entry.written(lambda _: (compiled_quickly(lowered), None))[0]
+    return lambda: entry.written(lambda _: (compiled_quickly(lowered, options), None))[0]
 
 
 def keeping_stages(

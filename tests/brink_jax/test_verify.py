@@ -18,7 +18,7 @@ from jax.tree_util import Partial
 
 from brink_jax import InputError
 from brink_jax._base.deadline import within
-from brink_jax._commands.branching import decide, problems, programs
+from brink_jax._commands.branching import decide, problems, programs, sweeping
 from brink_jax._commands.verify.listing import Given, Task, read_tasks
 from brink_jax._commands.verify.work import Solver
 from brink_jax._runner.programs import Flat
@@ -230,14 +230,15 @@ def test_many_boxes_are_swept_and_only_the_rest_are_searched(brink, files, monke
     Path("list.csv").write_text("net.onnx,0\nnet.onnx,1\n")
     searched, init = [], programs.Programs.init
     monkeypatch.setattr(programs.Programs, "init", lambda *a: searched.append(1) or init(*a))
+    monkeypatch.setattr(programs.Sweep, "init", init)
     assert brink("verify", "list.csv", "--out", "o").status == 0
     arrays = np.load("o/arrays.npz")
     assert (arrays["verdict"].tolist(), searched) == (["unsat", "sat"], [])
     assert 1.4 <= arrays["input_1"].min() <= arrays["input_1"].max() <= 1.79
     assert graphs.run("net.onnx", arrays["input_1"][None])[0, 0] >= 0.38
     # A box that a sweep leaves open is neither lost nor taken as proved.
-    start = programs.Sweep.start
-    monkeypatch.setattr(programs.Sweep, "start", lambda *a: start(*a[:-1], 0))
+    monkeypatch.setattr(programs.Sweep, "step", lambda _, model, state: state)
+    monkeypatch.setattr(sweeping, "MOST_STEPS", 0)
     assert brink("verify", "1", "--network", "net.onnx").out.startswith("sat")
     assert searched
 

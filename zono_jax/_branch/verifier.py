@@ -19,6 +19,7 @@ from zono_jax._engine.graph import Pass
 from zono_jax._engine.model import Function, Model, analysed
 from zono_jax._engine.policy import HULLS
 from zono_jax._engine.rules.custom import Rules
+from zono_jax._engine.stages import repeated
 from zono_jax._floats import rounding
 from zono_jax._graph.trees import Packed, Packing, packed_box, packed_end
 
@@ -154,10 +155,14 @@ class Verifier:
 
         def each(model: Model, unsafe: Unsafe, parts: inputs.Part) -> tuple[Any, Array, Array]:
             examine = partial(inputs.examined, model, self._free(state.box[0]), unsafe)
-            return jax.vmap(examine)(parts)
+            if self.lanes > 1:
+                return jax.vmap(examine)(parts)
+            # Stages are kept under one `vmap` at most, and that one may be the caller's.
+            return jax.tree.map(lambda x: x[None], examine(jax.tree.map(lambda x: x[0], parts)))
 
         f = Packed(f, state.packing or Packing.of(state.box[0]))
-        return analysed(f, state.box[0], each, state.unsafe, parts, rules=self.rules)
+        with repeated():
+            return analysed(f, state.box[0], each, state.unsafe, parts, rules=self.rules)
 
     def step(self, f: Function, state: VerifierState, bounded: Any = None) -> VerifierState:
         """Bound up to `lanes` subproblems, attack them, and split those that stay open.

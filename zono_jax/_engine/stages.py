@@ -4,8 +4,10 @@ Outside `jit`, an analysis is a Python loop over such stages. Inside, they becom
 caller's program. A stage is keyed on the content of its static arguments, and weights are data.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 import jax
@@ -23,6 +25,14 @@ Stage = TypeVar("Stage", bound=Callable[..., Any])
 _PLAIN = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 2}
 # Unoptimised code compiles three times as fast again, and runs a few times slower.
 _HASTY = {"xla_backend_optimization_level": 0}
+# This leaves sums to XLA's own loops, which are many times quicker over short axes.
+_LOOPED = {
+    "xla_cpu_experimental_ynn_fusion_type": (
+        "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+    )
+}
+_TIERS = {"plain": _PLAIN, "hasty": _PLAIN | _HASTY, "repeated": _PLAIN | _LOOPED}
+_IS_REPEATED = ContextVar("is_repeated", default=False)
 _SMALL = 2**13
 _ZERO = np.zeros((), np.float32)
 
@@ -33,20 +43,28 @@ def is_staged() -> bool:
     return not isinstance(checkpoint_name(_ZERO, "zono_jax"), jax.core.Tracer)
 
 
+@contextlib.contextmanager
+def repeated() -> Iterator[None]:
+    """Inside, stages are compiled to be run many times, in many lanes."""
+    token = _IS_REPEATED.set(True)
+    try:
+        yield
+    finally:
+        _IS_REPEATED.reset(token)
+
+
 @functools.cache
-def _options(hasty: bool) -> dict[str, Any]:
-    """Those that this version of XLA has."""
+def _is_known(option: tuple[str, Any]) -> bool:
+    """Whether this version of XLA has it."""
+    try:
+        jax.jit(lambda: _ZERO).lower().compile(dict([option]))
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
-    def is_known(option: tuple[str, Any]) -> bool:
-        try:
-            jax.jit(lambda: _ZERO).lower().compile(dict([option]))
-        except jax.errors.JaxRuntimeError:
-            return False
-        return True
 
-    if jax.default_backend() != "cpu":
-        return {}
-    return _options(False) | _HASTY if hasty else dict(filter(is_known, _PLAIN.items()))
+def _options(tier: str) -> dict[str, Any]:
+    return dict(filter(_is_known, _TIERS[tier].items())) if jax.default_backend() == "cpu" else {}
 
 
 def stage(*static: str, hot: bool = False) -> Callable[[Stage], Stage]:
@@ -54,8 +72,8 @@ def stage(*static: str, hot: bool = False) -> Callable[[Stage], Stage]:
 
     def decorate(function: Stage) -> Stage:
         @functools.cache
-        def compiled(hasty: bool | None) -> Any:
-            options = None if hasty is None else _options(hasty)
+        def compiled(tier: str | None) -> Any:
+            options = None if tier is None else _options(tier)
             return jax.jit(function, static_argnames=static, compiler_options=options)
 
         @functools.wraps(function)
@@ -63,12 +81,12 @@ def stage(*static: str, hot: bool = False) -> Callable[[Stage], Stage]:
             # JAX takes options only for a program of its own, and so not for a part of a gradient.
             leaves = jax.tree.leaves(args)
             is_whole = is_staged() and all(map(_is_concrete, leaves))
-            hasty = (not hot and _is_small(args)) if is_whole else None
+            tier = _tier(args, hot) if is_whole else None
             if is_whole and can_keep(leaves) and set(kwargs) <= set(static):
-                name = function.__module__, function.__code__.co_firstlineno, hasty, *kwargs.items()
-                options = functools.partial(_options, hasty)
+                name = function.__module__, function.__code__.co_firstlineno, tier, *kwargs.items()
+                options = functools.partial(_options, tier)
                 return kept_call(functools.partial(function, **kwargs), name, options, *args)
-            return compiled(hasty)(*args, **kwargs)
+            return compiled(tier)(*args, **kwargs)
 
         return cast(Stage, call)
 
@@ -91,6 +109,9 @@ def _is_concrete(x: Any) -> bool:
     return not isinstance(x, jax.core.Tracer)
 
 
-def _is_small(args: Sequence[Any]) -> bool:
-    """Whether the first argument is. Stages take what varies first, and weights later."""
-    return all(np.size(x) <= _SMALL for x in jax.tree.leaves(args[0]))
+def _tier(args: Sequence[Any], hot: bool) -> str:
+    if _IS_REPEATED.get():
+        return "repeated"
+    # Stages take what varies first, and weights later.
+    is_small = all(np.size(x) <= _SMALL for x in jax.tree.leaves(args[0]))
+    return "hasty" if is_small and not hot else "plain"

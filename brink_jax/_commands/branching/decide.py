@@ -15,8 +15,10 @@ import zono_jax
 from ..._runner.cache import keep_programs
 from ..._runner.meter import waiting
 from ..._runner.programs import Flat, keeping_stages
-from .problems import Decision, Problem, attacker, is_heavy, sweeper_for, verifier_for
+from .problems import Decision, Problem, attacker, is_heavy, sweep_lanes, sweeper_for, verifier_for
 from .programs import Programs, Standing, State, Sweep
+from .sparse import thinned
+from .sweeping import MOST_STEPS, stacked, swept
 from .unsplit import margin_of
 
 Accept = Callable[[int, np.ndarray, np.ndarray], bool]
@@ -37,10 +39,6 @@ _ROOM = 3
 _LAST_ATTACKS, _ONLY_ATTACKS = 4, 256
 #: So many problems of one shape are worth compiling a sweep for.
 _MANY = 32
-#: The steps of each sweep over the problems that are still open.
-_SWEEPS = (1, 8, 32)
-#: The seconds that one call of a later sweep may be expected to take.
-_LONGEST_CALL = 2.0
 
 
 class _Late(Exception):
@@ -72,18 +70,23 @@ class Decider:
         self.compile_seconds = 0.0
         self._compiled: dict[Any, Any] = {}
         self._running: list[_Search] = []
-        self._sweeping: Standing | None = None
+        self._sweeping: State | None = None
 
     def prepare(self, f: Any, problems: Sequence[Problem]) -> None:
-        """Compiles what `decide` may need, and analyses nothing."""
+        """Compiles what `decide` may need, and analyses nothing.
+
+        Stages are compiled as they run, so they run in a made-up box.
+        """
         if not problems:
             return
-        model = Flat(f, problems[0].lower)
+        model = thinned(Flat(f, problems[0].lower), problems[0].lower)
         for group in _by_shape(problems):
             if len(group) >= _MANY:
-                arrays = _stacked(0, problems, group, _sweep_lanes(model))
-                self._sweep(model, [problems[i] for i in group], arrays)
-        # Stages are compiled as they run, so they run in a made-up box.
+                sweep = self._sweep(model, problems, group)
+                sweep.compile("step", "standing", "restart")
+                if sweep.is_staged:
+                    made_up = stacked(0, [_elsewhere(problems[group[0]])] * sweep.lanes)
+                    sweep.step(model, sweep.init(model, made_up))
         if self._looks_first(model, problems):
             self._programs(attacker(), model, problems[0]).compile("attack", "standing")
             for method in _methods(model, problems[0]):
@@ -113,7 +116,7 @@ class Decider:
         self._running, self._sweeping = [], None
         if not problems:
             return Decision("verified", margin=np.inf)
-        model = Flat(f, problems[0].lower)
+        model = thinned(Flat(f, problems[0].lower), problems[0].lower)
         accept = accept or (lambda *_: True)
 
         def seconds() -> float:
@@ -192,35 +195,33 @@ class Decider:
         """The answer for the problems that short searches side by side settle, and those left."""
         decision, subproblems = Decision("verified", margin=np.inf), 0
         left: list[int] = []
+
+        def waited(state: State) -> None:
+            self._sweeping = state
+            if not _wait(state, is_late):
+                raise _Late
+
         for group in _by_shape(problems):
-            lanes, pace = _sweep_lanes(model) if len(group) >= _MANY else 0, 0.0
-            like, sweep = [problems[i] for i in group], None
-            for steps in _SWEEPS if lanes else ():
-                if steps * pace > _LONGEST_CALL:
-                    break
-                todo, group = group, []
-                for chunk in (todo[i : i + lanes] for i in range(0, len(todo), lanes)):
-                    arrays = _stacked(seed, problems, chunk, lanes)
-                    sweep = sweep or self._sweep(model, like, arrays)
-                    start, self._sweeping = time.perf_counter(), sweep.start(model, arrays, steps)
-                    if not _wait(self._sweeping, is_late):
-                        late = decision if decision.verdict == "falsified" else Decision("timeout")
-                        return replace(late, subproblems=subproblems), []
-                    pace = (time.perf_counter() - start) / steps
-                    results = jax.device_get(self._sweeping)
-                    for lane, index in enumerate(chunk):
-                        result = Standing(*(x[lane] for x in results[:-1]))
-                        subproblems += int(result.subproblems)
-                        if result.verified:
-                            decision = _with(decision, result)
-                        elif result.falsified and accept(index, result.witness, result.output):
-                            decision = Decision("falsified", result.witness, result.output, index)
-                            if _is_firm(result):
-                                return replace(decision, subproblems=subproblems), []
-                            left.insert(0, index)
-                        else:
-                            group.append(index)
-            left += group
+            if len(group) < _MANY:
+                left += group
+                continue
+            try:
+                for index, result in swept(
+                    self._sweep(model, problems, group), model, problems, group, seed, waited
+                ):
+                    subproblems += int(result.subproblems)
+                    if result.verified:
+                        decision = _with(decision, result)
+                    elif result.falsified and accept(index, result.witness, result.output):
+                        decision = Decision("falsified", result.witness, result.output, index)
+                        if _is_firm(result):
+                            return replace(decision, subproblems=subproblems), []
+                        left.insert(0, index)
+                    else:
+                        left.append(index)
+            except _Late:
+                late = decision if decision.verdict == "falsified" else Decision("timeout")
+                return replace(late, subproblems=subproblems), []
         return replace(decision, subproblems=subproblems), left
 
     def _searched(
@@ -285,8 +286,10 @@ class Decider:
     def _programs(self, verifier: zono_jax.Verifier, model: Flat, problem: Problem) -> Programs:
         return self._kept(Programs, verifier, model, _arrays(0, problem))
 
-    def _sweep(self, model: Flat, like: list[Problem], arrays: Sequence[Any]) -> Sweep:
-        return self._kept(Sweep, sweeper_for(like, _SWEEPS[-1]), model, arrays)
+    def _sweep(self, model: Flat, problems: Sequence[Problem], group: list[int]) -> Sweep:
+        like = [problems[i] for i in group]
+        arrays = stacked(0, like[:1] * sweep_lanes(model))
+        return self._kept(Sweep, sweeper_for(like, MOST_STEPS), model, arrays)
 
     def _kept(
         self, make: Any, verifier: zono_jax.Verifier, model: Flat, arrays: Sequence[Any]
@@ -329,19 +332,6 @@ def _by_shape(problems: Sequence[Problem]) -> list[list[int]]:
     for index, problem in enumerate(problems):
         groups[problem.coefficients.shape].append(index)
     return list(groups.values())
-
-
-def _sweep_lanes(model: Flat) -> int:
-    most = 128 if jax.default_backend() == "cpu" else 1024
-    return min(max(512 * most // model.largest, 1), most)
-
-
-def _stacked(
-    seed: int, problems: Sequence[Problem], chosen: Sequence[int], lanes: int
-) -> list[Any]:
-    """The seed, and the arrays of the first problems that are chosen, repeated to fill lanes."""
-    rows = [jax.tree.leaves(problems[chosen[lane % len(chosen)]]) for lane in range(lanes)]
-    return [np.int32(seed), *map(np.stack, zip(*rows, strict=True))]
 
 
 def _wait(arrays: Any, is_late: Callable[[], bool]) -> bool:

@@ -80,6 +80,11 @@ def sweeper_for(problems: list[Problem], steps: int) -> zono_jax.Verifier:
     return zono_jax.Verifier(split="inputs", lanes=1, capacity=steps + 1, free=free)
 
 
+def sweep_lanes(model: Flat) -> int:
+    most = 128 if jax.default_backend() == "cpu" else 1024
+    return min(max(1024 * most // model.largest, 1), most)
+
+
 def attacker() -> zono_jax.Verifier:
     """One whose start analyses nothing."""
     lanes = 8 if jax.default_backend() == "cpu" else 128

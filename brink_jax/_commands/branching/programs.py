@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import zono_jax
@@ -19,8 +20,12 @@ Compiling = Callable[[], contextlib.AbstractContextManager[None]]
 State = list[Any]
 """The arrays of a `VerifierState`."""
 
-#: Examples of what a program takes after the state.
-_FURTHER = {"refine": (np.int32(0),)}
+#: On a CPU, this leaves sums to XLA's own loops, which are many times quicker over short axes.
+_SHORT_SUMS = {
+    "xla_cpu_experimental_ynn_fusion_type": (
+        "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+    )
+}
 
 
 class Standing(NamedTuple):
@@ -35,8 +40,8 @@ class Standing(NamedTuple):
     """The model's, on the witness."""
     excess: np.ndarray
     """By how much that misses the unsafe outputs."""
-    exhausted: np.ndarray | None = None
-    """Whether no subproblem is left. A sweep does not say."""
+    exhausted: np.ndarray
+    """Whether no subproblem is left."""
 
 
 class Programs:
@@ -69,7 +74,7 @@ class Programs:
                 jax.ShapeDtypeStruct(x.shape, x.dtype) for x in self._compiled["init"].out_info
             ]
             started = {
-                name: pool.submit(self._prepared(name, state, *_FURTHER.get(name, ())))
+                name: pool.submit(self._prepared(name, state, *self._further(name)))
                 for name in names
                 if name != "init"
             }
@@ -81,8 +86,12 @@ class Programs:
     def step(self, model: Flat, state: State) -> State:
         if not self.is_staged:
             return self._run("step", model, state)
+
+        def bound(weights: Any, state: State) -> Any:
+            return self._verifier.bound(model.with_weights(weights), self._whole(state))
+
         with keeping_stages(self._compiling):
-            bounded = self._verifier.bound(model.with_weights(model.weights), self._whole(state))
+            bounded = self._in_lanes(bound)(model.weights, state)
         if "step" not in self._compiled:
             with self._compiling(), _compilers() as pool:
                 self._compiled["step"] = pool.submit(
@@ -103,6 +112,13 @@ class Programs:
         self.compile(name)
         return self._compiled[name](model.weights, arrays, *further)
 
+    def _further(self, name: str) -> tuple[Any, ...]:
+        """Examples of what a program takes after the state."""
+        return (np.int32(0),) * (name == "refine")
+
+    def _in_lanes(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function
+
     def _prepared(self, name: str, *args: Any) -> Callable[[], Any]:
         verifier, whole = self._verifier, self._whole
 
@@ -110,14 +126,19 @@ class Programs:
             f = self._model.with_weights(weights)
             if name == "init":
                 return _flat(self._begun(weights, arrays))
+            if name == "restart":
+                problem, is_fresh = further
+                begun = _flat(self._begun(weights, problem))
+                return jax.tree.map(functools.partial(jnp.where, is_fresh), begun, arrays)
             if name == "standing":
                 return _standing(verifier, f, whole(arrays))
             return _flat(getattr(verifier, name)(f, whole(arrays), *further))
 
-        donated = 1 if name in ("step", "attack") else ()
-        return prepared(
-            program, (name, self._identity), self._model.weights, *args, donated=donated
-        )
+        donated = 1 if name in ("step", "attack", "restart") else ()
+        identity, weights = (name, self._identity), self._model.weights
+        options = _SHORT_SUMS if verifier.split == "inputs" else None
+        program = self._in_lanes(program)
+        return prepared(program, identity, weights, *args, donated=donated, options=options)
 
     def _begun(self, weights: Any, problem: Sequence[Any]) -> zono_jax.VerifierState:
         seed, lower, upper, least, most, *unsafe = problem
@@ -129,7 +150,7 @@ class Programs:
     @functools.cached_property
     def _like(self) -> zono_jax.VerifierState:
         """Only what has to be traced needs to know the state's structure."""
-        return jax.eval_shape(self._begun, self._model.weights, self._problem)
+        return jax.eval_shape(self._in_lanes(self._begun), self._model.weights, self._problem)
 
     def _whole(self, state: State) -> zono_jax.VerifierState:
         leaves, structure = jax.tree.flatten(self._like)
@@ -148,37 +169,22 @@ def _standing(
     return (*jax.tree.leaves(verdict), output, state.best.excess, state.queue.length == 0)
 
 
-class Sweep:
-    """A short search of each of many problems, whose arrays are stacked, all at once."""
+class Sweep(Programs):
+    """The same for many searches side by side. Each array has a first axis of lanes."""
 
-    def __init__(
-        self,
-        verifier: zono_jax.Verifier,
-        model: Flat,
-        problems: Sequence[Any],
-        compiling: Compiling,
-    ) -> None:
-        def sweep(weights: Any, problems: Sequence[Any], steps: jax.Array) -> tuple[Any, ...]:
-            seed, *arrays = problems
-            f, key = model.with_weights(weights), jax.random.key(seed)
+    @property
+    def lanes(self) -> int:
+        return len(self._problem[0])
 
-            def one(lower: Any, upper: Any, least: Any, most: Any, *rows: Any) -> tuple[Any, ...]:
-                unsafe = zono_jax.Unsafe(*rows)
-                options = {"inner": (least, most), "max_steps": steps, "verifier": verifier}
-                verdict = zono_jax.verify(key, f, lower, upper, unsafe, **options)  # type: ignore[arg-type]
-                y = f(verdict.witness)
-                return (*jax.tree.leaves(verdict), y, unsafe.excess(y).min())
+    def restart(self, model: Flat, state: State, problems: Sequence[Any], fresh: Any) -> State:
+        """With a new search in each lane that is `fresh`."""
+        return self._run("restart", model, state, list(problems), fresh)
 
-            return jax.vmap(one)(*arrays)
+    def _further(self, name: str) -> tuple[Any, ...]:
+        return (self._problem, np.zeros(self.lanes, bool)) * (name == "restart")
 
-        identity = model.identity, repr(verifier)
-        with compiling(), waiting("compiling branch and bound"), _compilers() as pool:
-            program = prepared(sweep, identity, model.weights, list(problems), np.int32(0))
-            self._sweep = pool.submit(program).result()
-
-    def start(self, model: Flat, problems: Sequence[Any], steps: int) -> Standing:
-        """Each problem's standing after at most `steps`, as arrays that may not be ready yet."""
-        return Standing(*self._sweep(model.weights, list(problems), np.int32(steps)))
+    def _in_lanes(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda weights, *arrays: jax.vmap(functools.partial(function, weights))(*arrays)
 
 
 @contextlib.contextmanager
