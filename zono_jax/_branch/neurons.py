@@ -125,7 +125,7 @@ def _best_halves(backward: Pass, bound: Bound, parts: Part) -> tuple[tuple[Part,
         for c, before in zip(met, parts.scales, strict=True)
     ]
     parts = parts._replace(scales=scales)
-    costs = jnp.concatenate(list(map(_chord_cost, hulls, met, parts.sides)), axis=1)
+    costs = jnp.concatenate(list(map(chord_cost, hulls, met, parts.sides)), axis=1)
     costs, neurons = lax.top_k(costs, min(_CANDIDATES, costs.shape[1]))
 
     def left_over(neuron: Array, side: Array) -> Array:
@@ -138,7 +138,7 @@ def _best_halves(backward: Pass, bound: Bound, parts: Part) -> tuple[tuple[Part,
     return (_held(parts, met, neuron, both[0]), _held(parts, met, neuron, both[1])), cost >= 0
 
 
-def _chord_cost(hull: Hull, c: Array, side: Array) -> Array:
+def chord_cost(hull: Hull, c: Array, side: Array | int) -> Array:
     """What the chord above each neuron adds to the bound, or -1 if it cannot be split."""
     assert hull.unstable is not None
     left, kink, right = hull.places

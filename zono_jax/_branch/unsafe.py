@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -12,6 +13,7 @@ from zono_jax._engine.forms import scaled_size
 from zono_jax._engine.graph import Pass
 from zono_jax._floats import rounding
 from zono_jax._floats.regions import checked_label
+from zono_jax._graph.trees import Packed, Packing
 
 _WEIGHT_RATE = 0.25
 
@@ -46,6 +48,34 @@ def misclassified(label: ArrayLike, n_classes: int) -> Unsafe:
     return Unsafe(rows[:, None], jnp.zeros((n_classes - 1, 1), rows.dtype))
 
 
+def checked(unsafe: Unsafe, f: Packed, like: Array) -> Unsafe:
+    """The set as arrays over the flat output of `f`, in the dtype of its input."""
+    coefficients, limits = unsafe
+    outputs = jax.eval_shape(lambda x: f(x), like).size
+    if not (f.result.is_array or Packing.of(coefficients).is_array):
+        leaves = [jnp.asarray(x, like.dtype) for x in f.result.leaves("coefficients", coefficients)]
+        if [x.shape for x in leaves] != [np.shape(limits) + shape for shape in f.result.shapes]:
+            raise ValueError(
+                "each leaf of the coefficients needs the shape [clauses, atoms] of the limits, and "
+                f"then that of its output in {f.result.shapes}"
+            )
+        coefficients = jnp.concatenate([x.reshape(*x.shape[:2], -1) for x in leaves], 2)
+    shape = np.shape(coefficients)
+    if len(shape) != 3 or 0 in shape or shape[2] != outputs or np.shape(limits) != shape[:2]:
+        raise ValueError(
+            f"unsafe needs coefficients [clauses, atoms, {outputs}] and limits [clauses, atoms], "
+            f"not {shape} and {np.shape(limits)}"
+        )
+    return Unsafe(jnp.asarray(coefficients, like.dtype), jnp.asarray(limits, like.dtype))
+
+
+def rows_of(clauses: Unsafe, weights: Array) -> tuple[Array, Array]:
+    """The atoms' weights as shares that are not negative, and each clause's row under those."""
+    weights = jnp.where(weights < 0, 0, weights)
+    weights = weights / jnp.maximum(weights.sum(1, keepdims=True), 1e-10)
+    return weights, -(weights[:, :, None] * clauses.coefficients).sum(1)
+
+
 def clause_bounds(
     backward: Pass,
     clauses: Unsafe,
@@ -59,9 +89,7 @@ def clause_bounds(
     coefficients of `tuning.bound_with` come with it.
     """
     center, size = backward.x.center.ravel(), backward.x.size.ravel()
-    weights = jnp.where(weights < 0, 0, weights)
-    weights = weights / jnp.maximum(weights.sum(1, keepdims=True), 1e-10)
-    rows = -(weights[:, :, None] * clauses.coefficients).sum(1)
+    weights, rows = rows_of(clauses, weights)
     reach, met = tuning.bound_with(backward, rows, duals, sides)
     value = (weights * clauses.limits).sum(1) + (rows * center[None]).sum(1) + reach
 

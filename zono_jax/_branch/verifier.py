@@ -11,10 +11,10 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from zono_jax._attack.witness import Candidate, hunted
-from zono_jax._branch import inputs, neurons
+from zono_jax._branch import inputs, neurons, operands
 from zono_jax._branch.queue import Queue, popped, pushed, queue_of
 from zono_jax._branch.refining import split_bound
-from zono_jax._branch.unsafe import Unsafe
+from zono_jax._branch.unsafe import Unsafe, checked
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.model import Function, Model, analysed
 from zono_jax._engine.policy import HULLS
@@ -87,7 +87,10 @@ class Verifier:
     """Branch and bound, a step at a time. Give every step the model that `init` had."""
 
     split: str = "auto"
-    """"inputs" or "neurons"; "auto" splits the inputs if at most 16 are free."""
+    """"inputs", "neurons" for ReLUs, or "operands" for those of any nonlinear operation.
+
+    "auto" splits the inputs if at most 16 are free, and otherwise the neurons.
+    """
     lanes: int = 64
     """The subproblems in one step."""
     capacity: int | None = None
@@ -97,8 +100,8 @@ class Verifier:
     """How many inputs vary, if not all. A wrong number costs time, and never soundness."""
 
     def __post_init__(self) -> None:
-        if self.split not in ("auto", "inputs", "neurons"):
-            raise ValueError(f"split must be auto, inputs or neurons, not {self.split!r}")
+        if self.split not in ("auto", "inputs", "neurons", "operands"):
+            raise ValueError(f"split must be auto, inputs, neurons or operands, not {self.split!r}")
         if self.lanes < 1 or (self.capacity is not None and self.capacity < 1):
             raise ValueError(
                 f"lanes and capacity must be at least 1, not {self.lanes} and {self.capacity}"
@@ -123,15 +126,20 @@ class Verifier:
         most = packed_end("inner", most, packing, lower.dtype, -np.inf)
         f = Packed(f, packing)
         least, most = _within(least, most, lower, upper)
-        unsafe = _checked(unsafe, f, lower)
+        unsafe = checked(unsafe, f, lower)
 
-        intervals = None
-        parts: inputs.Part | neurons.Part
+        intervals, valid = None, _is_box(lower, upper)
+        parts: inputs.Part | neurons.Part | operands.Part
         if self.split == "inputs" or (self.split == "auto" and self._free(lower) <= FEW_INPUTS):
             parts = inputs.whole(lower, upper, unsafe)
+        elif self.split == "operands":
+            parts, holds = analysed(
+                f, lower, operands.whole, lower, upper, unsafe, rules=self.rules
+            )
+            valid &= holds
         else:
             parts, intervals = analysed(f, lower, _unsplit, lower, upper, unsafe, rules=self.rules)
-        roots = len(parts.weights)
+        roots = len(parts[0])
         capacity = max(self.capacity or _DEPTH * self.lanes + roots, roots)
         return VerifierState(
             key=key,
@@ -139,7 +147,7 @@ class Verifier:
             inner=(least, most),
             unsafe=unsafe,
             intervals=intervals,
-            queue=queue_of(parts, capacity, _is_box(lower, upper)),
+            queue=queue_of(parts, capacity, valid),
             best=Candidate(least, jnp.asarray(jnp.inf, lower.dtype)),
             margin=jnp.asarray(jnp.inf, lower.dtype),
             steps=jnp.zeros((), jnp.int32),
@@ -153,8 +161,10 @@ class Verifier:
         if state.intervals is not None:
             return neurons.examined(state.intervals, state.unsafe, parts)
 
-        def each(model: Model, unsafe: Unsafe, parts: inputs.Part) -> tuple[Any, Array, Array]:
-            examine = partial(inputs.examined, model, self._free(state.box[0]), unsafe)
+        def each(model: Model, box: Any, unsafe: Unsafe, parts: Any) -> tuple[Any, Array, Array]:
+            if isinstance(parts, operands.Part):
+                return jax.vmap(partial(operands.examined, model, box, unsafe))(parts)
+            examine = partial(inputs.examined, model, self._free(box[0]), unsafe)
             if self.lanes > 1:
                 return jax.vmap(examine)(parts)
             # Stages are kept under one `vmap` at most, and that one may be the caller's.
@@ -162,7 +172,7 @@ class Verifier:
 
         f = Packed(f, state.packing or Packing.of(state.box[0]))
         with repeated():
-            return analysed(f, state.box[0], each, state.unsafe, parts, rules=self.rules)
+            return analysed(f, state.box[0], each, state.box, state.unsafe, parts, rules=self.rules)
 
     def step(self, f: Function, state: VerifierState, bounded: Any = None) -> VerifierState:
         """Bound up to `lanes` subproblems, attack them, and split those that stay open.
@@ -173,7 +183,7 @@ class Verifier:
         f = Packed(f, state.packing or Packing.of(state.box[0]))
         key, subkey = jax.random.split(state.key)
         queue, parts, live = popped(state.queue, lanes=self.lanes)
-        if state.intervals is None:
+        if isinstance(parts, inputs.Part):
             branched = self._on_inputs(subkey, f, state, *bounded)
         else:
             branched = self._on_neurons(subkey, f, state, parts, *bounded)
@@ -202,7 +212,7 @@ class Verifier:
         """Start splitting neurons afresh, from narrower hidden intervals.
 
         Each end of each gets `effort` subproblems, from 1 to 256, which may be a traced number.
-        A search that splits inputs, or has its answer, stays as it is.
+        A search that splits anything else, or has its answer, stays as it is.
         """
         if state.intervals is None:
             return state
@@ -297,26 +307,6 @@ def _within(least: Array, most: Array, lower: Array, upper: Array) -> tuple[Arra
         jnp.maximum(inward(least, 1), inward(lower, 1)),
         jnp.minimum(inward(most, -1), inward(upper, -1)),
     )
-
-
-def _checked(unsafe: Unsafe, f: Packed, like: Array) -> Unsafe:
-    coefficients, limits = unsafe
-    outputs = jax.eval_shape(lambda x: f(x), like).size
-    if not (f.result.is_array or Packing.of(coefficients).is_array):
-        leaves = [jnp.asarray(x, like.dtype) for x in f.result.leaves("coefficients", coefficients)]
-        if [x.shape for x in leaves] != [np.shape(limits) + shape for shape in f.result.shapes]:
-            raise ValueError(
-                "each leaf of the coefficients needs the shape [clauses, atoms] of the limits, and "
-                f"then that of its output in {f.result.shapes}"
-            )
-        coefficients = jnp.concatenate([x.reshape(*x.shape[:2], -1) for x in leaves], 2)
-    shape = np.shape(coefficients)
-    if len(shape) != 3 or 0 in shape or shape[2] != outputs or np.shape(limits) != shape[:2]:
-        raise ValueError(
-            f"unsafe needs coefficients [clauses, atoms, {outputs}] and limits [clauses, atoms], "
-            f"not {shape} and {np.shape(limits)}"
-        )
-    return Unsafe(jnp.asarray(coefficients, like.dtype), jnp.asarray(limits, like.dtype))
 
 
 def verify(

@@ -4,12 +4,11 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 
 from zono_jax._engine import policy
-from zono_jax._engine.carrying import Carrier
 from zono_jax._engine.forms import Value
 from zono_jax._engine.forward import Custom, Ledger, Outcome, forward, staged_forward
 from zono_jax._engine.graph import Graph, Pass
@@ -18,6 +17,11 @@ from zono_jax._engine.rules.operation import Domain, Span
 from zono_jax._engine.tighten import Tuner, tightened
 from zono_jax._engine.vertices import Vertex, absorbed, can_absorb
 from zono_jax._graph.layers import Kind, Step
+
+
+class Narrower(Protocol):
+    def narrowed(self, step: Step, outcome: Outcome) -> list[Any]:
+        """The layer's results, in intervals that may be narrower. It sees every layer, in order."""
 
 
 @dataclass
@@ -40,10 +44,12 @@ class Analysis:
     """For some variables, a mask of the only elements that the output depends on."""
     tightens: bool = True
     """Whether backward passes tighten the hidden intervals."""
-    carrier: Carrier | None = None
+    carrier: Narrower | None = None
     """What bounds them forward, if anything."""
     keeps_input: bool = False
     """Whether passes go all the way to the input's own vertex, the first of the graph."""
+    absorbs: bool = True
+    """Whether a vertex may take the place of an earlier layer's."""
     tuner: Tuner | None = None
     tell: Callable[[str], None] = silent
 
@@ -118,6 +124,7 @@ class Analysis:
         links = [source for sources in outcome.sources for source in sources]
         once = {places[i] for i, sole in enumerate(step.sole) if sole and links.count(i) == 1}
         once -= {0} if self.keeps_input else set()
+        once = once if self.absorbs else set()
         for vertex, sources in zip(outcome.vertices, outcome.sources, strict=True):
             places.append(self._added(vertex, [places[i] for i in sources], once))
         for y, value, place, anchor in zip(

@@ -73,6 +73,8 @@ def _sweep(
         node, rows = nodes[index], waiting.pop(first + index, None)
         if node is None:
             continue
+        if rows is None and isinstance(node, Vertex):  # only a multiplier can give it a part
+            rows = jnp.zeros((len(bound), node.radius.size), bound.dtype)
         parts: Sequence[Any]
         if isinstance(node, Port):
             waiting.setdefault(sources[index][0], {})[node.entry] = _dense(rows)

@@ -1,0 +1,153 @@
+"""An analysis of those inputs and evaluations at which some variables lie in given intervals.
+
+Every claim of the engine then speaks of those alone. That needs a variable to have one value,
+whichever analysis looks at it: the exact value of its chain.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from zono_jax._engine.analysis import Analysis
+from zono_jax._engine.forms import Value, box, intersect
+from zono_jax._engine.forward import Outcome
+from zono_jax._engine.graph import Graph, Pass
+from zono_jax._engine.model import Model
+from zono_jax._engine.rules.operation import Domain
+from zono_jax._engine.stages import stage
+from zono_jax._engine.vertices import Vertex
+from zono_jax._graph.layers import Step
+from zono_jax._relaxations import crown
+from zono_jax._relaxations.band import Interval
+
+
+class Use(NamedTuple):
+    """A layer's reading of a variable as the operand of something nonlinear."""
+
+    variable: int
+    step: Step
+    wanted: Array | None
+    """The flat elements at which the layer is not exact. None is all of them."""
+    nodes: list[int]
+    """The layer's vertices that a narrower interval could make more precise."""
+
+
+class Held(NamedTuple):
+    """What the analysis found. None of it counts unless the pass holds."""
+
+    backward: Pass
+    """From the output, through a fence on each operand."""
+    intervals: dict[int, Interval]
+    """Of each operand, flat."""
+    fences: dict[int, int]
+    """For each operand, its fence's place in the pass."""
+    uses: list[Use]
+    is_empty: Array
+
+
+def held(
+    model: Model, ends: Interval, intervals: Mapping[int, Interval], domain: Domain, *, passes: bool
+) -> Held:
+    """The analysis of a box, with the operands in these flat intervals.
+
+    A narrowed interval can hide an overflow, so they have to come from an analysis that holds.
+    """
+    x, vertex = _input(*intervals.get(0, ends), shape=ends[0].shape)
+    holder = _Holder(graph := Graph([vertex], [()]), intervals)
+    options = {"carrier": holder, "tightens": passes, "keeps_input": True, "absorbs": False}
+    analysis = model.over(x, graph, domain, **options)
+    operands = sorted({use.variable for use in holder.uses})
+    backward, places = _fenced(analysis, operands, model.network.output)
+    values = {x: analysis.values[x] for x in operands}
+    found = {x: (value.lower.ravel(), value.upper.ravel()) for x, value in values.items()}
+    # Both ends hold at every point of the part, so they cross only if it has none.
+    crossed = holder.crossed + [(lower > upper).any() for lower, upper in found.values()]
+    return Held(
+        backward,
+        found,
+        {x: places[analysis.nodes[x]] + 1 for x in operands},
+        [use._replace(nodes=[places[i] for i in use.nodes if i in places]) for use in holder.uses],
+        jnp.array(crossed, bool).any(),
+    )
+
+
+@dataclass
+class _Holder:
+    """Narrows each operand where it is made, and notes what reads it."""
+
+    graph: Graph
+    intervals: Mapping[int, Interval]
+    uses: list[Use] = field(default_factory=list)
+    crossed: list[Array] = field(default_factory=list)
+    unsteady: set[int] = field(default_factory=set)
+    """A mask's stand-in depends on the bounds, so neither it nor what follows has one value."""
+
+    def narrowed(self, step: Step, outcome: Outcome) -> list[Any]:
+        self._note_uses(step, outcome)
+        if step.layer.has({"masked"}) or self.unsteady.intersection(step.inputs):
+            self.unsteady.update(step.outputs)
+        results = list(outcome.results)
+        for place, y in enumerate(step.outputs):
+            if y in self.intervals:
+                results[place], crossed = _within(results[place], *self.intervals[y])
+                self.crossed.append(crossed)
+        return results
+
+    def _note_uses(self, step: Step, outcome: Outcome) -> None:
+        behind = [{i} for i in range(len(step.inputs))]
+        for sources in outcome.sources:
+            behind.append(set().union(*(behind[source] for source in sources)))
+        # A vertex with no operand behind it, such as a step's, may be loose on account of any.
+        causes = [
+            x & set(outcome.wanted) or set(outcome.wanted) for x in behind[len(step.inputs) :]
+        ]
+        for i, wanted in outcome.wanted.items():
+            if step.inputs[i] not in self.unsteady:
+                nodes = [node for node, x in enumerate(causes, len(self.graph.nodes)) if i in x]
+                self.uses.append(Use(step.inputs[i], step, wanted, nodes))
+
+
+@stage("shape")
+def _input(lower: Array, upper: Array, *, shape: tuple[int, ...]) -> tuple[Value, Vertex]:
+    x = box(lower.reshape(shape), upper.reshape(shape)).value
+    return x, Vertex(x.deviation.ravel())
+
+
+@stage()
+def _within(x: Value, lower: Array, upper: Array) -> tuple[Value, Array]:
+    """`x` in the interval, and whether it misses it. Later rules get no ends that cross."""
+    lower, upper = lower.reshape(x.center.shape), upper.reshape(x.center.shape)
+    x = intersect(x, lower, upper)
+    misses = x.lower > x.upper
+    lower, upper = jnp.where(misses, lower, x.lower), jnp.where(misses, upper, x.upper)
+    return replace(x, lower=lower, upper=upper), misses.any()
+
+
+def _fenced(analysis: Analysis, operands: list[int], output: int) -> tuple[Pass, dict[int, int]]:
+    """The pass in which whatever read an operand reads its fence, and each old node's place."""
+    values = {analysis.nodes[x]: analysis.values[x] for x in operands}
+    graph, places, read = Graph(), {}, {}  # type: ignore[var-annotated]
+    for index in range(analysis.nodes[output] + 1):
+        sources = tuple(read[source] for source in analysis.graph.sources[index])
+        places[index] = read[index] = graph.add(analysis.graph.nodes[index], sources)
+        if index in values:
+            read[index] = graph.add(fence(values[index]), (places[index],))
+    y, dust = analysis.values[output], analysis.ledger.dust
+    return Pass(y, tuple(graph.nodes), dust, tuple(graph.sources)), places
+
+
+@stage()
+def fence(x: Value) -> Vertex:
+    """The hull of y = x over the interval. Its t less its c is a Lagrange multiplier on the ends.
+
+    The kink is the lower end, so a side of 1 drops no corner, and makes the dual that multiplier.
+    The link is the only one to its source and has no slope, so it rounds nothing.
+    """
+    center, lower, upper = (part.ravel() for part in (x.center, x.lower, x.upper))
+    corners, one = (lower, lower, upper), jnp.ones_like(center)
+    line = crown.Hull(corners, corners, corners, one, one, jnp.zeros(center.shape, bool))
+    hull, radius = crown.centered(line, center, center)
+    return Vertex(radius, (None,), (None,), hull=hull)
