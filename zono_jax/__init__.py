@@ -14,8 +14,9 @@ from zono_jax._api.losses import (
     sabr_loss,
 )
 from zono_jax._api.zonotope import Zonotope, from_box, propagate
+from zono_jax._branch.state import Verdict, VerifierState
 from zono_jax._branch.unsafe import Unsafe, misclassified
-from zono_jax._branch.verifier import Verdict, Verifier, VerifierState, verify
+from zono_jax._branch.verifier import Verifier, verify
 from zono_jax._engine.keeping import keeping
 from zono_jax._engine.progress import watching
 from zono_jax._engine.rules.custom import Relaxation

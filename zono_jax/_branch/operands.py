@@ -25,11 +25,11 @@ from zono_jax._graph import kinds
 from zono_jax._relaxations.band import Interval
 
 _STEPS = 16
-_SLOPE_RATE, _PULL_RATE = 0.2, 0.3
+_SLOPE_RATE, _PULL_RATE = 0.2, 0.5
 # A part with nothing left to cut gets so many turns of tuning.
 _TRIES = 8
 # Each cut of an element lowers its score by this factor, since its cost may be another's fault.
-_FATIGUE = 0.8
+_FATIGUE = 0.9
 # Hidden intervals get backward passes in each part, up to so many operations and layers.
 _MOST_OPERATIONS, _MOST_LAYERS = 1e8, 20
 _BENT_AT_ZERO = kinds.KINKS | kinds.COMPARISONS

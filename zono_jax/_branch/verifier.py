@@ -11,15 +11,16 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from zono_jax._attack.witness import Candidate, hunted
-from zono_jax._branch import inputs, neurons, operands
-from zono_jax._branch.queue import Queue, popped, pushed, queue_of
+from zono_jax._branch import inputs, linear, neurons, operands
+from zono_jax._branch.queue import popped, pushed, queue_of
 from zono_jax._branch.refining import split_bound
+from zono_jax._branch.state import Verdict, VerifierState
 from zono_jax._branch.unsafe import Unsafe, checked
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.model import Function, Model, analysed
 from zono_jax._engine.policy import HULLS
 from zono_jax._engine.rules.custom import Rules
-from zono_jax._engine.stages import repeated
+from zono_jax._engine.stages import is_staged, repeated
 from zono_jax._floats import rounding
 from zono_jax._graph.trees import Packed, Packing, packed_box, packed_end
 
@@ -40,46 +41,6 @@ class _Branched(NamedTuple):
     best: Candidate
     margins: Array | float = np.inf
     """Of what was clipped away."""
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class VerifierState:
-    """A search in progress. Read it with `done` and `Verifier.result`."""
-
-    key: Array
-    box: tuple[Array, Array]
-    inner: tuple[Array, Array]
-    unsafe: Unsafe
-    intervals: Pass | None
-    """For splits of neurons: those of the whole box, as the hulls that were built on them."""
-    queue: Queue
-    best: Candidate
-    margin: Array
-    steps: Array
-    subproblems: Array
-    packing: Packing | None = None
-    """If the box is a pytree, how the arrays here hold it."""
-
-    @property
-    def done(self) -> Array:
-        return (self.best.excess <= 0) | (self.queue.length == 0)
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Verdict:
-    """The outcome of `verify`. With neither `verified` nor `falsified`, it is unknown."""
-
-    verified: Array
-    """No input in the box has an unsafe output, exactly or in floating point."""
-    falsified: Array
-    """The model, run on `witness`, gave an unsafe output."""
-    margin: Array
-    """If verified, every output exceeds some limit of each clause by this much; otherwise -inf."""
-    witness: Any
-    """The input that came nearest to an unsafe output, or furthest into one."""
-    subproblems: Array
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -227,6 +188,21 @@ class Verifier:
             (queue, jnp.full_like(state.margin, jnp.inf)),
         )
         return replace(state, intervals=intervals, queue=queue, margin=margin)
+
+    def solve(self, f: Function, state: VerifierState) -> VerifierState:
+        """Give an LP solver up to `lanes` waiting subproblems that have no ReLU left to split.
+
+        The model is run on its solutions, and the next `step` bounds them from its duals. It runs
+        on the host, and so outside `jit` and `vmap`.
+        """
+        if not is_staged() or isinstance(state.queue.length, jax.core.Tracer):
+            raise ValueError("solve runs on the host; call it between steps, outside jit and vmap")
+        if state.intervals is None or not state.solvable:
+            return state
+        queue, points = linear.solved(state.intervals, state.unsafe, state.queue, self.lanes)
+        f = Packed(f, state.packing or Packing.of(state.box[0]))
+        best = linear.tried(f, state.unsafe, state.box, state.inner, state.best, points)
+        return replace(state, queue=queue, best=best)
 
     def result(self, state: VerifierState) -> Verdict:
         falsified = state.best.excess <= 0

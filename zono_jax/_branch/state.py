@@ -1,0 +1,60 @@
+"""What a search keeps between its steps, and what it answers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from zono_jax._attack.witness import Candidate
+from zono_jax._branch import linear
+from zono_jax._branch.queue import Queue
+from zono_jax._branch.unsafe import Unsafe
+from zono_jax._engine.graph import Pass
+from zono_jax._graph.trees import Packing
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class VerifierState:
+    """A search in progress. Read it with `done` and `Verifier.result`."""
+
+    key: Array
+    box: tuple[Array, Array]
+    inner: tuple[Array, Array]
+    unsafe: Unsafe
+    intervals: Pass | None
+    """For splits of neurons: those of the whole box, as the hulls that were built on them."""
+    queue: Queue
+    best: Candidate
+    margin: Array
+    steps: Array
+    subproblems: Array
+    packing: Packing | None = None
+    """If the box is a pytree, how the arrays here hold it."""
+
+    @property
+    def done(self) -> Array:
+        return (self.best.excess <= 0) | (self.queue.length == 0)
+
+    @property
+    def solvable(self) -> Array:
+        """Whether some subproblem waits that `Verifier.solve` has yet to see."""
+        return jnp.array(False) if self.intervals is None else linear.unsolved(self.queue).any()
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Verdict:
+    """The outcome of `verify`. With neither `verified` nor `falsified`, it is unknown."""
+
+    verified: Array
+    """No input in the box has an unsafe output, exactly or in floating point."""
+    falsified: Array
+    """The model, run on `witness`, gave an unsafe output."""
+    margin: Array
+    """If verified, every output exceeds some limit of each clause by this much; otherwise -inf."""
+    witness: Any
+    """The input that came nearest to an unsafe output, or furthest into one."""
+    subproblems: Array
