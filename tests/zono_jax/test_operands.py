@@ -12,7 +12,7 @@ import zono_jax
 from zono_jax import Unsafe, Verifier
 from zono_jax._branch.queue import popped
 
-INPUTS, HIDDEN, LANES = 20, 4, 8
+INPUTS, HIDDEN, LANES = 20, 2, 8
 LOWER, UPPER = np.full(INPUTS, -1, "f"), np.full(INPUTS, 1, "f")
 KEY = jax.random.key(0)
 VERIFIER = Verifier(split="operands", lanes=LANES)
@@ -30,8 +30,8 @@ def below(limit):
 def layers(xp, x):
     """The operands in their order, and the output."""
     a = x @ FIRST[0]
-    b = xp.tanh(a) @ V[0]
-    c, d = xp.sin(b), x @ FIRST[1]
+    b = xp.tanh(a) @ V[0] + 1
+    c, d = xp.sin(b), x @ FIRST[1] + 0.5
     return [a, b, c, d], (c * d) @ W[0, :, :1]
 
 
@@ -55,7 +55,7 @@ def test_each_part_bounds_its_own_inputs_and_its_children_cover_them():
     def searched(limit):
         state, empty = init(limit), 0
         assert members(popped(state.queue, lanes=1)[1]).all()
-        while not state.done and state.steps < 40:
+        while not state.done and state.steps < 100:
             inside = members(popped(state.queue, lanes=LANES)[1])
             (left, right), bounds, _ = bounded = bound(state)
             assert (np.where(inside, limit - y.T, -np.inf).max(1) <= bounds).all()
@@ -84,7 +84,7 @@ def test_what_follows_a_mask_is_not_held():
         state = jax.eval_shape(lambda: VERIFIER.init(KEY, f, LOWER, UPPER, below(0)))
         return len(state.queue.entries.intervals)
 
-    assert held(np.arange(HIDDEN) < 3) == 1 < held(None)
+    assert held(np.arange(HIDDEN) < 1) == 1 < held(None)
 
 
 def test_a_model_that_may_be_undefined_has_no_parts():
@@ -102,14 +102,14 @@ LAYERS = {
     "tanh": lambda a, b: jnp.tanh(a),
     "sine": lambda a, b: jnp.sin(a),
     "product": lambda a, b: 0.3 * a * b,
-    "relu": lambda a, b: jax.nn.relu(a),
+    "relu": lambda a, b: jax.nn.relu(a) - jax.nn.relu(b),
     "gelu": lambda a, b: jax.nn.gelu(a),
     "larger": jnp.maximum,
     "clip": lambda a, b: jnp.clip(a, -0.5, 1),
     "floor": lambda a, b: 0.2 * jnp.floor(a) + 0.2 * b,
     "softmax": lambda a, b: jax.nn.softmax(0.5 * a),
     "pool": lambda a, b: jnp.stack([a, b]).max(0),
-    "bilinear": lambda a, b: 0.2 * (a.reshape(2, 2) @ b.reshape(2, 2)).ravel(),
+    "bilinear": lambda a, b: 0.2 * (a[:, None] * W[2]) @ b,
 }
 
 
@@ -136,3 +136,27 @@ def test_operands_are_split_up_to_the_sampled_minimum_and_no_further(name):
     assert safe.subproblems.max() > 1
     assert decide(shifts, least + gap, 1.0).falsified.all()
     assert not decide(shifts, least + 1e-5, 0.0).verified.any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("f", "least"),
+    [
+        (lambda x: (jnp.sin(3 * x["a"]) - x["a"] ** 2).sum(keepdims=True), -2 * 1.3543),
+        (lambda x: x["a"][:1] - x["a"][1:], -2),
+        (lambda x: jnp.ones(1), 1),
+    ],
+    ids=["the input is the operand", "linear", "constant"],
+)
+def test_odd_models_on_a_pytree_with_bounds_in_stages(f, least):
+    lower, upper = {"a": LOWER[:2]}, {"a": UPPER[:2]}
+    step = jax.jit(partial(VERIFIER.step, f))
+
+    def verified(limit):
+        state = VERIFIER.init(KEY, f, lower, upper, below(limit), inner=(upper, upper))
+        while not state.done and state.steps < 40:
+            state = step(state, VERIFIER.bound(f, state))
+        return VERIFIER.result(state).verified
+
+    assert verified(least - 0.02)
+    assert not verified(least + 0.02)

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from zono_jax._engine.analysis import Analysis
 from zono_jax._engine.forms import Value, box, intersect
-from zono_jax._engine.forward import Outcome
+from zono_jax._engine.forward import Outcome, dust_of, magnitude
 from zono_jax._engine.graph import Graph, Pass
 from zono_jax._engine.model import Model
 from zono_jax._engine.rules.operation import Domain
@@ -58,7 +58,7 @@ def held(
     x, vertex = _input(*intervals.get(0, ends), shape=ends[0].shape)
     holder = _Holder(graph := Graph([vertex], [()]), intervals)
     options = {"carrier": holder, "tightens": passes, "keeps_input": True, "absorbs": False}
-    analysis = model.over(x, graph, domain, **options)
+    analysis = model.over(x, graph, domain, recenter=_recentered, **options)
     operands = sorted({use.variable for use in holder.uses})
     backward, places = _fenced(analysis, operands, model.network.output)
     values = {x: analysis.values[x] for x in operands}
@@ -128,26 +128,35 @@ def _within(x: Value, lower: Array, upper: Array) -> tuple[Value, Array]:
 
 def _fenced(analysis: Analysis, operands: list[int], output: int) -> tuple[Pass, dict[int, int]]:
     """The pass in which whatever read an operand reads its fence, and each old node's place."""
-    values = {analysis.nodes[x]: analysis.values[x] for x in operands}
+    values, dust = {analysis.nodes[x]: analysis.values[x] for x in operands}, analysis.ledger.dust
     graph, places, read = Graph(), {}, {}  # type: ignore[var-annotated]
     for index in range(analysis.nodes[output] + 1):
         sources = tuple(read[source] for source in analysis.graph.sources[index])
         places[index] = read[index] = graph.add(analysis.graph.nodes[index], sources)
-        if index in values:
-            read[index] = graph.add(fence(values[index]), (places[index],))
-    y, dust = analysis.values[output], analysis.ledger.dust
-    return Pass(y, tuple(graph.nodes), dust, tuple(graph.sources)), places
+        if (x := values.get(index)) is not None:
+            vertex, dust = fence(x, x.center, dust, is_tuned=True)
+            read[index] = graph.add(vertex, (places[index],))
+    return Pass(analysis.values[output], tuple(graph.nodes), dust, tuple(graph.sources)), places
 
 
 @stage()
-def fence(x: Value) -> Vertex:
-    """The hull of y = x over the interval. Its t less its c is a Lagrange multiplier on the ends.
+def _recentered(x: Value, dust: Array) -> tuple[Value, Vertex, Array]:
+    """A cut leaves the center where it was, which may be far outside the interval."""
+    middle = lax.optimization_barrier(0.5 * x.lower + 0.5 * x.upper)
+    return Value(middle, x.lower, x.upper, x.chain), *fence(x, middle, dust, is_tuned=False)
 
-    The kink is the lower end, so a side of 1 drops no corner, and makes the dual that multiplier.
-    The link is the only one to its source and has no slope, so it rounds nothing.
+
+@stage("is_tuned")
+def fence(x: Value, center: Array, dust: Array, *, is_tuned: bool) -> tuple[Vertex, Array]:
+    """A copy of `x` about this center, as the hull of y = x over the interval; and the new dust.
+
+    There t - c is a Lagrange multiplier on the ends. The kink is the lower end, so a side of 1
+    drops no corner, and makes the dual that multiplier. The link has no slope and takes the place
+    of others, so it adds no rounding.
     """
-    center, lower, upper = (part.ravel() for part in (x.center, x.lower, x.upper))
-    corners, one = (lower, lower, upper), jnp.ones_like(center)
-    line = crown.Hull(corners, corners, corners, one, one, jnp.zeros(center.shape, bool))
-    hull, radius = crown.centered(line, center, center)
-    return Vertex(radius, (None,), (None,), hull=hull)
+    lower, upper = x.lower.ravel(), x.upper.ravel()
+    corners, one = (lower, lower, upper), jnp.ones_like(lower)
+    unstable = jnp.zeros(one.shape, bool) if is_tuned else None
+    line = crown.Hull(corners, corners, corners, one, one, unstable)
+    hull, radius = crown.centered(line, x.center.ravel(), center.ravel())
+    return Vertex(radius, (None,), (None,), hull=hull), dust + dust_of([magnitude(x)], dust.dtype)

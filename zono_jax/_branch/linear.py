@@ -3,6 +3,8 @@
 It only proposes: duals, from which the next step's bound starts, and inputs to run the model on.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -99,7 +101,7 @@ def tried(
 
 @stage()
 def _lines(
-    backward: Pass, unsafe: Unsafe, part: Part, weights: Array, betas: list[Array]
+    backward: Pass, unsafe: Unsafe, part: Part, weights: Any, betas: list[Any]
 ) -> tuple[Array, Array]:
     """Under each row of multipliers, the part's bound and its coefficients on the first vertex."""
 

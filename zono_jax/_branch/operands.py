@@ -13,7 +13,7 @@ from zono_jax._branch.holding import Held, Use, held
 from zono_jax._branch.neurons import chord_cost
 from zono_jax._branch.unsafe import Unsafe, clause_bounds, moved_weights, rows_of
 from zono_jax._engine import policy, tuning
-from zono_jax._engine.backward import upper_bound
+from zono_jax._engine.backward import Path, upper_bound
 from zono_jax._engine.crossing import Choice
 from zono_jax._engine.forms import total
 from zono_jax._engine.graph import Pass
@@ -22,6 +22,7 @@ from zono_jax._engine.stages import stage
 from zono_jax._engine.vertices import Vertex
 from zono_jax._floats import rounding
 from zono_jax._graph import kinds
+from zono_jax._graph.layers import Kind
 from zono_jax._relaxations.band import Interval
 
 _STEPS = 16
@@ -136,7 +137,7 @@ def _tuned(backward: Pass, unsafe: Unsafe, part: Part) -> tuple[Array, Duals, li
 
     start = part.duals._replace(slopes={i: first_slope(i, x) for i, x in part.duals.slopes.items()})
     bounds, (duals, _), _ = tuning.lowest(objective, start, move, _STEPS, to_zero=True)
-    choices = {(place,): Choice() for place in range(len(backward.nodes))}
+    choices: dict[Path, Choice] = {(place,): Choice() for place in range(len(backward.nodes))}
     choices |= dict(zip(backward.kinks, map(Choice, joined(duals), sides), strict=True))
     _, met = upper_bound(backward, rows_of(clause, duals.weights)[1], choices)
     return bounds[0], duals, [met[path][0] for path in sorted(met)]
@@ -185,7 +186,8 @@ def _cost(found: Held, met: list[Array], use: Use) -> Array:
     cost, share = jnp.zeros_like(lower), (upper - lower) / (upper - lower).sum()
     for node in use.nodes:
         each = _looseness(found.backward.nodes[node], met[node])  # type: ignore[arg-type]
-        cost += each if each.size == cost.size else each.sum() * share
+        is_elementwise = use.step.layer.kind is Kind.ACTIVATION and each.size == cost.size
+        cost += each if is_elementwise else each.sum() * share
     cost = jnp.nan_to_num(cost)
     return cost if use.wanted is None else jnp.where(use.wanted, cost, -1)
 

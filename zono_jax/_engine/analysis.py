@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Protocol
 
 import jax
+from jax import Array
 
 from zono_jax._engine import policy
 from zono_jax._engine.forms import Value
@@ -16,6 +17,7 @@ from zono_jax._engine.progress import silent
 from zono_jax._engine.rules.operation import Domain, Span
 from zono_jax._engine.tighten import Tuner, tightened
 from zono_jax._engine.vertices import Vertex, absorbed, can_absorb
+from zono_jax._graph import kinds
 from zono_jax._graph.layers import Kind, Step
 
 
@@ -50,6 +52,8 @@ class Analysis:
     """Whether passes go all the way to the input's own vertex, the first of the graph."""
     absorbs: bool = True
     """Whether a vertex may take the place of an earlier layer's."""
+    recenter: Callable[[Value, Array], tuple[Value, Vertex, Array]] | None = None
+    """From a factor and the dust: the factor about a new center, its vertex, and the new dust."""
     tuner: Tuner | None = None
     tell: Callable[[str], None] = silent
 
@@ -93,6 +97,13 @@ class Analysis:
             depth = policy.WRITTEN_OUT_DEPTH if self.lanes is None else math.inf
             for x in loose:
                 self.tighten(x, wanted[x], task, depth)
+            outcome = self._forward(step, task)
+        # A product of two matrices is made linear about their centers, and not their middles.
+        if wanted and self.recenter and step.layer.has(kinds.CONTRACTIONS):
+            for x in wanted:
+                value, vertex, dust = self.recenter(self.values[x], self.ledger.dust)
+                self.ledger = self.ledger._replace(dust=dust)
+                self.define(x, value, self.graph.add(vertex, (self.nodes[x],)))
             outcome = self._forward(step, task)
         self._record(step, outcome)
 

@@ -2,21 +2,36 @@ import jax
 import numpy as np
 import pytest
 
-from tests.zono_jax.terms.arithmetic import assert_ordered, exact, full, intervals, signed
+from tests.zono_jax.terms.arithmetic import (
+    SUBNORMAL,
+    assert_ordered,
+    exact,
+    floats,
+    full,
+    intervals,
+    signed,
+)
 from zono_jax._branch.holding import fence
 from zono_jax._engine.crossing import Choice, crossed
 from zono_jax._engine.forms import Value
 
 
 @pytest.mark.parametrize("scale", [-8, 0, 3])
-def test_a_fence_pays_for_any_multiplier_wherever_the_center_is(scale):
-    lower, upper = intervals(0)
-    for center in (signed(2), lower):
-        for i, (c, dual) in enumerate(zip(signed(3), signed(4, scale, scale + 1), strict=True)):
-            vertex = fence(Value(*(x[i : i + 1] for x in (center, lower, upper))))
-            choice = Choice(dual.reshape(1, 1), np.ones((1, 1), np.int8))
-            as_row = jax.tree.map(lambda x: x[None], vertex)
-            bound, t = crossed(c.reshape(1, 1), full(0, 1), as_row, choice)
-            for end in (lower, upper):
-                owed = (exact(c) - exact(t[0])) * (exact(end[i]) - exact(center[i]))
-                assert_ordered(owed, bound, 1e7)
+def test_a_fence_pays_for_any_multiplier_wherever_its_centers_are(scale):
+    ends = intervals(0)
+    columns = [x[:, None] for x in (signed(3), signed(4, scale, scale + 1))]
+    for old, new in ((signed(2), signed(2)), (ends[0], ends[0]), (signed(2), ends[1])):
+        vertex, _ = fence(Value(old, *ends), new, floats(0), is_tuned=True)
+        apart = jax.tree.map(lambda x: x[:, None], vertex)
+        choice = Choice(columns[1], np.ones(columns[1].shape, np.int8))
+        bound, t = crossed(columns[0], full(0), apart, choice)
+        c, t = exact(columns[0][:, 0]), exact(t[:, 0])
+        for end in map(exact, ends):
+            assert_ordered(c * (end - exact(new)) - t * (end - exact(old)), bound, 1e7)
+
+
+def test_a_fence_adds_what_a_flushed_multiplier_stands_on_to_the_dust():
+    x = Value(full(0), full(-1e30), full(1e30))
+    for before in (0, 1e9):
+        _, dust = fence(x, x.center, floats(before), is_tuned=True)
+        assert_ordered(max(before, exact(x.upper).sum() * SUBNORMAL), dust, 2e9)
