@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 
 from ..._base.errors import InputError
+from .assignments import ASSIGNMENT, assigned, with_assignments
 from .file import MAX_BYTES, to_array
 from .nodes import NodeReader, ancestors, blame_node
 from .operators import OPERATORS, Operator, Unsupported, masks
@@ -99,12 +100,12 @@ class _Translator:
         self.values = self.values.new_child(
             {tensor.name: _known(to_array(tensor)) for tensor in graph.initializer}
         )
-        for node in ancestors(graph, outputs):
+        for node in ancestors(with_assignments(graph), outputs):
             with blame_node(node):
                 if any(name in self.values for name in node.output):
                     raise ValueError("it defines a tensor that is already defined")
-                is_if = (node.op_type, node.domain) == ("If", "")
-                self._define(node, self._branch(node) if is_if else self._add(node))
+                special = {("If", ""): self._branch, (ASSIGNMENT, ""): self._assignment}
+                self._define(node, special.get((node.op_type, node.domain), self._add)(node))
         with blame_node(None):
             values = [self._value(name) for name in outputs]
         self.values = self.values.parents
@@ -125,6 +126,13 @@ class _Translator:
             raise Unsupported("the shape of its result depends on the input")
         (scalar,) = self._apply("Reshape", {}, [condition, _known(np.zeros(0, np.int64))])
         return [self._apply("Where", {}, [scalar, *pair])[0] for pair in pairs]
+
+    def _assignment(self, node: onnx.NodeProto) -> list[_Value]:
+        def apply(kind: str, *operands: _Value | np.ndarray) -> _Value:
+            values = [x if isinstance(x, _Value) else _known(x) for x in operands]
+            return self._apply(kind, {}, values)[0]
+
+        return [assigned([self._value(name) if name else None for name in node.input], apply)]
 
     def _add(self, node: onnx.NodeProto) -> list[_Value]:
         operator, kind = self.reader.operator(node), node.op_type
