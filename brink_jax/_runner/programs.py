@@ -54,6 +54,13 @@ class Flat:
         """The names of those that depend on the input. A call counts as one."""
         return [each.primitive.name for each in self._varying]
 
+    @property
+    def has_plateaus(self) -> bool:
+        """Whether it makes integers of floats that depend on the input. No gradient passes that."""
+        casts = (each for each in self._varying if each.primitive.name == "convert_element_type")
+        ends = ((each.invars[0].aval.dtype, each.outvars[0].aval.dtype) for each in casts)
+        return any(source.kind == "f" and target.kind in "iu" for source, target in ends)
+
     @functools.cached_property
     def _varying(self) -> list[Any]:
         varying, found = set(self.jaxpr.invars), []

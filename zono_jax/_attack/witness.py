@@ -47,9 +47,8 @@ def hunted(
 
     def lane(key: Array, lower: Array, upper: Array, clause: Array) -> tuple[Array, Array]:
         lower, upper = jnp.clip(lower, least, most), jnp.clip(upper, least, most)
-        return descend(
-            _start(key, quick, lower, upper), lambda x: excess(x)[clause], lower, upper, steps
-        )
+        start = _start(key, quick, lower, upper)
+        return descend(start, lambda x: excess(x)[clause], lower, upper, steps, roams=True)
 
     with jax.default_matmul_precision("highest"):
         values, points = jax.vmap(lane)(jax.random.split(lane_key, len(clauses)), *boxes, clauses)
@@ -74,7 +73,7 @@ def _start(key: Array, f: Function, lower: Array, upper: Array) -> Array:
     point = anywhere(point_key, lower, upper)
     y, pull = jax.vjp(f, point)
     (gradient,) = pull(jax.random.normal(direction_key, y.shape, y.dtype))
-    corner = jnp.where(gradient > 0, upper, lower)
+    corner = jnp.where(gradient > 0, upper, jnp.where(gradient < 0, lower, point))
     return jnp.where(jax.random.bernoulli(choice_key, 0.75), corner, point)
 
 

@@ -31,7 +31,11 @@ _LOOPED = {
         "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
     )
 }
-_TIERS = {"plain": _PLAIN, "hasty": _PLAIN | _HASTY, "repeated": _PLAIN | _LOOPED}
+_TIERS: dict[str, dict[str, Any]] = {
+    "plain": _PLAIN,
+    "hasty": _PLAIN | _HASTY,
+    "repeated": _PLAIN | _LOOPED,
+}
 _IS_REPEATED = ContextVar("is_repeated", default=False)
 _SMALL = 2**13
 _ZERO = np.zeros((), np.float32)
@@ -64,7 +68,8 @@ def _is_known(option: tuple[str, Any]) -> bool:
 
 
 def _options(tier: str) -> dict[str, Any]:
-    return dict(filter(_is_known, _TIERS[tier].items())) if jax.default_backend() == "cpu" else {}
+    options = _TIERS[tier] if jax.default_backend() == "cpu" else {}
+    return {name: value for name, value in options.items() if _is_known((name, value))}
 
 
 def stage(*static: str, hot: bool = False) -> Callable[[Stage], Stage]:
@@ -82,7 +87,7 @@ def stage(*static: str, hot: bool = False) -> Callable[[Stage], Stage]:
             leaves = jax.tree.leaves(args)
             is_whole = is_staged() and all(map(_is_concrete, leaves))
             tier = _tier(args, hot) if is_whole else None
-            if is_whole and can_keep(leaves) and set(kwargs) <= set(static):
+            if tier and can_keep(leaves) and set(kwargs) <= set(static):
                 name = function.__module__, function.__code__.co_firstlineno, tier, *kwargs.items()
                 options = functools.partial(_options, tier)
                 return kept_call(functools.partial(function, **kwargs), name, options, *args)

@@ -37,6 +37,8 @@ _EFFORTS = {63: 16, 191: 64, 639: 256}
 _ROOM = 3
 #: The attacks after a search has ended without a proof, and on a heavy model that has no bounds.
 _LAST_ATTACKS, _ONLY_ATTACKS = 4, 256
+#: The first attacks on a heavy model whose gradients show no way, so that they only sample.
+_BLIND_ATTACKS = 32
 #: So many problems of one shape are worth compiling a sweep for.
 _MANY = 32
 
@@ -171,7 +173,8 @@ class Decider:
             return None
 
         methods = _methods(model, problem)
-        for method, rounds in zip(methods, (1, _LAST_ATTACKS), strict=False):
+        first = _BLIND_ATTACKS if model.has_plateaus else 1
+        for method, rounds in zip(methods, (first, _LAST_ATTACKS), strict=False):
             if decision := attacked(rounds):
                 return decision, []
             if (margin := self._margin(model, problem, method)) > 0:

@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.extend import core
 
 from ..._runner.programs import Flat
@@ -39,7 +38,7 @@ def _terms(eqn: core.JaxprEqn, weights: dict[Any, Any]) -> tuple[np.ndarray, np.
     if eqn.primitive.name != "dot_general" or not isinstance(eqn.invars[1], core.Var):
         return None
     w, (summed, batch) = weights.get(eqn.invars[1]), eqn.params["dimension_numbers"]
-    last = eqn.invars[0].aval.ndim - 1
+    last = eqn.invars[0].aval.ndim - 1  # type: ignore[attr-defined]
     if w is None or w.ndim != 2 or w.size < _LARGE or batch[0] or tuple(summed[0]) != (last,):
         return None
     w = np.moveaxis(np.asarray(w), summed[1][0], 0)
