@@ -1,0 +1,150 @@
+"""Kinds of network that need a way of their own: sparse weights, and patches at an input."""
+
+import itertools
+from fractions import Fraction
+from pathlib import Path
+
+import jax
+import numpy as np
+import onnx
+import pytest
+
+import zono_jax
+from brink_jax import InputError
+from brink_jax._commands.branching import decide, problems, programs, sparse
+from brink_jax._formats.onnx import import_network
+from brink_jax._runner.programs import Flat
+from tests.brink_jax import graphs
+from tests.brink_jax.formulas import header
+from tests.brink_jax.graphs import node
+
+IMAGE = np.arange(1, 61, dtype=np.float32).reshape(5, 6, 2)
+
+
+def patched(*, number=((7.0, 7.0),), step=1, tail="Identity"):
+    """`IMAGE[a:a + 2, b:b + 2] = number` for x = (a, b), in the nodes that PyTorch writes."""
+    nodes = [node("Cast", ["x"], ["whole"], to=onnx.TensorProto.INT64)]
+    for i in "01":
+        nodes += [
+            node("Gather", ["whole", f"at{i}"], [f"start{i}"], axis=1),
+            node("Add", [f"start{i}", "two"], [f"end{i}"]),
+            node("Slice", [f"all{i}", f"start{i}", f"end{i}", "zero", "step"], [f"cut{i}"]),
+        ]
+    nodes += [
+        node("Slice", ["image", "start0", "end0", "zero", "step"], ["rows"]),
+        node("Slice", ["rows", "start1", "end1", "one", "step"], ["view"]),
+        node("Shape", ["view"], ["size"]),
+        node("Expand", ["number", "size"], ["spread"]),
+        node("Reshape", ["spread", "size"], ["updates"], allowzero=1),
+        node("Reshape", ["cut0", "column"], ["upright"]),
+        node("Add", ["upright", "cut1"], ["sum"]),
+        node("Shape", ["sum"], ["grid"]),
+    ]
+    for i, vector in enumerate(["upright", "cut1"]):
+        nodes += [
+            node("Expand", [vector, "grid"], [f"wide{i}"]),
+            node("Unsqueeze", [f"wide{i}", "last"], [f"index{i}"]),
+        ]
+    nodes += [
+        node("Concat", ["index0", "index1"], ["indices"], axis=-1),
+        node("ScatterND", ["image", "indices", "updates"], ["z"]),
+        node(tail, ["z"], ["y"]),
+    ]
+    places = {"all0": np.arange(5), "all1": np.arange(6), "at0": 0, "at1": 1, "column": [-1, 1]}
+    numbers = {"zero": [0], "one": [1], "two": [2], "last": [-1], "step": [step]}
+    return graphs.model(nodes, [1, 2], image=IMAGE, number=number, **places, **numbers)
+
+
+def test_a_patch_is_placed_as_onnxruntime_places_it():
+    model = patched()
+    places = np.float32(list(itertools.product([-9, -3, -1, -0.5, 0, 2.7, 4, 5, 9], repeat=2)))
+    found = jax.jit(jax.vmap(import_network(model)))(places)
+    for x, y in zip(places, found, strict=True):
+        np.testing.assert_array_equal(y.ravel(), graphs.run(model, x[None]).ravel(), str(x))
+    assert {int((y != IMAGE.reshape(y.shape)).sum()) for y in found} == {0, 2, 4, 7, 8}
+
+
+def test_bounds_hold_every_place_of_a_patch():
+    model = patched()
+    lower, upper = np.float32([0.5, 1.5]), np.float32([1.5, 1.75])
+    bounds = zono_jax.bounds(import_network(model), lower, upper, method="interval")
+    outputs = np.stack([graphs.run(model, x[None]).ravel() for x in (lower, upper)])
+    for found, exact in zip(bounds, (outputs.min(0), outputs.max(0)), strict=True):
+        np.testing.assert_allclose(found.ravel(), exact, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [({"number": [[1.0, 2.0]]}, "a single number"), ({"step": 2}, "steps of 1")],
+)
+def test_other_assignments_are_refused(options, cause):
+    with pytest.raises(InputError, match=cause):
+        import_network(patched(**options))
+
+
+def test_a_witness_is_found_where_no_gradient_leads(brink, monkeypatch):
+    """One cell in 900 is unsafe, and no bound is asked for."""
+    monkeypatch.setattr(problems, "_MANY_OPERATIONS", 0)
+    monkeypatch.setattr(decide, "margin_of", lambda *_: pytest.fail("the attacks found nothing"))
+    graphs.save(patched(tail="ReduceSum"), Path("net.onnx"))
+    box = "".join(f"(assert (>= X_{i} 0)) (assert (<= X_{i} 30))" for i in (0, 1))
+    least = IMAGE.sum() - IMAGE[3:, 4:].sum() + 8 * 7
+    Path("query").write_text(f"{header(None, 2, 1)}{box}(assert (<= Y_0 {least + 1}))")
+    words = brink("verify", "query", "--network", "net.onnx").out.replace(")", "").split()
+    assert (words[0], int(float(words[2])), int(float(words[4]))) == ("sat", 3, 4)
+
+
+def banded(rng):
+    w = np.zeros((256, 512), np.float32)
+    for shift in (0, 1, 7):
+        w[(np.arange(512) + shift) % 256, np.arange(512)] = rng.normal(size=512)
+    w[0, 0] = 0
+    return w
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_bounds_without_the_zeros_hold_the_exact_product_and_the_dense_one(transposed):
+    rng = np.random.default_rng(0)
+    w, x = banded(rng), rng.normal(size=256).astype(np.float32)
+    stored, axis = (w.T.copy(), 1) if transposed else (w, 0)
+    model = Flat(lambda x: jax.lax.dot_general(x, stored, (((0,), (axis,)), ((), ()))), x)
+    thin = sparse.thinned(model, x)
+    assert max(weights.size for weights in thin.weights) == 3 * 512
+    lower, upper = map(np.asarray, zono_jax.bounds(thin.with_weights(thin.weights), x, x))
+    exact = [
+        sum(Fraction(float(x[i])) * Fraction(float(c[i])) for i in c.nonzero()[0]) for c in w.T
+    ]
+    assert all(float(a) <= y <= float(b) for a, y, b in zip(lower, exact, upper, strict=True))
+    assert ((lower <= x @ w) & (x @ w <= upper) & (upper - lower < 1e-4)).all()
+
+
+def test_a_matrix_stays_if_one_sum_is_long_or_an_input_is_not_read():
+    x = np.zeros(256, np.float32)
+    for place, value in [(np.s_[:, 3], 1), (np.s_[9], 0)]:
+        w = banded(np.random.default_rng(0))
+        w[place] = value
+        assert sparse.thinned(model := Flat(lambda x, w=w: x @ w, x), x) is model
+
+
+@pytest.mark.slow
+def test_a_heavy_model_sweeps_its_boxes_in_stages(monkeypatch):
+    monkeypatch.setattr(problems, "_MANY_OPERATIONS", 0)
+    monkeypatch.setattr(programs.Sweep, "init", programs.Programs.init)
+    monkeypatch.setattr(programs.Programs, "init", lambda *_: pytest.fail("a box was left"))
+
+    def f(x):
+        return jax.numpy.sin(5 * x) - 2 * jax.numpy.sin(2.5 * x) * jax.numpy.cos(2.5 * x) + x
+
+    def boxes(short):
+        """On each, y = x but for rounding, and stays below the limit but on the `short` one."""
+        for i in range(300):
+            lower, upper = np.float32([i / 10]), np.float32([i / 10 + 0.3])
+            limit = upper + np.float32(-0.01 if i == short else 0.05)
+            yield problems.Problem(lower, upper, lower, upper, np.float32([[[-1]]]), -limit[None])
+
+    decider = decide.Decider()
+    proof = decider.decide(f, list(boxes(None)), timeout=300)
+    assert (proof.verdict, proof.subproblems > 300) == ("verified", True)
+    broken = decider.decide(f, list(boxes(290)), timeout=300)
+    assert (broken.verdict, broken.problem) == ("falsified", 290)
+    assert broken.witness[0] > 29.28
