@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 CORES = ["zono_jax", "hdc_jax", "mimicry_jax"]
-NUMERICAL = {"jax", "flax", "optax", "evosax", "chex", "numpy"}
+NUMERICAL = {"jax", "flax", "optax", "evosax", "chex", "numpy", "scipy"}
 IMPURE = {"os", "io", "pathlib", "sys", "subprocess", "logging", "pickle", "random", "time"}
 SHELL = {
     "brink_jax",
