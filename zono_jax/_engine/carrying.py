@@ -22,7 +22,6 @@ from zono_jax._floats import rounding
 from zono_jax._graph.layers import Kind, Step
 from zono_jax._relaxations import crown
 
-_NEW_SYMBOLS = 8
 # One floor covers so many products that are flushed to zero.
 _MOST_TERMS = 2**25
 
@@ -40,6 +39,8 @@ class Reduced(NamedTuple):
 class Carrier:
     """The zonotope of each variable so far. A symbol has the same row in all of them."""
 
+    fresh: int = 8
+    """The symbols that each nonlinear layer adds."""
     count: int = 1
     """The rows that are taken."""
     known: dict[int, Reduced] = field(default_factory=dict)
@@ -56,7 +57,7 @@ class Carrier:
         results = []
         for y, value, place in zip(step.outputs, outcome.results, outcome.places, strict=True):
             if place is not None:
-                symbols = 0 if step.layer.kind is Kind.LINEAR else _NEW_SYMBOLS
+                symbols = 0 if step.layer.kind is Kind.LINEAR else self.fresh
                 self.known[y] = self._with_symbols(known[place], symbols)
                 value = within(value, known[place])
             results.append(value)

@@ -52,7 +52,7 @@ class Model:
         """One of many analyses, of boxes in which so many inputs vary. It keeps their vertex."""
         x, vertex = _box(lower, upper)
         forward, backward = policy.directions(self.network, free)
-        if carrier := Carrier() if forward else None:
+        if carrier := Carrier(policy.fresh_symbols(self.network)) if forward else None:
             carrier.start(0, vertex, free)
         options = {"carrier": carrier, "tightens": backward, "keeps_input": True}
         return self.over(x, Graph([vertex], [()]), policy.UNTUNED_HULLS, **options)

@@ -49,8 +49,16 @@ def directions(network: Network, free: int) -> tuple[bool, bool]:
     layers = len(network.steps)
     if layers > _MOST_LAYERS or free > (_FEW_CARRIED if layers > _MOST_PASSES else _MOST_CARRIED):
         return False, True
-    widest = max(network.types[x].size for x in network.varying)
-    return widest > _WIDE or layers > _MOST_PASSES, layers <= _MOST_PASSES
+    return _widest(network) > _WIDE or layers > _MOST_PASSES, layers <= _MOST_PASSES
+
+
+def fresh_symbols(network: Network) -> int:
+    """How many errors of a layer are carried forward. Without passes, no others can cancel."""
+    return 8 if len(network.steps) <= _MOST_PASSES else min(max(_widest(network) // _WIDE, 8), 32)
+
+
+def _widest(network: Network) -> int:
+    return max(network.types[x].size for x in network.varying)
 
 
 def is_worth_tuning(backward: Pass) -> bool:
