@@ -184,7 +184,7 @@ def test_a_deadline_stops_work_that_swallows_exceptions(monkeypatch):
 def test_a_deadline_stops_compiling_and_the_results_are_written(brink, files, monkeypatch):
     over, waits = threading.Event(), []
 
-    def endless(program):
+    def endless(*_):
         waits.append(threading.current_thread())
         signal.setitimer(signal.ITIMER_REAL, 1e-3, 0.1)  # The deadline comes now.
         over.wait(600)

@@ -244,10 +244,7 @@ class Decider:
                 break
             if queued and len(self._running) < _AT_ONCE:
                 index, problem = queued.popleft()
-                programs = self._programs(verifier_for(model, problem), model, problem)
-                programs.compile("step", "standing")
-                state = programs.init(model, _arrays(seed, problem))
-                self._running.append(_Search(index, programs, state))
+                self._start(verifier_for(model, problem), model, index, problem, seed)
             search = self._running[0]
             # Polled, since a step cannot be interrupted, and one on a large network takes seconds.
             if not search.state[-1].is_ready():
@@ -269,6 +266,11 @@ class Decider:
                 elif result.exhausted or decision.verdict == "falsified":
                     decision = _with(decision, result)
                     continue
+            elif (successor := search.programs.successor) and _is_spent(search, result):
+                self._start(successor, model, search.index, dict(problems)[search.index], seed)
+                continue
+            elif result.solvable and search.programs.solves:
+                search.state = search.programs.solve(model, search.state)
             elif result.exhausted:
                 if result.verified or search.last_attacks == _LAST_ATTACKS:
                     decision = _with(decision, result)
@@ -285,6 +287,13 @@ class Decider:
                     search.state = search.programs.step(model, search.state)
             self._running.append(search)
         return replace(decision, subproblems=subproblems)
+
+    def _start(
+        self, verifier: zono_jax.Verifier, model: Flat, index: int, problem: Problem, seed: int
+    ) -> None:
+        programs = self._programs(verifier, model, problem)
+        programs.compile("step", "standing")
+        self._running.append(_Search(index, programs, programs.init(model, _arrays(seed, problem))))
 
     def _programs(self, verifier: zono_jax.Verifier, model: Flat, problem: Problem) -> Programs:
         return self._kept(Programs, verifier, model, _arrays(0, problem))
@@ -344,6 +353,12 @@ def _wait(arrays: Any, is_late: Callable[[], bool]) -> bool:
             return True
         time.sleep(_POLL)
     return False
+
+
+def _is_spent(search: _Search, result: Standing) -> bool:
+    """Whether it can prove nothing, and has had its last attacks or its last fresh start."""
+    is_over = search.last_attacks == _LAST_ATTACKS or search.turns > max(_EFFORTS)
+    return is_over and bool(result.lost)
 
 
 def _is_firm(result: Standing) -> bool:

@@ -58,6 +58,20 @@ def gains_by_refining(model: Flat) -> bool:
     return layers > 2 and not is_heavy(model)
 
 
+def gains_by_solving(model: Flat) -> bool:
+    """Whether a part with every ReLU split may be linear, and a search may get that far."""
+    return not (_CURVES.intersection(model.operations) or is_heavy(model))
+
+
+def successor_of(verifier: zono_jax.Verifier, model: Flat) -> zono_jax.Verifier | None:
+    """The search that takes over where this one can prove nothing."""
+    if verifier.split != "neurons" or is_heavy(model):
+        return None
+    # Each lane holds every array, and so does each subproblem that waits.
+    lanes = min(verifier.lanes, 256 * verifier.lanes // model.largest)
+    return zono_jax.Verifier(split="operands", lanes=2 ** int(np.log2(max(lanes, 1))))
+
+
 def verifier_for(model: Flat, problem: Problem) -> zono_jax.Verifier:
     most = 64 if jax.default_backend() == "cpu" else 1024
     size, free = problem.lower.size, _free(problem)

@@ -14,7 +14,7 @@ import zono_jax
 
 from ..._runner.meter import waiting
 from ..._runner.programs import Flat, keeping_stages, prepared
-from .problems import gains_by_refining, is_heavy
+from .problems import gains_by_refining, gains_by_solving, is_heavy, successor_of
 
 Compiling = Callable[[], contextlib.AbstractContextManager[None]]
 State = list[Any]
@@ -42,6 +42,9 @@ class Standing(NamedTuple):
     """By how much that misses the unsafe outputs."""
     exhausted: np.ndarray
     """Whether no subproblem is left."""
+    lost: np.ndarray
+    """Whether one was given up, so that this search proves nothing."""
+    solvable: np.ndarray
 
 
 class Programs:
@@ -60,6 +63,8 @@ class Programs:
         # The stages of a heavy model compile in a fraction of the time of one program.
         self.is_staged = verifier.split == "inputs" and is_heavy(model)
         self.refines = verifier.split == "neurons" and gains_by_refining(model)
+        self.solves = verifier.split == "neurons" and gains_by_solving(model)
+        self.successor = successor_of(verifier, model)
 
     def compile(self, *names: str) -> None:
         """Each of these programs compiles while the next is traced. One in stages cannot."""
@@ -104,6 +109,12 @@ class Programs:
 
     def refine(self, model: Flat, state: State, effort: int) -> State:
         return self._run("refine", model, state, np.int32(effort))
+
+    def solve(self, model: Flat, state: State) -> State:
+        with self._compiling():
+            whole = self._whole(state)
+        with keeping_stages(self._compiling):
+            return _flat(self._verifier.solve(model.with_weights(model.weights), whole))
 
     def standing(self, model: Flat, state: State) -> Standing:
         return Standing(*jax.device_get(self._run("standing", model, state)))
@@ -166,7 +177,8 @@ def _standing(
 ) -> tuple[Any, ...]:
     verdict = verifier.result(state)
     output = f(verdict.witness)
-    return (*jax.tree.leaves(verdict), output, state.best.excess, state.queue.length == 0)
+    progress = state.queue.length == 0, state.queue.lost, state.solvable
+    return (*jax.tree.leaves(verdict), output, state.best.excess, *progress)
 
 
 class Sweep(Programs):
