@@ -16,7 +16,7 @@ from ..._runner.cache import keep_programs
 from ..._runner.meter import waiting
 from ..._runner.programs import Flat, keeping_stages
 from .problems import Decision, Problem, attacker, is_heavy, sweep_lanes, sweeper_for, verifier_for
-from .programs import Programs, Standing, State, Sweep
+from .programs import Programs, Standing, State, Sweep, run_all
 from .sparse import thinned
 from .sweeping import MOST_STEPS, stacked, swept
 from .unsplit import margin_of
@@ -82,25 +82,25 @@ class Decider:
         if not problems:
             return
         model = thinned(Flat(f, problems[0].lower), problems[0].lower)
-        for group in _by_shape(problems):
-            if len(group) >= _MANY:
+        made_up = _elsewhere(problems[0])
+
+        def first() -> None:
+            for group in (group for group in _by_shape(problems) if len(group) >= _MANY):
                 sweep = self._sweep(model, problems, group)
-                sweep.compile("step", "standing", "restart")
-                if sweep.is_staged:
-                    made_up = stacked(0, [_elsewhere(problems[group[0]])] * sweep.lanes)
-                    sweep.step(model, sweep.init(model, made_up))
-        if self._looks_first(model, problems):
-            self._programs(attacker(), model, problems[0]).compile("attack", "standing")
-            for method in _methods(model, problems[0]):
-                self._margin(model, _elsewhere(problems[0]), method)
-        for programs, problem in {
-            self._programs(verifier_for(model, x), model, x): x for x in problems
-        }.items():
-            programs.compile("step", "standing", "attack")
-            if programs.is_staged:
-                programs.step(model, programs.init(model, _arrays(0, _elsewhere(problem))))
-            if programs.refines:
-                programs.compile("refine")
+                sweep.prepare(model, stacked(0, [_elsewhere(problems[group[0]])] * sweep.lanes))
+            if self._looks_first(model, problems):
+                self._programs(attacker(), model, made_up).compile("attack", "standing")
+                for method in _methods(model, problems[0]):
+                    self._margin(model, made_up, method)
+
+        searches = {self._programs(verifier_for(model, x), model, x): x for x in problems}
+
+        def later() -> None:
+            for programs, problem in searches.items():
+                programs.prepare(model, _arrays(0, _elsewhere(problem)))
+
+        # A stage compiles on one core, and a whole program on all.
+        run_all([first, later], at_once=any(programs.is_staged for programs in searches))
 
     def decide(
         self,

@@ -53,6 +53,8 @@ class Programs:
     Each program is made inside `compiling()` when it is first needed.
     """
 
+    _also = ("attack",)
+
     def __init__(
         self, verifier: zono_jax.Verifier, model: Flat, problem: Sequence[Any], compiling: Compiling
     ) -> None:
@@ -84,6 +86,14 @@ class Programs:
                 if name != "init"
             }
             self._compiled |= {name: future.result() for name, future in started.items()}
+
+    def prepare(self, model: Flat, problem: Sequence[Any]) -> None:
+        """Compiles what a search usually needs. Stages have to run for that, on this problem."""
+        if self.is_staged:
+            self.step(model, self.init(model, problem))
+        self.compile("step", "standing", *self._also)
+        if self.refines:
+            self.compile("refine")
 
     def init(self, model: Flat, problem: Sequence[Any]) -> State:
         return self._run("init", model, list(problem))
@@ -184,6 +194,8 @@ def _standing(
 class Sweep(Programs):
     """The same for many searches side by side. Each array has a first axis of lanes."""
 
+    _also = ("restart",)
+
     @property
     def lanes(self) -> int:
         return len(self._problem[0])
@@ -197,6 +209,18 @@ class Sweep(Programs):
 
     def _in_lanes(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return lambda weights, *arrays: jax.vmap(functools.partial(function, weights))(*arrays)
+
+
+def run_all(jobs: Sequence[Callable[[], None]], *, at_once: bool) -> None:
+    """With `at_once` each has a thread, which needs the caller's settings."""
+    is_wide = jax.config.values["jax_enable_x64"]
+
+    def run(job: Callable[[], None]) -> None:
+        with jax.enable_x64() if is_wide else contextlib.nullcontext():
+            job()
+
+    with _compilers() as pool:
+        list((pool.map if at_once else map)(run, jobs))
 
 
 @contextlib.contextmanager
