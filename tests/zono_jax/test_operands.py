@@ -87,6 +87,20 @@ def test_what_follows_a_mask_is_not_held():
     assert held(np.arange(HIDDEN) < 1) == 1 < held(None)
 
 
+def test_a_part_that_rules_a_branch_out_is_not_taken_for_empty():
+    def f(x):
+        total = x.sum(keepdims=True)
+        y = jax.lax.cond(total[0] > 0.1, lambda z: 0.01 * jnp.tanh(2 * z), lambda z: 0 * z, total)
+        return y - 2 * jax.nn.relu(-total)
+
+    lower, upper = 0.2 * LOWER[:2], 0.2 * UPPER[:2]
+    options = {"inner": (upper, upper), "max_steps": 100, "verifier": VERIFIER}
+    decide = jax.jit(lambda limit: zono_jax.verify(KEY, f, lower, upper, below(limit), **options))
+    assert f(lower) < -0.5
+    assert not decide(-0.5).verified
+    assert decide(-0.9).verified
+
+
 def test_a_model_that_may_be_undefined_has_no_parts():
     @jax.jit
     def waiting(lower):

@@ -18,10 +18,13 @@ from zono_jax._engine.graph import Graph, Pass
 from zono_jax._engine.model import Model
 from zono_jax._engine.rules.operation import Domain
 from zono_jax._engine.stages import stage
-from zono_jax._engine.vertices import Vertex
+from zono_jax._engine.vertices import Vertex, link_slack
 from zono_jax._graph.layers import Step
 from zono_jax._relaxations import crown
 from zono_jax._relaxations.band import Interval
+
+# What stands for a mask's infinity, or goes into a branch that is ruled out, depends on the bounds.
+_STAND_INS = frozenset({"masked", "possibly"})
 
 
 class Use(NamedTuple):
@@ -58,7 +61,7 @@ def held(
     x, vertex = _input(*intervals.get(0, ends), shape=ends[0].shape)
     holder = _Holder(graph := Graph([vertex], [()]), intervals)
     options = {"carrier": holder, "tightens": passes, "keeps_input": True, "absorbs": False}
-    analysis = model.over(x, graph, domain, recenter=_recentered, **options)
+    analysis = model.over(x, graph, domain, recenter=recentered, **options)
     operands = sorted({use.variable for use in holder.uses})
     backward, places = _fenced(analysis, operands, model.network.output)
     values = {x: analysis.values[x] for x in operands}
@@ -83,11 +86,11 @@ class _Holder:
     uses: list[Use] = field(default_factory=list)
     crossed: list[Array] = field(default_factory=list)
     unsteady: set[int] = field(default_factory=set)
-    """A mask's stand-in depends on the bounds, so neither it nor what follows has one value."""
+    """What follows a stand-in, and so has another value in another analysis."""
 
     def narrowed(self, step: Step, outcome: Outcome) -> list[Any]:
         self._note_uses(step, outcome)
-        if step.layer.has({"masked"}) or self.unsteady.intersection(step.inputs):
+        if step.layer.has(_STAND_INS) or self.unsteady.intersection(step.inputs):
             self.unsteady.update(step.outputs)
         results = list(outcome.results)
         for place, y in enumerate(step.outputs):
@@ -139,11 +142,14 @@ def _fenced(analysis: Analysis, operands: list[int], output: int) -> tuple[Pass,
     return Pass(analysis.values[output], tuple(graph.nodes), dust, tuple(graph.sources)), places
 
 
-@stage()
-def _recentered(x: Value, dust: Array) -> tuple[Value, Vertex, Array]:
+@stage("joins")
+def recentered(x: Value, dust: Array, *, joins: int) -> tuple[Value, Vertex, Array]:
     """A cut leaves the center where it was, which may be far outside the interval."""
     middle = lax.optimization_barrier(0.5 * x.lower + 0.5 * x.upper)
-    return Value(middle, x.lower, x.upper, x.chain), *fence(x, middle, dust, is_tuned=False)
+    vertex, dust = fence(x, middle, dust, is_tuned=False)
+    # Its coefficient joins those of other readers, whose sum stands on the old deviation.
+    radius = vertex.radius + link_slack(x.deviation.ravel(), joins)
+    return Value(middle, x.lower, x.upper, x.chain), replace(vertex, radius=radius), dust
 
 
 @stage("is_tuned")

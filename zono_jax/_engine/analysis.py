@@ -52,8 +52,8 @@ class Analysis:
     """Whether passes go all the way to the input's own vertex, the first of the graph."""
     absorbs: bool = True
     """Whether a vertex may take the place of an earlier layer's."""
-    recenter: Callable[[Value, Array], tuple[Value, Vertex, Array]] | None = None
-    """From a factor and the dust: the factor about a new center, its vertex, and the new dust."""
+    recenter: Callable[..., tuple[Value, Vertex, Array]] | None = None
+    """From a factor, the dust and `joins`: the factor about a new center, its vertex and dust."""
     tuner: Tuner | None = None
     tell: Callable[[str], None] = silent
 
@@ -101,7 +101,9 @@ class Analysis:
         # A product of two matrices is made linear about their centers, and not their middles.
         if wanted and self.recenter and step.layer.has(kinds.CONTRACTIONS):
             for x in wanted:
-                value, vertex, dust = self.recenter(self.values[x], self.ledger.dust)
+                value, vertex, dust = self.recenter(
+                    self.values[x], self.ledger.dust, joins=step.layer.joins
+                )
                 self.ledger = self.ledger._replace(dust=dust)
                 self.define(x, value, self.graph.add(vertex, (self.nodes[x],)))
             outcome = self._forward(step, task)

@@ -11,7 +11,7 @@ from tests.zono_jax.terms.arithmetic import (
     intervals,
     signed,
 )
-from zono_jax._branch.holding import fence
+from zono_jax._branch.holding import fence, recentered
 from zono_jax._engine.crossing import Choice, crossed
 from zono_jax._engine.forms import Value
 
@@ -28,6 +28,13 @@ def test_a_fence_pays_for_any_multiplier_wherever_its_centers_are(scale):
         c, t = exact(columns[0][:, 0]), exact(t[:, 0])
         for end in map(exact, ends):
             assert_ordered(c * (end - exact(new)) - t * (end - exact(old)), bound, 1e7)
+
+
+def test_a_new_center_pays_for_the_sums_at_the_old_one():
+    """A coefficient that is added to 4,096 others may be off by as many roundings."""
+    x = Value(full(1000), full(-1), full(1))
+    _, vertex, _ = recentered(x, floats(0), joins=4096)
+    assert_ordered(exact(full(1001 * 4096 * 2.0**-24)), vertex.radius, 2)
 
 
 def test_a_fence_adds_what_a_flushed_multiplier_stands_on_to_the_dust():
