@@ -17,11 +17,12 @@ from brink_jax._runner.programs import Flat
 from tests.brink_jax import graphs
 from tests.brink_jax.formulas import header
 from tests.brink_jax.graphs import node
+from tests.zono_jax import test_branching as exact
 
 IMAGE = np.arange(1, 61, dtype=np.float32).reshape(5, 6, 2)
 
 
-def patched(*, number=((7.0, 7.0),), step=1, tail="Identity"):
+def patched(*, number=((7.0, 7.0),), step=1, last=-1, unset=-1, fill="Identity", tail="Identity"):
     """`IMAGE[a:a + 2, b:b + 2] = number` for x = (a, b), in the nodes that PyTorch writes."""
     nodes = [node("Cast", ["x"], ["whole"], to=onnx.TensorProto.INT64)]
     for i in "01":
@@ -34,11 +35,18 @@ def patched(*, number=((7.0, 7.0),), step=1, tail="Identity"):
         node("Slice", ["image", "start0", "end0", "zero", "step"], ["rows"]),
         node("Slice", ["rows", "start1", "end1", "one", "step"], ["view"]),
         node("Shape", ["view"], ["size"]),
-        node("Expand", ["number", "size"], ["spread"]),
+        node(fill, ["number"], ["value"]),
+        node("Expand", ["value", "size"], ["spread"]),
         node("Reshape", ["spread", "size"], ["updates"], allowzero=1),
         node("Reshape", ["cut0", "column"], ["upright"]),
         node("Add", ["upright", "cut1"], ["sum"]),
-        node("Shape", ["sum"], ["grid"]),
+        node("Shape", ["sum"], ["sizes"]),
+        node(
+            "ConstantOfShape", ["two"], ["ones"], value=onnx.numpy_helper.from_array(np.array([1]))
+        ),
+        node("Mul", ["ones", "unset"], ["open"]),
+        node("Equal", ["sizes", "open"], ["is_open"]),
+        node("Where", ["is_open", "ones", "sizes"], ["grid"]),
     ]
     for i, vector in enumerate(["upright", "cut1"]):
         nodes += [
@@ -51,7 +59,7 @@ def patched(*, number=((7.0, 7.0),), step=1, tail="Identity"):
         node(tail, ["z"], ["y"]),
     ]
     places = {"all0": np.arange(5), "all1": np.arange(6), "at0": 0, "at1": 1, "column": [-1, 1]}
-    numbers = {"zero": [0], "one": [1], "two": [2], "last": [-1], "step": [step]}
+    numbers = {"zero": [0], "one": [1], "two": [2], "last": [last], "unset": unset, "step": [step]}
     return graphs.model(nodes, [1, 2], image=IMAGE, number=number, **places, **numbers)
 
 
@@ -69,13 +77,20 @@ def test_bounds_hold_every_place_of_a_patch():
     lower, upper = np.float32([0.5, 1.5]), np.float32([1.5, 1.75])
     bounds = zono_jax.bounds(import_network(model), lower, upper, method="interval")
     outputs = np.stack([graphs.run(model, x[None]).ravel() for x in (lower, upper)])
-    for found, exact in zip(bounds, (outputs.min(0), outputs.max(0)), strict=True):
-        np.testing.assert_allclose(found.ravel(), exact, atol=1e-3)
+    for found, end in zip(bounds, (outputs.min(0), outputs.max(0)), strict=True):
+        np.testing.assert_allclose(found.ravel(), end, atol=1e-3)
 
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"number": [[1.0, 2.0]]}, "a single number"), ({"step": 2}, "steps of 1")],
+    [
+        ({"number": [[1.0, 2.0]]}, "one stored number"),
+        ({"fill": "Sqrt"}, "one stored number"),
+        *[
+            ({name: 0 if name == "last" else 2}, "plain slices")
+            for name in ("step", "last", "unset")
+        ],
+    ],
 )
 def test_other_assignments_are_refused(options, cause):
     with pytest.raises(InputError, match=cause):
@@ -111,10 +126,8 @@ def test_bounds_without_the_zeros_hold_the_exact_product_and_the_dense_one(trans
     thin = sparse.thinned(model, x)
     assert max(weights.size for weights in thin.weights) == 3 * 512
     lower, upper = map(np.asarray, zono_jax.bounds(thin.with_weights(thin.weights), x, x))
-    exact = [
-        sum(Fraction(float(x[i])) * Fraction(float(c[i])) for i in c.nonzero()[0]) for c in w.T
-    ]
-    assert all(float(a) <= y <= float(b) for a, y, b in zip(lower, exact, upper, strict=True))
+    sums = [sum(Fraction(float(x[i])) * Fraction(float(c[i])) for i in c.nonzero()[0]) for c in w.T]
+    assert all(float(a) <= y <= float(b) for a, y, b in zip(lower, sums, upper, strict=True))
     assert ((lower <= x @ w) & (x @ w <= upper) & (upper - lower < 1e-4)).all()
 
 
@@ -124,6 +137,40 @@ def test_a_matrix_stays_if_one_sum_is_long_or_an_input_is_not_read():
         w = banded(np.random.default_rng(0))
         w[place] = value
         assert sparse.thinned(model := Flat(lambda x, w=w: x @ w, x), x) is model
+
+
+def test_a_product_in_other_arithmetic_stays():
+    w, x = banded(np.random.default_rng(0)), np.zeros(256, np.float32)
+    for options in ({"preferred_element_type": "bfloat16"}, {"precision": "default"}):
+        model = Flat(lambda x, options=options: jax.lax.dot(x, w, **options), x)
+        assert sparse.thinned(model, x) is model
+
+
+@pytest.mark.slow
+def test_a_search_of_neurons_gets_a_solver_and_then_a_successor(monkeypatch):
+    used, solve = [], programs.Programs.solve
+    monkeypatch.setattr(programs.Programs, "solve", lambda *a: used.append("LP") or solve(*a))
+    monkeypatch.setattr(problems, "_FEW_INPUTS", 0)
+    monkeypatch.setattr(problems, "_SOME_INPUTS", 0)
+
+    def verdict(f, lower, upper, limit):
+        outputs = np.size(f(lower))
+        unsafe = np.eye(outputs, dtype="f")[None], np.full((1, outputs), limit, "f")
+        problem = problems.Problem(lower, upper, lower, upper, *unsafe)
+        return decide.Decider().decide(f, [problem], timeout=300).verdict
+
+    relus = exact.network(0)
+    least = exact.least_maximum(relus.args[0], np.eye(2))
+    assert verdict(relus, exact.LOWER, exact.UPPER, least - 3e-4) == "verified"
+    assert used
+
+    def wave(x):
+        return jax.numpy.sin(x.sum(keepdims=True)) + jax.numpy.cos(x.sum())
+
+    box = wave, np.float32([-1, -2]), np.float32([2, 1])
+    assert verdict(*box, -(2**0.5) - 0.01) == "verified"
+    monkeypatch.setattr(programs, "successor_of", lambda *_: None)
+    assert verdict(*box, -(2**0.5) - 0.01) == "unknown"
 
 
 @pytest.mark.slow

@@ -41,6 +41,10 @@ def _terms(eqn: core.JaxprEqn, weights: dict[Any, Any]) -> tuple[np.ndarray, np.
     last = eqn.invars[0].aval.ndim - 1  # type: ignore[attr-defined]
     if w is None or w.ndim != 2 or w.size < _LARGE or batch[0] or tuple(summed[0]) != (last,):
         return None
+    # The analysis has to see, and refuse, a product in any other arithmetic.
+    types = {x.aval.dtype for x in (*eqn.invars, *eqn.outvars)}  # type: ignore[attr-defined]
+    if len(types) > 1 or eqn.params["precision"] != (jax.lax.Precision.HIGHEST,) * 2:
+        return None
     w = np.moveaxis(np.asarray(w), summed[1][0], 0)
     counts = w != 0
     most = counts.sum(0).max()

@@ -53,6 +53,8 @@ class _Value:
     constant: np.ndarray | None = None
     slot: int | None = None
     name: str = ""
+    is_rounded: bool = False
+    """Whether the program computes it, so that a constant is only one of its possible values."""
 
 
 def translate(
@@ -190,6 +192,8 @@ class _Translator:
             for i, c in enumerate(constants)
         )
         outputs = tuple(-1 if r is _NOT_IMPORTED else self.new_slot(r) for r in results)
+        for result in computed or ():
+            result.is_rounded = True
         self.steps.append(Step(kind, tuple(sorted(attributes.items())), places, outputs))
         return results
 
