@@ -72,6 +72,25 @@ def test_a_patch_is_placed_as_onnxruntime_places_it():
     assert {int((y != IMAGE.reshape(y.shape)).sum()) for y in found} == {0, 2, 4, 7, 8}
 
 
+def test_a_patch_is_placed_when_the_exporter_has_folded_its_constants():
+    """`IMAGE[:, b:b + 2] = 7`: the first axis comes ready, and the number is a ConstantOfShape."""
+    model = patched()
+    seven = onnx.numpy_helper.from_array(np.float32([7]))
+    column = onnx.numpy_helper.from_array(np.arange(5)[:, None])
+    changes = {
+        "rows": node("Identity", ["image"], ["rows"]),
+        "value": node("ConstantOfShape", ["size"], ["value"], value=seven),
+        "upright": node("Constant", [], ["upright"], value=column),
+        "cut0": node("Constant", [], ["cut0"], value=column),
+        "sum": node("Add", ["cut0", "cut1"], ["sum"]),
+    }
+    for each in model.graph.node:
+        each.CopyFrom(changes.get(each.output[0], each))
+    network = import_network(model)
+    for x in np.float32([[0, 1], [0, 5], [0, 8]]):
+        np.testing.assert_array_equal(network(x).ravel(), graphs.run(model, x[None]).ravel())
+
+
 def test_bounds_hold_every_place_of_a_patch():
     model = patched()
     lower, upper = np.float32([0.5, 1.5]), np.float32([1.5, 1.75])

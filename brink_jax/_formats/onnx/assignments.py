@@ -5,7 +5,7 @@ is a choice between `x` and the number, by a mask of a fixed shape.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -16,9 +16,23 @@ from .operators import Unsupported
 
 ASSIGNMENT = "slice assignment"
 """The type of the node that takes the ScatterND's place. Its inputs are the array, the number, and
-for each axis: two constants that have to be -1, a vector of places, its shape, and the start, end,
-axis and step of its slice. Any but the vector may be missing."""
-_FOR_AXIS = 8
+the fields of each `_Axis`."""
+
+
+class _Axis(NamedTuple):
+    """How the indices along one axis were made: names in the graph, and later their values."""
+
+    new_axis: Any
+    unset: Any
+    """The size that the exporter replaces in the grid's shape. Both of these have to be -1."""
+    folded: Any
+    """A constant that stands for the first axes in that grid."""
+    places: Any
+    shape: Any = ""
+    start: Any = ""
+    end: Any = ""
+    along: Any = ""
+    step: Any = ""
 
 
 def with_assignments(graph: onnx.GraphProto) -> onnx.GraphProto:
@@ -26,7 +40,7 @@ def with_assignments(graph: onnx.GraphProto) -> onnx.GraphProto:
     if not any(node.op_type == "ScatterND" for node in graph.node):
         return graph
     finder = _Finder(graph)
-    return onnx.GraphProto(node=[finder.assignment(node) or node for node in graph.node])
+    return onnx.GraphProto(node=[x for node in graph.node for x in finder.replaced(node) or [node]])
 
 
 class _Finder:
@@ -37,32 +51,35 @@ class _Finder:
             if node.op_type not in ("Shape", "Size") and self._varying.intersection(reads(node)):
                 self._varying.update(node.output)
 
-    def assignment(self, node: onnx.NodeProto) -> onnx.NodeProto | None:
+    def replaced(self, node: onnx.NodeProto) -> list[onnx.NodeProto]:
+        """The nodes to take its place, if any."""
         if (node.op_type, node.domain) != ("ScatterND", "") or len(node.input) != 3:
-            return None
-        if any(x.s != b"none" for x in node.attribute):
-            return None
+            return []
         data, indices, updates = node.input
-        columns, number = (
-            self._inputs(indices, "Concat"),
-            self._inputs(updates, "Reshape", "Expand"),
-        )
+        columns = self._inputs(indices, "Concat")
         expanded = [self._inputs(x, "Unsqueeze", "Expand") for x in columns]
-        if not number or not columns or any(len(inputs) != 2 for inputs in expanded):
-            return None
+        number, *_ = self._inputs(updates, "Reshape", "Expand") or [""]
+        is_plain = number and columns and all(x.s == b"none" for x in node.attribute)
+        if not is_plain or any(len(inputs) != 2 for inputs in expanded):
+            return []
         stated = [x.i for x in self._makers[indices].attribute]
         stated += [i for column in columns for x in self._makers[column].attribute for i in x.ints]
-        vectors, axes = [vector for vector, _ in expanded], []
+        vectors = [vector for vector, _ in expanded]
+        axes: list[str] = []
         for column, (vector, shape) in zip(columns, expanded, strict=True):
-            shape, replaced = self._unguarded(shape)
-            if not self._is_shape_of_sum(shape, vectors):
-                return None
+            shape, unset = self._unguarded(shape)
+            if (folded := self._folded(shape, vectors)) is None:
+                return []
             new_axis = [*self._makers[column].input, ""][1]
-            axes += [new_axis, replaced, *self._cut(vector), *[""] * _FOR_AXIS][:_FOR_AXIS]
+            axes += _Axis(new_axis, unset, folded, *self._cut(vector))
         if set(stated) != {-1} or not self._varying.intersection(axes):
-            return None
-        inputs = [data, number[0], *axes]
-        return onnx.NodeProto(op_type=ASSIGNMENT, name=node.name, input=inputs, output=node.output)
+            return []
+        nodes = []
+        if self._inputs(number, "ConstantOfShape"):
+            values, number = self._makers[number].attribute, f"{node.output[0]} (its number)"
+            nodes.append(onnx.NodeProto(op_type="Constant", output=[number], attribute=values))
+        ends = {"input": [data, number, *axes], "output": node.output}
+        return [*nodes, onnx.NodeProto(op_type=ASSIGNMENT, name=node.name, **ends)]  # type: ignore[arg-type]
 
     def _inputs(self, name: str, *kinds: str) -> list[str]:
         """Those of the last of these nodes, if each makes the first input of the one before."""
@@ -75,30 +92,27 @@ class _Finder:
     def _cut(self, vector: str) -> list[str]:
         vector, shape, *_ = *(self._inputs(vector, "Reshape") or [vector]), ""
         places, *cut = self._inputs(vector, "Slice") or [vector]
-        return [places, shape, *cut]
+        return [places, shape, *cut[:4]]
 
     def _unguarded(self, shape: str) -> tuple[str, str]:
         """Exporters replace any -1 in a shape. This is the shape before, and what stands for -1."""
         match self._inputs(shape, "Where"), self._inputs(shape, "Where", "Equal"):
             case [_, ones, before], [compared, filled] if compared == before:
                 factors = self._inputs(filled, "Mul")
-                if (
-                    len(factors) == 2
-                    and factors[0] == ones
-                    and self._inputs(ones, "ConstantOfShape")
-                ):
+                if factors[:1] == [ones] and self._inputs(ones, "ConstantOfShape"):
                     values = [to_array(x.t).tolist() for x in self._makers[ones].attribute]
-                    return (before, factors[1]) if values == [[1]] else (shape, "")
+                    return (before, factors[-1]) if values == [[1]] else (shape, "")
         return shape, ""
 
-    def _is_shape_of_sum(self, shape: str, vectors: Sequence[str]) -> bool:
-        """Whether the vectors are expanded to their own grid."""
-        (total,) = self._inputs(shape, "Shape") or [""]
-        for vector in vectors[:0:-1]:
-            if (terms := self._inputs(total, "Add"))[1:] != [vector]:
-                return False
-            total = terms[0]
-        return total == vectors[0]
+    def _folded(self, shape: str, vectors: Sequence[str]) -> str | None:
+        """If it is the shape of the vectors' sum: what stands for the first few there, or ""."""
+        total, *_ = self._inputs(shape, "Shape") or [""]
+        left = list(vectors)
+        while len(left) > 1 and (terms := self._inputs(total, "Add"))[1:] == left[-1:]:
+            total, left = terms[0], left[:-1]
+        if left == [total]:
+            return ""
+        return total if total and not self._varying.intersection([total, *left]) else None
 
 
 def assigned(inputs: Sequence[Any], apply: Callable[..., Any]) -> Any:
@@ -106,25 +120,35 @@ def assigned(inputs: Sequence[Any], apply: Callable[..., Any]) -> Any:
     data, number, *rest = inputs
     if number.constant is None or number.is_rounded or len(np.unique(number.constant)) != 1:
         raise Unsupported("where its ends depend on the input, it has to write one stored number")
-    axes, inside = len(rest) // _FOR_AXIS, np.array(True)
-    for axis, length in enumerate(data.shape[:axes]):
-        new_axis, replaced, places, shape, start, end, *along = rest[_FOR_AXIS * axis :][:_FOR_AXIS]
-        every, ones = np.arange(length), [1] * (axes - axis - 1)
-        is_plain = _holds(places, every) and (_holds(shape, [-1, *ones]) if shape else not ones)
-        constants = zip((new_axis, replaced, *along), (-1, -1, 0, 1), strict=True)
-        if not is_plain or not all(x is None or _holds(x, [i]) for x, i in constants):
+    fields, inside = len(_Axis._fields), np.array(True)
+    axes = [_Axis(*rest[i : i + fields]) for i in range(0, len(rest), fields)]
+    for i, axis in enumerate(axes):
+        length = data.shape[i]
+        if not _is_plain(axis, length, [1] * (len(axes) - i - 1)):
             raise Unsupported("its indices are not those of plain slices, with steps of 1")
-        every = every.reshape(-1, *[1] * (len(data.shape) - axis - 1))
-        if start is not None:
-            first, last = (
-                apply("Less", every, _from_front(x, length, apply)) for x in (start, end)
-            )
-            inside = apply("And", inside, apply("And", apply("Not", first), last))
+        if axis.start is not None:
+            every = np.arange(length).reshape(-1, *[1] * (len(data.shape) - i - 1))
+            ends = (_from_front(end, length, apply) for end in (axis.start, axis.end))
+            before, within = (apply("Less", every, end) for end in ends)
+            inside = apply("And", inside, apply("And", apply("Not", before), within))
     return apply("Where", inside, number.constant.ravel()[:1], data)
 
 
-def _holds(value: Any, expected: Any) -> bool:
-    return np.array_equal(np.ravel(value.constant), expected)
+def _is_plain(axis: _Axis, length: int, ones: list[int]) -> bool:
+    """Whether it cuts from all the places in a row, and has `ones` for the later axes."""
+    expected: list[tuple[Any, Any]] = [
+        (axis.places, np.arange(length)),
+        (axis.shape, [-1, *ones]),
+        *zip(
+            (axis.new_axis, axis.unset, axis.along, axis.step), ([-1], [-1], [0], [1]), strict=True
+        ),
+    ]
+    shape = [length, *ones] if axis.shape is None else [length]
+    return (
+        all(x is None or np.array_equal(np.ravel(x.constant), y) for x, y in expected)
+        and list(axis.places.shape) == shape
+        and (axis.folded is None or 0 not in axis.folded.shape)
+    )
 
 
 def _from_front(end: Any, length: int, apply: Callable[..., Any]) -> Any:
