@@ -85,6 +85,10 @@ class Changes(Ball):
     sizes: Mapping[str, float] = dataclasses.field(default_factory=dict)
     pixels: int = 0
 
+    def __post_init__(self) -> None:
+        # The order is that of a point's strengths, and a kept program's key does not have it.
+        object.__setattr__(self, "sizes", dict(sorted(self.sizes.items())))
+
     @property
     def uses_eps(self) -> bool:
         return self.pixels > 0
