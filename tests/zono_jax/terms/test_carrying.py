@@ -15,6 +15,7 @@ from tests.zono_jax.terms.arithmetic import (
     flushed,
     full,
     in_order,
+    intervals,
     one_then,
     positive,
     signed,
@@ -126,3 +127,13 @@ def test_the_first_part_holds_subnormal_ends_though_clipping_flushes_them():
     lower, upper = full(-SUBNORMAL, 1), full(SUBNORMAL, 1)
     part = whole(lower, upper, Unsafe(full(1, 1)[None, None], full(0, 1)[None]))
     assert_ordered(flushed(part.lower[0]), lower, upper, flushed(part.upper[0]))
+
+
+def test_a_band_reaches_both_bounds_of_its_hull(monkeypatch):
+    lower, upper = intervals(0)
+    monkeypatch.setattr(crown, "upper_bound", lambda _, c, *rest: upper if c[0, 0] > 0 else -lower)
+    middle, radius = carrying.band_around(
+        crown.relu_hull(lower, upper, (lower, lower), lower), upper
+    )
+    assert_near(middle, lower, radius)
+    assert_near(middle, upper, radius)

@@ -177,6 +177,17 @@ def test_a_centered_hull_bounds_its_corners(on_y, on_x):
     assert_ordered(np.max(corners, 0).sum(1), bound, 1e5)
 
 
+def test_a_centered_hull_has_room_for_each_terms_own_roundings():
+    """Where `c y` and `t x` cancel, each was still rounded at its full size."""
+    lower, upper, x, y = -positive(0), positive(1), signed(2, -2, -1), positive(3, -2, -1)
+    centered, radius = crown.centered(crown.relu_hull(lower, upper, (0 * x, 0 * x), x), x, y)
+    height, place = exact(upper) - exact(y), exact(upper) - exact(x)
+    room = 2 * 2.0**-24  # for the product and the difference
+    assert_ordered(centered.lows[2], height - room * abs(height))
+    assert_ordered(height + room * abs(height), centered.highs[2])
+    assert_near(centered.places[2], place, exact(radius) - room * abs(place))
+
+
 def test_a_hulls_bound_has_room_for_the_sum_over_a_wide_layer():
     upper, zero = one_then(LOST)[None], full(0, LONG)[None]
     hull = crown.relu_hull(zero, upper, (zero, zero), zero)
