@@ -1,8 +1,19 @@
-"""ONNX files as JAX functions."""
+"""ONNX files as JAX functions, and onnxruntime as their judge."""
 
+from .agreement import find_difference
 from .file import read_model
 from .network import Network, Port, import_network, load_onnx
 from .operators import Unsupported
-from .runtime import Session
+from .runtime import Runtime, Session
 
-__all__ = ["Network", "Port", "Session", "Unsupported", "import_network", "load_onnx", "read_model"]
+__all__ = [
+    "Network",
+    "Port",
+    "Runtime",
+    "Session",
+    "Unsupported",
+    "find_difference",
+    "import_network",
+    "load_onnx",
+    "read_model",
+]

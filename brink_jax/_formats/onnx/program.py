@@ -1,6 +1,6 @@
 """A graph as a hashable list of steps, with no names and no weights in it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -43,14 +43,21 @@ class Program(NamedTuple):
     weights: tuple[int, ...]
     outputs: tuple[int, ...]
 
-    def run(self, weights: Sequence[jax.Array], *xs: jax.Array) -> list[jax.Array]:
+    def run(
+        self,
+        weights: Sequence[jax.Array],
+        *xs: jax.Array,
+        after: Callable[[int, Any], Any] = lambda index, result: result,
+    ) -> list[jax.Array]:
+        """`after` may replace each result of each step, which it knows by its index."""
         slots = dict(enumerate(xs)) | dict(zip(self.weights, weights, strict=True))
-        for step in self.steps:
+        for index, step in enumerate(self.steps):
             inputs = [
                 slots[i] if isinstance(i, int) else None if i is None else i.array()
                 for i in step.inputs
             ]
             results = as_list(OPERATORS[step.operator].run(*inputs, **dict(step.attributes)))
+            results = [after(index, result) for result in results]
             slots.update(zip(step.outputs, results, strict=True))
         return [slots[slot] for slot in self.outputs]
 

@@ -1,7 +1,10 @@
-"""Runs through onnxruntime a model that we cannot import."""
+"""Runs the user's file as it is, as the judge of our import and of every witness."""
 
+import functools
+import hashlib
 import math
 import os
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx
@@ -11,6 +14,154 @@ from ..._base.errors import InputError
 from .signature import Input, class_name, find_classes, find_inputs, find_outputs, only_output
 
 _TYPES = ("float32", "float64", "float16", "uint8", "int32", "int64", "bool")
+
+Engine = Callable[[list[str], dict[str, np.ndarray]], Sequence[np.ndarray]]
+
+
+class Runtime:
+    """Maps a NumPy batch `[N, ...]` to one `[N, size]` array for each output, in its own type.
+
+    An example is in the file's layout, and several inputs come in turn as one flat row. Whole
+    numbers are rounded to the nearest, and a uint8 input takes [0, 1] as its 256 levels. The
+    outputs may be inner tensors, and a ZipMap gives the scores that it would name.
+
+    Nothing is loaded before the first use, which raises `InputError` if the file cannot be run.
+    """
+
+    def __init__(self, model: onnx.ModelProto, outputs: Sequence[str]) -> None:
+        self._model = model
+        self.inputs = find_inputs(model.graph)
+        self.takes_levels = any(value.type_name == "uint8" for value in self.inputs)
+        scores = {n.output[0]: n.input[0] for n in model.graph.node if _is_zip_map(n)}
+        self._outputs = [scores.get(name, name) for name in outputs]
+        #: Whether a batch may be run at once. None until the first batch has shown it.
+        self._batches = None if all(v.shape[:1] == (None,) for v in self.inputs) else False
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A hash of the model, with the external weights that `read_model` has moved into it."""
+        return hashlib.sha256(self._model.SerializeToString(deterministic=True)).hexdigest()
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        """The shape of each input for one example."""
+        return [v.smallest[1:] if self._fixed_batch else v.example for v in self.inputs]
+
+    def __call__(self, xs: np.ndarray) -> list[np.ndarray]:
+        parts = split_row(np.asarray(xs), self.shapes)
+        return self.on_inputs([_typed(x, v) for x, v in zip(parts, self.inputs, strict=True)])
+
+    def on_inputs(self, batches: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Likewise, from a batch for each input that has the input's own type."""
+        count = len(batches[0])
+        if count == 0:
+            zeros = np.zeros((1, sum(map(math.prod, self.shapes))), np.float32)
+            return [y[:0] for y in self(zeros)]
+        if count > 1 and self._batches is None:
+            self._batches = self._keeps_examples_apart([x[[0, -1]] for x in batches])
+        size = _MOST_AT_ONCE if self._batches else 1
+        runs = [self._run([x[i : i + size] for x in batches]) for i in range(0, count, size)]
+        return [np.concatenate(ys) for ys in zip(*runs, strict=True)]
+
+    def _run(self, batches: Sequence[np.ndarray]) -> list[np.ndarray]:
+        count = len(batches[0])
+        if copies := self._fixed_batch:
+            ys = self._feed([np.repeat(x, copies, 0) for x in batches], 1)
+            return [y[:1].reshape(1, -1) for y in ys]
+        return [y.reshape(count, -1) for y in self._feed(batches, count)]
+
+    def _feed(self, batches: Sequence[np.ndarray], count: int) -> list[np.ndarray]:
+        feed = {
+            value.name: x.reshape([size or count for size in value.shape])
+            for x, value in zip(batches, self.inputs, strict=True)
+        }
+        engine = self._engine
+        try:
+            return [np.asarray(y) for y in engine(self._outputs, feed)]
+        except Exception as error:  # onnxruntime's errors have no common base of their own.
+            raise InputError(f"onnxruntime cannot run it: {one_line(error)}.") from error
+
+    def _keeps_examples_apart(self, pair: Sequence[np.ndarray]) -> bool:
+        """Many files leave the batch size open, and then reshape or reduce as if it were 1."""
+        alone = [self._run([x[i : i + 1] for x in pair]) for i in range(2)]
+        try:
+            together = self._feed(pair, 2)
+        except InputError:
+            return False
+        for y, *singles in zip(together, *alone, strict=True):
+            expected = np.concatenate(singles)
+            if y.shape[:1] != (2,) or y.size != expected.size:
+                return False
+            y = y.reshape(expected.shape)
+            if not np.all(np.isclose(y, expected, 1e-3) if y.dtype.kind == "f" else y == expected):
+                return False
+        return True
+
+    @functools.cached_property
+    def _fixed_batch(self) -> int:
+        """The size of a first axis that all inputs and outputs share, if it is over 1. Else 0."""
+        firsts = {value.shape[0] if len(value.shape) > 1 else 1 for value in self.inputs}
+        batch = firsts.pop()
+        if firsts or batch in (None, 1) or any(None in value.shape for value in self.inputs):
+            return 0
+        ys = self._feed([np.zeros(v.smallest, _dtype(v)) for v in self.inputs], 1)
+        is_shared = all(y.shape[:1] == (batch,) for y in ys) and any(y.ndim > 1 for y in ys)
+        return (batch or 0) if is_shared else 0
+
+    @functools.cached_property
+    def _engine(self) -> Engine:
+        # Its official builds report usage over the network unless this is set when they start.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
+        inner = dict.fromkeys(self._outputs).keys() - {v.name for v in self._model.graph.output}
+        more = onnx.GraphProto(output=[onnx.ValueInfoProto(name=name) for name in sorted(inner)])
+        # Protobuf merges messages that follow each other, so the user's model stays as it is.
+        data = self._model.SerializeToString() + onnx.ModelProto(graph=more).SerializeToString()
+        settings = onnxruntime.SessionOptions()
+        settings.log_severity_level = 4
+        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        try:
+            # From bytes, whose external data `read_model` has inlined, so it opens no file.
+            session = onnxruntime.InferenceSession(
+                data, settings, providers=["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:
+            raise InputError(f"onnxruntime cannot run it: {one_line(error)}.") from error
+        return session.run
+
+
+#: Larger batches are no faster, and every layer's output for the batch is held at once.
+_MOST_AT_ONCE = 256
+
+
+def split_row(xs: np.ndarray, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray]:
+    """A batch for each input, from a batch of examples that hold the inputs in turn."""
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    parts = np.split(xs.reshape(len(xs), ends[-1]), ends[:-1], axis=1)
+    return [x.reshape(len(xs), *shape) for x, shape in zip(parts, shapes, strict=True)]
+
+
+def _is_zip_map(node: onnx.NodeProto) -> bool:
+    return node.op_type == "ZipMap" and len(node.input) == len(node.output) == 1
+
+
+def _dtype(value: Input) -> np.dtype:
+    if value.type_name in ("text", "of an unknown type"):
+        raise InputError(
+            f"Brink cannot feed its input {value.name} to onnxruntime. Export the part of the "
+            "model that takes numbers."
+        )
+    return onnx.helper.tensor_dtype_to_np_dtype(value.element_type)
+
+
+def _typed(x: np.ndarray, value: Input) -> np.ndarray:
+    dtype = _dtype(value)
+    if dtype == np.uint8:
+        x = np.clip(x * 255, 0, 255)
+    is_rounded = dtype.kind in "biu" and x.dtype.kind == "f"
+    with np.errstate(over="ignore", invalid="ignore"):
+        return (np.rint(x) if is_rounded else x).astype(dtype)
 
 
 class Session:
@@ -89,9 +240,3 @@ class Session:
             rows, top = np.arange(len(scores)), scores.argmax(1)
             scores[rows, own], scores[rows, top] = scores[rows, top], scores[rows, own]
         return scores
-
-
-def _typed(x: np.ndarray, value: Input) -> np.ndarray:
-    if value.type_name == "uint8":
-        x = np.clip(x * 255, 0, 255)
-    return (x if value.type_name.startswith("float") else np.rint(x)).astype(value.type_name)

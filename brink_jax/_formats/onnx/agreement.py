@@ -1,0 +1,121 @@
+"""Checks that an import computes what the model's own runtime does, but for rounding.
+
+How much rounding moves an output depends on the network and the point, so it is measured: the
+import is run again with its inputs, weights and intermediate results jittered by a few roundings.
+This is the idea of Vignes' stochastic arithmetic.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .network import Network
+from .operators import OPERATORS
+from .operators.base import is_float
+from .program import Program
+from .runtime import split_row
+
+#: The relative jitter. For float32 it is 32 roundings, since runtimes sum long rows in any order.
+#: Half precision sums in float32, and rounds once for each operator.
+_JITTER = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
+_JITTER_OF_FLOAT32 = 2.0**-19
+_DRAWS = 6
+#: A difference is a fault if it is this many times what any draw gave.
+_MARGIN = 4
+#: Runtimes approximate these to an absolute error, so a small result has few right digits.
+_APPROXIMATED = {
+    *("Sigmoid", "Tanh", "Erf", "Gelu", "Softplus", "Elu", "Selu", "Celu", "Mish", "Swish"),
+    *("Sin", "Cos", "Log", "LogSoftmax", "LSTM", "GRU", "RNN", "LinearClassifier"),
+}
+
+
+def find_difference(
+    network: Network, judge: Callable[[np.ndarray], Any], xs: np.ndarray
+) -> str | None:
+    """Says where the import differs from its judge by more than rounding explains, or gives None.
+
+    `xs` is a batch as a `Runtime` takes it. The judge returns an array, or one for each of the
+    network's outputs. Each size of batch costs a compilation, so give one batch of a few dozen.
+    """
+    ports = network.inputs
+    parts = split_row(np.asarray(xs), [port.whole for port in ports])
+    inputs = [
+        (x if port.dtype == "float32" else np.rint(x)).astype(port.dtype)
+        for x, port in zip(parts, ports, strict=True)
+    ]
+    return compare(network, inputs, judge(xs))
+
+
+def compare(network: Network, inputs: Sequence[np.ndarray], judged: Any) -> str | None:
+    """Likewise, from a batch for each input and the judge's outputs for them."""
+    expected = _rows(judged if isinstance(judged, list | tuple) else [judged])
+    found = _jittered(network, inputs, None)
+    if found.shape != expected.shape:
+        return f"it has {found.shape[1]} outputs, and the model itself has {expected.shape[1]}"
+    with np.errstate(invalid="ignore"):
+        is_same = (found == expected) | (np.isnan(found) & np.isnan(expected))
+        gap = np.where(is_same, 0, np.abs(found - expected))
+        sizes = np.nan_to_num(np.abs(expected), posinf=0)
+        # Below 2⁻¹²⁶, XLA flushes to zero.
+        allowed = _MARGIN * _jitter(network) * (sizes + np.median(sizes, 0)) + 2.0**-120
+        rng = np.random.default_rng(0)
+        for _ in range(_DRAWS):
+            if (gap <= allowed).all():
+                break
+            moved = np.abs(_jittered(network, inputs, rng) - found)
+            allowed = np.fmax(allowed, _MARGIN * moved)
+    if not (wrong := np.argwhere(~(gap <= allowed))).size:
+        return None
+    point, output = wrong[0]
+    return (
+        f"Brink's import gives {found[point, output]:.7g} as output {output} at a point where the "
+        f"model itself gives {expected[point, output]:.7g}"
+    )
+
+
+def _jitter(network: Network) -> float:
+    return max([_JITTER_OF_FLOAT32, *(_JITTER.get(t, 0) for t in network.origin.other_floats)])
+
+
+def _rows(outputs: Sequence[Any]) -> np.ndarray:
+    return np.concatenate([np.asarray(y).astype(float).reshape(len(y), -1) for y in outputs], 1)
+
+
+def _jittered(
+    network: Network, inputs: Sequence[np.ndarray], rng: np.random.Generator | None
+) -> np.ndarray:
+    """The outputs for one draw of the jitter, or with none."""
+    jitter = _jitter(network)
+
+    def shake(x: Any) -> Any:
+        if rng is None or not is_float(x.dtype):
+            return x
+        factors = 1 + jitter * (2 * rng.random(x.shape, np.float32) - 1)
+        return (np.asarray(x) * factors).astype(x.dtype)
+
+    steps = np.zeros((len(network.program.steps), 2), np.float32)
+    if rng is not None:
+        steps[:] = jitter * rng.uniform(-1, 1, steps.shape)
+    xs = [x.reshape(len(x), *port.whole) for x, port in zip(inputs, network.inputs, strict=True)]
+    arguments = (list(map(shake, network.weights)), steps, list(map(shake, xs)))
+    # On the CPU, as the judge: an accelerator's own rounding is no fault of the import.
+    arguments = jax.device_put(arguments, jax.local_devices(backend="cpu")[0])
+    return _rows(_run(network.program, *arguments))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _run(
+    program: Program, weights: list[jax.Array], jitter: jax.Array, xs: list[jax.Array]
+) -> list[jax.Array]:
+    def after(index: int, y: Any) -> Any:
+        kind = program.steps[index].operator
+        if y is None or not is_float(y.dtype) or OPERATORS[kind].exact:
+            return y
+        moved = jnp.asarray(y, jnp.float32) * (1 + jitter[index, 0])
+        return (moved + jitter[index, 1] / 8 if kind in _APPROXIMATED else moved).astype(y.dtype)
+
+    return jax.vmap(lambda *x: program.run(weights, *x, after=after))(*xs)
