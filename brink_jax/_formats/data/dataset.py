@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,8 @@ class Dataset:
         classes: The name of each label, or None if the source has only numbers.
         rules: How each point that the source left open was settled, by topic.
         features: The name of each feature, or None if the source names none.
+        rounding: The most that reading moved a value, as a number or for each entry of one input.
+            For images, white is 1.
     """
 
     x: np.ndarray
@@ -26,9 +29,15 @@ class Dataset:
     classes: tuple[str, ...] | None = None
     rules: dict[str, str] = field(default_factory=dict)
     features: tuple[str, ...] | None = None
+    rounding: float | np.ndarray = 0.0
 
     def __len__(self) -> int:
         return len(self.x)
+
+    @property
+    def is_image(self) -> bool:
+        """Whether the values are known to be pixels: uint8 levels, or float32 in [0, 1]."""
+        return self.x.ndim == 4
 
     @property
     def input_names(self) -> Sequence[str]:
@@ -52,7 +61,8 @@ class Options:
     shape: tuple[int, ...] | None = None
     layout: str | None = None
     scale: int | None = None
-    labels: str | None = None
+    #: As `load_dataset` takes them. A reader of one format gets only a string or None.
+    labels: Any = None
     classes: Sequence[str] | None = None
     resize: int | None = None
     #: Other spellings of the class names.
@@ -61,6 +71,8 @@ class Options:
     fit: tuple[int, ...] | None = None
     #: The labels are a regressor's targets, which are set aside whatever they hold.
     regression: bool = False
+    #: Images that are not exactly 8-bit levels stay float32, in [0, 1].
+    keep_floats: bool = False
 
 
 @dataclass
@@ -77,3 +89,4 @@ class Stored:
     features: tuple[str, ...] | None = None
     #: What the names of a table's input columns say: "pixels", "features" or "either".
     named_as: str | None = None
+    rounding: float | np.ndarray = 0.0

@@ -6,6 +6,7 @@ import tarfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,21 +22,23 @@ from .idx import is_idx, read_idx, read_idx_array
 from .label_table import read_label_table
 from .labels import settle_labels
 from .matlab import read_mat
+from .objects import as_array, read_object
 from .pixels import settle_inputs, show
 from .results import is_result_folder, read_found
 from .table import read_table
 
 _NPY = b"\x93NUMPY"
+_PLACES = (None, "none", "first", "last")
 _DAMAGE = (*ZIP_DAMAGE, csv.Error, tarfile.TarError)
 
 
 def load_dataset(
-    source: str | os.PathLike[str],
+    source: Any,
     *,
     shape: Sequence[int] | None = None,
     layout: str | None = None,
     scale: int | None = None,
-    labels: str | os.PathLike[str] | None = None,
+    labels: Any = None,
     classes: Sequence[str] | Path | None = None,
     resize: int | None = None,
 ) -> Dataset:
@@ -45,12 +48,14 @@ def load_dataset(
 
     Args:
         source: A file, a folder, or a name such as `mnist:test`. `FILE:PART` picks an array or a
-            split from a file that holds several, and `FILE:A,B,C` the input columns of a CSV file.
+            split from a file that holds several, and `FILE:A,B,C` the input columns of a table.
+            Or a NumPy, JAX or PyTorch array, a pair `(x, y)`, a DataFrame, a list of texts or a
+            `Dataset`. It is never changed.
         shape: `(H, W)` or `(H, W, C)` for images, or `(F,)` for features. Image files are resized.
         layout: `"hwc"` or `"chw"`: how the file orders each image.
         scale: 1 or 255: the value of white.
-        labels: `"first"`, `"last"`, `"none"`, the name of a column or an array, or an IDX, .npy
-            or CSV file.
+        labels: `"first"`, `"last"`, `"none"`, the name of a column or an array, an IDX, .npy
+            or CSV file, or the labels themselves.
         classes: The class names, in the order of the model's outputs, or the `Path` of a list.
         resize: Scales each image file's shorter side to this, and crops its centre to `shape`.
 
@@ -62,7 +67,7 @@ def load_dataset(
         None if shape is None else tuple(shape),
         None if layout is None else layout.lower(),
         scale,
-        None if labels is None else os.fspath(labels),
+        labels,
         names,
         resize,
         aliases,
@@ -70,19 +75,58 @@ def load_dataset(
     return read_dataset(source, options)
 
 
-def read_dataset(source: str | os.PathLike[str], options: Options) -> Dataset:
+def read_dataset(source: Any, options: Options) -> Dataset:
     """`load_dataset`, with its options in one."""
-    with blame(source, *_DAMAGE):
+    with blame(source_name(source), *_DAMAGE):
         _check(options)
-        path, part = _locate(source)
-        if options.labels not in (None, "none", "first", "last") and Path(options.labels).is_file():
-            stored = _read(path, part, replace(options, labels="none"))
-            _read_labels(Path(options.labels), stored, options)
-        else:
-            stored = _read(path, part, options)
-            if options.labels == "none":
-                stored.y = None
+        labels = options.labels
+        if _is_pair(source):
+            source, labels = source[0], source[1] if labels is None else labels
+        if isinstance(labels, os.PathLike):
+            labels = os.fspath(labels)
+        are_given = labels is not None and not isinstance(labels, str)
+        are_in_file = not are_given and labels not in _PLACES and os.path.isfile(labels)
+        options = replace(options, labels="none" if are_given or are_in_file else labels)
+        stored = _read_source(source, options)
+        if are_given:
+            stored.y, stored.classes, stored.rules["labels"] = as_array(labels), None, "as given"
+        elif are_in_file:
+            _read_labels(Path(labels), stored, options)
+        elif labels == "none":
+            stored.y = None
         return _settle(stored, options)
+
+
+def source_name(source: Any) -> str:
+    """What a message calls the data."""
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "the data"
+
+
+def _is_pair(source: Any) -> bool:
+    """A tuple of two texts is data, as a list of them is."""
+    return isinstance(source, tuple) and len(source) == 2 and not isinstance(source[1], str)
+
+
+def _read_source(source: Any, options: Options) -> Stored:
+    if isinstance(source, str | os.PathLike):
+        return _read(*_locate(source), options)
+    if not isinstance(source, Dataset):
+        return read_object(source, options)
+    if options.labels not in (None, "none"):
+        raise InputError(f"--labels {options.labels} is not a file, and a Dataset has no columns.")
+    y, known = source.y, {*(options.classes or source.classes or ()), *options.aliases}
+    if y is not None and y.ndim == 1 and source.classes and set(source.classes) <= known:
+        y = np.array(source.classes, object)[y]  # By name, since the order given may be another.
+    return Stored(
+        source.x,
+        y,
+        source.names,
+        source.classes,
+        dict(source.rules),
+        settled=True,
+        features=source.features,
+        rounding=source.rounding,
+    )
 
 
 def _check(options: Options) -> None:
@@ -195,13 +239,13 @@ def _settle(stored: Stored, options: Options) -> Dataset:
         raise InputError("its format fixes the scale and the layout, so leave those options out.")
     elif options.shape is not None and x.shape[1:][: len(options.shape)] != options.shape:
         raise InputError(f"its images are {show(x.shape[1:])}, not --shape {show(options.shape)}.")
-    features = stored.features if x.ndim == 2 else None
+    features = stored.features if x.ndim == 2 or stored.settled else None
     if options.regression and stored.y is not None:
         rules["labels"] = f"{rules.get('labels', 'those of the data')}, set aside"
     if stored.y is None or options.regression:
         rules.setdefault("labels", "none")
-        return Dataset(x, None, stored.names, None, rules, features)
+        return Dataset(x, None, stored.names, None, rules, features, stored.rounding)
     if options.aliases and stored.y.ndim == 1 and stored.y.dtype.kind in "OU":
         stored.y = np.array([options.aliases.get(label, label) for label in stored.y], object)
     y, classes, applied = settle_labels(stored.y, len(x), options.classes or stored.classes)
-    return Dataset(x, y, stored.names, classes, rules | applied, features)
+    return Dataset(x, y, stored.names, classes, rules | applied, features, stored.rounding)

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,14 @@ _TOTALS = {"total", "totals", "grandtotal", "sum"}
 
 def read_table(path: Path, picked: str | None, options: Options) -> Stored:
     """`picked` names the input columns, between commas."""
-    lines = read_lines(path)
+    return _read_lines(read_lines(path), picked, options)
+
+
+def read_frame(frame: Any, options: Options) -> Stored:
+    return _read_lines(frame.to_csv(index=False).splitlines(), None, options)
+
+
+def _read_lines(lines: list[str], picked: str | None, options: Options) -> Stored:
     if (texts := read_texts(lines, picked, options)) is not None:
         return texts
     delimiter = find_delimiter(lines)

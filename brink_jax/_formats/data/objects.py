@@ -1,0 +1,61 @@
+"""Data that a program already holds: arrays, tables and texts."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from ..._base.errors import InputError
+from .dataset import Options, Stored
+from .table import read_frame
+
+
+def read_object(source: Any, options: Options) -> Stored:
+    """An array, a DataFrame or a list of texts, as a file of the same content would be read."""
+    if options.resize is not None:
+        raise InputError("--resize applies to image files only.")
+    if _is_frame(source):
+        return read_frame(source, options)
+    if options.labels not in (None, "none"):
+        raise InputError(f"--labels {options.labels} is not a file, and an array has no columns.")
+    x = as_array(source)
+    is_text = x.dtype.kind == "U" and x.ndim == 1
+    return Stored(x, settled=is_text)
+
+
+def as_array(source: Any) -> np.ndarray:
+    """A copy of a NumPy, JAX, PyTorch or pandas array, or of a list, as numbers or strings."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(source, torch.Tensor):
+        source = source.detach().cpu()
+        source = (source.float() if source.dtype == torch.bfloat16 else source).numpy()
+    if np.ma.is_masked(source):
+        raise InputError("the array has masked values. Fill them, or leave their rows out.")
+    try:
+        array = np.array(source)
+    except (TypeError, ValueError) as error:
+        raise InputError("its items differ in shape or in type, so they make no array.") from error
+    if array.dtype == object and array.ndim > 0:
+        array = _unboxed(array)
+    if array.dtype.kind == "V" and array.dtype.names is None:
+        array = array.astype(np.float32)  # JAX's bfloat16 and the like, which float32 holds exactly
+    if array.ndim == 0 or array.dtype.kind not in "biufUS":
+        raise InputError(
+            "expected a path, an array of real numbers, a pair (x, y), a DataFrame or a list of "
+            f"texts, and not this {type(source).__name__}."
+        )
+    return array
+
+
+def _unboxed(array: np.ndarray) -> np.ndarray:
+    """pandas hands over its strings, and columns of several types, as Python objects."""
+    are_texts = [isinstance(item, str) for item in array.flat]
+    if any(are_texts) and not all(are_texts):
+        place = are_texts.index(False)
+        raise InputError(f"item {place} is {array.flat[place]!r}, where the others are text.")
+    return np.array(array.tolist()) if all(map(np.isscalar, array.flat)) else array
+
+
+def _is_frame(source: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(source, pandas.DataFrame)
