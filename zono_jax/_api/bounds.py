@@ -38,7 +38,7 @@ def bounds(
             analysis = model.over_box(lower, upper, domain)
             if domain.relational and output not in analysis.tight:
                 analysis.tighten(output, None, "the output")
-            found.append((analysis.values[output], analysis.ledger.dust))
+            found.append((analysis.values[output], analysis.ledger.underflow))
         return _best(found, lower, upper)
 
     lower, upper, packing = packed_box(lower, upper)
@@ -50,8 +50,8 @@ def bounds(
 @stage()
 def _best(found: list[tuple[Value, Array]], lower: Array, upper: Array) -> Bounds:
     lowers, uppers = [], []
-    for y, dust in found:
-        holds = jnp.isfinite(dust) & jnp.all(lower <= upper)
+    for y, underflow in found:
+        holds = jnp.isfinite(underflow) & jnp.all(lower <= upper)
         lowers.append(jnp.where(holds, y.lower, -jnp.inf))
         uppers.append(jnp.where(holds, y.upper, jnp.inf))
     return Bounds(reduce(jnp.maximum, lowers), reduce(jnp.minimum, uppers))

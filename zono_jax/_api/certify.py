@@ -101,7 +101,7 @@ def certify(
             passes = [] if domain.hulls else [analysis.pass_from(output, 1, centered=False)]
             passes += [analysis.pass_from(output)] if domain.relational else []
             gains = [_gains(backward, label, analysis.lanes) for backward in passes]
-            found.append((analysis.values[output], gains, analysis.ledger.dust))
+            found.append((analysis.values[output], gains, analysis.ledger.underflow))
         return _certificate(found, x, label, eps, limits)
 
     return analysed(f, x, work, x, label, eps, clip_limits(clip, x), rules=rules)
@@ -122,7 +122,7 @@ def _gains(backward: Pass, label: Array, lanes: int | None) -> Array:
     )
 
     def bound(first: Any) -> Array:
-        rows, start = _differences(label, first, backward.dust, size=size, classes=classes)
+        rows, start = _differences(label, first, backward.underflow, size=size, classes=classes)
         if backward.kinks:
             return tuned_bound(rows, backward, steps=OUTPUT_STEPS)
         return swept(backward, rows, start)[0]
@@ -132,13 +132,13 @@ def _gains(backward: Pass, label: Array, lanes: int | None) -> Array:
 
 @stage("size", "classes")
 def _differences(
-    label: Array, first: Any, dust: Array, *, size: int, classes: int
+    label: Array, first: Any, underflow: Array, *, size: int, classes: int
 ) -> tuple[Array, Array]:
     rivals, own = (
-        jax.nn.one_hot(i, classes, dtype=dust.dtype)
+        jax.nn.one_hot(i, classes, dtype=underflow.dtype)
         for i in (first + jnp.arange(size), label[None])
     )
-    return rivals - own, jnp.broadcast_to(dust, size)
+    return rivals - own, jnp.broadcast_to(underflow, size)
 
 
 def _margins(logits: Value, gains: list[Array], label: Array) -> Array:
@@ -160,8 +160,8 @@ def _certificate(
     found: list[tuple[Value, list[Array], Array]], x: Array, label: Array, eps: Array, limits: Any
 ) -> Certificate:
     bounds, holding = [], []
-    for logits, gains, dust in found:
-        bound, holds = _margins(logits, gains, label), jnp.isfinite(dust)
+    for logits, gains, underflow in found:
+        bound, holds = _margins(logits, gains, label), jnp.isfinite(underflow)
         # A compiled `min` may drop NaN, and would then give the label's own infinity.
         bounds.append(jnp.where(holds & ~jnp.isnan(bound), bound, -jnp.inf))
         holding.append(holds)

@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from zono_jax._engine.analysis import Analysis
 from zono_jax._engine.forms import Value, box, intersect
-from zono_jax._engine.forward import Outcome, dust_of, magnitude
+from zono_jax._engine.forward import Outcome, magnitude, underflow_bound
 from zono_jax._engine.graph import Graph, Pass
 from zono_jax._engine.model import Model
 from zono_jax._engine.rules.operation import Domain
@@ -131,30 +131,35 @@ def _within(x: Value, lower: Array, upper: Array) -> tuple[Value, Array]:
 
 def _fenced(analysis: Analysis, operands: list[int], output: int) -> tuple[Pass, dict[int, int]]:
     """The pass in which whatever read an operand reads its fence, and each old node's place."""
-    values, dust = {analysis.nodes[x]: analysis.values[x] for x in operands}, analysis.ledger.dust
+    values, underflow = (
+        {analysis.nodes[x]: analysis.values[x] for x in operands},
+        analysis.ledger.underflow,
+    )
     graph, places, read = Graph(), {}, {}  # type: ignore[var-annotated]
     for index in range(analysis.nodes[output] + 1):
         sources = tuple(read[source] for source in analysis.graph.sources[index])
         places[index] = read[index] = graph.add(analysis.graph.nodes[index], sources)
         if (x := values.get(index)) is not None:
-            vertex, dust = fence(x, x.center, dust, is_tuned=True)
+            vertex, underflow = fence(x, x.center, underflow, is_tuned=True)
             read[index] = graph.add(vertex, (places[index],))
-    return Pass(analysis.values[output], tuple(graph.nodes), dust, tuple(graph.sources)), places
+    return Pass(
+        analysis.values[output], tuple(graph.nodes), underflow, tuple(graph.sources)
+    ), places
 
 
 @stage("joins")
-def recentered(x: Value, dust: Array, *, joins: int) -> tuple[Value, Vertex, Array]:
+def recentered(x: Value, underflow: Array, *, joins: int) -> tuple[Value, Vertex, Array]:
     """A cut leaves the center where it was, which may be far outside the interval."""
     middle = lax.optimization_barrier(0.5 * x.lower + 0.5 * x.upper)
-    vertex, dust = fence(x, middle, dust, is_tuned=False)
+    vertex, underflow = fence(x, middle, underflow, is_tuned=False)
     # Its coefficient joins those of other readers, whose sum stands on the old deviation.
     radius = vertex.radius + link_slack(x.deviation.ravel(), joins)
-    return Value(middle, x.lower, x.upper, x.chain), replace(vertex, radius=radius), dust
+    return Value(middle, x.lower, x.upper, x.chain), replace(vertex, radius=radius), underflow
 
 
 @stage("is_tuned")
-def fence(x: Value, center: Array, dust: Array, *, is_tuned: bool) -> tuple[Vertex, Array]:
-    """A copy of `x` about this center, as the hull of y = x over the interval; and the new dust.
+def fence(x: Value, center: Array, underflow: Array, *, is_tuned: bool) -> tuple[Vertex, Array]:
+    """A copy of `x` about this center, as the hull of y = x; and the new underflow bound.
 
     There t - c is a Lagrange multiplier on the ends. The kink is the lower end, so a side of 1
     drops no corner, and makes the dual that multiplier. The link has no slope and takes the place
@@ -165,4 +170,6 @@ def fence(x: Value, center: Array, dust: Array, *, is_tuned: bool) -> tuple[Vert
     unstable = jnp.zeros(one.shape, bool) if is_tuned else None
     line = crown.Hull(corners, corners, corners, one, one, unstable)
     hull, radius = crown.centered(line, x.center.ravel(), center.ravel())
-    return Vertex(radius, (None,), (None,), hull=hull), dust + dust_of([magnitude(x)], dust.dtype)
+    return Vertex(radius, (None,), (None,), hull=hull), underflow + underflow_bound(
+        [magnitude(x)], underflow.dtype
+    )

@@ -100,7 +100,7 @@ def branched(
         ]
         return duals, moved_weights(now[1], direction[1])
 
-    start = [dual.astype(backward.dust.dtype) for dual in parts.duals], parts.weights
+    start = [dual.astype(backward.underflow.dtype) for dual in parts.duals], parts.weights
     bounds, ((duals, weights), _), last = tuning.lowest(objective, start, move, steps, to_zero=True)
     parts = parts._replace(duals=duals, weights=weights)
     halves, split = (parts, parts), jnp.zeros(len(bounds), bool)

@@ -53,7 +53,7 @@ class Analysis:
     absorbs: bool = True
     """Whether a vertex may take the place of an earlier layer's."""
     recenter: Callable[..., tuple[Value, Vertex, Array]] | None = None
-    """From a factor, the dust and `joins`: the factor about a new center, its vertex and dust."""
+    """Moves a factor to a new center. It gives the factor, its vertex and the underflow bound."""
     tuner: Tuner | None = None
     tell: Callable[[str], None] = silent
 
@@ -71,7 +71,7 @@ class Analysis:
 
     def pass_from(self, variable: int, depth: float = math.inf, *, centered: bool = True) -> Pass:
         root = self.nodes[variable]
-        return self.graph.pass_from(root, self.ledger.dust, depth=depth, centered=centered)
+        return self.graph.pass_from(root, self.ledger.underflow, depth=depth, centered=centered)
 
     def tighten(self, variable: int, wanted: Any, task: str, depth: float = math.inf) -> None:
         if (reaching := self.reaching.get(variable)) is not None:
@@ -101,10 +101,10 @@ class Analysis:
         # A product of two matrices is made linear about their centers, and not their middles.
         if wanted and self.recenter and step.layer.has(kinds.CONTRACTIONS):
             for x in wanted:
-                value, vertex, dust = self.recenter(
-                    self.values[x], self.ledger.dust, joins=step.layer.joins
+                value, vertex, underflow = self.recenter(
+                    self.values[x], self.ledger.underflow, joins=step.layer.joins
                 )
-                self.ledger = self.ledger._replace(dust=dust)
+                self.ledger = self.ledger._replace(underflow=underflow)
                 self.define(x, value, self.graph.add(vertex, (self.nodes[x],)))
             outcome = self._forward(step, task)
         self._record(step, outcome)
@@ -154,7 +154,7 @@ class Analysis:
         for link, source in reversed(list(enumerate(sources))):
             inner = self.graph.nodes[source]
             if source in once and isinstance(inner, Vertex) and can_absorb(vertex, link, inner):
-                vertex = absorbed(vertex, link, inner, self.ledger.dust)
+                vertex = absorbed(vertex, link, inner, self.ledger.underflow)
                 sources[link : link + 1] = self.graph.sources[source]
                 self.graph.nodes[source] = None
         return self.graph.add(vertex, tuple(sources))

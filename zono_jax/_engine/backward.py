@@ -29,7 +29,7 @@ def swept(
 ) -> tuple[Array, dict[Path, Array]]:
     """`bound` plus one on each `row · (x - x.center)`, and the coefficients met at each choice.
 
-    `bound` has to hold the pass's dust. A result that is not finite says nothing.
+    `bound` has to hold the pass's underflow bound. A result that is not finite says nothing.
     """
     waiting: dict[int, Any] = {len(backward.nodes) - 1: rows}
     return _sweep(backward.nodes, backward.sources, 0, waiting, bound, choices or {})
@@ -39,13 +39,13 @@ def upper_bound(
     backward: Pass, rows: Array, choices: dict[Path, Choice] | None = None
 ) -> tuple[Array, dict[Path, Array]]:
     """The same from the start, with inf where nothing is known."""
-    bound, met = swept(backward, rows, jnp.broadcast_to(backward.dust, len(rows)), choices)
+    bound, met = swept(backward, rows, jnp.broadcast_to(backward.underflow, len(rows)), choices)
     return jnp.where(jnp.isfinite(bound), bound, jnp.inf), met
 
 
 def generators(backward: Pass, rows: Array) -> tuple[Array, Array]:
     """The rows' generators, oldest symbols first, and each row's own rounding error."""
-    blocks, errors = [], [jnp.broadcast_to(backward.dust, len(rows))]
+    blocks, errors = [], [jnp.broadcast_to(backward.underflow, len(rows))]
 
     def note(rows: Array, vertex: Vertex) -> None:
         blocks.append(rows * vertex.radius[None])

@@ -34,13 +34,14 @@ Custom = Mapping[str, Callable[..., Any]]
 class Ledger(NamedTuple):
     """Two running totals."""
 
-    dust: Array
-    """What all the coefficients that a backward pass flushes to zero can add up to.
+    underflow: Array
+    """The underflow bound: the most that a backward pass can lose by flushing coefficients to zero.
 
     That is the smallest normal number, with room to spare, times all that they could multiply. So
     it is finite only if nothing so far may overflow or be undefined.
     """
     roundings: Array
+    """How often the model has rounded so far."""
 
 
 @jax.tree_util.register_dataclass
@@ -79,12 +80,14 @@ def forward(
     collector = Collector(len(inputs), layer.joins, varying, domain.generators)
     add = collector.add_box if as_box else collector.add
     places = tuple(add(y) if isinstance(y, Form) and y.varies else None for y in results)
-    dust = ledger.dust + dust_of([*notes.magnitudes, *collector.magnitudes], ledger.dust.dtype)
+    underflow = ledger.underflow + underflow_bound(
+        [*notes.magnitudes, *collector.magnitudes], ledger.underflow.dtype
+    )
     return Outcome(
         results=tuple(_stored(y) for y in results),
         vertices=tuple(collector.vertices),
         wanted={i: _union(masks, inputs[i]) for i, masks in notes.wanted.items()},
-        ledger=Ledger(dust, jnp.asarray(notes.roundings, dust.dtype)),
+        ledger=Ledger(underflow, jnp.asarray(notes.roundings, underflow.dtype)),
         sources=tuple(collector.sources),
         places=places,
         anchors=tuple(y.anchor if isinstance(y, Form) else None for y in results),
@@ -111,8 +114,11 @@ def _union(masks: list[Array | None], x: Value) -> Array | None:
     return reduce(jnp.logical_or, flat) if len(flat) == len(masks) else None
 
 
-def dust_of(magnitudes: Sequence[Array], dtype: Any) -> Array:
-    """One sum for each size, which unlike a compiled maximum drops no NaN."""
+def underflow_bound(magnitudes: Sequence[Array], dtype: Any) -> Array:
+    """The most that is lost if a coefficient on each of these elements is flushed to zero.
+
+    It is a sum, which unlike a compiled maximum drops no NaN.
+    """
     by_size = defaultdict(list)
     for x in {id(x): x for x in magnitudes}.values():
         by_size[x.size].append(rounding.floor(dtype) * (1 + x.ravel()).astype(dtype))

@@ -73,7 +73,7 @@ class Pass:
 
     x: Value
     nodes: tuple[Node, ...]
-    dust: Array
+    underflow: Array
     sources: tuple[Sources, ...] = _static()
 
     def vertices(self) -> Iterator[tuple[tuple[int, ...], Vertex]]:
@@ -87,7 +87,7 @@ class Pass:
     @property
     def holds(self) -> Array:
         """False if some step may overflow or be undefined."""
-        return jnp.isfinite(self.dust)
+        return jnp.isfinite(self.underflow)
 
     @property
     def width(self) -> int:
@@ -135,7 +135,9 @@ class Graph:
         distinct = len(set(sources)) == len(sources)
         return isinstance(self.nodes[index], Vertex) and distinct and all(map(self.is_box, sources))
 
-    def pass_from(self, root: int, dust: Array, *, depth: float, centered: bool = True) -> Pass:
+    def pass_from(
+        self, root: int, underflow: Array, *, depth: float, centered: bool = True
+    ) -> Pass:
         """A pass that stops at the intervals behind `depth` layers with weights.
 
         Unless `centered`, it takes each of those about its own middle, which is tighter.
@@ -165,7 +167,9 @@ class Graph:
         order = sorted(nodes)
         places = {index: place for place, index in enumerate(order)}
         renamed = tuple(tuple(places.get(s) for s in nodes[index][1]) for index in order)
-        return Pass(self.values[root], tuple(nodes[index][0] for index in order), dust, renamed)
+        return Pass(
+            self.values[root], tuple(nodes[index][0] for index in order), underflow, renamed
+        )
 
 
 @stage("centered")

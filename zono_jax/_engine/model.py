@@ -13,7 +13,7 @@ from zono_jax._engine import policy, progress
 from zono_jax._engine.analysis import Analysis
 from zono_jax._engine.carrying import Carrier
 from zono_jax._engine.forms import Ball, Value, box, lift
-from zono_jax._engine.forward import Custom, Ledger, dust_of, magnitude, no_rule
+from zono_jax._engine.forward import Custom, Ledger, magnitude, no_rule, underflow_bound
 from zono_jax._engine.graph import Graph
 from zono_jax._engine.lanes import by_few_lanes, count_lanes
 from zono_jax._engine.loops import run_repeat
@@ -109,19 +109,19 @@ def _ball(x: Array, eps: Array, ends: tuple[Array, Array], *, norm: str) -> tupl
 @stage()
 def _start(x: Value) -> tuple[Ledger, Array]:
     """The ledger of the input, and how many examples there are."""
-    dust = dust_of([magnitude(x)], x.center.dtype)
-    return Ledger(dust, jnp.zeros_like(dust)), count_lanes(dust)
+    underflow = underflow_bound([magnitude(x)], x.center.dtype)
+    return Ledger(underflow, jnp.zeros_like(underflow)), count_lanes(underflow)
 
 
 @stage()
 def _last(y: Value | Array, ledger: Ledger) -> tuple[Value, Vertex, Ledger]:
     """A constant output as a box, and the ledger with any output in it."""
     y = y if isinstance(y, Value) else lift(y).value
-    dust = ledger.dust + dust_of([magnitude(y)], ledger.dust.dtype)
+    underflow = ledger.underflow + underflow_bound([magnitude(y)], ledger.underflow.dtype)
     return (
         Value(y.center, y.lower, y.upper),
         Vertex(y.deviation.ravel()),
-        ledger._replace(dust=dust),
+        ledger._replace(underflow=underflow),
     )
 
 

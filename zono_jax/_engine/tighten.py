@@ -47,7 +47,7 @@ def tightened(
 
     def narrowed(ends: tuple[Array, Array], start: Any) -> tuple[Array, Array]:
         rows, positions, bound = _units(
-            ranks, start, backward.dust, size=size, sides=sides, layout=layout
+            ranks, start, backward.underflow, size=size, sides=sides, layout=layout
         )
         if steps:
             bound = tuner(rows, backward) if tuner else tuned_bound(rows, backward, steps=steps)
@@ -88,18 +88,18 @@ def _slots(ranks: Array, start: Array) -> Array:
 
 @stage("size", "sides", "layout", hot=True)
 def _units(
-    ranks: Array, start: Array, dust: Array, *, size: int, sides: int, layout: Layout | None
+    ranks: Array, start: Array, underflow: Array, *, size: int, sides: int, layout: Layout | None
 ) -> tuple[Array, Any, Array]:
     """The rows of the identity for a chunk of the wanted elements, their places, and a bound."""
     if layout is None:
-        rows = (_slots(ranks, start)[None] == jnp.arange(size)[:, None]).astype(dust.dtype)
+        rows = (_slots(ranks, start)[None] == jnp.arange(size)[:, None]).astype(underflow.dtype)
         positions = None
     else:
         indices = jnp.searchsorted(ranks, start + 1 + jnp.arange(size, dtype=ranks.dtype))
-        rows, positions = patches.units(indices, layout, dust.dtype)
+        rows, positions = patches.units(indices, layout, underflow.dtype)
         positions = jnp.tile(positions, (sides, 1))
     rows = rows if sides == 1 else jnp.concatenate([-rows, rows])
-    return rows, positions, jnp.broadcast_to(dust, len(rows))
+    return rows, positions, jnp.broadcast_to(underflow, len(rows))
 
 
 @stage("sides")

@@ -56,10 +56,10 @@ def can_absorb(outer: Vertex, link: int, inner: Vertex) -> bool:
     return inner.is_box or unscaled or len(outer.maps) == 1
 
 
-def absorbed(outer: Vertex, link: int, inner: Vertex, dust: Array | None = None) -> Vertex:
-    """`outer` with the links of `inner` in place of that one. `dust` is needed if both scale."""
+def absorbed(outer: Vertex, link: int, inner: Vertex, underflow: Array | None = None) -> Vertex:
+    """`outer` with the links of `inner` in place of that one. If both scale, give `underflow`."""
     parts = (outer.radius, inner.radius), (outer.slack, inner.slack), inner.scale
-    radius, slack, scale = _rescaled(outer.weights[link], *parts, dust)
+    radius, slack, scale = _rescaled(outer.weights[link], *parts, underflow)
     return replace(
         outer,
         radius=radius,
@@ -72,14 +72,14 @@ def absorbed(outer: Vertex, link: int, inner: Vertex, dust: Array | None = None)
 
 @stage()
 def _rescaled(
-    slope: Slope, radii: Any, slacks: Any, scale: Slope, dust: Array | None
+    slope: Slope, radii: Any, slacks: Any, scale: Slope, underflow: Array | None
 ) -> tuple[Array, Array | None, Slope]:
     def merged(outer: Any, inner: Any) -> Any:
         return outer if inner is None else rounding.up(outer + scaled_size(slope, inner), 3)
 
     radius = radii[0]
     if slope is not None and scale is not None:
-        radius += dust  # their product may underflow
+        radius += underflow  # their product may underflow
     return (
         merged(radius, radii[1]),
         merged(*slacks),

@@ -79,9 +79,9 @@ def assert_holds(form, value, symbols=None):
     assert_near(center, value, radius)
 
 
-def pass_of(*vertices, dust=0, x=None):
+def pass_of(*vertices, underflow=0, x=None):
     """Each vertex reads the one before it, on every link. The array's center is 0 by default."""
     shape = vertices[-1].radius.shape
     x = x or Value(full(0, shape), full(-np.inf, shape), full(np.inf, shape))
     sources = tuple((i - 1,) * len(vertex.maps) for i, vertex in enumerate(vertices))
-    return Pass(x, vertices, floats(dust), sources)
+    return Pass(x, vertices, floats(underflow), sources)

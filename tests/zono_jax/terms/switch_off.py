@@ -5,11 +5,11 @@
 PART keeps the terms that have it in their line of the table. The exit status is 1 if one survives.
 
 The terms are found in the source: each use of a function of `rounding`, of the functions in
-`OTHERS`, of a chain's or a curve's `error`, and each place where dust enters a sum. So is each
-count of roundings that they are given, unless it is a literal. A wrapper such as `Value.deviation`
-is one term, where it is defined. On import, each becomes `plain if it is switched off else itself`,
-so the source needs no hook. The tests beside this file run without `jit`, so no compiled program
-can hold on to a term.
+`OTHERS`, of a chain's or a curve's `error`, and each place where the underflow bound enters a sum.
+So is each count of roundings that they are given, unless it is a literal. A wrapper such as
+`Value.deviation` is one term, where it is defined. On import, each becomes `plain if it is switched
+off else itself`, so the source needs no hook. The tests beside this file run without `jit`, so no
+compiled program can hold on to a term.
 """
 
 import ast
@@ -45,7 +45,7 @@ IN_ROUNDING = {
 WIDEN_NOTHING = {"halved", "is_subnormal"}
 OTHERS = {
     "link_slack": lambda deviation, roundings: jnp.zeros_like(deviation),
-    "dust_of": lambda magnitudes, dtype: jnp.zeros((), dtype),
+    "underflow_bound": lambda magnitudes, dtype: jnp.zeros((), dtype),
     "rounded": lambda x: (
         replace(x, chain=None)
         if hasattr(x, "chain")
@@ -142,20 +142,20 @@ class Switches(ast.NodeTransformer):
         if count and not isinstance(count, ast.Constant):
             node.args[at] = self.switch(node.args[at], text, _parsed("0"))
         if _last_name(called) == "broadcast_to":
-            node.args[0] = self.if_dust(node.args[0])
+            node.args[0] = self.if_underflow(node.args[0])
         return node
 
     def visit_BinOp(self, node):
         self.generic_visit(node)
-        node.left, node.right = self.if_dust(node.left), self.if_dust(node.right)
+        node.left, node.right = self.if_underflow(node.left), self.if_underflow(node.right)
         return node
 
     def visit_AugAssign(self, node):
-        node.value = self.if_dust(self.visit(node.value))
+        node.value = self.if_underflow(self.visit(node.value))
         return node
 
-    def if_dust(self, node):
-        return self.zeroed(node, ast.unparse(node)) if _last_name(node) == "dust" else node
+    def if_underflow(self, node):
+        return self.zeroed(node, ast.unparse(node)) if _last_name(node) == "underflow" else node
 
     def is_of_rounding(self, node):
         """A bare name counts, and is a term only if it is defined there or imported from there."""

@@ -37,8 +37,8 @@ def test_a_new_center_pays_for_the_sums_at_the_old_one():
     assert_ordered(exact(full(1001 * 4096 * 2.0**-24)), vertex.radius, 2)
 
 
-def test_a_fence_adds_what_a_flushed_multiplier_stands_on_to_the_dust():
+def test_a_fence_adds_what_a_flushed_multiplier_stands_on_to_the_underflow():
     x = Value(full(0), full(-1e30), full(1e30))
     for before in (0, 1e9):
-        _, dust = fence(x, x.center, floats(before), is_tuned=True)
-        assert_ordered(max(before, exact(x.upper).sum() * SUBNORMAL), dust, 2e9)
+        _, underflow = fence(x, x.center, floats(before), is_tuned=True)
+        assert_ordered(max(before, exact(x.upper).sum() * SUBNORMAL), underflow, 2e9)

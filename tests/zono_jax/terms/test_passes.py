@@ -29,7 +29,7 @@ from zono_jax._branch.unsafe import Unsafe, clause_bounds
 from zono_jax._engine import backward, model, patches, policy, tighten
 from zono_jax._engine.crossing import Choice, crossed
 from zono_jax._engine.forms import Value
-from zono_jax._engine.forward import Ledger, dust_of, forward
+from zono_jax._engine.forward import Ledger, forward, underflow_bound
 from zono_jax._engine.progress import silent
 from zono_jax._engine.rules.contraction import contraction
 from zono_jax._engine.rules.operation import ZONOTOPES
@@ -61,27 +61,29 @@ def underflowing():
     """A pass whose coefficients underflow before they meet a huge radius, and its true reach."""
     box, slope = Vertex(full(1e30)), full(1e-25)
     scaling = Vertex(full(0), (slope,), (None,))
-    dust = dust_of([box.radius], jnp.float32)
-    return pass_of(box, scaling, scaling, dust=dust), exact(slope) ** 2 * exact(box.radius)
+    underflow = underflow_bound([box.radius], jnp.float32)
+    return pass_of(box, scaling, scaling, underflow=underflow), exact(slope) ** 2 * exact(
+        box.radius
+    )
 
 
-def test_dust_covers_flushed_coefficients_in_a_bound():
+def test_the_underflow_bound_covers_flushed_coefficients_in_a_bound():
     given, reach = underflowing()
     assert_ordered(reach, backward.upper_bound(given, floats(np.eye(N)))[0], 1e3)
 
 
-def test_dust_covers_flushed_coefficients_in_an_interval():
+def test_the_underflow_bound_covers_flushed_coefficients_in_an_interval():
     given, reach = underflowing()
     x = tighten.tightened(given, None, 0, 1, silent)
     assert_within((x.lower, x.upper), -reach, reach)
 
 
-def test_dust_covers_flushed_coefficients_in_a_margin():
+def test_the_underflow_bound_covers_flushed_coefficients_in_a_margin():
     given, reach = underflowing()
     assert_ordered(reach[0] + reach[1:], _gains(given, jnp.asarray(0), 1)[1:N], 1e3)
 
 
-def test_dust_covers_flushed_coefficients_in_generators():
+def test_the_underflow_bound_covers_flushed_coefficients_in_generators():
     given, reach = underflowing()
     blocks, own = backward.generators(given, floats(np.eye(N)))
     assert_near(abs(exact(blocks)).sum(1), reach, own)
@@ -90,12 +92,12 @@ def test_dust_covers_flushed_coefficients_in_generators():
 def test_the_ledger_covers_a_flushed_coefficient_on_every_array():
     small, large = (Value(full(0), -full(size), full(size)) for size in (1, 1e30))
     none, needed = Ledger(floats(0), floats(0)), N * TINY * 1e30
-    assert_ordered(needed, model._start(large)[0].dust)
+    assert_ordered(needed, model._start(large)[0].underflow)
     (step,) = lowered(jnp.abs, full(0), frozenset())[0].steps
-    for x, before in ((large, none), (small, none._replace(dust=floats(2 * needed)))):
+    for x, before in ((large, none), (small, none._replace(underflow=floats(2 * needed)))):
         after = forward([x], [None], before, layer=step.layer, domain=ZONOTOPES, as_box=False)
-        assert_ordered(needed, after.ledger.dust)
-        assert_ordered(needed, model._last(x, before)[2].dust)
+        assert_ordered(needed, after.ledger.underflow)
+        assert_ordered(needed, model._last(x, before)[2].underflow)
 
 
 def test_a_generator_is_covered_to_its_last_bit():

@@ -23,7 +23,7 @@ from tests.zono_jax.terms.arithmetic import (
 from tests.zono_jax.terms.made import varying
 from zono_jax._engine import graph, maps
 from zono_jax._engine.forms import Form, Link, Symbol, Value
-from zono_jax._engine.forward import dust_of
+from zono_jax._engine.forward import underflow_bound
 from zono_jax._engine.vertices import Collector, Vertex, absorbed
 from zono_jax._graph.program import Type
 from zono_jax._relaxations import crown
@@ -88,8 +88,8 @@ def test_an_absorbed_radius_is_rounded_up():
 def test_absorbed_scales_may_underflow():
     scale, deviation = full(1e-25), full(1e30)
     inner = Vertex(full(0), (None,), (None,), scale)
-    dust = dust_of([deviation], jnp.float32)
-    both = absorbed(Vertex(full(0), (scale,), (None,)), 0, inner, dust)
+    underflow = underflow_bound([deviation], jnp.float32)
+    both = absorbed(Vertex(full(0), (scale,), (None,)), 0, inner, underflow)
     lost = abs(exact(scale) ** 2 - exact(flushed(both.scale))) * exact(deviation)
     assert_ordered(lost, both.radius)
 
