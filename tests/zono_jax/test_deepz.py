@@ -129,7 +129,7 @@ def test_a_box_given_in_float64_is_rounded_outward():
 
 @pytest.mark.parametrize("method", ["interval", "deepz"])
 def test_each_fault_has_its_status_and_is_never_verified(method):
-    certify = jax.jit(partial(zono_jax.certify, method=method))
+    certify = jax.jit(partial(zono_jax.certify, method=method, clip=(0, 1)))
     outside, nan = (np.append(X[1:], np.float32(value)) for value in (1.5, np.nan))
     cases = [
         (Status.VERIFIED, WEIGHTS, X, LABEL, 0.001),

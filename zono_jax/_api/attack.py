@@ -38,7 +38,7 @@ def attack(
     label: ArrayLike,
     eps: ArrayLike,
     *,
-    clip: Clip = (0.0, 1.0),
+    clip: Clip = "auto",
     steps: int = 22,
     restarts: int = 4,
     norm: str = "linf",

@@ -73,15 +73,16 @@ def certify(
     label: ArrayLike,
     eps: ArrayLike,
     *,
-    clip: Clip = (0.0, 1.0),
+    clip: Clip = "auto",
     method: str = "deepz",
     rules: Rules | None = None,
     norm: str = "linf",
 ) -> Certificate:
     """Try to prove that `label` has the largest logit at every input within `eps` of `x`.
 
-    The region is the ball of `norm`, "linf", "l2" or "l1", within `clip`; `clip=None` does not
-    clip. An `eps` of the input's shape gives each element a radius of its own.
+    The region is the ball of `norm`, "linf", "l2" or "l1", within `clip`. By default an input of
+    three axes is taken for an image, and clipped to [0, 1]; no other input is clipped. An `eps` of
+    the input's shape gives each element a radius of its own.
     """
     check_norm(norm)
     x, label, eps = checked_query(x, label, eps)
@@ -187,7 +188,7 @@ def certified_radius(
     *,
     max_eps: ArrayLike = 1.0,
     steps: int = 16,
-    clip: Clip = (0.0, 1.0),
+    clip: Clip = "auto",
     method: str = "deepz",
     rules: Rules | None = None,
     norm: str = "linf",

@@ -23,7 +23,7 @@ def certified_loss(
     label: ArrayLike,
     eps: ArrayLike,
     *,
-    clip: Clip = (0.0, 1.0),
+    clip: Clip = "auto",
     method: str = "interval",
     rules: Rules | None = None,
 ) -> Array:
@@ -41,7 +41,7 @@ def interval_loss(
     label: ArrayLike,
     eps: ArrayLike,
     *,
-    clip: Clip = (0.0, 1.0),
+    clip: Clip = "auto",
     warm_up: ArrayLike | None = None,
 ) -> Array:
     """The IBP loss: `certified_loss` without its rounding terms, and so quicker.
@@ -70,7 +70,7 @@ def adversarial_loss(
     label: ArrayLike,
     eps: ArrayLike,
     *,
-    clip: Clip = (0.0, 1.0),
+    clip: Clip = "auto",
     steps: int = 7,
     restarts: int = 1,
 ) -> Array:
@@ -91,7 +91,7 @@ def sabr_loss(
     label: ArrayLike,
     eps: ArrayLike,
     *,
-    clip: Clip = (0.0, 1.0),
+    clip: Clip = "auto",
     share: ArrayLike = 0.4,
     steps: int = 7,
     restarts: int = 1,
@@ -117,7 +117,7 @@ def mtl_ibp_loss(
     label: ArrayLike,
     eps: ArrayLike,
     *,
-    clip: Clip = (0.0, 1.0),
+    clip: Clip = "auto",
     share: ArrayLike = 0.4,
     steps: int = 7,
     restarts: int = 1,

@@ -1,6 +1,6 @@
 """Boxes of floats, and the L∞ ball around an input as two of them."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,10 @@ from jax.typing import ArrayLike
 
 from zono_jax._floats import rounding
 
-Clip = tuple[ArrayLike, ArrayLike] | None
+Clip = tuple[ArrayLike, ArrayLike] | Literal["auto"] | None
+"""The range that a region is cut to. "auto" is [0, 1] for an image, and none for other inputs."""
+
+_IMAGE_AXES = 3
 
 ANALYSED_DTYPES = (np.dtype("float32"), np.dtype("float64"))
 
@@ -29,7 +32,7 @@ class Region(NamedTuple):
     inner: Bounds
 
 
-def region(x: ArrayLike, eps: ArrayLike, *, clip: Clip = (0.0, 1.0)) -> Region:
+def region(x: ArrayLike, eps: ArrayLike, *, clip: Clip = "auto") -> Region:
     """`x ± eps` within `clip`, as `certify` and `attack` take it.
 
     Both boxes are NaN, and so never verified, if eps is negative or `x` lies outside `clip`.
@@ -88,6 +91,10 @@ def checked_ball(x: ArrayLike, eps: ArrayLike) -> tuple[Array, Array]:
 
 def clip_limits(clip: Clip, like: Array, *, inward: bool = False) -> tuple[Array, Array]:
     """The ends of `clip`, each a number or of the input's shape."""
+    if isinstance(clip, str):
+        if clip != "auto":
+            raise ValueError(f'clip must be (low, high), None or "auto", not {clip!r}')
+        clip = (0.0, 1.0) if like.ndim == _IMAGE_AXES else None
     least, most = (-np.inf, np.inf) if clip is None else clip
     outward = -np.inf if inward else np.inf
 
