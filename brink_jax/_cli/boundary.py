@@ -102,9 +102,8 @@ def command(
             layout=layout,
             outputs=outputs,
             output=output,
-            as_written=True,
         )
-        second = None if judge is None else open_classifier(judge, as_written=True)
+        second = None if judge is None else open_classifier(judge)
         source, warnings = load_generator(generator, classifier, model)
         return boundary.search(source, classifier, plan, second, warnings)
 

@@ -139,11 +139,8 @@ def command(
 def _open(source: str, is_regressor: bool, **flags: Any) -> Any:
     """Only a file of Brink's can be an HDC model, so no other waits for hdc_jax."""
     from .._formats.store import is_stored, package_of
-    from .._models.classifier import load_classifier
-    from .._models.regressor import load_regressor
+    from .._models.classifier import load_classifier, load_regressor
 
-    if is_regressor and flags.pop("outputs") is not None:
-        raise InputError("--tolerance takes the outputs as they are, so leave out --outputs")
     if is_stored(Path(source)):
         from .._models.levels import open_models
 

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 
@@ -11,22 +11,37 @@ from .._base.blame import listed
 from .._base.errors import InputError
 from .._formats.data.pixels import show
 from .layout import Layout
+from .outputs import Reading
+
+if TYPE_CHECKING:
+    from .judge import Judge
 
 
 class Choices(NamedTuple):
-    """What the user said about a model, and what it is wanted for.
+    """What the user said about a model, as for `load_classifier`.
 
-    Attributes:
-        layout, outputs, output: As for `load_classifier`.
-        as_written: It is tested and not proved, so a float32 copy does not serve in its place.
-        regression: Its outputs are values, of any shape.
+    A regressor's `outputs` are "values", which may have any shape.
     """
 
     layout: str | None = None
     outputs: str | None = None
     output: str | None = None
-    as_written: bool = False
-    regression: bool = False
+    threshold: float | None = None
+
+    @property
+    def reading(self) -> Reading:
+        """How these choices say that the outputs are read."""
+        if self.threshold is None:
+            return Reading(self.outputs)
+        return Reading("tags" if self.outputs == "tags" else "logits", self.threshold)
+
+    @property
+    def rule(self) -> str | None:
+        """That reading, for people."""
+        if self.threshold is None:
+            return self.outputs and f"{self.outputs}, as given"
+        what = "each tag is on" if self.outputs == "tags" else "class 1"
+        return f"{what} above {self.threshold:g}, as given"
 
 
 class Adapted(NamedTuple):
@@ -34,12 +49,13 @@ class Adapted(NamedTuple):
 
     model: Any
     layout: Layout
-    outputs: str | None
+    reading: Reading
     n_classes: int | None
     rules: dict[str, str]
-    head: str | None = None
     classes: tuple[str, ...] | None = None
     features: tuple[str, ...] | None = None
+    #: The model's own runtime, unless that is JAX or `model` itself.
+    judge: "Judge | None" = None
 
 
 @jax.tree_util.register_static
@@ -51,16 +67,18 @@ class Deferred:
 
 
 def deferred(adapt: Callable[[tuple[int, ...]], Adapted]) -> Adapted:
-    return Adapted(Deferred(adapt), Layout(None, "hwc", None), None, None, {})
+    return Adapted(Deferred(adapt), Layout(None, "hwc", None), Reading(), None, {})
 
 
-def count_classes(shape: tuple[int, ...], regression: bool) -> int:
-    if 0 in shape or not (regression or math.prod(shape) == max(shape, default=1)):
+def count_classes(shape: tuple[int, ...], outputs: str | None) -> int:
+    """For tags or values, how many there are."""
+    is_choice = outputs not in ("tags", "values")
+    if 0 in shape or (is_choice and math.prod(shape) != max(shape, default=1)):
         raise InputError(
             f"its output of {show(shape)} is not one score for each class. Pick another with "
             "--output NAME, or bound its values with brink certify --tolerance."
         )
-    return max(math.prod(shape), 2)
+    return max(math.prod(shape), 2 if is_choice else 1)
 
 
 def pick(result: Any, name: str | None) -> Any:

@@ -10,8 +10,15 @@ import numpy as np
 
 from .._base.errors import InputError
 from .._runner.devices import OnHost
-from .lone_output import note_threshold
-from .outputs import answered, check_outputs, look_like_probabilities, to_logits, within_unit_range
+from .adapted import Choices
+from .outputs import (
+    UNSETTLED,
+    Reading,
+    answered,
+    are_distributions,
+    check_outputs,
+    within_unit_range,
+)
 
 
 @jax.tree_util.register_static
@@ -19,12 +26,18 @@ class BlackBox(OnHost):
     """What `black_box` returns. It has no leaves, and is called anew on every run."""
 
     def __init__(
-        self, fn: Callable[[np.ndarray], Any], n_classes: int, outputs: str | None
+        self,
+        fn: Callable[[np.ndarray], Any],
+        n_classes: int,
+        reading: Reading,
+        digest: str | None = None,
     ) -> None:
         self.fn = fn
         self.n_classes = n_classes
-        #: None until the first batch settles it.
-        self.outputs = outputs
+        #: If it is open, the first batch settles it.
+        self.reading = reading
+        #: A hash of all that `fn` computes, if that is known.
+        self.digest = digest
 
     def __call__(self, x: jax.Array) -> jax.Array:
         rank = jnp.ndim(x)
@@ -55,20 +68,26 @@ class BlackBox(OnHost):
             )
         if len(known := answered(rows)) == 0:
             return np.full((count, self.n_classes), np.nan, np.float32)
-        if self.outputs is None:
-            self.outputs = "probabilities" if look_like_probabilities(known) else "logits"
+        if self.reading.outputs is None:
             if lone:
-                note_threshold(self.outputs)
-        if self.outputs == "probabilities" and not within_unit_range(known):
+                raise InputError(UNSETTLED)
+            self.reading = Reading("probabilities" if are_distributions(known) else "logits")
+        if self.reading.outputs == "probabilities" and not within_unit_range(known):
             raise InputError(
                 f"the black box was taken to return probabilities, but it returned {known.min():g} "
                 f'to {known.max():g}. Pass outputs="logits" if they are logits.'
             )
-        return to_logits(rows, self.outputs)
+        if self.reading.threshold is not None and not (lone or are_distributions(known)):
+            raise InputError("a threshold is for one output, or two classes' probabilities.")
+        return self.reading.scores(rows)
 
 
 def black_box(
-    fn: Callable[[np.ndarray], Any], n_classes: int, *, outputs: str | None = None
+    fn: Callable[[np.ndarray], Any],
+    n_classes: int,
+    *,
+    outputs: str | None = None,
+    threshold: float | None = None,
 ) -> BlackBox:
     """Wraps a function on NumPy batches as a classifier for `fuzz` and `search`.
 
@@ -81,10 +100,17 @@ def black_box(
         n_classes: The number of classes.
         outputs: `"logits"` or `"probabilities"`. By default they are probabilities if each row of
             the first batch lies in [0, 1] and sums to 1.
+        threshold: For two classes and one output `[N, 1]`, the value above which it means class
+            1. Such a function needs this, or `outputs`.
+
+    Example:
+        model = black_box(forest.predict_proba, n_classes=3)
     """
-    check_outputs(outputs)
+    check_outputs(outputs, threshold)
+    if outputs == "tags" or (threshold is not None and n_classes != 2):
+        raise InputError("a black box picks one class, and takes a threshold only for two.")
     if not callable(fn):
         raise InputError(f"a black box needs a function, not a {type(fn).__name__}.")
     if n_classes < 2:
         raise InputError(f"a classifier has at least 2 classes, not {n_classes}.")
-    return BlackBox(fn, n_classes, outputs)
+    return BlackBox(fn, n_classes, Choices(outputs=outputs, threshold=threshold).reading)

@@ -1,11 +1,13 @@
 """Any model as a function from an HWC image in [0, 1], or a row of features, to logits."""
 
+import contextlib
+import functools
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -13,26 +15,34 @@ import numpy as np
 
 from .._base.blame import blame, one_line
 from .._base.errors import InputError
-from .._formats.data.pixels import show
+from .._formats.data.pixels import as_floats, show
 from .._formats.store import package_of
 from .adapted import Adapted, Choices, Deferred, count_classes, pick
 from .black_box import BlackBox
-from .imported import import_model, is_pytorch, names_object
+from .imported import as_model, import_model, is_pytorch, names_object
 from .layout import Layout, find_layout
 from .load import is_onnx, load_model
-from .lone_output import settle_lone_output
-from .outputs import answered, check_outputs, look_like_probabilities, to_logits
+from .outputs import Reading, answered, check_outputs, within_unit_range
+from .probing import far_probes, near_probes, settle, stays_in_unit_range
 
+if TYPE_CHECKING:
+    from .judge import Judge
+
+#: The most values that one run of a JAX model takes.
+_VALUES_AT_ONCE = 2**20
 _NOT_JAX = "\nWrap a model that is not JAX in brink_jax.black_box, or name a PyTorch module itself."
 
 
 @dataclass(frozen=True)
 class _Notes:
-    """Text for people. All notes are equal, so that they never cause another compilation."""
+    """What no compiled code reads. All notes are equal, so that they never cause a compilation."""
 
     source: str = field(compare=False)
     rules: dict[str, str] = field(compare=False)
     choices: Choices = field(compare=False)
+    #: Opens the model again, with other choices.
+    adapt: Callable[[Choices], Adapted] = field(compare=False)
+    judge: "Judge | None" = field(default=None, compare=False)
     #: The model's own names for its classes, and for the entries of a row that it takes.
     classes: tuple[str, ...] | None = field(default=None, compare=False)
     features: tuple[str, ...] | None = field(default=None, compare=False)
@@ -47,12 +57,20 @@ class Classifier:
     mean: jax.Array | None
     std: jax.Array | None
     layout: Layout = field(metadata={"static": True})
-    #: What `model` returns, or None while that is open. It is then taken to return logits.
-    outputs: str | None = field(metadata={"static": True})
+    reading: Reading = field(metadata={"static": True})
+    #: For a model of tags or of values, how many it has.
     n_classes: int | None = field(metadata={"static": True})
     notes: _Notes = field(metadata={"static": True})
-    #: The final operator that was dropped from the model, such as "Softmax".
-    head: str | None = field(default=None, metadata={"static": True})
+
+    @property
+    def outputs(self) -> str | None:
+        """What the model returns: "logits", "probabilities", "tags", "values" or None."""
+        return self.reading.outputs
+
+    @property
+    def head(self) -> str | None:
+        """The final operator that was dropped from the model, such as "Softmax"."""
+        return self.reading.head
 
     @property
     def input_shape(self) -> tuple[int, ...] | None:
@@ -79,8 +97,9 @@ class Classifier:
         # Each of two scores has the relative error of an exp, a reciprocal and a product. Its
         # logarithm, which is at most log(n) near a tie, has as much for each unit of its size.
         allowed = zono_jax.allowances()
-        error = allowed.function + allowed.reciprocal + allowed.unit
-        return 2 * error * (1 + math.log(self.n_classes or 2))
+        error = allowed.function + allowed.reciprocal + allowed.unit + 2 * self.reading.unit
+        rivals = 2 if self.outputs == "tags" else self.n_classes or 2
+        return 2 * error * (1 + math.log(rivals))
 
     def __call__(self, x: jax.Array) -> jax.Array:
         if isinstance(self.model, Deferred):
@@ -88,8 +107,58 @@ class Classifier:
                 adapted = self.model.adapt(jnp.shape(x))
             return _assemble(adapted, self.mean, self.std, self.notes)(x)
         with blame(self.notes.source):
-            x = self._prepare(jnp.asarray(x))
-        return to_logits(pick(self.model(x), None).reshape(-1), self.outputs or "logits")
+            return self.reading.scores(_own_outputs(self, jnp.asarray(x)).reshape(-1))
+
+    def outputs_of(self, xs: np.ndarray) -> np.ndarray:
+        """What it gives for each of a NumPy batch, by the model's own runtime.
+
+        That is onnxruntime for an ONNX file, and PyTorch for a module. The largest logit is the
+        model's own label, also where a head rounds two to a tie. 8-bit inputs are pixels.
+        """
+        bound, xs = self.for_inputs(xs.shape[1:]), as_floats(xs)
+        if len(xs) == 0:
+            return np.zeros((0, bound.n_classes or 0), np.float32)
+        size, judge = max(_VALUES_AT_ONCE // xs[0].size, 1), bound._judge
+        parts = (xs[start : start + size] for start in range(0, len(xs), size))
+        with blame(self.notes.source):
+            if judge is not None:
+                rows = [judge.scores(bound._prepare_batch(part), bound.reading) for part in parts]
+            else:
+                rows = [bound._scores_in_jax(part) for part in parts]
+        return np.concatenate(rows)
+
+    def labels(self, xs: np.ndarray) -> np.ndarray:
+        """The model's own label for each of a NumPy batch, or -1 where it returns NaN."""
+        if self.outputs in ("tags", "values"):
+            raise InputError(f"{self.notes.source}: it returns {self.outputs}, and not one label.")
+        logits = self.outputs_of(xs)
+        return np.where(np.isnan(logits).any(1), -1, logits.argmax(1)).astype(np.int32)
+
+    def check_import(self, xs: np.ndarray) -> None:
+        """Refuses a model whose import differs from it on these inputs, by more than rounding."""
+        if (judge := self._judge) is None or len(xs) == 0:
+            return
+        with blame(self.notes.source):
+            if difference := judge.find_difference(self._prepare_batch(as_floats(xs))):
+                raise InputError(
+                    f"{difference}, so nothing can be proved about it. brink fuzz can test it."
+                )
+
+    def for_labels(self, labels: np.ndarray | None) -> "Classifier":
+        """This classifier, as one of tags if the data's labels or its own outputs show that.
+
+        It has to come from `for_inputs`.
+        """
+        has_tags = self.reading.may_be_tags if labels is None else labels.ndim == 2
+        if self.outputs in ("tags", "values") or not has_tags:
+            return self
+        choices = self.notes.choices
+        threshold = {"logits": 0.0, "probabilities": 0.5}.get(choices.outputs or "")
+        choices = choices._replace(outputs="tags", threshold=threshold)
+        with blame(self.notes.source):
+            notes = replace(self.notes, choices=choices)
+            tagged = _assemble(notes.adapt(choices), self.mean, self.std, notes)
+        return tagged.for_inputs(self.input_shape or ())
 
     def for_inputs(self, shape: Sequence[int]) -> "Classifier":
         """This classifier, checked on inputs of `shape`, with `n_classes` and `outputs` settled.
@@ -103,8 +172,35 @@ class Classifier:
                 bound = _assemble(self.model.adapt(shape), self.mean, self.std, self.notes)
             jax.eval_shape(bound._prepare, jax.ShapeDtypeStruct(shape, jnp.float32))
             bound = replace(bound, layout=bound.layout._replace(shape=shape))
-            settled = bound.outputs is not None and bound.n_classes is not None
-            return bound if settled else bound._probed()
+            return bound if bound.reading.is_settled else bound._probed()
+
+    @property
+    def _judge(self) -> "Judge | None":
+        judge = self.notes.judge
+        return judge if judge is not None and judge.judges(self.model) else None
+
+    def _prepare_batch(self, xs: np.ndarray) -> np.ndarray:
+        """`_prepare` in NumPy, whose division is exact where XLA's is a product."""
+        xs = xs if self.mean is None else xs - np.asarray(self.mean)
+        xs = xs if self.std is None else xs / np.asarray(self.std)
+        return np.stack([self.layout.arrange(x) for x in xs])
+
+    def _raw_outputs(self, xs: np.ndarray) -> np.ndarray:
+        """What `model` returns for a batch, before any reading."""
+        if self.is_black_box:
+            return self.model.on_batch(self._prepare_batch(xs))
+        # Batches are padded to a power of 4, so that few sizes are compiled.
+        size = 4 ** math.ceil(math.log(max(len(xs), 16), 4)) if xs[0].size < 2**14 else len(xs)
+        padded = xs[np.arange(size) % len(xs)]
+        return np.asarray(_outputs_of_batch(self, padded))[: len(xs)]
+
+    def _scores_in_jax(self, xs: np.ndarray) -> np.ndarray:
+        rows = self._raw_outputs(xs).reshape(len(xs), -1).astype(np.float32)
+        with np.errstate(all="ignore"):
+            scores = self.reading.scores(rows)
+            if self.outputs == "values" or self.head is not None:
+                return scores
+            return self.reading.following(scores, self.reading.decide(rows))
 
     def _prepare(self, x: jax.Array) -> jax.Array:
         if not jnp.issubdtype(x.dtype, jnp.floating):
@@ -127,15 +223,9 @@ class Classifier:
 
     def _probed(self) -> "Classifier":
         assert self.input_shape is not None
-        noise = np.random.default_rng(0).random((4, *self.input_shape), np.float32)
-        probes = np.concatenate([noise[:2], noise[2:] > 0.8, 0 * noise[:1], 1 + 0 * noise[:1]])
+        shape = self.input_shape
         try:
-            xs = jax.jit(jax.vmap(self._prepare))(probes)
-            if self.is_black_box:
-                rows = self.model.on_batch(np.asarray(xs))
-            else:
-                results = jax.jit(lambda f, xs: jax.vmap(f)(xs))(self.model, xs)
-                rows = np.asarray(pick(results, None))
+            rows = self._raw_outputs(near_probes(shape))
         except InputError:
             raise
         except Exception as error:  # The user's code may raise anything.
@@ -146,23 +236,21 @@ class Classifier:
             ) from error
         if rows.dtype.kind in "biuO":
             raise InputError(f"it returns {rows.dtype}, and not a score for each class.")
-        n_classes = count_classes(rows.shape[1:], self.notes.choices.regression)
-        rows = rows.reshape(len(probes), -1).astype(np.float32)
-        if len(answered(rows)) == 0:
-            raise InputError("it returns NaN.")
-        outputs, rules = self.outputs, self.rules
-        if outputs is None and rows.shape[1] == 1 and not self.is_black_box:
-            own = jax.tree_util.Partial(_own_output, self)
-            outputs, rules["outputs"] = settle_lone_output(own, self.input_shape, answered(rows))
-        elif outputs is None:
-            outputs = seen = (
-                "probabilities" if look_like_probabilities(answered(rows)) else "logits"
-            )
-            if self.is_black_box:  # It has turned whatever it saw into logits.
-                outputs, seen = "logits", self.model.outputs
-            rules["outputs"] = f"{seen}, by what it returns on {len(probes)} probes"
-        notes = replace(self.notes, rules=rules)
-        return replace(self, outputs=outputs, n_classes=n_classes, notes=notes)
+        n_classes = count_classes(rows.shape[1:], self.outputs)
+
+        def is_bounded() -> bool:
+            far = self._raw_outputs(far_probes(shape)).astype(np.float32)
+            return within_unit_range(answered(far.reshape(len(far), -1)))
+
+        def is_proved_bounded() -> bool:
+            own = jax.tree_util.Partial(_own_outputs, self)
+            return not self.is_black_box and is_bounded() and stays_in_unit_range(own, shape)
+
+        rows = rows.reshape(len(rows), -1).astype(np.float32)
+        reading, rule = settle(self.reading, rows, is_bounded, is_proved_bounded)
+        notes = replace(self.notes, rules=self.rules | ({"outputs": rule} if rule else {}))
+        reading = reading._replace(is_settled=True)
+        return replace(self, reading=reading, n_classes=n_classes, notes=notes)
 
 
 @jax.tree_util.register_dataclass
@@ -175,8 +263,14 @@ class _Picked:
         return pick(self.model(x), self.output)
 
 
-def _own_output(classifier: Classifier, x: jax.Array) -> jax.Array:
-    return pick(classifier.model(classifier._prepare(x)), None)
+def _own_outputs(classifier: Classifier, x: jax.Array) -> jax.Array:
+    # A file's products are float32 on any device. A JAX model's are as its user has set them.
+    is_file = classifier.notes.judge is not None
+    with jax.default_matmul_precision("highest") if is_file else contextlib.nullcontext():
+        return pick(classifier.model(classifier._prepare(x)), None)
+
+
+_outputs_of_batch = jax.jit(jax.vmap(_own_outputs, (None, 0)))
 
 
 def load_classifier(
@@ -187,30 +281,48 @@ def load_classifier(
     layout: str | None = None,
     outputs: str | None = None,
     output: str | None = None,
+    threshold: float | None = None,
 ) -> Classifier:
     """A model as a callable pytree from one HWC image in [0, 1], or one row of features, to logits.
 
     The result has `input_shape` and `n_classes`, which are None where the model does not say, and
     `rules`, which tells how the rules of docs/models.md were applied. An ONNX file that cannot be
-    imported runs through onnxruntime if that is installed, and `is_black_box` is then true.
+    imported runs through onnxruntime, and `is_black_box` is then true. `labels(xs)` gives the
+    labels of a NumPy batch by the model's own runtime.
 
     Args:
         path: An ONNX file, a file from `save_model`, `module:name` or `file.py:name`. The name
-            is that of a JAX model or a PyTorch module.
+            is that of a JAX model or a PyTorch module, which may also be passed itself.
         mean: Subtracted from the input: one number, or one for each channel.
         std: Divides the input after that.
         layout: `"hwc"` or `"chw"`: the order in which the model takes an image.
-        outputs: `"logits"` or `"probabilities"`: what the model returns.
+        outputs: What the model returns: `"logits"`, `"probabilities"`, or `"tags"` for a yes or a
+            no on each output. The result then gives a score for each tag, above 0 where it is on.
         output: The name of the output to use, for a model with several.
+        threshold: Above it, a lone output means class 1, and a tag is on.
 
     Raises:
         ValueError: The model or an option is unusable. The message names it and the cause.
+
+    Example:
+        model = load_classifier("model.onnx", mean=0.1307, std=0.3081)
+        logits = jax.vmap(model)(images)
     """
-    return open_classifier(path, mean=mean, std=std, layout=layout, outputs=outputs, output=output)
+    check_outputs(outputs)
+    choices = {"layout": layout, "outputs": outputs, "output": output, "threshold": threshold}
+    return open_classifier(path, mean=mean, std=std, **choices)
+
+
+def load_regressor(model: Any, **options: Any) -> Classifier:
+    """As `load_classifier`, but its result returns the model's outputs as they are, in a row."""
+    for name in ("outputs", "threshold"):
+        if options.pop(name, None) is not None:
+            raise InputError(f"--tolerance takes the outputs as they are, so leave out --{name}")
+    return open_classifier(model, outputs="values", **options)
 
 
 def open_classifier(
-    path: str | os.PathLike[str],
+    model: Any,
     *,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
@@ -218,8 +330,11 @@ def open_classifier(
     **others: Any,
 ) -> Classifier:
     """`load_classifier`, with any of the `Choices`."""
-    source, choices = os.fspath(path), Choices(layout and layout.lower(), **others)
-    check_outputs(choices.outputs)
+    choices = Choices(layout and layout.lower(), **others)
+    check_outputs(None if choices.outputs == "values" else choices.outputs, choices.threshold)
+    if isinstance(model, Classifier):
+        return _reopened(model, mean, std, choices)
+    source = os.fspath(model) if isinstance(model, str | os.PathLike) else "the model"
     if choices.layout not in (None, "hwc", "chw"):
         raise InputError(f"--layout is hwc or chw, not {choices.layout}.")
     means, stds = _per_channel(mean, "--mean"), _per_channel(std, "--std")
@@ -230,11 +345,22 @@ def open_classifier(
         for verb, values in (("minus", means), ("divided by", stds))
         if values is not None
     ]
-    notes = _Notes(source, {"normalisation": "; then ".join(steps) or "none"}, choices)
-    adapted = _adapt(source, choices)
+    adapt = _adapter(model)
+    notes = _Notes(source, {"normalisation": "; then ".join(steps) or "none"}, choices, adapt)
     with blame(source):
-        classifier = _assemble(adapted, jax.device_put(means), jax.device_put(stds), notes)
+        classifier = _assemble(adapt(choices), jax.device_put(means), jax.device_put(stds), notes)
     return classifier.for_inputs(classifier.input_shape) if classifier.input_shape else classifier
+
+
+def _reopened(loaded: Classifier, mean: Any, std: Any, choices: Choices) -> Classifier:
+    """One that the user has loaded already, and so has made the choices for."""
+    if mean is not None or std is not None or choices._replace(outputs=None) != Choices():
+        raise InputError(f"{loaded.notes.source}: give its options to load_classifier.")
+    if choices.outputs in (None, loaded.outputs):
+        return loaded
+    raise InputError(
+        f"{loaded.notes.source}: it was loaded as a classifier. Pass its path, or the model itself."
+    )
 
 
 def _assemble(
@@ -242,9 +368,13 @@ def _assemble(
 ) -> Classifier:
     if "pixels" in adapted.rules and (mean is not None or std is not None):
         raise InputError("it takes uint8 pixels, so --mean and --std cannot apply.")
-    model, layout, outputs, n_classes, rules, head, classes, features = adapted
-    notes = replace(notes, rules=rules | notes.rules, classes=classes, features=features)
-    return Classifier(model, mean, std, layout, outputs, n_classes, notes, head)
+    model, layout, reading, n_classes, rules, classes, features, judge = adapted
+    rules = rules | {"normalisation": notes.rules["normalisation"]}
+    notes = replace(notes, rules=rules, classes=classes, features=features, judge=judge)
+    # A threshold has to suit the number of outputs, and tags may still need one.
+    is_known = reading.outputs in ("logits", "probabilities", "values") and n_classes is not None
+    reading = reading._replace(is_settled=is_known and reading.threshold is None)
+    return Classifier(model, mean, std, layout, reading, n_classes, notes)
 
 
 def _per_channel(values: float | Sequence[float] | None, flag: str) -> np.ndarray | None:
@@ -257,51 +387,63 @@ def _per_channel(values: float | Sequence[float] | None, flag: str) -> np.ndarra
     return array
 
 
-def _adapt(source: str, choices: Choices) -> Adapted:
-    if names_object(source):
+def _adapter(source: Any) -> Callable[[Choices], Adapted]:
+    """Opens a model, as far as that does not depend on the user's choices."""
+    if not isinstance(source, str | os.PathLike):
+        model = as_model(source, "the model")
+    elif names_object(source := os.fspath(source)):
         with blame(source):
-            if not is_pytorch(model := import_model(source)):
-                return _from_object(model, choices)
-            from .pytorch import adapt_module
+            model = import_model(source)
+    elif is_onnx(Path(source)):
+        from .._formats.onnx import read_model
+        from .graphs import adapt_graph
 
-            return adapt_module(model, choices)
-    if not is_onnx(Path(source)):
-        model = load_model(source, output=choices.output)
         with blame(source):
-            return _from_stored(model, choices)
-    from .._formats.onnx import read_model
-    from .graphs import adapt_graph
+            return functools.partial(adapt_graph, read_model(Path(source)))
+    else:
+        return functools.partial(_from_stored, load_model(source))
+    if is_pytorch(model):
+        from .pytorch import adapt_module
 
-    with blame(source):
-        return adapt_graph(read_model(Path(source)), choices)
+        return functools.partial(adapt_module, model)
+    is_ours = package_of(model) in ("hdc_jax", "mimicry_jax") and hasattr(model, "n_classes")
+    return functools.partial(_from_stored if is_ours else _from_object, model)
 
 
 def _from_object(model: Any, choices: Choices) -> Adapted:
-    layout, outputs = choices.layout, choices.outputs
+    layout, reading = choices.layout, choices.reading
     rules = {"layout": f"{layout.upper()}, as given" if layout else "HWC, the default"}
-    rules["outputs"] = f"{outputs}, as given" if outputs else "logits, the default"
+    rules["outputs"] = choices.rule or "logits, the default"
     if choices.output is not None:
         model = _Picked(model, choices.output)
-    elif isinstance(model, BlackBox) and outputs is not None:
-        model, outputs = BlackBox(model.fn, model.n_classes, outputs), "logits"
-    return Adapted(model, Layout(None, layout or "hwc", None), outputs, None, rules)
+    elif isinstance(model, BlackBox) and reading.outputs in ("tags", "values"):
+        model = BlackBox(model.fn, model.n_classes, Reading("values"))
+    elif isinstance(model, BlackBox):
+        model = BlackBox(model.fn, model.n_classes, reading) if reading.outputs else model
+        reading = Reading("logits")  # It turns whatever its function returns into those.
+    return Adapted(model, Layout(None, layout or "hwc", None), reading, None, rules)
 
 
 def _from_stored(model: Any, choices: Choices) -> Adapted:
     if package_of(model) == "mimicry_jax":
         raise InputError("it holds a generator, and not a classifier.")
+    if choices.output is not None:
+        raise InputError("it has one output, so leave --output out.")
+    reading = choices.reading if choices.rule else Reading("logits")
     if choices.layout == "chw" or choices.outputs == "probabilities":
         raise InputError("Brink's own models take HWC and return logits, so leave those flags out.")
     arranged = Layout(None, "hwc", model.shape)
     if package_of(model) != "hdc_jax":
-        return Adapted(model, arranged, "logits", model.n_classes, {"outputs": "logits"})
+        return Adapted(
+            model, arranged, reading, model.n_classes, {"outputs": choices.rule or "logits"}
+        )
     import hdc_jax
 
     if len(model.shape) < 3:
         arranged, _ = find_layout(model.shape, "hwc", "")
     rules = {"outputs": "logits: the HDC model's cosines times 100"}
     return Adapted(
-        hdc_jax.as_classifier(model, scale=100), arranged, "logits", model.n_classes, rules
+        hdc_jax.as_classifier(model, scale=100), arranged, reading, model.n_classes, rules
     )
 
 

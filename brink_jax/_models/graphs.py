@@ -1,6 +1,6 @@
 """An ONNX graph as a classifier: imported where it can be, and else through onnxruntime."""
 
-import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -8,93 +8,247 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import onnx
 
 from .._base.blame import listed
 from .._base.errors import InputError, Unsupported
 from .._formats.data.pixels import show
-from .._formats.onnx import Network, Session, import_network, signature
+from .._formats.onnx import Network, Runtime, find_difference, import_network, signature
+from .._formats.onnx.heads import Graph, find_head
+from .._formats.onnx.labels import Decision, find_decision
 from .._formats.onnx.network import note_precision
+from .._formats.onnx.nodes import ancestors
 from .adapted import Adapted, Choices, count_classes, deferred
 from .black_box import BlackBox
-from .layout import Layout, find_layout
+from .judge import Batched, Judge
+from .layout import Layout, find_layout, fitting_layout
+from .outputs import Reading
 
 #: A graph that ends in one of these has normalised its outputs only if it holds a softmax.
 _UNBOUNDED = {"Gemm", "MatMul", "Conv", "Add", "Relu", "LinearClassifier", "LinearRegressor"}
+_OPEN = Layout(None, "hwc", None)
 
 
 def adapt_graph(model: onnx.ModelProto, choices: Choices) -> Adapted:
-    signature.only_output(signature.find_outputs(model.graph, choices.output))
+    _decision(Graph(model), choices)  # A wrong --output is refused before any data is read.
     if (sizes := signature.open_sizes(model.graph)) is None:
-        return _adapt(model, choices, None)
+        return adapt_sized(model, choices)
 
     def for_shape(shape: tuple[int, ...]) -> Adapted:
-        layout = _fitting(sizes, shape, choices.layout)
+        layout = fitting_layout(sizes, shape, choices.layout)
         assert layout.own is not None
         rule = f"{show(layout.own)}, from the data, since the file leaves sizes open"
-        return _adapt(signature.with_sizes(model, layout.own), choices, (layout, rule))
+        return adapt_sized(signature.with_sizes(model, layout.own), choices, (layout, rule))
 
     return deferred(for_shape)
 
 
-def _fitting(sizes: tuple[int | None, ...], shape: tuple[int, ...], order: str | None) -> Layout:
-    """The one way in which inputs of `shape` fill the `sizes` that a file has left open."""
-    ways = {"hwc": shape}
-    if len(shape) == 3:
-        ways = {"hwc": shape, "chw": (shape[2], *shape[:2])}
-        ways = {"hwc": shape[:2]} if (len(sizes), shape[2]) == (2, 1) else ways
-    fits = [
-        Layout(own, way, shape)
-        for way, own in ways.items()
-        if (len(ways) == 1 or order in (None, way)) and len(own) == len(sizes)
-        if all(size in (None, n) for size, n in zip(sizes, own, strict=True))
-    ]
-    told = "×".join(str(size or "any") for size in sizes)
-    if not fits:
-        raise InputError(f"it takes inputs of {told}, and these are {show(shape)}.")
-    if len(fits) > 1:
-        raise InputError(
-            f"its input of {told} does not show which axis holds the channels. "
-            "Give --layout hwc or chw."
-        )
-    return fits[0]
+def adapt_sized(
+    model: onnx.ModelProto,
+    choices: Choices,
+    settled: tuple[Layout, str] | None = None,
+    original: Batched | None = None,
+) -> Adapted:
+    """For a graph with fixed sizes. `settled` is its layout with the reason, if that is known.
 
-
-def _adapt(model: onnx.ModelProto, choices: Choices, settled: tuple[Layout, str] | None) -> Adapted:
-    inputs, network, session = signature.find_inputs(model.graph), None, None
-    deciding = None if choices.output or choices.outputs else signature.find_deciding(model.graph)
+    `original` is what the graph was exported from, with one output. It is then the judge, and a
+    graph that cannot be imported raises `Unsupported`.
+    """
+    graph, inputs = Graph(model), signature.find_inputs(model.graph)
+    decision = _decision(graph, choices)
     try:
-        network = import_network(model, deciding or choices.output)
+        adapted, shapes = _imported(graph, decision, choices, original)
     except Unsupported as refusal:
-        cause = str(refusal)
-    if network is None:
-        session = _session(model, choices.output, cause)
-    elif choices.as_written and network.origin.other_floats:
-        cause = f"it computes in {network.origin.other_floats[0]}"
-        with contextlib.suppress(InputError):
-            session = _session(model, choices.output, cause)
-
-    if session is not None:
-        shapes, adapted = session.shapes, _from_session(session, choices, cause)
-    else:
-        assert network is not None
-        shapes, adapted = [port.shape for port in network.inputs], adapt_imported(network, choices)
+        if original is not None:
+            raise
+        try:
+            adapted, shapes = _in_runtime(graph, decision, choices, str(refusal))
+        except InputError as error:
+            raise InputError(f"{refusal}\n{error}") from error
     layout, rule = settled or _layout(model, inputs, shapes, choices.layout)
     rules = {"layout": rule} | adapted.rules
     if whole := [value.name for value in inputs if value.type_name in ("int32", "int64", "bool")]:
         rules["whole_numbers"] = f"values are rounded to the nearest for {listed(whole)}"
-    classes = None if choices.regression else signature.find_classes(model.graph)
     features = [
         value.name if math.prod(shape) == 1 else f"{value.name}[{i}]"
         for value, shape in zip(inputs, shapes, strict=True)
         for i in range(math.prod(shape) if len(inputs) > 1 else 0)
     ]
+    classes = decision.classes
     return adapted._replace(
         layout=layout,
         rules=rules,
         classes=classes if classes and len(classes) == adapted.n_classes else None,
         features=tuple(features) or None,
     )
+
+
+def _decision(graph: Graph, choices: Choices) -> Decision:
+    """The file's own, unless the user asks about its values or gives a threshold for them."""
+    file, is_regressor = graph.model.graph, choices.outputs == "values"
+    if not is_regressor and choices.threshold is None:
+        decision = find_decision(graph, choices.output)
+        if choices.outputs != "tags" or decision.rule == "positive":
+            return decision
+    scores = signature.only_output(signature.find_outputs(file, choices.output))
+    return Decision(scores, classes=None if is_regressor else signature.find_classes(file))
+
+
+def _imported(
+    graph: Graph, decision: Decision, choices: Choices, original: Batched | None
+) -> tuple[Adapted, list[tuple[int, ...]]]:
+    """All but the layout, and the shape of each input."""
+    if decision.scores is None:
+        raise InputError(
+            f"its output {decision.label} holds labels, and Brink cannot see the scores that they "
+            "come from. Export the model with its scores, and pick them with --output NAME."
+        )
+    model, has_tags = graph.extended(), choices.outputs == "tags"
+    if decision.label and decision.rule is None:
+        import_network(model, decision.scores)  # An operator that we lack is the plainer cause.
+        raise Unsupported(
+            f"Brink cannot follow how its label {decision.label} comes from its scores. To take "
+            f"the largest score for the label, give --output {decision.scores}."
+        )
+    is_kept = choices.outputs == "values" or choices.threshold is not None
+    head = None if is_kept else find_head(graph, decision.scores, decision.rule == "positive")
+    network, tensor = None, decision.scores
+    if head is not None:
+        network = import_network(model, head.logits)
+        (port,) = network.outputs
+        has_tags |= decision.rule == "positive" and port.size > 1
+        if choices.outputs == "logits" and port.size == 1 and not decision.label:
+            raise InputError(f"it ends in a {head.name}, so leave out --outputs logits.")
+        is_wanted = choices.outputs != "logits" or decision.label is not None
+        if is_wanted and head.keeps_decision(port.whole, has_tags):
+            tensor = head.logits
+        else:
+            network = head = None
+    network = network or import_network(model, tensor)
+    note_precision(network)
+    (port,) = network.outputs
+    if port.dtype in ("int32", "bool") and decision.label is None:
+        raise InputError(
+            f"its output {port.name} holds {'labels' if port.dtype == 'int32' else 'booleans'}, "
+            "and not scores. Export the model with its scores, and pick them with --output NAME."
+        )
+    has_tags |= decision.rule == "positive" and port.size > 1
+    kind = "tags" if has_tags else "logits"
+    reading, rule = choices.reading, choices.rule
+    if head is not None:
+        coarse = {"float16", "bfloat16"}.intersection(network.origin.other_floats)
+        unit = max((float(jnp.finfo(name).eps) for name in coarse), default=0.0)
+        reading, rule = (
+            Reading(kind, None, head.name, unit),
+            f"{kind}, before its final {head.name}",
+        )
+    elif decision.label is not None:
+        reading, rule = Reading(kind, 0.0 if has_tags else None), f"{kind}: {decision.why}"
+    elif reading == Reading() and port.size > 1 and (last := _unbounded_end(graph, tensor)):
+        reading, rule = Reading("logits"), f"logits, since it ends in {last}"
+
+    final = decision.label or decision.scores
+    judge = _judge(model, network, tensor, final, decision, original)
+    if decision.rule == "largest":
+        _check_one_label(judge, network, decision)
+    is_plain = {each.dtype for each in (*network.inputs, port)} == {"float32"}
+    adapted = Adapted(
+        network if is_plain and len(network.inputs) == 1 else _OnRow(network),
+        _OPEN,
+        reading,
+        count_classes(port.shape, reading.outputs),
+        {"outputs": rule} if rule else {},
+        judge=judge,
+    )
+    return adapted, [each.shape for each in network.inputs]
+
+
+def _unbounded_end(graph: Graph, scores: str) -> str | None:
+    """The last operator, if it shows that the scores are no probabilities."""
+    last = graph.maker(scores, signature.FLOATS).op_type
+    for node in ancestors(graph.model.graph, [scores]):
+        is_transformed = any(a.name == "post_transform" and a.s != b"NONE" for a in node.attribute)
+        if node.op_type == "Softmax" or is_transformed:
+            return None
+    return last if last in _UNBOUNDED else None
+
+
+def _judge(
+    model: onnx.ModelProto,
+    network: Network,
+    scores: str,
+    final: str,
+    decision: Decision,
+    original: Batched | None,
+) -> Judge:
+    runtime = Runtime(model, [scores, final])
+
+    def run(xs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if original is None:
+            return tuple(runtime(xs))  # type: ignore[return-value]
+        own = np.asarray(original(xs))
+        return own if scores == final else runtime(xs)[0], own
+
+    @functools.cache
+    def whole() -> Network:
+        return import_network(model, final)
+
+    def difference(xs: np.ndarray) -> str | None:
+        found = find_difference(network, lambda xs: run(xs)[0], xs)
+        if found is None and original is not None and scores != final and not decision.label:
+            return find_difference(whole(), original, xs)
+        return found
+
+    weights = tuple(jax.tree.leaves(network))
+    return Judge(run, decision.label is not None, decision.classes, difference, weights)
+
+
+def _check_one_label(judge: Judge, network: Network, decision: Decision) -> None:
+    """An ArgMax over some of the scores' axes gives a label for each of the others."""
+    _, labels = judge.run(np.zeros((1, sum(port.size for port in network.inputs)), np.float32))
+    if labels.size > 1 and "TopK" not in decision.why:
+        raise InputError(
+            f"its output {decision.label} holds {labels.size} labels for one input. Pick another "
+            "with --output NAME, or bound its values with brink certify --tolerance."
+        )
+
+
+def _in_runtime(
+    graph: Graph, decision: Decision, choices: Choices, cause: str
+) -> tuple[Adapted, list[tuple[int, ...]]]:
+    """As `_imported`, for a graph that only onnxruntime can run."""
+    assert decision.scores is not None
+    runtime = Runtime(graph.extended(), [decision.scores, decision.label or decision.scores])
+    zeros = np.zeros((1, sum(map(math.prod, runtime.shapes))), np.float32)
+    scores, final = runtime(zeros)
+    if decision.rule is None and (scores.dtype.kind != "f" or final.size not in (1, scores.size)):
+        raise InputError(
+            f"Its output {decision.label or decision.scores} holds labels, and not a score for "
+            "each class. Export the model with its scores, and pick them with --output NAME."
+        )
+    reading, rule, head = choices.reading, choices.rule, find_head(graph, decision.scores)
+    if decision.label is not None:
+        has_tags = final.size > 1 and decision.rule != "largest"
+        reading = Reading("tags", 0.0) if has_tags else Reading("logits")
+        rule = f"{reading.outputs}, in keeping with its label"
+    if head is not None and head.name != "LogSoftmax" and decision.rule != "positive":
+        is_share = graph.maker(decision.scores).op_type != "Log"
+        is_choice = head.name == "Softmax" or scores.size == 1
+        if is_share and is_choice and (decision.label or reading == Reading()):
+            reading, rule = Reading("probabilities"), f"probabilities, from its final {head.name}"
+    rules = {"runtime": f"onnxruntime: {cause.rstrip('.')}"} | ({"outputs": rule} if rule else {})
+    if runtime.takes_levels:
+        rules["pixels"] = "0–255, since its input is uint8"
+    judge = Judge(runtime, decision.label is not None, decision.classes)
+    n_classes = count_classes(scores.shape[1:], reading.outputs)
+    if decision.label is None:
+        box = BlackBox(lambda xs: runtime(xs)[0], scores.size, Reading("values"), runtime.digest)
+        return Adapted(box, _OPEN, reading, n_classes, rules), runtime.shapes
+    own = functools.partial(judge.scores, reading=reading)
+    box = BlackBox(own, n_classes, Reading("values"), runtime.digest)
+    reading = reading if reading.outputs == "tags" else Reading("logits")
+    return Adapted(box, _OPEN, reading, n_classes, rules), runtime.shapes
 
 
 def _layout(
@@ -110,60 +264,10 @@ def _layout(
     return Layout((size,), "hwc", (size,)), rule
 
 
-def _session(model: onnx.ModelProto, output: str | None, cause: str) -> Session:
-    try:
-        return Session(model, output)
-    except ImportError:
-        raise InputError(f"{cause}\nInstall onnxruntime to run it as a black box.") from None
-    except InputError as error:
-        raise InputError(f"{cause}\n{error}") from error
-
-
-_OPEN = Layout(None, "hwc", None)
-
-
-def _from_session(session: Session, choices: Choices, cause: str) -> Adapted:
-    rules = {"runtime": f"onnxruntime: {cause.rstrip('.')}"}
-    if choices.outputs is not None:
-        rules["outputs"] = f"{choices.outputs}, as given"
-    if session.takes_levels:
-        rules["pixels"] = "0–255, since its input is uint8"
-    box = BlackBox(session, max(session.n_outputs, 2), choices.outputs)
-    return Adapted(box, _OPEN, choices.outputs and "logits", box.n_classes, rules)
-
-
-def adapt_imported(network: Network, choices: Choices) -> Adapted:
-    """All but the layout."""
-    note_precision(network)
-    outputs, head = choices.outputs, None
-    rules = {"outputs": f"{outputs}, as given"} if outputs else {}
-    if outputs != "logits":
-        network, head = network.without_head()
-    (port,) = network.outputs
-    if port.dtype != "float32":
-        raise InputError(
-            f"its output {port.name} holds {'labels' if port.dtype == 'int32' else 'booleans'}, "
-            "and not scores. Export the model with its scores, and pick them with --output NAME."
-        )
-    n_classes, is_lone = count_classes(port.shape, choices.regression), port.size == 1
-    has_softmax = any(
-        step.operator == "Softmax" or dict(step.attributes).get("post_transform", "NONE") != "NONE"
-        for step in network.program.steps
-    )
-    if head is not None:
-        outputs, rules["outputs"] = "logits", f"logits, before its final {head}"
-    elif outputs is None and network.last_operator in _UNBOUNDED and not (is_lone or has_softmax):
-        outputs, rules["outputs"] = "logits", f"logits, since it ends in {network.last_operator}"
-    if is_lone and not choices.regression:
-        rules["lone_output"] = "it speaks for class 1, against class 0"
-    is_plain = [port.dtype for port in network.inputs] == ["float32"]
-    return Adapted(network if is_plain else _OnRow(network), _OPEN, outputs, n_classes, rules, head)
-
-
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class _OnRow:
-    """A network on one row of floats, which holds its inputs in turn."""
+    """A network from one row of floats, which holds its inputs in turn, to floats."""
 
     network: Network
 
@@ -173,7 +277,8 @@ class _OnRow:
         parts = (
             row[end - p.size : end].reshape(p.shape) for p, end in zip(ports, ends, strict=True)
         )
-        return self.network(*map(_typed, parts, (port.dtype for port in ports)))
+        y = self.network(*map(_typed, parts, (port.dtype for port in ports)))
+        return y if jnp.issubdtype(y.dtype, jnp.floating) else y.astype(x.dtype)
 
 
 def _typed(x: jax.Array, dtype: str) -> jax.Array:

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.util
+import itertools
 import re
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from .._base.blame import one_line
@@ -38,18 +40,34 @@ def import_model(source: str) -> Any:
         model = functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         raise InputError(f"{where} has no {name}.") from None
+    return as_model(model, name)
+
+
+def as_model(model: Any, name: str) -> Any:
+    """A callable as a pytree, or a PyTorch module as it is. `name` stands for it in messages."""
     if isinstance(model, type) or not callable(model):
         what = "a class" if isinstance(model, type) else f"a {type(model).__name__}"
         raise InputError(f"{name} is {what}. Name a function or a callable model.")
     if is_pytorch(model):
         return model
-    leaves = jax.tree.leaves(model)
-    if not all(isinstance(leaf, jax.Array | np.ndarray) for leaf in leaves):
-        return jax.tree_util.Partial(lambda x: model(x))
-    floats = (leaf for leaf in leaves if jax.numpy.issubdtype(leaf.dtype, np.floating))
-    if any(np.isnan(leaf).any() for leaf in floats):
+    leaves, structure = jax.tree.flatten(model)
+    is_array = [isinstance(leaf, jax.Array | np.ndarray) for leaf in leaves]
+    arrays = list(itertools.compress(leaves, is_array))
+    if any(jnp.issubdtype(x.dtype, jnp.floating) and jnp.isnan(x).any() for x in arrays):
         raise InputError("its weights hold NaN.")
-    return model
+    if all(is_array):
+        return model
+
+    # An Equinox model has functions among its leaves, which cannot be arguments of `jit`.
+    def call(arrays: list[Any], x: Any) -> Any:
+        given = iter(arrays)
+        filled = [
+            next(given) if is_given else leaf
+            for leaf, is_given in zip(leaves, is_array, strict=True)
+        ]
+        return jax.tree.unflatten(structure, filled)(x)
+
+    return jax.tree_util.Partial(call, arrays)
 
 
 def is_pytorch(model: Any) -> bool:

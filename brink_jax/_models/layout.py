@@ -1,9 +1,7 @@
 """The rule that reads a model's input shape, and the way from an HWC image to that shape."""
 
 import math
-from typing import NamedTuple
-
-import jax
+from typing import Any, NamedTuple
 
 from .._base.errors import InputError
 from .._formats.data.pixels import show, square_shape
@@ -34,7 +32,7 @@ class Layout(NamedTuple):
         axes = tuple(size for size in self.own or () if size != 1)
         return len(axes) == 2 and shape in (axes, (math.prod(axes),))
 
-    def arrange(self, x: jax.Array) -> jax.Array:
+    def arrange(self, x: Any) -> Any:
         if self.order == "chw" and x.ndim == 3:
             height, width, channels = x.shape
             x = x.reshape(1, height, width) if channels == 1 else x.transpose(2, 0, 1)
@@ -69,3 +67,28 @@ def find_layout(own: tuple[int, ...], given: str | None, producer: str) -> tuple
     order = given or fits[0]
     why = "as given" if given else f"by the place of the channel axis in {show(own)}"
     return Layout(own, order, shapes[order]), f"{order.upper()}, {why}"
+
+
+def fitting_layout(
+    sizes: tuple[int | None, ...], shape: tuple[int, ...], order: str | None
+) -> Layout:
+    """The one way in which inputs of `shape` fill the `sizes` that a file has left open."""
+    ways = {"hwc": shape}
+    if len(shape) == 3:
+        ways = {"hwc": shape, "chw": (shape[2], *shape[:2])}
+        ways = {"hwc": shape[:2]} if (len(sizes), shape[2]) == (2, 1) else ways
+    fits = [
+        Layout(own, way, shape)
+        for way, own in ways.items()
+        if (len(ways) == 1 or order in (None, way)) and len(own) == len(sizes)
+        if all(size in (None, n) for size, n in zip(sizes, own, strict=True))
+    ]
+    told = "×".join(str(size or "any") for size in sizes)
+    if not fits:
+        raise InputError(f"it takes inputs of {told}, and these are {show(shape)}.")
+    if len(fits) > 1:
+        raise InputError(
+            f"its input of {told} does not show which axis holds the channels. "
+            "Give --layout hwc or chw."
+        )
+    return fits[0]

@@ -255,7 +255,7 @@ def _symbols(model: hdc_jax.Model, x: np.ndarray, source: object) -> np.ndarray:
 def _open(source: str, flags: dict[str, Any]) -> Any:
     if is_stored(Path(source)) and isinstance(model := load_model(source), hdc_jax.Model):
         return model
-    return open_classifier(source, as_written=True, **flags)
+    return open_classifier(source, **flags)
 
 
 def _label(model: Any, x: jax.Array) -> jax.Array:

@@ -21,8 +21,9 @@ from .._formats.data.pixels import show
 from .._formats.onnx import import_network
 from .adapted import Adapted, Choices, count_classes, deferred, pick
 from .black_box import BlackBox
-from .graphs import adapt_imported
+from .graphs import adapt_sized
 from .layout import Layout
+from .outputs import Reading
 
 _PROBES = 3
 #: How far an export may lie from its module, as a share of the largest output.
@@ -61,12 +62,11 @@ def _adapt(module: _Picked, shape: tuple[int, ...], choices: Choices) -> Adapted
     def run(xs: np.ndarray) -> np.ndarray:
         xs = torch.tensor(xs if example.is_floating_point() else np.rint(xs)).to(example.dtype)
         with torch.no_grad():  # One at a time, as it was exported.
-            return np.stack([module(x[None]).float().numpy().reshape(-1) for x in xs])
+            return np.stack([_as_numpy(module(x[None])).reshape(-1) for x in xs])
 
     try:
-        if choices.as_written and example.is_floating_point() and example.dtype != torch.float32:
-            raise Unsupported(f"it computes in {example.dtype}")
-        network = import_network(_export(module, example))
+        exported = _export(module, example)
+        network = import_network(exported)
         probes = np.random.default_rng(0).random((_PROBES, *layout.own), np.float32)
         probes = probes if example.is_floating_point() else np.rint(probes).astype(np.int32)
         with jax.default_matmul_precision("highest"):
@@ -75,16 +75,20 @@ def _adapt(module: _Picked, shape: tuple[int, ...], choices: Choices) -> Adapted
         allowed = _AGREEMENT.get(example.dtype, _AGREEMENT_IN_FLOAT32) * np.abs(expected).max()
         if not np.allclose(found.reshape(expected.shape), expected, rtol=0, atol=allowed):
             raise Unsupported("its export to ONNX gives other outputs than it does")
+        adapted = adapt_sized(exported, choices, (layout, rules["layout"]), run)
     except Unsupported as refusal:
         if not result.is_floating_point():
             raise InputError("it returns labels. Have it return a score for each class.") from None
-        n_classes = count_classes(tuple(result.shape), choices.regression)
+        n_classes = count_classes(tuple(result.shape), choices.outputs)
         rules["runtime"] = f"PyTorch: {str(refusal).rstrip('.')}"
-        box = BlackBox(run, n_classes, choices.outputs)
-        return Adapted(box, layout, choices.outputs and "logits", n_classes, rules)
-    adapted = adapt_imported(network, choices)
+        box = BlackBox(run, result.numel(), Reading("values"))
+        return Adapted(box, layout, choices.reading, n_classes, rules)
     rules["export"] = f"to ONNX in eval mode, and checked against the module on {_PROBES} probes"
     return adapted._replace(layout=layout, rules=rules | adapted.rules)
+
+
+def _as_numpy(y: Any) -> np.ndarray:
+    return (y.float() if y.is_floating_point() else y).numpy()
 
 
 def _find_input(

@@ -56,7 +56,9 @@ def test_probabilities_become_logits():
     votes = black_box(Recorded(lambda sums: np.eye(3)[sums.argmax(1)]), 3).on_batch(xs)
     assert np.isfinite(votes).all()
     np.testing.assert_array_equal(votes.argmax(1), shares.argmax(1))
-    lone = black_box(lambda xs: np.full((len(xs), 1), 0.25), 2).on_batch(xs)
+    lone = black_box(lambda xs: np.full((len(xs), 1), 0.25), 2, outputs="probabilities").on_batch(
+        xs
+    )
     np.testing.assert_allclose(np.exp(lone), [[0.75, 0.25]] * 4, 1e-6)
 
 

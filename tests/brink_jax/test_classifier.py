@@ -142,13 +142,10 @@ def test_a_uint8_model_gets_levels(load):
         load(model, mean=0.5)
 
 
-def test_without_onnxruntime_the_refusal_stands(load, monkeypatch):
+def test_what_nothing_can_run_is_refused(load):
     custom = graphs.model([node("Mystery", ["x"], ["y"])], [1, 4])
-    with pytest.raises(InputError, match=r"Mystery.*\nonnxruntime cannot run it either"):
+    with pytest.raises(InputError, match=r"Mystery.*\nonnxruntime cannot run it"):
         load(custom)
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(InputError, match=r"QuantizeLinear.*\nInstall onnxruntime"):
-        load(quantised(1))
 
 
 @pytest.mark.parametrize(
@@ -156,7 +153,7 @@ def test_without_onnxruntime_the_refusal_stands(load, monkeypatch):
     [
         (graphs.dense([1, 3, 4, 3]), {}, "Give --layout"),
         (graphs.dense([1, 4]), {"layout": "nchw"}, "hwc or chw"),
-        (graphs.dense([1, 4]), {"outputs": "scores"}, "logits or probabilities"),
+        (graphs.dense([1, 4]), {"outputs": "scores"}, "logits, probabilities or tags"),
         (graphs.dense([1, 1, 4, 4]), {"mean": [1, 2, 3]}, "--mean has 3 values"),
         (graphs.dense([1, 4]), {"std": 0}, "positive"),
         (graphs.dense([1, 4]), {"mean": np.nan}, "finite"),

@@ -13,9 +13,8 @@ import zono_jax
 from brink_jax import InputError, _cli, load_classifier, load_dataset, load_model
 from brink_jax._base.doubts import noting_doubts
 from brink_jax._formats.onnx import import_network
-from brink_jax._models.classifier import open_classifier
+from brink_jax._models.classifier import load_regressor
 from brink_jax._models.pairing import pair
-from brink_jax._models.regressor import Values, load_regressor
 from tests.brink_jax import graphs
 from tests.brink_jax.graphs import ml, node, noise
 
@@ -147,8 +146,6 @@ def in_other_floats(dtype):
 def test_other_floats_are_proved_as_float32_and_tested_as_they_are(save, dtype, copy):
     path, xs = save(in_other_floats(dtype)), noise(4, 2)
     with noting_doubts() as doubts:
-        as_written = open_classifier(path, as_written=True, outputs="logits")
-        assert doubts == []
         classifier = load_classifier(path)
     assert [doubt.taken for doubt in doubts] == [
         f"The model computes in {dtype}, and this result is about its {copy}."
@@ -156,7 +153,7 @@ def test_other_floats_are_proved_as_float32_and_tested_as_they_are(save, dtype, 
     third = np.float32(np.dtype(dtype).type(1) / 3)
     np.testing.assert_array_equal(apply(classifier, xs), xs * third)
     own = [graphs.run(path, x[None].astype(dtype))[0] for x in xs]
-    np.testing.assert_array_equal(apply(as_written, xs), np.float32(own))
+    np.testing.assert_array_equal(classifier.outputs_of(xs), np.float32(own))
 
 
 def test_only_floats_that_reach_the_output_are_a_doubt():
@@ -203,12 +200,14 @@ def test_if_takes_the_right_branch(condition):
     np.testing.assert_array_equal(apply(import_network(model), xs), expected)
 
 
-def test_a_final_argmax_is_a_head_and_other_labels_are_refused(save):
+def test_a_label_is_cut_at_its_scores(save):
     model = graphs.model([node("ArgMax", ["x"], ["y"], axis=1)], [1, 3])
+    model.graph.output[0].type.tensor_type.elem_type = TensorProto.INT64
     assert load_model(save(model))(np.float32([1, 3, 2])).tolist() == [1]
     assert load_classifier(save(model))(np.float32([1, 3, 2])).tolist() == [1, 3, 2]
-    with pytest.raises(InputError, match=r"y holds labels.*--output"):
-        load_classifier(save(graphs.model([node("ArgMin", ["x"], ["y"], axis=1)], [1, 3])))
+    nearest = graphs.model([node("ArgMin", ["x"], ["y"], axis=1)], [1, 3])
+    nearest.graph.output[0].type.tensor_type.elem_type = TensorProto.INT64
+    assert load_classifier(save(nearest))(np.float32([1, 3, 2])).tolist() == [-1, -3, -2]
 
 
 def test_output_picks_from_a_file_and_from_python(save, tmp_path):
@@ -231,7 +230,7 @@ def test_a_regressor_may_return_a_map(save):
         graphs.model([node("Upsample", ["x"], ["y"], scales=[1.0, 1, 2, 2])], [1, 1, 2, 2], opset=7)
     )
     x = noise(2, 2, 1)
-    lower, upper = zono_jax.bounds(Values(load_regressor(path)), x, x + 1, method="interval")
+    lower, upper = zono_jax.bounds(load_regressor(path), x, x + 1, method="interval")
     expected = x.repeat(2, 0).repeat(2, 1).ravel()
     np.testing.assert_allclose([lower, upper], [expected, expected + 1], 1e-5)
     with pytest.raises(InputError, match=r"not one score for each class.*--tolerance"):

@@ -4,7 +4,7 @@ import onnx
 import pytest
 from onnx import helper
 
-from brink_jax import InputError, load_model
+from brink_jax import InputError, load_classifier, load_model
 from brink_jax._formats.onnx import Unsupported, import_network, load_onnx
 from tests.brink_jax import graphs
 from tests.brink_jax.damage import damaged, survivors
@@ -96,17 +96,18 @@ def test_a_fixed_batch_whose_examples_mix_is_refused():
         (["Softmax"], 1, None),
     ],
 )
-def test_only_a_head_that_keeps_the_decision_is_dropped(tail, classes, head):
+def test_only_a_head_that_keeps_the_decision_is_dropped(tmp_path, tail, classes, head):
     model = graphs.dense([1, 4], classes, tail=tail)
-    network, dropped = import_network(model).without_head()
-    assert dropped == head
+    classifier = load_classifier(graphs.save(model, tmp_path / "m.onnx"))
+    assert classifier.head == head
     expected = graphs.run(graphs.dense([1, 4], classes) if head else model, noise(1, 4))
-    np.testing.assert_allclose(apply(network, noise(1, 4)), expected, 1e-5)
+    np.testing.assert_allclose(apply(classifier.model, noise(1, 4)), expected, 1e-5)
 
 
-def test_a_softmax_over_part_of_the_output_stays():
+def test_a_softmax_over_part_of_the_output_stays(tmp_path):
     nodes = [node("Softmax", ["x"], ["s"]), node("Flatten", ["s"], ["y"])]
-    assert import_network(graphs.model(nodes, [1, 2, 3])).without_head()[1] is None
+    path = graphs.save(graphs.model(nodes, [1, 2, 3]), tmp_path / "m.onnx")
+    assert load_classifier(path).head is None
 
 
 def test_a_predicted_label_beside_the_scores_is_left_out():

@@ -1,13 +1,12 @@
 """Lone outputs, and heads that are dropped: verdicts are about the model's own decision."""
 
 import csv
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from brink_jax import black_box, load_classifier
+from brink_jax import InputError, black_box, load_classifier
 from tests.brink_jax import graphs
 from tests.brink_jax.graphs import node
 
@@ -45,24 +44,24 @@ def test_the_graph_shows_that_a_lone_output_is_a_probability(brink, operators, w
     assert (verdicts, "threshold" in headline + said) == (["falsified", "verified"], False)
 
 
-def test_a_lone_output_of_no_known_range_names_its_threshold(brink):
+def test_a_lone_output_of_no_known_range_needs_its_threshold(brink):
     Path("m.py").write_text("def f(x):\n    return (0.3 * x[0] + 0.2 * x[1] + 0.1)[None]\n")
+    x = [[1.2, 0]]
     for model in ("m.py:f", chain("Add", w=[[0.3], [0.2]], Add=0.1)):
-        verdicts, headline, said = certify(brink, model, [[-0.5, 0]], [0], *QUICK)
-        assert verdicts == ["falsified"]
-        assert "above the threshold 0." in headline
-        assert "regression" in said
-        assert "threshold 0." in json.loads(Path("o/summary.json").read_text())["warnings"][0]
-    _, headline, said = certify(brink, model, [[-0.5, 0]], [0], *QUICK, "--outputs", "logits")
-    assert "threshold" not in headline + said
+        assert certify(brink, model, x, [1], *QUICK, "--outputs", "logits")[0] == ["verified"]
+        done = brink("certify", model, "d.npz", *QUICK, "--fail-under", 1)
+        assert (done.status, "--threshold" in done.err) == (2, True)
 
 
-def test_a_probability_that_nothing_proves_is_a_guess(brink):
+def test_a_probability_that_nothing_proves_is_no_guess(brink):
     Path("m.py").write_text("import jax.numpy as np\nf = lambda x: np.sin(x[:1]) ** 2\n")
-    with pytest.warns(UserWarning, match="threshold 0.5"):
-        assert load_classifier("m.py:f").for_inputs((2,)).outputs == "probabilities"
-    with pytest.warns(UserWarning, match="threshold 0.5"):
-        black_box(lambda xs: xs[:, :1], 2).on_batch(np.float32([[0.2, 0.3]]))
+    with pytest.raises(InputError, match="--threshold"):
+        load_classifier("m.py:f").for_inputs((2,))
+    x = np.float32([[0.2, 0.3], [0.4, 0]])
+    with pytest.raises(InputError, match="--threshold"):
+        black_box(lambda xs: xs[:, :1], 2).on_batch(x)
+    box = black_box(lambda xs: xs[:, :1], 2, threshold=0.3)
+    assert box.on_batch(x).argmax(1).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,6 @@ import zono_jax
 
 from ..._base.errors import InputError
 from ..._models.classifier import Classifier
-from ..._models.predicting import has_lost, own_labels
 from .regions import Function
 
 #: A counterexample exceeds the tolerance by this share of the outputs, so that it replays.
@@ -61,11 +60,11 @@ class Label:
 
     def is_broken(self, index: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Which rows of outputs refute the goal, each for its input."""
-        return has_lost(self._classifier, outputs, self.targets[index])
+        return self.answers(outputs) != self.targets[index]
 
     def answers(self, outputs: np.ndarray) -> np.ndarray:
         """What a report says of each row of outputs."""
-        return own_labels(self._classifier, outputs)
+        return np.where(np.isnan(outputs).any(1), -1, outputs.argmax(1)).astype(np.int32)
 
 
 class Tolerance:

@@ -13,8 +13,6 @@ from ..._formats.data import Dataset
 from ..._formats.data.pixels import as_floats
 from ..._models.classifier import Classifier
 from ..._models.pairing import chance_warnings, pair
-from ..._models.predicting import scores_of
-from ..._models.regressor import Values
 from ..._results import Outcome, share_gate
 from ..._runner import Runner, one_by_one
 from .branching import Brancher
@@ -50,8 +48,12 @@ def run(
     request, runner = Request(**asked), Runner()
     everything, method = data, request.method
     classifier, model, data = _paired(classifier, data.first(first), source, request)
+
+    def outputs_of(xs: np.ndarray) -> np.ndarray:
+        return classifier.outputs_of(xs if model is classifier else xs.swapaxes(1, 2))
+
     region, rules, warnings = _region(request, data, everything, source)
-    eps, outputs = np.unique(request.eps or 0.0), scores_of(runner, model, data.x)
+    eps, outputs = np.unique(request.eps or 0.0), outputs_of(data.x)
     goal: Goal
     if request.tolerance is None:
         goal = Label(classifier, outputs, data.y)
@@ -62,7 +64,7 @@ def run(
 
     x = as_floats(data.x[0])
     work = Chunks(runner, model, x, region, goal, len(data) * len(eps), batch_size)
-    job = _Job(runner, model, data, region, goal, work)
+    job = _Job(runner, model, outputs_of, data, region, goal, work)
     none = np.zeros(0, np.int32)
     rows = (like[None][:0] for like in (region.center(x), x, goal.answers(outputs[:1])[0]))
     verdicts = Verdicts.untried(eps, goal.correct, Counterexamples(none, none, *rows))
@@ -126,7 +128,7 @@ def _paired(
             f"{classifier.notes.source}: {cause or 'it is a black box'}, so nothing can be proved "
             "about it. brink fuzz and brink boundary can test it."
         )
-    model = classifier if request.tolerance is None else Values(classifier)
+    model = classifier
     if data.x.ndim == 3 and paired.x.shape != data.x.shape:
         # --features and the counterexamples keep to the file's order of a signal's axes.
         swapped = jax.tree_util.Partial(_with_axes_swapped, model)
@@ -177,6 +179,7 @@ class _Job:
 
     runner: Runner
     model: Any
+    outputs_of: Any
     data: Dataset
     region: Ball
     goal: Goal
@@ -243,7 +246,7 @@ class _Job:
         for i, (x, point) in enumerate(zip(xs, points, strict=True)):
             inside[i] = region.holds(point, region.center(x), verdicts.eps[level[i]])
             inputs[i] = region.around(x.astype(np.float64))(point.astype(np.float64))
-        outputs = scores_of(self.runner, self.model, inputs)
+        outputs = self.outputs_of(inputs)
         kept = inside & self.goal.is_broken(index, outputs)
         found = index.astype(np.int32), level, points, inputs, self.goal.answers(outputs)
         return verdicts.with_counterexamples(Counterexamples(*(array[kept] for array in found)))

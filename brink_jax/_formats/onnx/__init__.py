@@ -4,13 +4,12 @@ from .agreement import find_difference
 from .file import read_model
 from .network import Network, Port, import_network, load_onnx
 from .operators import Unsupported
-from .runtime import Runtime, Session
+from .runtime import Runtime
 
 __all__ = [
     "Network",
     "Port",
     "Runtime",
-    "Session",
     "Unsupported",
     "find_difference",
     "import_network",

@@ -17,7 +17,6 @@ from ..._base.blame import blame, listed
 from ..._base.doubts import doubt
 from ..._base.errors import InputError
 from .file import read_model
-from .heads import find_head, source
 from .operators import Unsupported
 from .operators.base import is_float, working_type
 from .program import Literal, Program, Step
@@ -113,33 +112,6 @@ class Network:
     def batched(self) -> bool:
         """Whether the file's first input has a batch axis."""
         return self.inputs[0].shape != self.inputs[0].whole
-
-    @property
-    def last_operator(self) -> str | None:
-        """The last operator that changes the values."""
-        step = source(self.program, self.program.outputs[0])
-        return None if step is None else step.operator
-
-    def without_head(self) -> tuple["Network", str | None]:
-        """The network cut at its logits, and the name of the head that followed them, if any."""
-        port = _only(self.outputs, "outputs")
-        weights = dict(zip(self.program.weights, self.weights, strict=True))
-
-        def shape_of(program: Program) -> tuple[int, ...]:
-            xs = [jax.ShapeDtypeStruct(port.whole, port.dtype) for port in self.inputs]
-            kept = [weights[slot] for slot in program.weights]
-            return jax.eval_shape(lambda *args: program.run(*args), kept, *xs)[0].shape
-
-        if (head := find_head(self.program, weights, shape_of)) is None:
-            return self, None
-        whole = shape_of(head.rest)
-        shape = port.shape if math.prod(whole) == port.size else (math.prod(whole),)
-        return replace(
-            self,
-            weights=tuple(weights[slot] for slot in head.rest.weights),
-            program=head.rest,
-            outputs=(Port(port.name, shape, whole, "float32"),),
-        ), head.name
 
 
 def _only(ports: tuple[Port, ...], kind: str) -> Port:

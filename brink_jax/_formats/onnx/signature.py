@@ -103,9 +103,10 @@ def find_outputs(graph: onnx.GraphProto, wanted: str | Sequence[str] | None) -> 
     """The `wanted` tensors, which may be inner ones. By default, the outputs but for labels."""
     outputs = [value.name for value in graph.output]
     if wanted is None:
-        return [value.name for value in graph.output if _holds_floats(value.type)] or outputs
+        return [value.name for value in graph.output if holds_floats(value.type)] or outputs
     names = [wanted] if isinstance(wanted, str) else list(wanted)
     known = {*outputs, *(name for node in graph.node for name in node.output if name)}
+    known |= {value.name for value in _input_values(graph)}
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"it has no output {unknown[0]}. Its outputs are: {listed(outputs)}.")
     return names
@@ -117,7 +118,7 @@ def only_output(names: Sequence[str]) -> str:
     return names[0]
 
 
-def _holds_floats(kind: onnx.TypeProto) -> bool:
+def holds_floats(kind: onnx.TypeProto) -> bool:
     """scikit-learn's exporter gives the probabilities as a list of maps."""
     if kind.HasField("sequence_type"):
         kind = kind.sequence_type.elem_type.map_type.value_type
@@ -142,23 +143,3 @@ def class_name(label: object) -> str:
     if isinstance(label, bytes):
         return label.decode(errors="replace")
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
-
-
-def find_deciding(graph: onnx.GraphProto) -> str | None:
-    """The scores whose largest is the label, in a classifier from scikit-learn's exporter.
-
-    Its probabilities may come from these by a detour, which saturates or leaves a class out.
-    """
-    makers = {name: node for node in graph.node for name in node.output}
-    for name in (value.name for value in graph.output if not _holds_floats(value.type)):
-        is_label = False
-        while (node := makers.pop(name, None)) is not None and node.input:
-            if node.op_type == "LinearClassifier" and name == node.output[0]:
-                return node.output[-1]
-            if node.op_type == "ArgMax" and is_label:
-                return node.input[0]
-            if node.op_type not in ("Cast", "Identity", "Reshape", "ArrayFeatureExtractor"):
-                break
-            is_label |= node.op_type == "ArrayFeatureExtractor"
-            name = node.input[-1 if node.op_type == "ArrayFeatureExtractor" else 0]
-    return None

@@ -1,0 +1,81 @@
+"""Settles what a model's outputs mean, where neither its file nor the user says."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from .._base.errors import InputError
+from .outputs import UNSETTLED, Reading, answered, are_distributions, within_unit_range
+
+#: How far from zero the inputs reach. Wider intervals would overflow in all but shallow models.
+_REACHES = (1e12, 1e6, 1e3)
+#: What a bound on a probability may lose to rounding.
+_SLACK = 1e-3
+
+
+def near_probes(shape: tuple[int, ...]) -> np.ndarray:
+    """A few inputs in [0, 1]."""
+    noise = np.random.default_rng(0).random((4, *shape), np.float32)
+    return np.concatenate([noise[:2], noise[2:] > 0.8, 0 * noise[:1], 1 + 0 * noise[:1]])
+
+
+def far_probes(shape: tuple[int, ...]) -> np.ndarray:
+    """As many, of both signs and up to 10,000 in size."""
+    noise = np.random.default_rng(0).standard_normal((1, *shape), np.float32)
+    return np.concatenate([scale * noise for scale in (3, -3, 1e2, -1e2, 1e4, -1e4)])
+
+
+def settle(
+    given: Reading,
+    rows: np.ndarray,
+    is_bounded: Callable[[], bool],
+    is_proved_bounded: Callable[[], bool],
+) -> tuple[Reading, str | None]:
+    """The reading of a model that returned `rows` for the near probes, and why, if it was open.
+
+    `is_bounded` tells whether its outputs stay in [0, 1] on the far probes too, and
+    `is_proved_bounded` whether intervals show that they always do.
+    """
+    rows, size = answered(rows), rows.shape[1]
+    if len(rows) == 0:
+        raise InputError("it returns NaN.")
+    if given.outputs == "tags":
+        if given.threshold is not None or given.head is not None:
+            return given, None
+        if within_unit_range(rows) and is_proved_bounded():
+            return Reading("tags", 0.5), "tags, each above 0.5, since they are probabilities"
+        raise InputError(
+            "its outputs are tags, and nothing in it shows above which value a tag is on. Give "
+            "--outputs tags with --threshold T, such as 0 for logits or 0.5 for probabilities."
+        )
+    if given.threshold is not None and size > 1 and not (size == 2 and are_distributions(rows)):
+        raise InputError(
+            f"it has {size} outputs, and --threshold is for one, or for the probabilities of two "
+            "classes. If each is a yes or a no of its own, add --outputs tags."
+        )
+    if given.outputs is not None:
+        return given, None
+    if size == 1:
+        if within_unit_range(rows) and is_proved_bounded():
+            return Reading("probabilities"), "probabilities, since intervals keep it in [0, 1]"
+        raise InputError(UNSETTLED)
+    if are_distributions(rows):
+        return Reading("probabilities"), "probabilities, by what it returns on a few probes"
+    may_be_tags = within_unit_range(rows) and is_bounded()
+    return Reading("logits", may_be_tags=may_be_tags), "logits, by what it returns on a few probes"
+
+
+def stays_in_unit_range(f: Callable[[jax.Array], jax.Array], shape: tuple[int, ...]) -> bool:
+    """Whether the outputs lie in [0, 1] over the widest box on which intervals are finite."""
+    import zono_jax
+
+    for reach in _REACHES:
+        end = np.full(shape, reach, np.float32)
+        try:
+            lower, upper = map(np.asarray, zono_jax.bounds(f, -end, end, method="interval"))
+        except zono_jax.UnsupportedOperation:
+            return False
+        if np.isfinite([lower, upper]).all():
+            return bool(lower.min() >= -_SLACK and upper.max() <= 1 + _SLACK)
+    return False
