@@ -1,4 +1,4 @@
-"""Brink's shell: files, the command line, long runs and reports."""
+"""Brink's commands as functions, with the files, long runs and reports that they need."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -6,26 +6,47 @@ from typing import TYPE_CHECKING, Any
 from ._base.errors import InputError
 
 if TYPE_CHECKING:
+    from ._api.boundary import boundary
+    from ._api.certify import certify
+    from ._api.compare import compare
+    from ._api.fuzz import fuzz
+    from ._api.replay import replay
+    from ._api.verify import verify
     from ._formats.data import load_dataset
     from ._formats.store import save_model
     from ._models.black_box import black_box
     from ._models.classifier import load_classifier
     from ._models.load import load_model
+    from ._results.results import Results
     from ._runner import Runner, input_keys
 
 __all__ = [
     "InputError",
+    "Results",
     "Runner",
     "black_box",
+    "boundary",
+    "certify",
+    "compare",
+    "fuzz",
     "input_keys",
     "load_classifier",
     "load_dataset",
     "load_model",
+    "replay",
     "save_model",
+    "verify",
 ]
 
 # Imported on first use, so that `brink --help` does not wait for JAX.
 _HOMES = {
+    "Results": "._results.results",
+    "boundary": "._api.boundary",
+    "certify": "._api.certify",
+    "compare": "._api.compare",
+    "fuzz": "._api.fuzz",
+    "replay": "._api.replay",
+    "verify": "._api.verify",
     "Runner": "._runner",
     "black_box": "._models.black_box",
     "input_keys": "._runner",

@@ -84,6 +84,7 @@ SHELL_PARTS = [
     "_models",
     "_results",
     "_commands",
+    "_api",
     "_cli",
 ]
 ZONO_PARTS = [

@@ -8,6 +8,8 @@ import pytest
 from tests.released.surface import REQUIRED, surface
 
 RELEASES = sorted((Path(__file__).parent / "released").glob("*.json"))
+#: Breaks that were made on purpose. CHANGELOG.md has the upgrade step of each.
+DELIBERATE = {"zono_jax.keeping is gone"}
 
 
 def breaks(released, now):
@@ -35,10 +37,10 @@ def breaks(released, now):
 
 
 def test_nothing_that_was_released_has_gone_or_moved():
-    assert "248efb2" in [path.stem for path in RELEASES]
+    assert {"248efb2", "40aa6a2"} <= {path.stem for path in RELEASES}
     now = surface()
     for path in RELEASES:
-        assert list(breaks(json.loads(path.read_text("utf-8")), now)) == []
+        assert set(breaks(json.loads(path.read_text("utf-8")), now)) <= DELIBERATE
 
 
 @pytest.mark.parametrize(

@@ -30,3 +30,8 @@ def listed(names: Iterable[object]) -> str:
     """The first few names, for a message."""
     texts = list(map(str, names))
     return ", ".join(texts[:8] + ["…"] * (len(texts) > 8))
+
+
+def name_of(given: object, otherwise: str = "") -> str:
+    """What a message calls a model or data: its path, or for an object `otherwise` or its kind."""
+    return given if isinstance(given, str) else otherwise or f"<{type(given).__name__}>"

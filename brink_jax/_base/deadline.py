@@ -68,11 +68,11 @@ def last_words(seconds: float, text: str) -> Iterator[None]:
 
     An alarm waits for a call into a library to return, and this thread does not.
     """
-    first = threading.Lock()
+    first, output = threading.Lock(), sys.stdout
 
     def end() -> None:
         if first.acquire(blocking=False):
-            print(text, flush=True)
+            print(text, file=output, flush=True)
             os._exit(0)
 
     timer = threading.Timer(min(seconds, _LONGEST), end)

@@ -1,4 +1,4 @@
-"""The `brink` command. Each module here declares the flags of one subcommand."""
+"""The `brink` command. Its subcommands and their flags are those that `_api` declares."""
 
 import errno
 import gc
@@ -10,12 +10,13 @@ from collections.abc import Sequence
 import typer
 
 from .._base.errors import InputError
-from . import common, terminal
+from . import common, supports, terminal, verify
+from .flags import with_flags
 from .process import guarded_streams, interruptions
 
 _COMMANDS = (
     *("demo", "certify", "verify", "fuzz", "harden", "boundary"),
-    *("replay", "compare", "convert", "selfcheck", "supports"),
+    *("replay", "compare", "convert", "selfcheck"),
 )
 _TRAINED = ("hdc", "classifier", "generator")
 _INTERRUPTED = 130
@@ -79,9 +80,10 @@ def _app(first_word: Sequence[str] = ()) -> typer.Typer:
         (train, "train_", () if named else _TRAINED),
     ):
         for name in names:
-            kind = None if name == "supports" else terminal.Command
-            module = importlib.import_module(f".{prefix}{name}", __name__)
-            group.command(name, cls=kind)(module.command)
+            module = importlib.import_module(f".._api.{prefix}{name}", __name__)
+            run = (verify if name == "verify" else terminal).run_and_print
+            group.command(name)(with_flags(getattr(module, prefix + name).command, run))
+    app.command("supports")(supports.command)
     app.add_typer(train, name="train")
     return app
 

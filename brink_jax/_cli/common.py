@@ -17,7 +17,7 @@ class Cluster(enum.StrEnum):
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from .._results.provenance import version
+        from importlib.metadata import version
 
         print(version("brink-jax"))
         raise typer.Exit

@@ -2,20 +2,16 @@
 
 import contextlib
 import os
-import sys
 from pathlib import Path
-
-import typer
 
 _MOST_DEVICES = 32
 
 
-def use_every_core(context: typer.Context, model: str | os.PathLike[str] | None = None) -> None:
+def use_every_core(model: str | None) -> None:
     """Makes each core a CPU device, unless the user has chosen, or `model` is not an HDC model."""
     import jax
 
-    # A program that calls `main` keeps its own devices.
-    if context.obj != sys.argv[1:] or (model is not None and not _is_hdc(model)):
+    if model is not None and not _is_hdc(model):
         return
     is_chosen = "device_count" in os.environ.get("XLA_FLAGS", "")
     if is_chosen or "JAX_NUM_CPU_DEVICES" in os.environ or jax.distributed.is_initialized():
@@ -25,7 +21,7 @@ def use_every_core(context: typer.Context, model: str | os.PathLike[str] | None 
         jax.config.update("jax_num_cpu_devices", min(cores or 1, _MOST_DEVICES))
 
 
-def _is_hdc(model: str | os.PathLike[str]) -> bool:
+def _is_hdc(model: str) -> bool:
     import safetensors
 
     from .._formats.store import is_stored

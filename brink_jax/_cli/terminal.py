@@ -1,67 +1,100 @@
-"""What a command prints: the answer and a few figures, and with `--verbose` the rest."""
+"""Runs a command that was typed, and prints its answer."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+import contextlib
+import dataclasses
+import json
+import shlex
+import sys
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import typer
-from typer.core import TyperCommand
+
+from .._api.command import Command
+from .cores import use_every_core
 
 if TYPE_CHECKING:
-    from .._results import Outcome
-
-#: The keys of each command's summary that follow its headline, where the summary has them.
-_FIGURES = {
-    "certify": ("correct", "verified", "falsified", "unknown", "furthest_move"),
-    "fuzz": ("found", "passed", "median_queries", "median_l0", "mean_l2"),
-    "harden": ("accuracy_before", "accuracy_after"),
-    "boundary": ("escape_ratio", "label_coverage", "distinct_images"),
-    "replay": ("reproduced", "passed", "regressed"),
-    "convert": ("parameters", "fidelity"),
-    "train classifier": ("loss",),
-    "selfcheck": (
-        *("float32_product_gflops", "int8_product_gops", "hdc_encodings_per_second"),
-        *("fuzzed_inputs_per_second", "deepz_images_per_second", "generated_images_per_second"),
-    ),
-}
-_TIMES = ("seconds", "compile_seconds")
+    from .._results.results import Results
 
 
-def _note(context: typer.Context, given: bool) -> None:
-    context.meta["verbose"] = given
+@dataclasses.dataclass(frozen=True)
+class Invocation:
+    """A command as it was typed, in these `words`."""
+
+    command: Command
+    arguments: Mapping[str, str]
+    options: Any
+    words: list[str]
+    json: bool
+    verbose: bool
+
+    @property
+    def owns_process(self) -> bool:
+        """False if a program has called `main`. That keeps its devices, and its process."""
+        return self.words == sys.argv[1:]
+
+    def run(self, *, writes: bool = True) -> "Results":
+        """Does the work, with compiled programs kept for the next run."""
+        # The process has done nothing but compute so far.
+        start, head_start = time.monotonic(), time.process_time() if self.owns_process else 0.0
+        from .._runner.cache import keep_programs
+
+        if self.owns_process and self.command.name in ("fuzz", "harden", "train hdc"):
+            use_every_core(self.arguments.get("model"))
+        keep_programs(small_ones=True)
+        typed = shlex.join(["brink", *self.words])
+        # A user's own model may print, and standard output is for the answer alone.
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                return self.command.run(
+                    self.arguments, self.options, writes, typed, start=start, head_start=head_start
+                )
+        except KeyboardInterrupt as error:
+            print("brink: interrupted.", *getattr(error, "__notes__", ()), file=sys.stderr)
+            raise
 
 
-def _flags(
-    verbose: Annotated[
-        bool,
-        typer.Option(
-            "--verbose",
-            callback=_note,
-            expose_value=False,
-            help="Print every figure, and the rules by which the files were read.",
-        ),
-    ] = False,
-) -> None:
-    pass
+def run_and_print(invocation: Invocation) -> None:
+    """What most commands do."""
+    announce(invocation, invocation.run())
 
 
-class Command(TyperCommand):
-    """A command that also takes `--verbose`, which is no setting of its run."""
+def announce(invocation: Invocation, results: "Results") -> None:
+    """Prints the answer, the warnings and the place, and exits with 1 if a gate was missed."""
+    from .._runner import hosts
 
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
-        shared = typer.Typer(add_completion=False)
-        shared.command()(_flags)
-        self.params += typer.main.get_command(shared).params
-
-
-def answer(outcome: "Outcome", command: str, *, verbose: bool) -> str:
-    """The headline, and the lines that follow it."""
-    from .._results.outcome import plain, show
-
-    figures = {k: v for k, v in plain(outcome.summary).items() if not isinstance(v, list | dict)}
-    if verbose:
-        figures |= {f"rule for {k}": rule for k, rule in outcome.summary.get("rules", {}).items()}
+    if not hosts.is_first():
+        return
+    if invocation.json:
+        print(json.dumps(results.summary, indent=2), flush=True)
     else:
-        # The demo's parts run side by side, so its times add up to more than it takes.
-        keys = () if command == "demo" else (*_FIGURES.get(command, ()), *_TIMES)
+        print(results.headline, *_figures(invocation, results.summary), sep="\n", flush=True)
+    print_warnings(results)
+    if results.folder is not None and not invocation.json:
+        print(f"Report: {results.folder / 'report.html'}", flush=True)
+    elif not invocation.json:
+        print(f"Model: {invocation.options.out}", flush=True)
+    if missed := results._outcome.gate.missed:
+        print(f"brink: {missed}", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+def print_warnings(results: "Results") -> None:
+    for warning in results.summary["warnings"]:
+        print(f"brink: warning: {warning}", file=sys.stderr)
+
+
+def _figures(invocation: Invocation, summary: Mapping[str, Any]) -> list[str]:
+    from .._results.outcome import show
+
+    figures = {key: value for key, value in summary.items() if not isinstance(value, list | dict)}
+    if invocation.verbose:
+        del figures["format_version"], figures["kind"]
+        figures |= {f"rule for {topic}": rule for topic, rule in summary.get("rules", {}).items()}
+    elif invocation.command.name == "demo":
+        return []  # Its parts run side by side, so its times add up to more than it takes.
+    else:
+        keys = (*invocation.command.figures, "seconds", "compile_seconds")
         figures = {key: figures[key] for key in keys if figures.get(key) is not None}
-    return "\n".join([outcome.headline, *(f"  {k}: {show(v)}" for k, v in figures.items())])
+    return [f"  {key}: {show(value)}" for key, value in figures.items()]

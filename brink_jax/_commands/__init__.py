@@ -1,1 +1,1 @@
-"""The work of each command, from files to an outcome. The flags are in `_cli`."""
+"""The work of each command, from files to an outcome. Its options are in `_api`."""

@@ -14,7 +14,7 @@ from .._base.blame import blame
 from .._base.errors import InputError
 from .._formats.data import Dataset
 from .._formats.data.pixels import as_floats
-from .._formats.data.results import Arrays, checked_inputs, kept_labels, read_results, true_labels
+from .._formats.data.results import Arrays, checked_inputs, kept_labels, true_labels
 from .._models.levels import labels_of, paired
 from .._results import Gallery, Gate, Outcome, Section, Table, Tile, share_gate
 from .._runner import Runner
@@ -27,9 +27,8 @@ _PICTURES = 24
 _FORMS = {"_text": (np.str_, (1,)), "_features": (np.float32, (2, 3)), "": (np.uint8, (4,))}
 
 
-def run(results: Path, model: Any, *, fail_under: float | None = None) -> Outcome:
-    """Replays a result folder, or its arrays.npz, on a model from `open_models`."""
-    path, arrays = read_results(results)
+def run(path: Path, arrays: Arrays, model: Any, *, fail_under: float | None = None) -> Outcome:
+    """Replays the arrays that `read_results` gives, on a model from `open_models`."""
     if {"counterexample", "counterexample_index"} <= set(arrays):
         return _counterexamples(path, arrays, model, fail_under)
     for names, replay in ((_FINDINGS, _findings), (_CANDIDATES, _candidates)):

@@ -12,6 +12,7 @@ from .._base.errors import InputError
 from .._base.folders import PROGRESS
 from .._base.lock import NAME as LOCK
 from .._base.lock import FolderLock, Held
+from .._formats.earlier import settings_of_run
 from .folder import choose_folder, default_folders
 from .outcome import plain, show
 from .provenance import Provenance
@@ -135,13 +136,13 @@ class Destination:
             choose_folder(out, self._run.name, overwrite=overwrite)
 
     def _identity(self, *, with_inputs: bool) -> dict[str, Any]:
-        inputs = self._run.inputs() if with_inputs else {}
+        inputs = self._run.hashes() if with_inputs else {}
         return plain(
             {
                 "format_version": FORMAT_VERSION,
                 "kind": self._run.name,
-                "arguments": self._run.arguments,
-                "settings": self._run.decisive(),
+                "command": self._run.command,
+                "settings": {name: self._run.described(name) for name in self._run.settings},
                 "inputs": inputs,
             }
         )
@@ -158,7 +159,7 @@ class Destination:
             if theirs["kind"] != ours["kind"]:
                 return f"the command {theirs['kind']}"
             # A flag that only one of two releases has is left to the stages' fingerprints.
-            for name, value in theirs["settings"].items():
+            for name, value in plain(settings_of_run(theirs, self._run.settings)).items():
                 if ours["settings"].get(name, value) != value:
                     given = "left out" if value is None or value is False else show(value)
                     return f"--{name.replace('_', '-')} {given}"

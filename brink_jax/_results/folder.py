@@ -14,18 +14,14 @@ import numpy as np
 
 from .._base.atomic import check_writable, replacing, sync_folder, write_bytes
 from .._base.errors import InputError, ResourceError
-from .._base.folders import FORMAT_VERSION, PROGRESS
+from .._base.folders import FILES, FORMAT_VERSION, PROGRESS
 from .outcome import Outcome, plain
 from .pictures import to_png
 from .report import render
 
 _STALE = (
-    "images/candidate-*.png",
-    "answers/instance-*.txt",
-    *(
-        f".{name}.*.partial"
-        for name in ("arrays.npz", "results.csv", "report.html", "summary.json")
-    ),
+    *("images/candidate-*.png", "answers/instance-*.txt"),
+    *(f".{name}.*.partial" for name in FILES),
 )
 
 
@@ -49,7 +45,7 @@ def choose_folder(out: Path | None, name: str, *, overwrite: bool) -> Path:
     return out
 
 
-def summary_json(outcome: Outcome, name: str, run: Mapping[str, Any]) -> str:
+def summary_of(outcome: Outcome, name: str, run: Mapping[str, Any]) -> dict[str, Any]:
     """The summary, with what made it."""
     record = {
         "format_version": FORMAT_VERSION,
@@ -58,7 +54,7 @@ def summary_json(outcome: Outcome, name: str, run: Mapping[str, Any]) -> str:
         "warnings": outcome.warnings,
         "run": run,
     }
-    return json.dumps(plain(record), indent=2, allow_nan=False)
+    return plain(record)
 
 
 def write_folder(folder: Path, outcome: Outcome, name: str, run: Mapping[str, Any]) -> None:
@@ -85,7 +81,8 @@ def _write_files(folder: Path, outcome: Outcome, name: str, run: Mapping[str, An
     for row, image in outcome.images.items():
         write_bytes(folder / "images" / f"candidate-{row:05}.png", to_png(image))
     write_bytes(folder / "report.html", render(outcome, name, run).encode(errors="replace"))
-    write_bytes(folder / "summary.json", summary_json(outcome, name, run).encode() + b"\n")
+    summary = json.dumps(summary_of(outcome, name, run), indent=2)
+    write_bytes(folder / "summary.json", f"{summary}\n".encode())
 
 
 def _move_files(staged: Path, folder: Path) -> None:

@@ -1,55 +1,71 @@
 """What made a result: the command, its settings, hashes of its inputs, versions and devices."""
 
+import contextlib
+import contextvars
 import dataclasses
+import functools
 import hashlib
 import importlib.metadata
 import os
 import platform
-import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-#: The parameters that may name a file.
-_INPUTS = (
-    *("model", "against", "generator", "judge", "classifier", "checkpoint", "network"),
-    *("old", "new", "data", "test", "labels", "features", "query", "results"),
-    *("start", "findings"),
-)
-#: Those that change no result.
-_DELIVERY = (
-    *("out", "overwrite", "json", "junit", "serialise_assignments", "deadline"),
-    *("fail_under", "fail_on_regression", "max_loss", "max_class_loss"),
-)
+import jax
+
+from .._base.blame import name_of
+from .._runner.fingerprint import fingerprint
+
+_CURRENT: contextvars.ContextVar["Provenance"] = contextvars.ContextVar("run")
 
 
 @dataclasses.dataclass
 class Provenance:
-    """One run of a command. Its inputs are hashed on first use, which follows their loading."""
+    """One run of a command. Its inputs are hashed on first use, which follows their loading.
+
+    Attributes:
+        command: The command line, or the call from Python.
+        values: Of each argument and option.
+        inputs: The names of those that are models, data or other files.
+        settings: The declaration of each option that a resumed run has to share.
+        start: The `time.monotonic()` at which the command began.
+        head_start: The seconds that a process of our own had used by then.
+    """
 
     name: str
-    arguments: Sequence[str]
+    command: str
+    values: Mapping[str, Any]
+    inputs: Sequence[str]
     settings: Mapping[str, Any]
+    start: float
+    head_start: float = 0.0
     _datasets: dict[str, str] = dataclasses.field(default_factory=dict)
     _files: dict[Path, str] = dataclasses.field(default_factory=dict)
 
-    def note_dataset(self, source: str, data: Any) -> None:
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Inside, this is the `current_run`."""
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+
+    def note_dataset(self, name: str, data: Any) -> None:
         """Hashes data as it was read, which covers folders, names and files of labels."""
-        from .._runner.fingerprint import fingerprint
+        self._datasets[name] = fingerprint(data.x, data.y)
 
-        self._datasets[source] = fingerprint(data.x, data.y)
-
+    @functools.cached_property
     def record(self) -> dict[str, Any]:
         """The `run` of a summary."""
-        import jax
-
         packages = ("brink-jax", "jax", "jaxlib", "flax", "numpy")
         return {
-            "command": shlex.join(["brink", *self.arguments]),
-            "settings": self.settings,
-            "seed": self.settings.get("seed"),
-            "inputs": self.inputs(),
+            "command": self.command,
+            "settings": {name: self.described(name) for name in self.values},
+            "seed": self.values.get("seed"),
+            "inputs": self.hashes(),
             "device": jax.local_devices()[0].device_kind,
             "devices": jax.device_count(),
             "processes": jax.process_count(),
@@ -57,26 +73,29 @@ class Provenance:
             | {"python": platform.python_version()},
         }
 
-    def decisive(self) -> dict[str, Any]:
-        """The settings that a resumed run has to share. A file may move, if it stays the same."""
-        free = {*_DELIVERY, *_INPUTS} - {"labels"}
-        if not self.name.startswith("train"):
-            free.add("batch_size")
-        return {name: value for name, value in self.settings.items() if name not in free}
+    def described(self, name: str) -> Any:
+        """A value as JSON can hold it. A model or an array is named by its kind."""
+        value = self.values[name]
+        if isinstance(value, Path):
+            return str(value)
+        if name in self.inputs and isinstance(value, tuple) and all(map(_is_text, value)):
+            return value
+        is_plain = isinstance(value, int | float | tuple | dict) and name not in self.inputs
+        return value if value is None or is_plain else name_of(value)
 
-    def inputs(self) -> dict[str, dict[str, str]]:
+    def hashes(self) -> dict[str, dict[str, str]]:
         """The source and the hashes of each input that was given."""
         found = {}
-        for name in _INPUTS:
-            value = self.settings.get(name)
-            for number, given in enumerate(value if isinstance(value, list | tuple) else [value]):
-                if given is None:
+        for name in (*self.inputs, "labels"):
+            value = self.described(name) if name in self.values else None
+            for number, given in enumerate(value if isinstance(value, tuple) else [value]):
+                if not isinstance(given, str):
                     continue
-                entry = {"source": str(given)}
-                if (path := _file_behind(name, str(given))) is not None:
+                entry = {"source": given}
+                if (path := _file_behind(name, given)) is not None:
                     entry["sha256"] = self._hash(path)
-                if name in ("data", "test", "findings") and str(given) in self._datasets:
-                    entry["arrays_sha256"] = self._datasets[str(given)]
+                if name in self._datasets:
+                    entry["arrays_sha256"] = self._datasets[name]
                 if name != "labels" or path is not None:
                     found[f"{name} {number + 1}" if number else name] = entry
         return found
@@ -88,12 +107,21 @@ class Provenance:
         return self._files[path]
 
 
+def current_run() -> Provenance:
+    """That of the command which is running."""
+    return _CURRENT.get()
+
+
 def version(package: str) -> str:
     """The installed version of a package."""
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
         return "not installed"
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str)
 
 
 def _file_behind(name: str, source: str) -> Path | None:

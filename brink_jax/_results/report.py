@@ -14,8 +14,8 @@ from .pictures import figure_to_png, to_png
 _LARGEST_SIDE = 256
 
 
-def render(outcome: Outcome, name: str, run: Mapping[str, Any]) -> str:
-    """The HTML for the outcome of the command `name`."""
+def render(outcome: Outcome, name: str, run: Mapping[str, Any], *, is_page: bool = True) -> str:
+    """The HTML for the outcome of the command `name`: a page, or a part of a notebook's."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -32,7 +32,9 @@ def render(outcome: Outcome, name: str, run: Mapping[str, Any]) -> str:
     summary = plain(outcome.summary)
     rules = summary.pop("rules", {})
     template = environment.get_template("report.html")
-    return template.render(outcome=outcome, name=name, run=run, summary=summary, rules=rules)
+    return template.render(
+        outcome=outcome, name=name, run=run, summary=summary, rules=rules, is_page=is_page
+    )
 
 
 def _data_url(picture: bytes, kind: str = "png") -> str:

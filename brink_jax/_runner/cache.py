@@ -11,12 +11,19 @@ from typing import Any
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
+from .journal import is_in_command
+
 _MOST_BYTES = 2 << 30
 _TROUBLE = r"Error (?:reading|writing) persistent compilation cache entry for '([^']+)'"
 
 
 def keep_programs(*, small_ones: bool = False) -> None:
-    """Points JAX's compilation cache at Brink's folder, unless the user has chosen another."""
+    """Points JAX's compilation cache at Brink's folder, unless the user has chosen another.
+
+    Whoever starts a command settles that beforehand, so inside one this does nothing.
+    """
+    if is_in_command():
+        return
     if small_ones and "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if (

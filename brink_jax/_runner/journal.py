@@ -78,7 +78,7 @@ def decode(data: bytes) -> Arrays:
         }
 
 
-_CURRENT: contextvars.ContextVar[Journal | None] = contextvars.ContextVar("journal", default=None)
+_CURRENT: contextvars.ContextVar[Journal | None] = contextvars.ContextVar("journal")
 
 
 @contextlib.contextmanager
@@ -93,4 +93,9 @@ def recording(journal: Journal | None) -> Iterator[None]:
 
 def current() -> Journal | None:
     """The journal of the command that is running, if any."""
-    return _CURRENT.get()
+    return _CURRENT.get(None)
+
+
+def is_in_command() -> bool:
+    """Whether a command is running, with a journal or without."""
+    return _CURRENT in contextvars.copy_context()

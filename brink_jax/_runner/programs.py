@@ -34,9 +34,8 @@ class Flat:
     """A model as its weights and a hash of the rest, for inputs like `x`."""
 
     def __init__(self, model: Any, x: Any) -> None:
-        # A jaxpr keeps the precision that it was traced with, wherever it runs later.
-        with jax.default_matmul_precision("highest"):
-            traced = jax.make_jaxpr(lambda x: model(x))(jax.ShapeDtypeStruct(x.shape, x.dtype))
+        # A jaxpr keeps the precision that it was traced with, which has to be the user's.
+        traced = jax.make_jaxpr(lambda x: model(x))(jax.ShapeDtypeStruct(x.shape, x.dtype))
         self.jaxpr, self.weights = traced.jaxpr, jax.device_put(list(traced.consts))
         self.identity = structure_of(self.jaxpr)
 

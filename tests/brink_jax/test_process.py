@@ -74,7 +74,6 @@ def test_a_closed_stream_changes_no_status(redirection, flag, status, unbuffered
         "certify m.onnx d.npz --eps 0 --out new/{long}/more",
         "certify {long} d.npz --eps 0",
         "certify m.onnx {long} --eps 0",
-        "certify m.onnx d.npz --eps 0 --labels {long}",
         "train hdc d.npz --out {long}",
         "train hdc d.npz --out {nearly}",
         "verify {long} --network m.onnx",

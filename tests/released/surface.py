@@ -61,7 +61,8 @@ def _members(name, kind):
     for member in sorted(names):
         if not member.startswith("_") or member in ("__call__", "__len__"):
             value = getattr(kind, member, None)
-            found[f"{name}.{member}"] = _parameters(value) if inspect.isroutine(value) else {}
+            is_method = inspect.isroutine(value) and callable(value)
+            found[f"{name}.{member}"] = _parameters(value) if is_method else {}
     return found
 
 

@@ -1,0 +1,119 @@
+"""`brink_jax.certify`, and `brink certify`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .._base.blame import name_of
+from .._base.errors import InputError
+from .command import command
+from .groups import DATA, MODEL, DataOptions, Gated, ModelOptions, ProofOptions, Seeded
+from .options import Numbers, numbers, option, text
+
+if TYPE_CHECKING:
+    from .._results import Outcome
+
+
+def _change(given: Any) -> dict[str, float]:
+    if not isinstance(given, Mapping):
+        parts = [part.strip().partition(":") for part in text(given).lower().split(",")]
+        given = {kind: size for kind, _, size in parts}
+        if len(given) < len(parts) or not all(given.values()):
+            raise ValueError(
+                "expected each change once, with a size, as in brightness:0.2,contrast:0.1"
+            )
+    return dict(sorted(zip(given, numbers(given.values()), strict=True)))
+
+
+class Options(ProofOptions, ModelOptions, DataOptions, Seeded, Gated):
+    eps: Numbers | None = option(
+        None,
+        "E[,E..]",
+        "The radius, for images in [0, 1] units like 2/255. Several make a sweep.",
+        repeats=True,
+    )
+    change: dict[str, float] | None = option(
+        None,
+        "brightness:B,contrast:C",
+        "For images: brightness, contrast or both may change by up to this share, such as 0.2.",
+        parse=_change,
+    )
+    tolerance: Numbers | None = option(
+        None,
+        "T[,T..]",
+        "For a regressor: how far each output may move from its value at the input.",
+    )
+    l0: int | None = option(None, "K", "For an HDC model: how many entries may change.", low=0)
+    timeout: float | None = option(
+        None, "S", "For --method complete: seconds for each input and eps; by default 30."
+    )
+    batch_size: int | None = option(
+        None, "N", "Inputs analysed at once; by default up to 128.", low=1, role="delivery"
+    )
+
+
+@command(
+    model=MODEL, data=DATA, figures=("correct", "verified", "falsified", "unknown", "furthest_move")
+)
+def certify(model: Any, data: Any, options: Options) -> "Outcome":
+    """Prove that a classifier keeps its label near each input, or find an input where it does not.
+
+    Without labels, the label to keep is the model's own. With --tolerance, the model is a
+    regressor.
+
+    Args:
+        model: The path of a model, or a JAX, Flax, Equinox, PyTorch or HDC model itself.
+        data: A path, a name such as "mnist:test", an array, a pair `(x, y)` or a DataFrame.
+
+    Returns:
+        `Results`, whose table has the verdict of each input.
+
+    Example:
+        >>> results = brink_jax.certify("model.onnx", "test.npz", eps=2 / 255, fail_under=0.9)
+        >>> assert results.passed, results
+    """
+    from .._formats.store import package_of
+    from .._models.classifier import image_size
+
+    is_regressor = options.tolerance is not None
+    if is_regressor and options.class_names is not None:
+        raise InputError("--tolerance makes the model a regressor, which has no --class-names")
+    asked = options.given(*ProofOptions.declared(), "change", "tolerance", "timeout", "batch_size")
+    if options.norm == "linf":
+        del asked["norm"]
+    its_name, source = name_of(model, "the model"), name_of(data, "the data")
+    loaded = _open(model, is_regressor, options.of_model)
+    # A photo is cropped to the model's size only on request, since a proof is about its pixels.
+    fit = None if options.resize is None else image_size(loaded)
+    inputs = options.read(data, regression=is_regressor, fit=fit, keep_floats=True)
+    common: dict[str, Any] = {"seed": options.seed, "fail_under": options.fail_under}
+    if package_of(loaded) == "hdc_jax":
+        from .._commands.certify import hdc
+
+        for name in asked:
+            flag = options.declared()[name].spelling
+            raise InputError(f"{its_name}: {flag} does not apply to an HDC model")
+        if options.eps is not None and len(options.eps) > 1:
+            raise InputError(f"{its_name}: an HDC model takes one --eps at a time")
+        eps, some = None if options.eps is None else options.eps[0], inputs.first(options.first)
+        return hdc.run(loaded, some, source, eps=eps, l0=options.l0, **common)
+    if options.l0 is not None:
+        raise InputError(f"{its_name}: --l0 applies to HDC models only")
+    from .._commands.certify import work
+
+    asked |= options.given("eps", "first")
+    return work.run(loaded, inputs, source, **common, **asked)
+
+
+def _open(model: Any, is_regressor: bool, flags: dict[str, Any]) -> Any:
+    """Only a model that may be an HDC model waits for hdc_jax."""
+    from .._formats.store import is_stored, package_of
+    from .._models.classifier import load_regressor, open_classifier
+
+    if is_stored(Path(model)) if isinstance(model, str) else package_of(model) == "hdc_jax":
+        from .._models.levels import open_models
+
+        (opened,) = open_models([model], **flags)
+        if not is_regressor or package_of(opened) == "hdc_jax":
+            return opened
+    return (load_regressor if is_regressor else open_classifier)(model, **flags)
