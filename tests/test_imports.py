@@ -47,13 +47,13 @@ def loaded_by(code):
     return set(done.stdout.splitlines()[-1].split())
 
 
-@pytest.mark.parametrize("core", CORES)
+@pytest.mark.parametrize("core", ["spec_jax", *CORES])
 def test_a_core_imports_only_numerical_libraries(core):
-    allowed = (sys.stdlib_module_names - IMPURE) | NUMERICAL | {core}
+    allowed = (sys.stdlib_module_names - IMPURE) | NUMERICAL | {core, "spec_jax"}
     assert [item for item in imports(core) if item[1].split(".")[0] not in allowed] == []
 
 
-@pytest.mark.parametrize("core", CORES)
+@pytest.mark.parametrize("core", ["spec_jax", *CORES])
 def test_a_core_has_no_side_effects(core):
     for file, node in nodes(core):
         assert not isinstance(node, ast.Global), file
@@ -61,7 +61,7 @@ def test_a_core_has_no_side_effects(core):
             assert ast.unparse(node.func) not in ("print", "open", "jax.config.update"), file
 
 
-@pytest.mark.parametrize("package", [*CORES, "brink_jax"])
+@pytest.mark.parametrize("package", ["spec_jax", *CORES, "brink_jax"])
 def test_no_package_reaches_into_another(package):
     private = [
         (file, name)

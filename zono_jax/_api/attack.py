@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from spec_jax import on_any_mesh
 from zono_jax._api.certify import checked_query, count_classes
 from zono_jax._attack.balls import descend_in_ball
 from zono_jax._attack.descent import anywhere, descend
@@ -14,6 +15,7 @@ from zono_jax._attack.surrogates import for_attack
 from zono_jax._engine.model import Function
 from zono_jax._floats.balls import check_norm
 from zono_jax._floats.regions import Clip, clip_limits, inner_region
+from zono_jax._graph.tracing import stateless
 
 
 @jax.tree_util.register_dataclass
@@ -31,6 +33,7 @@ class Attack:
     """The true label's logit there, less the largest other."""
 
 
+@on_any_mesh
 def attack(
     key: Array,
     f: Function,
@@ -53,6 +56,7 @@ def attack(
     check_norm(norm)
     x, label, eps = checked_query(x, label, eps)
     lower, upper = inner_region(x, eps, clip)
+    f = stateless(f)
 
     def margins(point: Array, model: Function = f) -> Array:
         logits = model(point)

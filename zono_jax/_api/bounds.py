@@ -7,6 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from spec_jax import on_any_mesh
 from zono_jax._engine.forms import Value
 from zono_jax._engine.model import Model, analysed
 from zono_jax._engine.policy import domains
@@ -16,6 +17,7 @@ from zono_jax._floats.regions import Bounds
 from zono_jax._graph.trees import Packed, packed_box
 
 
+@on_any_mesh
 def bounds(
     f: Callable[[Any], Any],
     lower: Any,

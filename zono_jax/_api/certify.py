@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from spec_jax import on_any_mesh
 from zono_jax._engine.backward import swept
 from zono_jax._engine.forms import Value
 from zono_jax._engine.graph import Pass
@@ -67,6 +68,7 @@ def count_classes(shape: tuple[int, ...]) -> int:
     return shape[-1]
 
 
+@on_any_mesh
 def certify(
     f: Function,
     x: ArrayLike,
@@ -181,6 +183,7 @@ def _certificate(
     return Certificate(margin > 0, margin, margins, status.astype(jnp.int32))
 
 
+@on_any_mesh
 def certified_radius(
     f: Function,
     x: ArrayLike,

@@ -7,16 +7,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from spec_jax import on_any_mesh
 from zono_jax._api.certify import certify, checked_query, count_classes
 from zono_jax._attack.descent import anywhere, descend
 from zono_jax._attack.products import as_products
 from zono_jax._engine.model import Function
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._floats.regions import Clip, clip_limits, inner_region
+from zono_jax._graph.tracing import stateless
 from zono_jax._training.intervals import Interval, program_of, propagate
 from zono_jax._training.warm_up import penalty
 
 
+@on_any_mesh
 def certified_loss(
     f: Function,
     x: ArrayLike,
@@ -35,6 +38,7 @@ def certified_loss(
     return jax.nn.logsumexp(jnp.append(-margins, 0))
 
 
+@on_any_mesh
 def interval_loss(
     f: Function,
     x: ArrayLike,
@@ -63,6 +67,7 @@ def interval_loss(
     return jnp.where(valid, loss, jnp.inf)
 
 
+@on_any_mesh
 def adversarial_loss(
     key: Array,
     f: Function,
@@ -84,6 +89,7 @@ def adversarial_loss(
     return jnp.where(valid, -_log_likelihood(f, label, worst), jnp.inf)
 
 
+@on_any_mesh
 def sabr_loss(
     key: Array,
     f: Function,
@@ -110,6 +116,7 @@ def sabr_loss(
     return jnp.where(valid, loss, jnp.inf)
 
 
+@on_any_mesh
 def mtl_ibp_loss(
     key: Array,
     f: Function,
@@ -133,7 +140,7 @@ def mtl_ibp_loss(
 
 
 def _log_likelihood(f: Function, label: Array, x: Array) -> Array:
-    logs = jax.nn.log_softmax(f(x).ravel()).astype(x.dtype)
+    logs = jax.nn.log_softmax(stateless(f)(x).ravel()).astype(x.dtype)
     return jnp.where((label >= 0) & (label < logs.size), logs[label], -jnp.inf)
 
 
@@ -152,7 +159,7 @@ def _worst(
         if count < 1:
             raise ValueError(f"{name} must be at least 1, not {count}")
     lower, upper = inner_region(x, eps, clip)
-    quick = partial(_log_likelihood, as_products(f, x), label)
+    quick = partial(_log_likelihood, as_products(stateless(f), x), label)
     keys = [key, *(jax.random.fold_in(key, number) for number in range(1, restarts))]
     starts = jnp.stack([anywhere(key, lower, upper) for key in keys])
     lowest, points = jax.vmap(lambda start: descend(start, quick, lower, upper, steps))(starts)

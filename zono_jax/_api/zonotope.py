@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from spec_jax import on_any_mesh
 from zono_jax._engine import maps
 from zono_jax._engine.backward import generators as generators_of
 from zono_jax._engine.forms import Value
@@ -63,6 +64,7 @@ def _diagonal(radius: Array) -> Array:
     return jnp.diag(radius.ravel()).reshape(*radius.shape, radius.size)
 
 
+@on_any_mesh
 def from_box(lower: Any, upper: Any) -> Zonotope:
     """A zonotope that contains the box, with one symbol for each element.
 
@@ -74,6 +76,7 @@ def from_box(lower: Any, upper: Any) -> Zonotope:
     return Zonotope(packing.unpacked(center), packing.unpacked(generators))
 
 
+@on_any_mesh
 def propagate(
     f: Callable[[Any], Any],
     zonotope: Zonotope,

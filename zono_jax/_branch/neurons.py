@@ -68,7 +68,7 @@ def examined(backward: Pass, unsafe: Unsafe, parts: Part) -> tuple[tuple[Part, P
 
     steps = jnp.where(parts.tries.any(), _LONG_STEPS, _STEPS)
     children, bounds, split = branched(backward, bound, parts, steps)
-    counts = jnp.where(split, 2, parts.tries + 1 < _TRIES)
+    counts = jnp.where(split, 2, jnp.where(parts.tries + 1 < _TRIES, 1, 0))
     return (
         children,
         jnp.where(backward.holds, bounds, jnp.inf),
@@ -152,7 +152,7 @@ def _held(parts: Part, met: list[Array], neuron: Array, side: Array) -> Part:
     sides, duals = [], []
     firsts = np.cumsum([0] + [c.shape[1] for c in met[:-1]]).tolist()
     for first, c, before, dual in zip(firsts, met, parts.sides, parts.duals, strict=True):
-        here = first + jnp.arange(c.shape[1])[None] == neuron[:, None]
+        here = first + jnp.arange(c.shape[1], dtype=neuron.dtype)[None] == neuron[:, None]
         # This β keeps the parent's multiplier, where one that is not negative can.
         beta = jnp.maximum(-c, 0) * jnp.where(side > 0, 1 - dual, dual)
         sides.append(jnp.where(here, side, before))

@@ -95,7 +95,7 @@ def examined(
     return (
         children,
         jnp.where(holds, jnp.where(found.is_empty, -jnp.inf, bound), jnp.inf),
-        jnp.where(holds, jnp.where(split, 2, part.tries + 1 < _TRIES), 0),
+        jnp.where(holds, jnp.where(split, 2, jnp.where(part.tries + 1 < _TRIES, 1, 0)), 0),
     )
 
 

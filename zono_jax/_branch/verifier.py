@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from spec_jax import on_any_mesh
 from zono_jax._attack.witness import Candidate, hunted
 from zono_jax._branch import inputs, linear, neurons, operands
 from zono_jax._branch.queue import popped, pushed, queue_of
@@ -70,6 +71,7 @@ class Verifier:
         if self.free is not None and self.free < 0:
             raise ValueError(f"free is a number of inputs, and cannot be {self.free}")
 
+    @on_any_mesh
     def init(
         self,
         key: Array,
@@ -116,6 +118,7 @@ class Verifier:
             packing=None if packing.is_array else packing,
         )
 
+    @on_any_mesh
     def bound(self, f: Function, state: VerifierState) -> Any:
         """The analysis in a step, for `step` to take. Outside `jit` it compiles in small stages."""
         _, parts, _ = popped(state.queue, lanes=self.lanes)
@@ -135,6 +138,7 @@ class Verifier:
         with repeated():
             return analysed(f, state.box[0], each, state.box, state.unsafe, parts, rules=self.rules)
 
+    @on_any_mesh
     def step(self, f: Function, state: VerifierState, bounded: Any = None) -> VerifierState:
         """Bound up to `lanes` subproblems, attack them, and split those that stay open.
 
@@ -161,6 +165,7 @@ class Verifier:
             subproblems=state.subproblems + live.sum(dtype=jnp.int32),
         )
 
+    @on_any_mesh
     def attack(self, f: Function, state: VerifierState) -> VerifierState:
         """Bound nothing, and make `lanes` long descents from new starts in the whole box."""
         f = Packed(f, state.packing or Packing.of(state.box[0]))
@@ -169,6 +174,7 @@ class Verifier:
         clauses = order[np.arange(self.lanes) % len(order)]
         return replace(state, key=key, best=_descended(subkey, f, state, clauses, _LONG_STEPS))
 
+    @on_any_mesh
     def refine(self, f: Function, state: VerifierState, effort: ArrayLike = 16) -> VerifierState:
         """Start splitting neurons afresh, from narrower hidden intervals.
 
@@ -204,6 +210,7 @@ class Verifier:
         best = linear.tried(f, state.unsafe, state.box, state.inner, state.best, points)
         return replace(state, queue=queue, best=best)
 
+    @on_any_mesh
     def result(self, state: VerifierState) -> Verdict:
         falsified = state.best.excess <= 0
         verified = (state.queue.length == 0) & ~state.queue.lost & ~falsified
@@ -231,7 +238,7 @@ class Verifier:
         best = hunted(
             attack_key, f, unsafe.excess, state.inner, state.best, boxes, hardest, _LANE_STEPS
         )
-        return _Branched(halves, 2 * split, bounds, best, margins)
+        return _Branched(halves, jnp.where(split, 2, 0), bounds, best, margins)
 
     def _on_neurons(
         self, key: Array, f: Function, state: VerifierState, parts: Any, *bounded: Any
@@ -285,6 +292,7 @@ def _within(least: Array, most: Array, lower: Array, upper: Array) -> tuple[Arra
     )
 
 
+@on_any_mesh
 def verify(
     key: Array,
     f: Function,

@@ -41,7 +41,8 @@ def by_few_lanes(function: Callable[..., Any], most: int) -> Callable[..., Any]:
         return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
 
     differentiable.defjvp(tangents, symbolic_zeros=True)
-    return differentiable
+    # JAX cannot hand a `custom_jvp` a batch that is still a NumPy array.
+    return lambda *args: differentiable(*jax.tree.map(jnp.copy, args))
 
 
 def _with(tree: Any, changed: dict[int, Array]) -> Any:

@@ -92,7 +92,8 @@ def _units(
 ) -> tuple[Array, Any, Array]:
     """The rows of the identity for a chunk of the wanted elements, their places, and a bound."""
     if layout is None:
-        rows = (_slots(ranks, start)[None] == jnp.arange(size)[:, None]).astype(underflow.dtype)
+        places = jnp.arange(size, dtype=ranks.dtype)
+        rows = (_slots(ranks, start)[None] == places[:, None]).astype(underflow.dtype)
         positions = None
     else:
         indices = jnp.searchsorted(ranks, start + 1 + jnp.arange(size, dtype=ranks.dtype))

@@ -81,8 +81,9 @@ def lowest(
         value, pull, found = jax.vjp(objective, now, has_aux=True)
         (gradient,) = lax.stop_gradient(pull(jnp.ones_like(value)))
         gradient = jax.tree.map(lambda g: jnp.where(jnp.isfinite(g), g, 0), gradient)
-        direction, moments = adam.update(gradient, moments)
-        fade = (last_step ** (index / steps)).astype(value.dtype)
+        with jax.numpy_dtype_promotion("standard"):  # Optax raises a float to an integer power.
+            direction, moments = adam.update(gradient, moments)
+        fade = last_step ** (jnp.asarray(index, value.dtype) / jnp.asarray(steps, value.dtype))
         moved = move(now, jax.tree.map(lambda d: fade * d, direction))
         if to_zero:
             gains = jax.tree.map(lambda g, x, y: jnp.abs(g * (x - y)).sum(1), gradient, now, moved)

@@ -42,7 +42,7 @@ class _Inliner:
     def walk(self, jaxpr: core.Jaxpr, consts: Sequence[Any], args: Sequence[Atom]) -> list[Atom]:
         atoms: dict[Any, Atom] = dict(zip(jaxpr.invars, args, strict=True))
         for variable, const in zip(jaxpr.constvars, consts, strict=True):
-            atoms[variable] = self._weight(const, _type(variable))
+            atoms[variable] = self._weight(tracing.on_this_mesh(const), _type(variable))
 
         def read(atom: Any) -> Atom:
             if not isinstance(atom, core.Literal):
@@ -96,7 +96,8 @@ class _Inliner:
         if name in kinds.ELEMENTWISE and _type(eqn.outvars[0]).shape in varying:
             args = [number or x for number, x in zip(known, args, strict=True)]
         operands, results = tuple(map(self.program.type_of, args)), tuple(map(_type, eqn.outvars))
-        call = Call(name, operands, results, eqn.primitive, eqn.params, tuple(self._sources))
+        params = tracing.without_shardings(eqn.params)
+        call = Call(name, operands, results, eqn.primitive, params, tuple(self._sources))
         if name == "scan":
             return self._scan(eqn, call, args)
         if name == "cond":

@@ -7,7 +7,8 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-COPIES = _names("copy stop_gradient name optimization_barrier sharding_constraint device_put")
+COPIES = _names("copy stop_gradient name optimization_barrier")
+COPIES |= _names("sharding_constraint device_put reshard")
 CONTRACTIONS = _names("dot_general conv_general_dilated")
 SUMS = _names("reduce_sum cumsum reduce_window_sum scatter-add scatter_add")
 POOLS = _names("reduce_max reduce_min reduce_window_max reduce_window_min")

@@ -8,10 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend import core, source_info_util
 
-TRAINING_MODE = (
-    "Is the model in training mode? Call model.eval() on an NNX model; give a Linen model "
-    "deterministic=True and use_running_average=True."
-)
+import spec_jax
+from spec_jax import TRAINING_MODE
 
 # The parameter under which each kind of call keeps its body.
 _BODIES = {
@@ -31,6 +29,11 @@ class UnsupportedOperation(NotImplementedError):
     """The function does something that the analysis has no sound rule for."""
 
 
+def stateless(f: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A user's model as a function that a trace may close over."""
+    return spec_jax.stateless(f, refusal=UnsupportedOperation)
+
+
 def trace(f: Callable[[Array], Array], like: Array) -> tuple[core.Jaxpr, list[Any]]:
     """The jaxpr of `f` and its weights, as they are now."""
     spec = jax.ShapeDtypeStruct(like.shape, like.dtype)
@@ -38,7 +41,7 @@ def trace(f: Callable[[Array], Array], like: Array) -> tuple[core.Jaxpr, list[An
         # A new function each time: make_jaxpr caches by identity, and would hand back the old
         # weights of a model that was updated in place.
         with jax.default_matmul_precision("highest"):
-            closed, output = jax.make_jaxpr(lambda x: f(x), return_shape=True)(spec)
+            closed, output = jax.make_jaxpr(lambda x: stateless(f)(x), return_shape=True)(spec)
     except Exception as error:
         # By name, since Flax takes long to import.
         if type(error).__module__ != "flax.errors" or type(error).__name__ not in _STATE_ERRORS:
@@ -51,6 +54,19 @@ def trace(f: Callable[[Array], Array], like: Array) -> tuple[core.Jaxpr, list[An
     ):
         raise TypeError(f"the function must return one array of floats, but returns {output}")
     return closed.jaxpr, list(closed.consts)
+
+
+def on_this_mesh(weight: Any) -> Any:
+    """A weight that a model holds on explicit axes, for an analysis that runs without them."""
+    mesh = jax.sharding.get_abstract_mesh()
+    if mesh.empty or not jax.typeof(weight).sharding.mesh.explicit_axes:
+        return weight
+    return jax.sharding.reshard(weight, jax.NamedSharding(mesh, jax.sharding.PartitionSpec()))
+
+
+def without_shardings(params: dict[str, Any]) -> dict[str, Any]:
+    """An equation's parameters, so that it can be applied to other shapes and on any mesh."""
+    return {name: None if isinstance(x, jax.NamedSharding) else x for name, x in params.items()}
 
 
 def opened(jaxpr: Any) -> tuple[core.Jaxpr, Sequence[Any]]:

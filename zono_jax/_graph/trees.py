@@ -14,6 +14,7 @@ from jax import Array
 
 from zono_jax._floats import rounding
 from zono_jax._floats.regions import as_box, float_dtype
+from zono_jax._graph.tracing import stateless
 
 
 def _is_numbers(x: Any) -> bool:
@@ -118,7 +119,7 @@ class Packed:
     """A function of pytrees as one of arrays of floats. A call notes the form of its result."""
 
     def __init__(self, f: Callable[[Any], Any], given: Packing) -> None:
-        self._f, self._given = f, given
+        self._f, self._given = stateless(f), given
 
     def __call__(self, x: Array) -> Array:
         tree = self._given.unpacked(x)

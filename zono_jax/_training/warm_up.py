@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from spec_jax import on_any_mesh
 from zono_jax._training.intervals import Interval, Propagation
 
 _TOLERANCE = 0.5
 _TINY = 1e-12
 
 
+@on_any_mesh
 def interval_init(
     key: Array, shape: Sequence[int], dtype: Any = jnp.float32, *, batch_norm: bool = False
 ) -> Array:
