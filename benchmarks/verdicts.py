@@ -28,6 +28,7 @@ from brink_jax._commands.branching.decide import Decider
 from brink_jax._commands.branching.problems import Decision
 from brink_jax._commands.verify.instance import Instance, open_instance
 from brink_jax._commands.verify.listing import Given, Task
+from brink_jax._formats import vnnlib
 
 # onnxruntime reports usage unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -41,9 +42,8 @@ def replays(network: Path, instance: Instance, decision: Decision) -> bool:
     session = onnxruntime.InferenceSession(network)
     (given,) = session.get_inputs()
     x = decision.witness.reshape([n if isinstance(n, int) else 1 for n in given.shape])
-    return instance.accept(
-        decision.problem, decision.witness, session.run(None, {given.name: x})[0]
-    )
+    y, case = session.run(None, {given.name: x})[0].ravel(), instance.cases[decision.problem]
+    return vnnlib.check_witness(instance.query, case, decision.witness, lambda _: y) is not None
 
 
 def by_peer(command: str, network: Path, query: Path, timeout: float) -> Decision:

@@ -15,9 +15,9 @@ from .._base.blame import listed
 from .._base.errors import InputError, Unsupported
 from .._formats.data.pixels import show
 from .._formats.onnx import Network, Runtime, find_difference, import_network, signature
+from .._formats.onnx.functions import inlined
 from .._formats.onnx.heads import Graph, find_head
 from .._formats.onnx.labels import Decision, find_decision
-from .._formats.onnx.network import note_precision
 from .._formats.onnx.nodes import ancestors
 from .adapted import Adapted, Choices, count_classes, deferred
 from .black_box import BlackBox
@@ -31,6 +31,7 @@ _OPEN = Layout(None, "hwc", None)
 
 
 def adapt_graph(model: onnx.ModelProto, choices: Choices) -> Adapted:
+    model = inlined(model)
     _decision(Graph(model), choices)  # A wrong --output is refused before any data is read.
     if (sizes := signature.open_sizes(model.graph)) is None:
         return adapt_sized(model, choices)
@@ -126,7 +127,6 @@ def _imported(
         else:
             network = head = None
     network = network or import_network(model, tensor)
-    note_precision(network)
     (port,) = network.outputs
     if port.dtype in ("int32", "bool") and decision.label is None:
         raise InputError(

@@ -35,6 +35,16 @@ def model(nodes, shape, *, opset=17, dtype=onnx.TensorProto.FLOAT, producer="", 
     return helper.make_model(graph, opset_imports=opsets, ir_version=10, producer_name=producer)
 
 
+def typed(nodes, shape, dtype, *, opset=17, **weights):
+    """As `model`, with the input, the output and every weight in one type of float."""
+    kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    proto = model(nodes, shape, opset=opset, dtype=kind)
+    proto.graph.output[0].type.tensor_type.elem_type = kind
+    for name, value in weights.items():
+        proto.graph.initializer.append(numpy_helper.from_array(np.array(value, dtype), name))
+    return proto
+
+
 def dense(shape, classes=3, *, tail=(), seed=0, **options):
     """Flatten, Gemm, and then the operators of `tail`."""
     rng = np.random.default_rng(seed)

@@ -4,14 +4,12 @@ import functools
 
 import jax
 import numpy as np
-import onnx
 import pytest
 import typer
 from onnx import TensorProto, helper
 
 import zono_jax
 from brink_jax import InputError, _cli, load_classifier, load_dataset, load_model
-from brink_jax._base.doubts import noting_doubts
 from brink_jax._formats.onnx import import_network
 from brink_jax._models.classifier import load_regressor
 from brink_jax._models.pairing import pair
@@ -132,31 +130,7 @@ def test_columns_are_matched_with_several_inputs_by_name(save, tmp_path, opaque)
         pair(classifier, table(tmp_path, "a,b\n0.5,4\n2.5,0\n"), "rows")
 
 
-def in_other_floats(dtype):
-    number = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    model = graphs.model([node("MatMul", ["x", "w"], ["y"])], [1, 2], dtype=number)
-    model.graph.output[0].type.tensor_type.elem_type = number
-    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(2, dtype=dtype) / 3, "w"))
-    return model
-
-
-@pytest.mark.parametrize(
-    ("dtype", "copy"), [("float16", "float32 widening"), ("float64", "rounding to float32")]
-)
-def test_other_floats_are_proved_as_float32_and_tested_as_they_are(save, dtype, copy):
-    path, xs = save(in_other_floats(dtype)), noise(4, 2)
-    with noting_doubts() as doubts:
-        classifier = load_classifier(path)
-    assert [doubt.taken for doubt in doubts] == [
-        f"The model computes in {dtype}, and this result is about its {copy}."
-    ]
-    third = np.float32(np.dtype(dtype).type(1) / 3)
-    np.testing.assert_array_equal(apply(classifier, xs), xs * third)
-    own = [graphs.run(path, x[None].astype(dtype))[0] for x in xs]
-    np.testing.assert_array_equal(classifier.outputs_of(xs), np.float32(own))
-
-
-def test_only_floats_that_reach_the_output_are_a_doubt():
+def test_only_floats_that_reach_the_output_count():
     def others(*nodes, **weights):
         return import_network(graphs.model(nodes, [1, 2], **weights)).origin.other_floats
 

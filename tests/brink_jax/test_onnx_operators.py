@@ -34,8 +34,8 @@ REFUSALS = (
 
 
 HELD = ("float32", "float64", "int32", "int64", "bool")
-#: A widening differs by the few roundings that it leaves out.
-WIDENED = {"float16": 2**-9, "bfloat16": 2**-6}
+#: The cases round after each step of an operator, and we round its result alone.
+HALF = {"float16": 2**-9, "bfloat16": 2**-6}
 NEED_FLOAT64 = {"test_log1p_near_negative_one_float64"}
 
 
@@ -110,7 +110,7 @@ def test_node_cases(node_cases, operator):
             assert result.dtype == working_type(expected.dtype), case.name
             np.testing.assert_allclose(
                 *(np.asarray(a, np.float64) for a in (result, expected)),
-                rtol=WIDENED.get(expected.dtype.name, case.rtol),
+                rtol=HALF.get(expected.dtype.name, case.rtol),
                 atol=max(case.atol, 2e-6),
                 err_msg=case.name,
             )

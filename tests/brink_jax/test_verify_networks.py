@@ -136,7 +136,7 @@ def test_version_1_fixes_an_open_axis_by_its_size(brink):
     np.testing.assert_allclose(instance.f(instance.problems[0].lower), [2, 3], atol=1e-6)
 
 
-def test_outputs_that_do_not_fit_are_named_and_other_floats_warn(brink):
+def test_outputs_that_do_not_fit_are_named(brink):
     two_by_two([1, 2], [1, 2], onnx.TensorProto.DOUBLE)
     for outputs in (2, 3):
         Path(f"{outputs}").write_text(header(None, 4, outputs) + "(assert (<= 1 X_0 0))")
@@ -146,4 +146,3 @@ def test_outputs_that_do_not_fit_are_named_and_other_floats_warn(brink):
     for name in "23":
         done = brink("verify", name, "--network", "net.onnx", "--output", "first", "--json")
         assert json.loads(done.out)["verdict"] == "unsat"
-        assert "warning: The model computes in float64" in done.err

@@ -28,6 +28,10 @@ DYADIC = ["-2.0", "-1.0", "-0.5", "0.0", "0.25", "1.0", "1.5", "3.0"]
 DECIMAL = ["-2.7", "-1.0", "-0.3", "0.0", "0.1", "0.7", "1.1", "3.0"]
 
 
+def witness_of(query, case, x, y):
+    return vnnlib.check_witness(query, case, x, lambda _: np.float32(y)[: query.outputs])
+
+
 def rounded(query):
     cases = vnnlib.expand(query)
     boxes = [vnnlib.round_box(query, case) for case in cases]
@@ -77,7 +81,7 @@ def test_rounding_loses_no_point_that_satisfies_the_formula(kind):
         for _ in range(8 * bool(parts)):
             x, y = near_an_edge(rng, tree, [box for _, box, _ in parts], DECIMAL)
             holds = formulas.truth(tree, x, y, kind)
-            assert holds == any(vnnlib.check_witness(query, case, x, y) for case, *_ in parts)
+            assert holds == any(witness_of(query, case, x, y) for case, *_ in parts)
             if holds:
                 satisfied += 1
                 assert any(covers(box, unsafe, x, y) for _, box, unsafe in parts), tree
@@ -98,7 +102,7 @@ def test_what_only_rounding_or_overflow_satisfies_is_kept(kind, comparison, y):
     box = re.sub(r"_(\d)", r"[\1]", BOX)
     query = parse_query(f"{header(kind)}{box}(assert {comparison})")
     ((case, box, unsafe),) = rounded(query)
-    assert vnnlib.check_witness(query, case, box.lower, np.float32(y))
+    assert witness_of(query, case, box.lower, np.float32(y))
     assert covers(box, unsafe, box.lower, np.float32(y))
 
 
@@ -168,7 +172,7 @@ def test_runs_of_bounds_give_the_boxes_of_the_plain_definition(kind):
             kept += 1
             assert float(box.lower[0]) <= min(inside) <= max(inside) <= float(box.upper[0])
             for x in (box.inner_lower, box.inner_upper):
-                witness = vnnlib.check_witness(query, case, x, np.zeros(3))
+                witness = witness_of(query, case, x, np.zeros(3))
                 number = value(witness.inputs[0])
                 assert all(formulas.COMPARE[o](number, value(n)) for o, n in stated), stated
     assert kept > 30
@@ -196,7 +200,7 @@ def test_relations_lose_no_point_that_satisfies_the_formula(kind):
                 assert relation == ("==", ("X", 0), ("X", 1))
                 continue
             seen.append(holds)
-            assert holds == bool(vnnlib.check_witness(query, case, x, y))
+            assert holds == bool(witness_of(query, case, x, y))
             covered = covers(box, unsafe, x, y, related)
             assert covered == holds if abs(shift) > 1 else covered >= holds, tree
     assert 100 < sum(seen) < len(seen) - 100
@@ -225,8 +229,8 @@ def test_an_input_fixed_at_a_decimal_has_that_decimal_as_its_witness():
     query = parse_query(header(None, 1, 1) + "(assert (= X_0 0.1)) (assert (>= Y_0 0))")
     ((case, box, _),) = rounded(query)
     assert box.inner_lower == box.inner_upper == np.float32(0.1)
-    assert vnnlib.check_witness(query, case, box.inner_lower, [2.0]) == (["0.1"], ["2.0"])
-    assert vnnlib.check_witness(query, case, box.inner_lower, [np.nan]) is None
+    assert witness_of(query, case, box.inner_lower, [2.0]) == (["0.1"], ["2.0"])
+    assert witness_of(query, case, box.inner_lower, [np.nan]) is None
 
 
 FORMS = {

@@ -3,26 +3,34 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 
 from ..._base.blame import blame
 from ..._base.errors import InputError
-from ..._formats.onnx import Network, Port, import_network, read_model
-from ..._formats.onnx.network import note_precision
-from ..._formats.onnx.signature import find_outputs
+from ..._formats.onnx import Network, Port, Runtime, import_network, read_model
+from ..._formats.onnx.signature import FLOATS, find_outputs
 from ..._formats.vnnlib import Query, declarations
 from .listing import Task
 
 Shape = tuple[int, ...]
 
 
-def load_networks(query: Query, task: Task, output: str | None) -> list[Network]:
+class Loaded(NamedTuple):
+    """A file, our import of it, and the file itself in onnxruntime."""
+
+    path: Path
+    network: Network
+    runtime: Runtime
+
+
+def load_networks(query: Query, task: Task, output: str | None) -> list[Loaded]:
     """In the order of their declarations. Those that are `equal-to` another are that one."""
     with blame(task.query):
         paths = _paths(query, task)
-    loaded: dict[str | None, Network] = {}
+    loaded: dict[str | None, Loaded] = {}
     for declared in query.networks:
         if declared.equal_to is not None:
             loaded[declared.name] = loaded[declared.equal_to]
@@ -30,12 +38,15 @@ def load_networks(query: Query, task: Task, output: str | None) -> list[Network]
         with blame(path := paths[declared.name]):
             model = read_model(path)
             _fix_axes(model.graph, declared)
-            loaded[declared.name] = network = _imported(model, declared, output)
+            network = _imported(model, declared, output)
             for port in network.inputs + network.outputs:
                 if port.dtype != "float32":
                     raise InputError(f"its {port.name} is {port.dtype}, and a query is on floats.")
-        note_precision(network)
+        runtime = Runtime(model, [port.name for port in network.outputs])
+        loaded[declared.name] = Loaded(path, network, runtime)
         with blame(task.query):
+            if query.in_float32:
+                _check_float32(model.graph, network, path)
             _check("input", declared, declared.inputs, network.inputs, path)
             _check("output", declared, declared.outputs, network.outputs, path)
     return list(loaded.values())
@@ -86,9 +97,7 @@ def _fix_axes(graph: onnx.GraphProto, declared: declarations.Network) -> None:
 
     Each becomes a batch of one that is reshaped, so that the graph is imported as a whole.
     """
-    weights = {t.name for t in graph.initializer} | {
-        t.values.name for t in graph.sparse_initializer
-    }
+    weights = {tensor.name for tensor in graph.initializer}
     values = [value for value in graph.input if value.name not in weights]
     if len(values) != len(declared.inputs):
         return
@@ -118,6 +127,19 @@ def _solved(axes: Shape, size: int) -> Shape | None:
     axes = (axes[0] or 1, *axes[1:]) if len(axes) > 1 else axes
     shape = tuple(n or size // math.prod(filter(None, axes)) for n in axes)
     return shape if axes and axes.count(0) <= 1 and math.prod(shape) == size else None
+
+
+def _check_float32(graph: onnx.GraphProto, network: Network, path: Path) -> None:
+    """VNN-LIB 2.0 asks that a query's types are the file's, unless they are `real`."""
+    names = {port.name for port in network.inputs + network.outputs}
+    for value in (*graph.input, *graph.output):
+        kind = value.type.tensor_type.elem_type
+        if value.name in names and kind in FLOATS and kind != onnx.TensorProto.FLOAT:
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(kind)
+            raise InputError(
+                f"it declares float32, and {value.name} of {path} is {dtype}. Declare the tensors "
+                "real."
+            )
 
 
 def _check(

@@ -20,9 +20,9 @@ from ..._formats.onnx import read_model
 from ..._formats.vnnlib.syntax import read_text
 from ..._runner import once
 from ..branching import decide
+from ..branching.problems import Problem
 from .instance import Instance, open_instance
 from .listing import Task
-from .reals import decided_over_reals, in_float64
 
 DEFAULT_TIMEOUT = 300.0
 _VERDICTS = {"verified": "unsat", "falsified": "sat", "unknown": "unknown", "timeout": "timeout"}
@@ -58,6 +58,10 @@ class _Late(Exception):
     """The deadline has passed, which says nothing of the instance, so no answer is saved."""
 
 
+class _Differs(Exception):
+    """The import is not the file's function, so a search of it is in vain."""
+
+
 class Solver:
     """Keeps what it has compiled, for later instances of the same shape.
 
@@ -85,11 +89,12 @@ class Solver:
 
         def work() -> None:
             instance = open_instance(task, output=self._output)
-            with _analysing(task):
-                if self._real:
-                    in_float64(self._decider.prepare, instance)
-                else:
-                    self._decider.prepare(instance.f, instance.problems)
+            with _analysing(task), self._arithmetic(instance) as problems:
+                self._decider.prepare(instance.f, problems)
+            if instance.problems:
+                # For the compilation alone, so on zeros, which the file need not accept.
+                with contextlib.suppress(InputError):
+                    instance.judge.find_difference(np.zeros_like(instance.probes(0)[1]))
 
         within(self._deadline - time.monotonic(), work)
 
@@ -167,29 +172,69 @@ class Solver:
         if not instance.problems:
             doubt = f"{task.query}: its assertions contradict each other, whatever the network"
             return Answer(task, "unsat", "unsat", warning=doubt)
-        search = functools.partial(self._decider.decide, timeout=seconds, seed=self._seed)
-        with _analysing(task):
-            if self._real:
-                decision = decided_over_reals(search, instance)
-            else:
-                decision = search(instance.f, instance.problems, accept=instance.accept)
-        verdict = _VERDICTS[decision.verdict]
-        witness = instance.witness_of(decision) if verdict == "sat" else None
-        text = vnnlib.format_answer(instance.query, verdict, witness)
+        try:
+            with _analysing(task):
+                verdict, witness, subproblems = self._decide(instance, seconds)
+        except _Differs as difference:
+            warning = f"{difference}, so nothing can be proved about it"
+            return Answer(task, "unknown", "unknown", query=instance.query, warning=warning)
         atoms = (atom for case in instance.cases for clause in case.clauses for atom in clause)
-        is_open = not any(j < instance.query.outputs for atom in atoms for j, _ in atom.weights)
-        warning = f"{task.query}: it asserts nothing of the outputs; is it cut short?" * is_open
-        if self._real and verdict == "unsat":
-            warning = warning or _ONLY_REAL
+        warning = _ONLY_REAL if self._real and verdict == "unsat" else ""
+        if not any(j < instance.query.outputs for atom in atoms for j, _ in atom.weights):
+            warning = f"{task.query}: it asserts nothing of the outputs; is it cut short?"
         return Answer(
             task,
             verdict,
-            text,
-            subproblems=decision.subproblems,
+            vnnlib.format_answer(instance.query, verdict, witness),
+            subproblems=subproblems,
             query=instance.query,
             witness=witness,
             warning=warning,
         )
+
+    def _decide(self, instance: Instance, seconds: float) -> tuple[str, vnnlib.Witness | None, int]:
+        """The verdict, the witness, and the number of subproblems. onnxruntime judges both."""
+        end = time.monotonic() + seconds
+        indices, probes = instance.probes(self._seed)
+        # Over the reals, a property may hold although float32 breaks it.
+        witness = None if self._real else instance.witness_among(indices, probes)
+        if witness is not None:
+            return "sat", witness, 0
+
+        @functools.cache
+        def check_import() -> None:
+            if difference := instance.judge.find_difference(probes):
+                raise _Differs(difference)
+
+        def accept(index: int, x: np.ndarray, y: np.ndarray) -> bool:
+            if not (is_witness := instance.accept(index, x, y)):
+                check_import()
+            return is_witness
+
+        with self._arithmetic(instance) as problems:
+            decision = self._decider.decide(
+                instance.f, problems, timeout=end - time.monotonic(), seed=self._seed, accept=accept
+            )
+        verdict = _VERDICTS[decision.verdict]
+        if verdict in ("unsat", "unknown"):
+            check_import()
+        if decision.problem is not None and decision.witness is not None:
+            witness = instance.witness_at(decision.problem, decision.witness)
+        assert (verdict == "sat") == (witness is not None), "the witness does not replay"
+        return verdict, witness, decision.subproblems
+
+    @contextlib.contextmanager
+    def _arithmetic(self, instance: Instance) -> Iterator[list[Problem]]:
+        """The problems in the type of the search. A network computes in that of its input."""
+        if not self._real:
+            yield instance.problems
+            return
+        before = jax.config.read("jax_enable_x64")
+        jax.config.update("jax_enable_x64", True)
+        try:
+            yield jax.tree.map(lambda x: x.astype(np.float64), instance.problems)
+        finally:
+            jax.config.update("jax_enable_x64", before)
 
 
 @contextlib.contextmanager

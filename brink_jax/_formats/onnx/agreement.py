@@ -6,6 +6,7 @@ This is the idea of Vignes' stochastic arithmetic.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,7 +24,8 @@ from .runtime import split_row
 #: Half precision sums in float32, and rounds once for each operator.
 _JITTER = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
 _JITTER_OF_FLOAT32 = 2.0**-19
-_DRAWS = 6
+#: Each is tried with both signs, so that a value on the edge of a step crosses it.
+_DRAWS = 4
 #: A difference is a fault if it is this many times what any draw gave.
 _MARGIN = 4
 #: Runtimes approximate these to an absolute error, so a small result has few right digits.
@@ -47,13 +49,9 @@ def find_difference(
         (x if port.dtype == "float32" else np.rint(x)).astype(port.dtype)
         for x, port in zip(parts, ports, strict=True)
     ]
-    return compare(network, inputs, judge(xs))
-
-
-def compare(network: Network, inputs: Sequence[np.ndarray], judged: Any) -> str | None:
-    """Likewise, from a batch for each input and the judge's outputs for them."""
+    judged = judge(xs)
     expected = _rows(judged if isinstance(judged, list | tuple) else [judged])
-    found = _jittered(network, inputs, None)
+    found = _jittered(network, inputs, 0)
     if found.shape != expected.shape:
         return f"it has {found.shape[1]} outputs, and the model itself has {expected.shape[1]}"
     with np.errstate(invalid="ignore"):
@@ -62,11 +60,10 @@ def compare(network: Network, inputs: Sequence[np.ndarray], judged: Any) -> str 
         sizes = np.nan_to_num(np.abs(expected), posinf=0)
         # Below 2⁻¹²⁶, XLA flushes to zero.
         allowed = _MARGIN * _jitter(network) * (sizes + np.median(sizes, 0)) + 2.0**-120
-        rng = np.random.default_rng(0)
-        for _ in range(_DRAWS):
+        for seed, sign in itertools.product(range(_DRAWS), (1, -1)):
             if (gap <= allowed).all():
                 break
-            moved = np.abs(_jittered(network, inputs, rng) - found)
+            moved = np.abs(_jittered(network, inputs, sign * _jitter(network), seed) - found)
             allowed = np.fmax(allowed, _MARGIN * moved)
     if not (wrong := np.argwhere(~(gap <= allowed))).size:
         return None
@@ -86,20 +83,18 @@ def _rows(outputs: Sequence[Any]) -> np.ndarray:
 
 
 def _jittered(
-    network: Network, inputs: Sequence[np.ndarray], rng: np.random.Generator | None
+    network: Network, inputs: Sequence[np.ndarray], jitter: float, seed: int = 0
 ) -> np.ndarray:
-    """The outputs for one draw of the jitter, or with none."""
-    jitter = _jitter(network)
+    """The outputs for one draw of the jitter."""
+    rng = np.random.default_rng(seed)
 
     def shake(x: Any) -> Any:
-        if rng is None or not is_float(x.dtype):
+        if not jitter or not is_float(x.dtype):
             return x
         factors = 1 + jitter * (2 * rng.random(x.shape, np.float32) - 1)
         return (np.asarray(x) * factors).astype(x.dtype)
 
-    steps = np.zeros((len(network.program.steps), 2), np.float32)
-    if rng is not None:
-        steps[:] = jitter * rng.uniform(-1, 1, steps.shape)
+    steps = (jitter * rng.uniform(-1, 1, (len(network.program.steps), 2))).astype(np.float32)
     xs = [x.reshape(len(x), *port.whole) for x, port in zip(inputs, network.inputs, strict=True)]
     arguments = (list(map(shake, network.weights)), steps, list(map(shake, xs)))
     # On the CPU, as the judge: an accelerator's own rounding is no fault of the import.

@@ -14,9 +14,9 @@ import numpy as np
 import onnx
 
 from ..._base.blame import blame, listed
-from ..._base.doubts import doubt
 from ..._base.errors import InputError
 from .file import read_model
+from .functions import inlined
 from .operators import Unsupported
 from .operators.base import is_float, working_type
 from .program import Literal, Program, Step
@@ -71,6 +71,7 @@ class Network:
     """Maps one example, in the file's own layout, to its output. Neither has a batch axis.
 
     It takes an argument for each of `inputs`, and returns a tuple if it has several `outputs`.
+    Floats go in and come out as float32, and in between they round as the file's types do.
     Only the weights are leaves, so one compiled function serves all files of one architecture.
     """
 
@@ -90,7 +91,8 @@ class Network:
         floats = max((x.dtype for x in xs if is_float(x.dtype)), default=np.dtype(np.float32))
         weights = [jnp.asarray(w, floats) if is_float(w.dtype) else w for w in self.weights]
         xs = [x.astype(floats) if is_float(x.dtype) else x for x in xs]
-        results = zip(self.program.run(weights, *xs), self.outputs, strict=True)
+        with jax.default_matmul_precision("highest"):  # The file's products, on a TPU too.
+            results = zip(self.program.run(weights, *xs), self.outputs, strict=True)
         ys = tuple(y.reshape(port.shape) for y, port in results)
         return ys if len(ys) > 1 else ys[0]
 
@@ -145,23 +147,11 @@ def load_onnx(
 ) -> Network:
     """Imports an ONNX file, or raises a `ValueError` that names the file and the cause."""
     with blame(path):
-        network = import_network(read_model(Path(path)), output)
-    note_precision(network)
-    return network
-
-
-def note_precision(network: Network) -> None:
-    """Says in the headline that results are about a float32 copy, if they are."""
-    if types := network.origin.other_floats:
-        copy = "rounding to float32" if "float64" in types else "float32 widening"
-        doubt(
-            f"The model computes in {' and '.join(types)}, and this result is about its {copy}.",
-            "The model itself rounds otherwise, so a narrow margin may not carry over. To have a "
-            "result for the very model that you run, export and run it in float32.",
-        )
+        return import_network(read_model(Path(path)), output)
 
 
 def import_network(model: onnx.ModelProto, output: str | Sequence[str] | None = None) -> Network:
+    model = inlined(model)
     inputs, names = find_inputs(model.graph), find_outputs(model.graph, output)
     for value in inputs:
         if value.element_type not in (*FLOATS, *_WHOLE):
@@ -240,8 +230,7 @@ def _agrees(one: Network, whole: Network) -> bool:
     rng = np.random.default_rng(0)
     draws = [(rng.random(port.whole, np.float32), port.dtype) for port in whole.inputs]
     xs = [(x if dtype == "float32" else x > 0.5).astype(dtype) for x, dtype in draws]
-    with jax.default_matmul_precision("highest"):
-        results = jax.jit(lambda f, g, xs: (f(*xs), jax.vmap(g)(*xs)))(whole, one, xs)
+    results = jax.jit(lambda f, g, xs: (f(*xs), jax.vmap(g)(*xs)))(whole, one, xs)
     return all(
         np.allclose(alone, together, rtol=0, atol=1e-4 * np.abs(together).max())
         for together, alone in zip(*map(jax.tree.leaves, jax.device_get(results)), strict=True)

@@ -3,17 +3,16 @@
 import functools
 import hashlib
 import math
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
 
-from ..._base.blame import one_line
 from ..._base.errors import InputError
+from .engines import Engine, open_engine
+from .messages import find_all
+from .operators.base import is_float
 from .signature import Input, find_inputs
-
-Engine = Callable[[list[str], dict[str, np.ndarray]], Sequence[np.ndarray]]
 
 
 class Runtime:
@@ -33,7 +32,7 @@ class Runtime:
         scores = {n.output[0]: n.input[0] for n in model.graph.node if _is_zip_map(n)}
         self._outputs = [scores.get(name, name) for name in outputs]
         #: Whether a batch may be run at once. None until the first batch has shown it.
-        self._batches = None if all(v.shape[:1] == (None,) for v in self.inputs) else False
+        self._batches: bool | None = None
 
     @functools.cached_property
     def digest(self) -> str:
@@ -73,14 +72,13 @@ class Runtime:
             value.name: x.reshape([size or count for size in value.shape])
             for x, value in zip(batches, self.inputs, strict=True)
         }
-        engine = self._engine
-        try:
-            return [np.asarray(y) for y in engine(self._outputs, feed)]
-        except Exception as error:  # onnxruntime's errors have no common base of their own.
-            raise InputError(f"onnxruntime cannot run it: {one_line(error)}.") from error
+        return self._engine(feed)
 
     def _keeps_examples_apart(self, pair: Sequence[np.ndarray]) -> bool:
         """Many files leave the batch size open, and then reshape or reduce as if it were 1."""
+        is_open = all(value.shape[:1] == (None,) for value in self.inputs)
+        if not is_open or any(map(_may_mix_examples, find_all(self._model, onnx.NodeProto))):
+            return False
         alone = [self._run([x[i : i + 1] for x in pair]) for i in range(2)]
         try:
             together = self._feed(pair, 2)
@@ -102,31 +100,13 @@ class Runtime:
         batch = firsts.pop()
         if firsts or batch in (None, 1) or any(None in value.shape for value in self.inputs):
             return 0
-        ys = self._feed([np.zeros(v.smallest, _dtype(v)) for v in self.inputs], 1)
-        is_shared = all(y.shape[:1] == (batch,) for y in ys) and any(y.ndim > 1 for y in ys)
-        return (batch or 0) if is_shared else 0
+        ys = self._feed([np.zeros(v.smallest, input_type(v)) for v in self.inputs], 1)
+        scores = [y for y in ys if y.ndim > 1 or is_float(y.dtype)]  # A label has no other axis.
+        return (batch or 0) if {y.shape[:-1][:1] for y in scores} == {(batch,)} else 0
 
     @functools.cached_property
     def _engine(self) -> Engine:
-        # Its official builds report usage over the network unless this is set when they start.
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-
-        inner = dict.fromkeys(self._outputs).keys() - {v.name for v in self._model.graph.output}
-        more = onnx.GraphProto(output=[onnx.ValueInfoProto(name=name) for name in sorted(inner)])
-        # Protobuf merges messages that follow each other, so the user's model stays as it is.
-        data = self._model.SerializeToString() + onnx.ModelProto(graph=more).SerializeToString()
-        settings = onnxruntime.SessionOptions()
-        settings.log_severity_level = 4
-        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        try:
-            # From bytes, whose external data `read_model` has inlined, so it opens no file.
-            session = onnxruntime.InferenceSession(
-                data, settings, providers=["CPUExecutionProvider"], enable_fallback=False
-            )
-        except Exception as error:
-            raise InputError(f"onnxruntime cannot run it: {one_line(error)}.") from error
-        return session.run
+        return open_engine(self._model, self._outputs)
 
 
 #: Larger batches are no faster, and every layer's output for the batch is held at once.
@@ -140,11 +120,18 @@ def split_row(xs: np.ndarray, shapes: Sequence[tuple[int, ...]]) -> list[np.ndar
     return [x.reshape(len(xs), *shape) for x, shape in zip(parts, shapes, strict=True)]
 
 
+def _may_mix_examples(node: onnx.NodeProto) -> bool:
+    """A scale or a maximum that is taken over the batch need not show on two examples."""
+    axes = [axis for each in node.attribute if each.name == "axes" for axis in each.ints]
+    is_reduction = node.op_type.startswith("Reduce") and (not axes or 0 in axes)
+    return is_reduction or node.op_type.startswith("DynamicQuantize")
+
+
 def _is_zip_map(node: onnx.NodeProto) -> bool:
     return node.op_type == "ZipMap" and len(node.input) == len(node.output) == 1
 
 
-def _dtype(value: Input) -> np.dtype:
+def input_type(value: Input) -> np.dtype:
     if value.type_name in ("text", "of an unknown type"):
         raise InputError(
             f"Brink cannot feed its input {value.name} to onnxruntime. Export the part of the "
@@ -154,7 +141,7 @@ def _dtype(value: Input) -> np.dtype:
 
 
 def _typed(x: np.ndarray, value: Input) -> np.ndarray:
-    dtype = _dtype(value)
+    dtype = input_type(value)
     if dtype == np.uint8:
         x = np.clip(x * 255, 0, 255)
     is_rounded = dtype.kind in "biu" and x.dtype.kind == "f"

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from ..._base.atomic import write_bytes
+from .functions import inlined
 from .network import Network
 from .nodes import ancestors, reads
 from .program import Step
@@ -24,14 +25,18 @@ def learnt_weights(model: onnx.ModelProto, network: Network) -> dict[int, int]:
     They are the kernels and biases of its layers, and the scales of its norms. Any other constant
     stays, such as the input's mean and batch norm's statistics.
     """
-    program, replaceable = network.program, _tensors(model.graph)
+    program, replaceable = network.program, _tensors(inlined(model).graph)
     makers: dict[object, Step] = {slot: step for step in program.steps for slot in step.outputs}
+    unnamed = {slot for slot, (name, _) in network.origin.tensors.items() if not name}
     places: dict[object, int] = {slot: place for place, slot in enumerate(program.weights)}
 
+    def is_copy(step: Step) -> bool:
+        """A float64 weight is the sum of its nearest float32 and of terms that have no name."""
+        is_term = step.operator == "Sum" and step.inputs[-1] in unnamed
+        return is_term or step.operator in _COPIES
+
     def original(slot: Any) -> Any:
-        while (
-            slot in makers and makers[slot].operator in _COPIES and makers[slot].inputs[0] != slot
-        ):
+        while slot in makers and is_copy(makers[slot]) and makers[slot].inputs[0] != slot:
             slot = makers[slot].inputs[0]
         return slot
 
@@ -66,7 +71,7 @@ def write_weights(path: Path, model: onnx.ModelProto, network: Network) -> None:
     """Store `model`, from which the network was imported, with the weights that this has now."""
     learnt, model = (
         learnt_weights(model, network),
-        onnx.ModelProto.FromString(model.SerializeToString()),
+        onnx.ModelProto.FromString(inlined(model).SerializeToString()),
     )
     graph, tensors = model.graph, _tensors(model.graph)
     used = _used(graph)

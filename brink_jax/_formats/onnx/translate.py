@@ -2,7 +2,7 @@
 
 Shapes and indices are worked out here, once. Arithmetic on weights stays in the program, since
 doing it in advance would hide its rounding from a verifier. The program holds every float as
-float32, and every integer as int32.
+float32, in the way that `floats` explains, and every integer as int32.
 """
 
 from collections import ChainMap
@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 
 from ..._base.errors import InputError
+from . import floats
 from .assignments import ASSIGNMENT, assigned, with_assignments
 from .file import MAX_BYTES, to_array
 from .nodes import NodeReader, ancestors, blame_node
@@ -45,7 +46,7 @@ class Translation(NamedTuple):
 class _Value:
     """A tensor of the graph. It has a slot once the program computes it or takes it as a weight.
 
-    A constant has the file's own type.
+    A float has the file's own type, and so has any constant.
     """
 
     shape: tuple[int, ...]
@@ -68,9 +69,11 @@ def translate(
     translator = _Translator(model, fixed_batch)
     for name, (shape, dtype) in inputs.items():
         check_elements(shape)
-        value = _Value(shape, working_type(dtype))
-        translator.new_slot(value)
-        translator.values[name] = value
+        translator.values[name] = _Value(shape, dtype if is_float(dtype) else working_type(dtype))
+        translator.new_slot(translator.values[name])
+    for value in translator.values.values():
+        if floats.is_half(value.dtype):
+            translator.round(value)
     values = translator.add_graph(model.graph, output_names)
     with blame_node(None):
         slots = tuple(map(translator.slot, values))
@@ -81,8 +84,8 @@ def translate(
     casts = [dict(step.attributes).get("to") for step in program.steps]
     types += [onnx.helper.tensor_dtype_to_np_dtype(to) for to in casts if to in FLOATS]
     outputs = [jax.ShapeDtypeStruct(v.shape, working_type(v.dtype)) for v in values]
-    floats = {t.name for t in types if is_float(t)}
-    return Translation(program, weights, outputs, floats, translator.tensors)
+    names = {t.name for t in types if is_float(t)}
+    return Translation(program, weights, outputs, names, translator.tensors)
 
 
 class _Translator:
@@ -144,6 +147,8 @@ class _Translator:
             return [_known(operator.run(*inputs, **attributes))]
         if kind == "CastLike" and (like := inputs.pop()) is not None:
             kind, attributes["to"] = "Cast", onnx.helper.np_dtype_to_tensor_dtype(like.dtype)
+        if kind == "Cast" and inputs[0] is not None and inputs[0].dtype == np.float64:
+            attributes["from_double"] = True
         if kind == "Reshape":
             inputs[1] = self._without_fixed_batch(*inputs)
         for name in operator.arrays:
@@ -156,6 +161,8 @@ class _Translator:
             if i in operator.static:
                 if value.constant is None:
                     raise Unsupported(f"its input {name!r} has to be a constant")
+                if kind == "Pad" and not floats.fits_float32(value.constant):
+                    raise Unsupported(f"its input {name!r} does not fit float32")
             elif not (operator.exact or _is_usable(value, kind in _TAKE_INFINITY)):
                 raise InputError(f"its weights {name!r} hold NaN or infinity.")
         return self._apply(kind, attributes, inputs)
@@ -179,7 +186,7 @@ class _Translator:
         for i, value in given.items():
             is_literal = i in operator.literal or value.dtype.kind in "iu"
             is_literal |= kind in masks.OPERATORS and _is_mask(value)
-            if value.constant is not None and is_literal:
+            if value.constant is not None and is_literal and floats.fits_float32(value.constant):
                 constants[i] = _working(value.constant)
             else:
                 moving[i] = value
@@ -192,18 +199,36 @@ class _Translator:
             for i, c in enumerate(constants)
         )
         outputs = tuple(-1 if r is _NOT_IMPORTED else self.new_slot(r) for r in results)
-        for result in computed or ():
-            result.is_rounded = True
         self.steps.append(Step(kind, tuple(sorted(attributes.items())), places, outputs))
+        for result in results:
+            result.is_rounded = result.constant is not None
+            if "to" in attributes and is_float(result.dtype):
+                result.dtype = onnx.helper.tensor_dtype_to_np_dtype(attributes["to"])
+            elif is_float(result.dtype):
+                result.dtype = floats.result_type(kind, [value.dtype for value in given.values()])
+                # An old Pad has its filler as a float32 attribute.
+                is_exact = operator.exact and not attributes.get("value")
+                if not is_exact and floats.rounds_to_half(kind, result.dtype):
+                    self.round(result)
         return results
 
+    def round(self, value: _Value) -> None:
+        """Moves a value to a new slot, rounded to its type."""
+        to, before = onnx.helper.np_dtype_to_tensor_dtype(value.dtype), value.slot
+        self.steps.append(Step("Cast", (("to", to),), (before,), (self.new_slot(value),)))
+
     def slot(self, value: _Value) -> int:
-        if value.slot is None:
-            assert value.constant is not None
-            slot = self.new_slot(value)
-            self.weights[slot], self.tensors[slot] = value.constant, (value.name, value.dtype)
-        assert value.slot is not None
-        return value.slot
+        if value.slot is not None:
+            return value.slot
+        assert value.constant is not None
+        slot = self.new_slot(value)
+        self.weights[slot], self.tensors[slot] = value.constant, (value.name, value.dtype)
+        if floats.fits_float32(value.constant):
+            return slot
+        rest = [self.slot(_known(term)) for term in floats.float32_terms(value.constant)[1:]]
+        total = self.new_slot(value)
+        self.steps.append(Step("Sum", (), (slot, *rest), (total,)))
+        return total
 
     def new_slot(self, value: _Value) -> int:
         value.slot, self.slots = self.slots, self.slots + 1

@@ -28,7 +28,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 class Witness(NamedTuple):
-    """Decimals that satisfy a query, and read back as the float32 input and output of a run."""
+    """Decimals that satisfy a query, and read back as the input and output of a run."""
 
     inputs: list[str]
     outputs: list[str]
@@ -38,17 +38,24 @@ class Witness(NamedTuple):
         return [np.array(texts, np.float64).astype(np.float32) for texts in self]
 
 
-def check_witness(query: Query, case: Case, x: np.ndarray, y: np.ndarray) -> Witness | None:
-    """The witness that a network's float32 input and output make, if they satisfy the query."""
-    x, y = (np.asarray(array, np.float32).reshape(-1) for array in (x, y))
-    y = y[: query.outputs]
-    if not (np.isfinite(x).all() and np.isfinite(y).all()):
+def check_witness(
+    query: Query, case: Case, x: np.ndarray, run: Callable[[np.ndarray], np.ndarray]
+) -> Witness | None:
+    """The witness that a float32 input of the case's box makes, if it satisfies the query.
+
+    `run` gives the outputs for the input as it will be printed, and read back in float64.
+    """
+    x = np.asarray(x, np.float32).reshape(-1)
+    if not np.isfinite(x).all():
         return None
     bounds, sources = case.inputs.bounds, case.inputs.sources
     ends = case.lower.tolist(), case.upper.tolist()
     decimals = list(map(functools.partial(_decimal_for, bounds), x.tolist(), *ends))
+    y = np.asarray(run(np.array(decimals, np.float64)), np.float64)
+    if not np.isfinite(y).all():
+        return None
     inputs, outputs = [decimals[i] for i in sources.tolist()], list(map(Decimal, y.tolist()))
-    values = (list(x[sources]), list(y)) if query.in_float32 else (inputs, outputs)
+    values: Any = (x[sources], y.astype(np.float32)) if query.in_float32 else (inputs, outputs)
     if not holds(query, *values):
         return None
     return Witness(list(map(_text, inputs)), list(map(_text, outputs)))

@@ -69,9 +69,24 @@ def attention(
             seen = seen & mask
         else:
             seen = seen & (mask > -np.inf)
+            _refuse_drowned_rows(mask, seen)
             scores = add(scores, xp.where(seen, mask, 0))
     y = jnp.einsum("bhqk,bhkd->bhqd", _shares(scores, seen), values)
     return [_join_heads(y) if is_flat else y, k, v]
+
+
+def _refuse_drowned_rows(mask: Tensor, seen: Tensor) -> None:
+    """Where a query's keys all get the most negative float, ONNX averages them.
+
+    onnxruntime takes them as masked, and gives zeros. That float is -65,504 in float16.
+    """
+    if isinstance(mask, jax.Array):
+        return
+    if (seen.any(-1) & ~(seen & (mask > -65504)).any(-1)).any():
+        raise Unsupported(
+            "a row that is masked throughout by a finite number is a case on which ONNX and "
+            "onnxruntime disagree"
+        )
 
 
 def _shares(scores: Tensor, seen: Tensor) -> Tensor:

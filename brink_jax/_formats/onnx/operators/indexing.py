@@ -129,6 +129,8 @@ def top_k(
 
 def one_hot(indices: Tensor, depth: np.ndarray, values: Tensor, *, axis: int = -1) -> Tensor:
     xp, length, axis = namespace(indices, values), int(depth.item()), place(axis, indices.ndim + 1)
+    if not isinstance(indices, jax.Array):
+        indices = indices.clip(-length - 1, length)  # So that none wraps around in int32.
     indices = xp.expand_dims(indices.astype(np.int32), axis)
     places = xp.arange(length, dtype=np.int32).reshape((-1,) + (1,) * (indices.ndim - axis - 1))
     indices, places = align(indices, places)

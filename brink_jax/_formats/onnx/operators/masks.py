@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .base import Operator, Tensor, align, namespace
+from .base import Operator, Tensor, align, is_float, namespace
 
 _HUGE = 3e38
 #: Below 2**103, adding a number to a huge one leaves that as it is. This takes 2**103 to overflow.
@@ -17,7 +17,7 @@ _GUARD = 2.0**25
 
 def filler_of(constant: np.ndarray) -> float | None:
     """The one huge value in a mask, or None if it is no mask."""
-    if constant.dtype.kind != "f":
+    if not is_float(constant.dtype):
         return None
     huge = np.unique(constant[np.abs(constant) >= np.float64(_HUGE)])
     return float(huge[0]) if len(huge) == 1 else None

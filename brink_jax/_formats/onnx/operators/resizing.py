@@ -1,23 +1,21 @@
 """Resize and Upsample, as a constant linear map along each axis.
 
-Places are worked out in float32, as onnxruntime does, since the nearest one can hang on a tie.
+Places are worked out in float32, as onnxruntime does. Which entry is the nearest can hang on how a
+tie rounds, which ONNX leaves open, so onnxruntime itself is asked.
 """
 
-from collections.abc import Callable, Sequence
+import functools
+import math
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
+import onnx
 
+from ..engines import open_engine
 from .base import Operator, Tensor, Unsupported, check_elements, ints, namespace, place
 
 Given = np.ndarray | None
-
-_NEAREST: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
 
 
 def _places(size: int, length: int, scale: np.float32, transformation: str) -> np.ndarray:
@@ -30,7 +28,8 @@ def _places(size: int, length: int, scale: np.float32, transformation: str) -> n
         case "pytorch_half_pixel":
             return centred if length > 1 else new
         case "half_pixel_symmetric":
-            return centred + size / 2 * (1 - length / (scale * size))
+            offset = size / 2 * (1 - length / (scale * size))
+            return (offset + (new.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
         case "asymmetric":
             return new / scale
         case "tf_half_pixel_for_nn":
@@ -78,6 +77,30 @@ def _targets(
     return [int(length + 0.5) for length in scales * before], scales
 
 
+@functools.lru_cache(maxsize=256)
+def _nearest(
+    shape: tuple[int, ...], target: tuple[float, ...], attributes: tuple[tuple[str, str], ...]
+) -> list[np.ndarray]:
+    """The entries that onnxruntime picks along each axis, found by resizing their numbers.
+
+    `target` has sizes if it has integers, and else scales. Opset 10 has no attributes.
+    """
+    is_sized, helper = isinstance(target[0], int), onnx.helper
+    names = ["x", *[""] * (bool(attributes) + is_sized), "target"]
+    graph = helper.make_graph(
+        [helper.make_node("Resize", names, ["y"], **dict(attributes))],  # type: ignore[arg-type]
+        "nearest",
+        [helper.make_tensor_value_info("x", onnx.TensorProto.INT32, shape)],
+        [onnx.ValueInfoProto(name="y")],
+        [onnx.numpy_helper.from_array(np.array(target, "i8" if is_sized else "f4"), "target")],
+    )
+    opsets = [helper.make_opsetid("", 19 if attributes else 10)]
+    run = open_engine(helper.make_model(graph, opset_imports=opsets), ["y"])
+    (numbers,) = run({"x": np.arange(math.prod(shape), dtype=np.int32).reshape(shape)})
+    lines = [np.moveaxis(numbers, i, -1)[(0,) * (len(shape) - 1)] for i in range(len(shape))]
+    return [np.unravel_index(line, shape)[i].astype(np.int32) for i, line in enumerate(lines)]
+
+
 def resize(
     x: Tensor,
     roi: Given = None,
@@ -102,21 +125,35 @@ def resize(
         raise Unsupported(f"mode={mode} is not supported")
     chosen = [place(axis, x.ndim) for axis in axes or range(x.ndim)]
     old = [x.shape[axis] for axis in chosen]
-    lengths, scales = _targets(old, scales, sizes, keep_aspect_ratio_policy)
-    for axis, size, length, scale in zip(chosen, old, lengths, scales, strict=True):
+    lengths, factors = _targets(old, scales, sizes, keep_aspect_ratio_policy)
+    changes = [
+        change
+        for change in zip(chosen, old, lengths, factors, strict=True)
+        if change[1] != change[2] or change[3] != 1
+    ]
+    if any(size == length for _, size, length, _ in changes):
+        raise Unsupported(
+            "a scale that changes no size is a case on which ONNX and onnxruntime disagree"
+        )
+    check_elements([x.size // math.prod(old), *lengths])
+    if mode == "nearest":
+        if coordinate_transformation_mode == "tf_crop_and_resize":
+            raise Unsupported("coordinate_transformation_mode=tf_crop_and_resize is not supported")
+        attributes = {
+            "coordinate_transformation_mode": coordinate_transformation_mode,
+            "nearest_mode": nearest_mode,
+            "keep_aspect_ratio_policy": keep_aspect_ratio_policy,
+        }
+        is_sized = sizes is not None and sizes.size > 0
+        target = tuple(np.ravel(sizes if is_sized else factors).tolist())  # type: ignore[arg-type]
+        picks = _nearest(tuple(old), target, tuple(attributes.items()) if opset >= 11 else ())
+        for axis, size, nearest in zip(chosen, old, picks, strict=True):
+            if not np.array_equal(nearest, np.arange(size)):
+                x = namespace(x).take(x, nearest, axis, mode="clip")
+        return x
+    for axis, size, length, scale in changes:
         check_elements([x.size // size, length])
         at = _places(size, length, np.float32(scale), coordinate_transformation_mode)
-        if length == size and scale == 1:
-            continue
-        if length == size:
-            raise Unsupported(
-                "a scale that changes no size is a case on which ONNX and onnxruntime disagree"
-            )
-        if mode == "nearest":
-            rounding = nearest_mode if opset >= 11 else "floor" if scale > 1 else "ceil"
-            nearest = _NEAREST[rounding](at.astype(np.float64)).clip(0, size - 1)
-            x = namespace(x).take(x, nearest.astype(np.int32), axis, mode="clip")
-            continue
         if x.dtype.kind != "f":
             raise Unsupported("interpolating integers is not supported")
         stretch = max(1 / float(scale), 1) if antialias else 1
