@@ -19,8 +19,6 @@ from .networks import load_networks
 
 #: The points on which onnxruntime runs before the search, and the import is checked after it.
 _PROBES, _FEW_PROBES, _LARGE_INPUT = 32, 8, 2**14
-#: A probe is a witness only if it is unsafe by this share of its outputs, since machines differ.
-_FIRM = 1e-4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,15 +62,15 @@ class Instance:
         return indices, np.clip(lower * (1 - shares) + upper * shares, lower, upper)
 
     def witness_among(self, indices: np.ndarray, xs: np.ndarray) -> vnnlib.Witness | None:
-        """The most unsafe of these points, if it is firmly so."""
+        """The most unsafe of these points, if it is a witness."""
         excesses = []
         with np.errstate(all="ignore"):
             for index, x, y in zip(indices, xs, self.judge(xs), strict=True):
                 problem = self.problems[index]
                 excess = problem.coefficients @ self.extend(np, x, y) - problem.limits
-                excesses.append(excess.max(1).min() + _FIRM * np.abs(y).max())
+                excesses.append(excess.max(1).min())
         best = int(np.argmin(np.nan_to_num(excesses, nan=np.inf)))
-        return self.witness_at(indices[best], xs[best]) if excesses[best] < 0 else None
+        return self.witness_at(indices[best], xs[best]) if excesses[best] <= 0 else None
 
 
 class _Extension(NamedTuple):
