@@ -9,7 +9,18 @@ from tests.released.surface import REQUIRED, surface
 
 RELEASES = sorted((Path(__file__).parent / "released").glob("*.json"))
 #: Breaks that were made on purpose. CHANGELOG.md has the upgrade step of each.
-DELIBERATE = {"zono_jax.keeping is gone"}
+DELIBERATE = {
+    "zono_jax.keeping is gone",
+    *(f"brink_jax.load_model().{name} is gone" for name in ("last_operator", "without_head")),
+    *(
+        f"zono_jax.{name} has another default for clip"
+        for name in ("attack", "certify", "certified_radius", "region")
+    ),
+    *(
+        f"zono_jax.{name}_loss has another default for clip"
+        for name in ("adversarial", "certified", "interval", "mtl_ibp", "sabr")
+    ),
+}
 
 
 def breaks(released, now):

@@ -94,10 +94,13 @@ def test_the_largest_array_is_one_that_depends_on_the_input():
     assert programs.Flat(lambda x: x @ weights.T, np.zeros(2, "f")).largest == 9
 
 
-def test_a_flat_model_multiplies_at_the_highest_precision():
+@pytest.mark.parametrize("precision", ["bfloat16", "highest"])
+def test_a_flat_model_keeps_the_precision_that_its_user_has_chosen(precision):
     x = np.zeros(2, "f")
-    flat = programs.Flat(lambda x: jnp.ones((9, 2)) @ x, x)
-    assert "HIGHEST, HIGHEST" in jax.jit(flat.with_weights(flat.weights)).lower(x).as_text()
+    with jax.default_matmul_precision(precision):
+        flat = programs.Flat(lambda x: jnp.ones((9, 2)) @ x, x)
+    text = jax.jit(flat.with_weights(flat.weights)).lower(x).as_text()
+    assert ("HIGHEST, HIGHEST" in text) == (precision == "highest")
 
 
 def test_a_wait_with_no_steps_is_named(monkeypatch, capsys):
