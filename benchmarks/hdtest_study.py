@@ -15,6 +15,7 @@ from hdtest_accuracy import SHARED, idx_splits
 import brink_jax
 from brink_jax._commands import harden
 from brink_jax._commands.fuzz import work as fuzz
+from brink_jax._commands.fuzz.confirming import confirm
 from brink_jax._commands.train import hdc as train_hdc
 from brink_jax._models.levels import subject_of
 from brink_jax._runner import Runner, input_keys
@@ -54,7 +55,7 @@ def main() -> None:
                 runners[guide] = Runner()
                 results[guide] = fuzz.search(runners[guide], subject, fuzzer, keys)
             guided, unguided = results.values()
-            fuzz.confirm(Runner(), subject, guided)
+            confirm(Runner(), subject, guided)
             found, both = guided.found, guided.found & unguided.found
             ours = [each[found].mean() for each in (guided.l1, guided.l2, guided.iterations)]
             ours.append(1000 * runners["cosine"].seconds / found.sum())

@@ -4,12 +4,16 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from ._entry import standard_promotion
 
+
+@standard_promotion
 def bind(a: ArrayLike, b: ArrayLike) -> Array:
     """The elementwise product, which resembles neither operand and is its own inverse."""
     return jnp.multiply(*jnp.broadcast_arrays(a, b))
 
 
+@standard_promotion
 def bundle(vectors: ArrayLike, *, ties: ArrayLike = -1) -> Array:
     """The majority of `[n, dim]` vectors, which resembles each. An even split takes `ties`."""
     return bipolarise(jnp.sum(jnp.asarray(vectors), axis=0, dtype=jnp.int32), ties)

@@ -15,14 +15,16 @@ from . import _memory
 from ._encoding import bits, memories
 from ._encoding.ngram import MAX_N, NgramEncoder
 from ._encoding.projection import ProjectionEncoder, largest_weight
-from ._encoding.quantiser import make_grid
+from ._encoding.quantiser import imported_edges, make_grid
 from ._encoding.record import RecordEncoder
+from ._entry import standard_promotion
 from ._model import Model
 
 _VALUES = {"random": memories.random_vectors, "level": memories.level_vectors}
 _MAX_ENTRIES = 2**23
 
 
+@standard_promotion
 def init(
     key: Array,
     shape: Sequence[int],
@@ -94,6 +96,7 @@ def init(
     )
 
 
+@standard_promotion
 def from_arrays(
     positions: ArrayLike | None,
     values: ArrayLike,
@@ -118,7 +121,7 @@ def from_arrays(
         shape: Of one input.
         ties: The sign of a sum of zero: one for all dimensions, or `[dim]`. Torchhd's is -1.
         low: The float of level 0: a number, or an array with the input's shape.
-        high: Likewise, of the last level.
+        high: Likewise, of the last level. A float between two levels is rounded as in Torchhd.
         n: The length of an n-gram, for a model of those.
         alphabet: For n-grams of text, the character of each row of `values`.
     """
@@ -164,19 +167,19 @@ def from_arrays(
     classes = classes.astype(np.float64)
     prototypes, rounded = _memory.imported_prototypes(classes)
     whole = bool((classes == np.rint(classes)).all() and np.abs(classes).max() < 2**30)
+    fidelity = "integer" if rounded else "exact"
+    if is_rounded or (rounded and not whole):
+        fidelity = "float"
     return Model(
         encoder=encoder,
         ties=signs,
         grid=grid,
+        edges=imported_edges(low, high, grid),
         accumulators=jnp.asarray((classes if whole else prototypes).astype(np.int32)),
         prototypes=jnp.asarray(prototypes),
         shape=shape,
         memory="bipolar" if (np.abs(classes) == 1).all() else "integer",
-        fidelity="float"
-        if is_rounded or (rounded and not whole)
-        else "integer"
-        if rounded
-        else "exact",
+        fidelity=fidelity,
     )
 
 

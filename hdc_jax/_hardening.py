@@ -16,6 +16,7 @@ from jax.typing import ArrayLike
 from . import _memory
 from ._certificate import fixed_signs, region
 from ._encoding import bits
+from ._entry import standard_promotion
 from ._model import BUILT_IN_ENCODERS, Model, packed_query, read_input
 from ._training import examples
 
@@ -28,6 +29,7 @@ _RATE = 0.05
 _RIVALS = 3
 
 
+@standard_promotion
 def harden(
     key: Array,
     model: Model,

@@ -18,6 +18,7 @@ from ._encoding import bits, quantiser
 from ._encoding.ngram import PADDING, NgramEncoder
 from ._encoding.projection import ProjectionEncoder
 from ._encoding.record import RecordEncoder
+from ._entry import standard_promotion
 
 BUILT_IN_ENCODERS = (RecordEncoder, ProjectionEncoder, NgramEncoder)
 #: In an alphabet, it stands for every character that is not there.
@@ -38,6 +39,8 @@ class Model:
             `values`, as `from_arrays` takes them.
         ties: int8 `[dim]`: the sign that a sum of zero takes.
         grid: float32 `[1 or entries, levels]`: the float that each level stands for.
+        edges: float32 `[1 or entries, levels - 1]`: the least float of each level but the first.
+            With None, they lie halfway between those of `grid`.
         accumulators: int32 `[n_classes, dim]`: the sum of what each class has learnt.
         prototypes: int16 `[n_classes, dim]`. The label is the first class whose prototype has the
             largest product with the encoded input.
@@ -50,6 +53,7 @@ class Model:
     encoder: Any
     ties: Array
     grid: Array
+    edges: Array | None = None
     accumulators: Array
     prototypes: Array
     shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
@@ -90,15 +94,18 @@ class Model:
         """`similarities(self, x)`."""
         return similarities(self, x)
 
+    @standard_promotion
     def quantise(self, x: ArrayLike) -> Array:
         """One input as levels: uint8, or uint16 past 256 levels, or int32 for symbols."""
         check_levels(self, x)
         return read_input(self, x)[0]
 
+    @standard_promotion
     def dequantise(self, x: ArrayLike) -> Array:
         """The floats that one input's levels stand for."""
         return quantiser.dequantise(self.grid, self.quantise(x))
 
+    @standard_promotion
     def for_pixels(self) -> "Model":
         """The same classifier, with 8-bit pixels as its levels: pixel `v` is the float v / 255."""
         if len(self.grid) != 1 or not isinstance(self.encoder, RecordEncoder | ProjectionEncoder):
@@ -107,8 +114,8 @@ class Model:
                 "one low and high for all entries"
             )
         pixels = quantiser.make_grid(0, 1, 256, self.shape)
-        encoder = self.encoder.with_levels(quantiser.quantise(self.grid, pixels[0]))
-        return dataclasses.replace(self, encoder=encoder, grid=pixels)
+        encoder = self.encoder.with_levels(quantiser.quantise(self.grid, pixels[0], self.edges))
+        return dataclasses.replace(self, encoder=encoder, grid=pixels, edges=None)
 
     def from_text(self, texts: str | Sequence[str], *, room: int = 0) -> np.ndarray:
         """The symbols of a text, or `[n, length]` of several, with `room` for as many more."""
@@ -127,14 +134,13 @@ class Model:
         return "".join(self.alphabet[level] for level in np.asarray(x) if level != PADDING)
 
     def for_text(self, texts: Sequence[str]) -> "Model":
-        """The same classifier, with a symbol for each character of these, and none for U+FFFD."""
-        present = set("".join(texts))
-        index = self._index("".join(sorted(present)))
-        alphabet = "".join(c for c in index if c != UNKNOWN or c in present)
-        encoder = self.encoder.with_levels(np.array([index[c] for c in alphabet]))
+        """The same classifier, with a symbol for each character of these, so findings keep them."""
+        index = self._index("".join(texts))
+        alphabet = "".join(index)
+        encoder = self.encoder.with_levels(np.array(list(index.values())))
         grid = quantiser.make_grid(0, 1, len(alphabet), self.shape)
         encoder = dataclasses.replace(encoder, alphabet=alphabet)
-        return dataclasses.replace(self, encoder=encoder, grid=grid)
+        return dataclasses.replace(self, encoder=encoder, grid=grid, edges=None)
 
     def _index(self, text: str) -> dict[str, int]:
         """The symbol of each character of the alphabet and of `text`."""
@@ -158,7 +164,8 @@ class Model:
                 raise ValueError(f"{name} must be {np.dtype(dtype)}{list(classes)}")
         if np.abs(np.asarray(self.prototypes, np.int32)).max() > _memory.largest_entry(self.dim):
             raise ValueError(f"a prototype has an entry past {_memory.largest_entry(self.dim)}")
-        quantiser.check_grid(np.asarray(self.grid), math.prod(self.shape[bool(self.n) :]))
+        entries = math.prod(self.shape[bool(self.n) :])
+        quantiser.check_grid(np.asarray(self.grid), entries, self.edges)
         if isinstance(self.encoder, BUILT_IN_ENCODERS) and len(self.encoder.values) != self.levels:
             raise ValueError("the encoder and the quantiser have different numbers of levels")
 
@@ -168,16 +175,19 @@ def are_models(model: Any, other: Any) -> bool:
     return isinstance(model, Model) and isinstance(other, Model | None)
 
 
+@standard_promotion
 def encode(model: Model, x: ArrayLike) -> Array:
     """The bipolar hypervector of one input, int8 `[dim]`."""
     return _encode(model, model.quantise(x))
 
 
+@standard_promotion
 def similarities(model: Model, x: ArrayLike) -> Array:
     """The cosine between one input's hypervector and each class, float32 `[n_classes]`."""
     return _cosines(model, model.quantise(x))
 
 
+@standard_promotion
 def predict(model: Model, x: ArrayLike) -> Array:
     """The label of one input, decided in integers."""
     return jnp.argmax(scores(model, model.quantise(x))).astype(jnp.int32)
@@ -192,6 +202,7 @@ def as_classifier(model: Model, *, scale: ArrayLike = 100.0) -> Callable[[Array]
     return jax.tree_util.Partial(_logits, model, jnp.asarray(scale, jnp.float32))
 
 
+@standard_promotion
 def _logits(model: Model, scale: Array, x: Array) -> Array:
     x = jnp.asarray(x)
     if not jnp.issubdtype(x.dtype, jnp.floating):
@@ -242,7 +253,7 @@ def read_input(model: Model, x: ArrayLike) -> tuple[Array, Array]:
             "use jax.vmap for a batch"
         )
     if jnp.issubdtype(x.dtype, jnp.floating):
-        return _quantise(model.grid, x), jnp.isfinite(x).all()
+        return _quantise(model.grid, x, model.edges), jnp.isfinite(x).all()
     if x.dtype == jnp.uint8 and model.levels > 256:
         raise TypeError(
             f"uint8 cannot hold the model's {model.levels} levels; pass uint16 levels or floats, "

@@ -18,3 +18,9 @@ class Status(enum.IntEnum):
     """The input has the target's label as it is, so there is nothing to find."""
     INVALID = 5
     """The input or its logits are not finite, or a level, limit or target is out of range."""
+    UNTESTED = 6
+    """The model was asked about no other input within the limit, so nothing was learnt."""
+    TIED = 7
+    """A mutant within the limit met the goal, but so narrowly that rounding could undo it."""
+    UNDEFINED = 8
+    """The model's outputs are not finite at `adversarial`, which is within the limit."""

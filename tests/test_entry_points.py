@@ -14,7 +14,7 @@ import hdc_jax
 import mimicry_jax
 import zono_jax
 from brink_jax import _bundled, load_model
-from brink_jax._models.levels import _label
+from brink_jax._models.predicting import _logits
 
 #: These run on the host, or are parts of `mimicry_jax.search`.
 COVERED_OTHERWISE = {
@@ -56,7 +56,7 @@ REPORTING = {
     "attack": lambda key, x: zono_jax.attack(key, model, x, 0, 0.1),
     "fuzz": lambda key, x: hdc_jax.fuzz(key, model, x.astype(np.uint8)),
     "shrink": lambda _, x: hdc_jax.shrink(model, x.astype(np.uint8), x.astype(np.uint8) + 1),
-    "labels": lambda _, x: _label(model, x),
+    "labels": lambda _, x: _logits(model, x),
     "search": lambda key, _: mimicry_jax.search(key, load_model(_bundled.GENERATOR), model, 0),
 }
 

@@ -20,6 +20,7 @@ from .._runner import Runner, input_keys
 from .._runner.python import once
 from .._runner.rows import to_host
 from .fuzz import work as fuzz
+from .fuzz.confirming import confirm, has_witness
 from .fuzz.report import mean
 from .train.hdc import check_test_data, learn
 
@@ -82,7 +83,7 @@ def run(
         subject_of(model, *test)
     runner, total = Runner(), len(subject.levels)
     keys = input_keys(seed, 2 * total)
-    first, _ = fuzz.confirm(runner, subject, fuzz.search(runner, subject, fuzzer, keys[:total]))
+    first = _confirmed(runner, subject, fuzzer, keys[:total])
     if first.found.sum() < 2:
         raise InputError(
             f"the fuzzer broke {first.found.sum()} of {total} inputs, and two halves need at least "
@@ -91,7 +92,7 @@ def run(
     half, rest = _halves(np.asarray(first.found), seed)
     taught, held_out = half[first.found[half]], rest[first.found[rest]]
     labels = np.asarray(first.label_before if subject.data.y is None else subject.data.y)
-    findings, retrained = np.asarray(first.adversarial), len(taught)
+    findings, retrained = _or_inputs(subject, first), len(taught)
     hardened: Any
     if mending is not None:
         attack = functools.partial(_findings, runner, fuzzer, seed)
@@ -105,26 +106,28 @@ def run(
             runner, subject.take(half), fuzzer, findings[half], labels[half], rounds, seed
         )
         hardened = dataclasses.replace(
-            learnt, encoder=model.encoder, grid=model.grid, shape=model.shape
+            learnt, encoder=model.encoder, grid=model.grid, edges=model.edges, shape=model.shape
         )
 
     before = subject.take(rest)
     after = dataclasses.replace(
         before, model=hardened if mending else fitted(hardened, subject.data, out)
     )
-    inputs = np.concatenate([subject.inputs[held_out], first.adversarial[held_out]])
-    fresh = fuzz.search(runner, after, fuzzer, keys[total + rest])
+    inputs = np.concatenate([subject.inputs[held_out], findings[held_out]])
+    original, changed = np.split(labels_of(runner, after.model, inputs), 2)
+    still_breaks = (changed != original) | (changed < 0)
+    if subject.data.y is not None:  # A corrected answer is no break.
+        still_breaks &= changed != labels[held_out]
+    fresh = _confirmed(runner, after, fuzzer, keys[total + rest])
     summary: dict[str, Any] = {
         "total": total,
         "found": int(first.found.sum()),
         "retrained": retrained,
         "held_out": len(held_out),
         "attack_rate_before": mean(first.label_before[held_out] != first.label_after[held_out]),
-        "attack_rate_after": mean(
-            np.not_equal(*np.split(labels_of(runner, after.model, inputs), 2))
-        ),
-        "fresh_rate_before": mean(first.found[rest]),
-        "fresh_rate_after": mean(fresh.found),
+        "attack_rate_after": mean(still_breaks),
+        "fresh_rate_before": mean(has_witness(first)[rest]),
+        "fresh_rate_after": mean(has_witness(fresh)),
         "fresh_iterations_before": mean(first.iterations[held_out]),
         "fresh_iterations_after": mean(fresh.iterations[fresh.found]),
         "fresh_queries_before": mean(first.queries[rest]),
@@ -191,7 +194,20 @@ def _findings(
 ) -> np.ndarray:
     """Of the round of that number: each input's finding, or else the input."""
     keys = jax.random.split(_keys(seed, number)[1], len(subject.inputs))
-    return np.asarray(fuzz.search(runner, subject, fuzzer, keys).adversarial)
+    return _or_inputs(subject, _confirmed(runner, subject, fuzzer, keys))
+
+
+def _confirmed(
+    runner: Runner, subject: Subject, fuzzer: hdc_jax.Fuzzer, keys: jax.Array
+) -> hdc_jax.FuzzResult:
+    return confirm(runner, subject, fuzz.search(runner, subject, fuzzer, keys))[0]
+
+
+def _or_inputs(subject: Subject, result: hdc_jax.FuzzResult) -> np.ndarray:
+    """Each input's finding, or else the input. One that gives NaN would spoil the training."""
+    inputs = subject.inputs.copy()
+    inputs[result.found] = result.adversarial[result.found]
+    return inputs
 
 
 def _trained(

@@ -15,7 +15,7 @@ from .._base.errors import InputError
 from .._formats.data import Dataset
 from .._formats.data.pixels import as_floats
 from .._formats.data.results import Arrays, checked_inputs, kept_labels, true_labels
-from .._models.levels import labels_of, paired
+from .._models.levels import check_repeatable, labels_of, paired
 from .._results import Gallery, Gate, Outcome, Section, Table, Tile, share_gate
 from .._runner import Runner
 from .fuzz.report import median, triptych
@@ -57,61 +57,79 @@ def _findings(path: Path, arrays: Arrays, model: Any, fail_under: float | None) 
         )
     runner, truth = Runner(), true_labels(path, arrays)
     arrays = arrays if truth is None else arrays | {"true_label": truth}
-    model, data, rules = paired(model, Dataset(np.concatenate([original, adversarial])), path)
-    _check_labels(path, arrays, model.n_classes)
-    before, after = np.split(labels_of(runner, model, data.x), 2)
-    if (np.minimum(before, after) < 0).any():
-        raise InputError(f"{path}: the model returns NaN on these inputs")
-
+    before, after, rules = _labels(runner, model, original, adversarial, path, arrays)
+    # Without true labels, the fuzzed model's label for the original is the one to keep.
+    wanted = arrays["label_before"] if truth is None else truth
+    is_kept = (before == wanted) & (after == wanted)
     if "other_label" in arrays:
-        reproduced, goal = after != arrays["other_label"], "split it from the second model"
-    elif "target" in arrays:
-        reproduced, goal = (after != before) & (after == arrays["target"]), "reach their target"
+        other, goal = arrays["other_label"], "split it from the second model"
+        reproduced = (after != other) & (other >= 0)
+        if truth is None:  # Where the two split on the original itself, either may be right.
+            is_original = (original == adversarial).all(tuple(range(1, original.ndim)))
+            is_kept = (before == wanted) | is_original
     else:
         reproduced, goal = after != before, "change the model's label"
+        if "target" in arrays:
+            reproduced, goal = reproduced & (after == arrays["target"]), "reach their target"
+        if truth is not None:  # A corrected answer is no break.
+            reproduced &= after != truth
+    reproduced |= after < 0
+    passed = is_kept & ~reproduced & (before >= 0)
+
     index, total = arrays["index"], len(after)
-    tiles = [
-        triptych(original[i], adversarial[i], f"#{index[i]}: {before[i]} → {after[i]}")
-        for i in np.flatnonzero(reproduced)[: 0 if suffix else _PICTURES]
-    ]
     summary = {
         "total": total,
         "reproduced": int(reproduced.sum()),
         "same_label": int(np.sum(after == arrays["label_after"])),
+        "passed": int(passed.sum()),
     }
     headline = f"{reproduced.sum():,} of {total:,} findings still {goal}."
-    sections: list[Section] = [Gallery("Findings that reproduce", tiles)] if tiles else []
+    if wrong := np.sum(~reproduced & ~passed):
+        headline += f" For {wrong:,} others, it gets the original or the finding wrong."
     table = {"index": index, "reproduced": reproduced, "label_before": before, "label_after": after}
-    passed, warnings = ~reproduced, []
+    sections: list[Section] = []
+    right, was_right, warnings = before == wanted, arrays["label_before"] == wanted, []
     if truth is not None:
-        right, was_right = before == truth, arrays["label_before"] == truth
-        passed &= right & (after == truth)
         table["true_label"] = truth
         summary |= {"correct": int(right.sum()), "regressed": int(np.sum(was_right & ~right))}
-        sections.insert(0, _by_class(truth, was_right, right, reproduced, passed))
-        if wrong := np.sum(~reproduced & ~passed):
-            headline += f" For {wrong:,} others, it gets the original or the finding wrong."
-        if summary["regressed"]:
-            warnings.append(
-                f"the model gets {summary['regressed']} originals wrong that the fuzzed model got "
-                f"right: {_classes(truth[was_right & ~right])}"
-            )
-    elif (moved := before != arrays["label_before"]).any():
+        sections.append(_by_class(truth, was_right, right, reproduced, passed))
+    if (lost := was_right & ~right).any():
         warnings.append(
-            f"the model labels {moved.sum()} originals otherwise than the fuzzed model did "
-            f"({_classes(arrays['label_before'][moved])}), and the findings have no true labels "
-            "to show which is right"
+            f"the model labels {lost.sum()} originals otherwise than the fuzzed model did "
+            f"({_classes(wanted[lost])}), "
+            + ("which had them right" if truth is not None else "and there are no true labels")
         )
+    tiles = [
+        triptych(original[i], adversarial[i], f"#{index[i]}: {_change(before[i], after[i])}")
+        for i in np.flatnonzero(reproduced)[: 0 if suffix else _PICTURES]
+    ]
+    if tiles:
+        sections.append(Gallery("Findings that reproduce", tiles))
     table["passed"] = passed
     return Outcome(
         headline,
-        summary | {"passed": int(passed.sum())} | runner.timing | {"rules": rules},
+        summary | runner.timing | {"rules": rules},
         columns=table | {f"saved_{name}": arrays[name] for name in _FINDINGS[3:]},
         arrays=table,
         sections=sections,
         warnings=warnings,
         gate=_gate(index, passed, reproduced, fail_under),
     )
+
+
+def _labels(
+    runner: Runner, model: Any, original: np.ndarray, found: np.ndarray, path: Path, saved: Arrays
+) -> tuple[np.ndarray, np.ndarray, dict[str, str]]:
+    """The model's labels for both kinds of input, with -1 for NaN, and its rules."""
+    model, data, rules = paired(model, Dataset(np.concatenate([original, found])), path)
+    _check_labels(path, saved, model.n_classes)
+    check_repeatable(runner, model, data.x[len(original) :])
+    before, after = np.split(labels_of(runner, model, data.x), 2)
+    return before, after, rules
+
+
+def _change(before: int, after: int) -> str:
+    return " → ".join(str(label) if label >= 0 else "NaN" for label in (before, after))
 
 
 def _counterexamples(path: Path, arrays: Arrays, model: Any, fail_under: float | None) -> Outcome:
@@ -130,24 +148,21 @@ def _counterexamples(path: Path, arrays: Arrays, model: Any, fail_under: float |
         form = _as_pixels if isinstance(model, hdc_jax.Model) else as_floats
         original, found = form(original), form(found)
     runner = Runner()
-    model, data, rules = paired(model, Dataset(np.concatenate([original, found])), path)
-    _check_labels(path, {"true_label": truth}, model.n_classes)
-    before, after = np.split(labels_of(runner, model, data.x), 2)
-    if (np.minimum(before, after) < 0).any():
-        raise InputError(f"{path}: the model returns NaN on these inputs")
-
+    before, after, rules = _labels(runner, model, original, found, path, {"true_label": truth})
     reproduced = after != truth
     passed = ~reproduced & (before == truth)
     headline = f"The model still gets {reproduced.sum():,} of {len(index):,} counterexamples wrong."
     if wrong := np.sum(~reproduced & ~passed):
         headline += f" For {wrong:,} others, it gets the original wrong."
     tiles = [
-        Tile([found[i]], f"#{index[i]}: {truth[i]} → {after[i]}")
-        for i in np.flatnonzero(reproduced)[: _PICTURES * (found.ndim == 4)]
+        Tile([found[i]], f"#{index[i]}: {_change(truth[i], after[i])}")
+        for i in np.flatnonzero(reproduced)[: _PICTURES if found.ndim == 4 else 0]
     ]
     counted = np.ones_like(passed), reproduced, passed
     rows = [[c, *(each[truth == c].sum() for each in counted)] for c in np.unique(truth)]
     sections: list[Section] = [Table("By class", ["class", "found", "reproduced", "passed"], rows)]
+    if tiles:
+        sections.append(Gallery("Counterexamples that reproduce", tiles))
     table = {"index": index, "reproduced": reproduced, "passed": passed}
     table |= {"true_label": truth, "label_after": after}
     summary = {"total": len(index), "reproduced": reproduced.sum(), "passed": passed.sum()}
@@ -156,7 +171,7 @@ def _counterexamples(path: Path, arrays: Arrays, model: Any, fail_under: float |
         summary | runner.timing | {"rules": rules},
         columns=table,
         arrays=table,
-        sections=sections + [Gallery("Counterexamples that reproduce", tiles)] * bool(tiles),
+        sections=sections,
         gate=_gate(index, passed, reproduced, fail_under),
     )
 
@@ -178,7 +193,7 @@ def _classes(labels: np.ndarray) -> str:
     """The commonest of these labels, with their counts."""
     counts = Counter(labels.tolist())
     told = [f"{count} of class {label}" for label, count in counts.most_common(3)]
-    return ", ".join(told + ["…"] * (len(counts) > 3))
+    return ", ".join([*told, "…"] if len(counts) > 3 else told)
 
 
 def _candidates(path: Path, arrays: Arrays, model: Any, fail_under: float | None) -> Outcome:
@@ -191,19 +206,21 @@ def _candidates(path: Path, arrays: Arrays, model: Any, fail_under: float | None
     model, data, rules = paired(model, Dataset(_as_pixels(images)), path)
     _check_labels(path, arrays, model.n_classes)
     probabilities, distance = np.zeros((0, model.n_classes), np.float32), np.zeros(0, np.float32)
+    labels = origin
     if index.size:
         classifier = hdc_jax.as_classifier(model) if isinstance(model, hdc_jax.Model) else model
         batch = (np.broadcast_to(images, data.x.shape).astype(np.float32), origin, target)
+        check_repeatable(runner, model, batch[0])
+        labels = labels_of(runner, model, data.x if classifier is not model else batch[0])
         probabilities, distance = runner.map(
             _judge, classifier, batch, chunk=256, label="replaying"
         )
-    if np.isnan(distance).any():
-        raise InputError(f"{path}: the model returns NaN on these inputs")
 
     top = np.argsort(-probabilities, axis=1, kind="stable")[:, :2]
     reproduced = (np.sort(top, axis=1) == np.sort(np.stack([origin, target], 1), axis=1)).all(1)
     # A candidate lies between two classes, so a third is wrong.
-    passed = ~reproduced & ((top[:, 0] == origin) | (top[:, 0] == target))
+    reproduced &= ~np.isnan(distance)
+    passed = ~reproduced & ~np.isnan(distance) & ((labels == origin) | (labels == target))
     tiles = [
         Tile(
             [images[i]],
@@ -239,8 +256,9 @@ def _judge(classifier: Any, candidate: tuple[jax.Array, ...]) -> tuple[jax.Array
 def _check_labels(path: Path, arrays: Arrays, n_classes: int) -> None:
     names = {"label_before", "label_after", "other_label", "true_label", "origin", "target"}
     for name in names & set(arrays):
-        labels = arrays[name]
-        if labels.ndim != 1 or not np.isin(labels, np.arange(n_classes)).all():
+        # -1 stands for NaN at a finding.
+        labels, least = arrays[name], -1 if name in ("label_after", "other_label") else 0
+        if labels.ndim != 1 or not np.isin(labels, np.arange(least, n_classes)).all():
             raise InputError(f"{path}: {name} does not lie in the model's {n_classes} classes")
 
 

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 import hdc_jax
@@ -18,14 +16,19 @@ from .._formats.data.pixels import show
 from .._formats.data.series import windows
 from .._formats.store import is_stored
 from .._runner import Runner
-from .classifier import open_classifier
+from .classifier import Classifier, open_classifier
 from .load import load_model
 from .pairing import check_labels, pair
+from .predicting import own_labels, scores_of
 
 _PIXELS = np.arange(256, dtype=np.float32)[None] / np.float32(255)
 _CHUNK = 256
 #: How many characters typos may add to the longest text.
 _ROOM = 16
+#: So many inputs are predicted so many times, to see whether a black box is random.
+_REPEATS = 8
+#: The share of the largest score by which a sum in another order may move one.
+_JITTER = 1e-3
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,6 +44,8 @@ class Subject:
         n_classes: The model's.
         rules: How each open point of the model and the data was settled.
         features: What floats may become. With these, the fuzzer takes the floats themselves.
+        has_region: Whether the user said how far each feature moves.
+        is_swapped: Whether a signal's two axes were swapped for the model.
         warnings: For the user, about what was settled.
     """
 
@@ -52,6 +57,8 @@ class Subject:
     n_classes: int
     rules: dict[str, str]
     features: hdc_jax.Features | None = None
+    has_region: bool = False
+    is_swapped: bool = False
     warnings: Sequence[str] = ()
 
     @property
@@ -101,8 +108,14 @@ class Subject:
         """The nearest levels of float inputs."""
         return _quantised(self.model, self.grid, floats)
 
+    def is_right(self, labels: np.ndarray) -> np.ndarray:
+        """Which of these labels for the inputs are right, as far as the data shows."""
+        return np.asarray(labels >= 0 if self.data.y is None else labels == self.data.y)
+
     def class_name(self, label: int) -> str:
         """A label as the user knows it."""
+        if label < 0:
+            return "NaN"
         return str(label) if self.data.classes is None else self.data.classes[label]
 
 
@@ -118,7 +131,14 @@ def open_models(sources: Sequence[str], **flags: Any) -> list[Any]:
 def subject_of(model: Any, data: Dataset, source: object, first: int | None = None) -> Subject:
     """The `first` inputs of `data`, fitted to a model from `open_models`."""
     if isinstance(model, hdc_jax.Model):
-        return _hdc_subject(model, sequences(model, data, source), source, first)
+        subject = _hdc_subject(model, sequences(model, data, source), source, first)
+    else:
+        subject = _network_subject(model, data, source, first)
+    is_swapped = data.x.ndim == 3 and data.x.shape != subject.all_data.x.shape
+    return dataclasses.replace(subject, is_swapped=is_swapped)
+
+
+def _network_subject(model: Any, data: Dataset, source: object, first: int | None) -> Subject:
     _refuse_text(data, source)
     classifier, data = pair(model, data, source)
     assert classifier.n_classes is not None
@@ -204,7 +224,31 @@ def labels_of(runner: Runner, model: Any, xs: np.ndarray) -> np.ndarray:
     """The label of each input, of levels or floats. It is -1 where the logits hold NaN."""
     if not len(xs):
         return np.zeros(0, np.int32)
-    return runner.map(_label, model, xs, chunk=_CHUNK, label="predicting")
+    if isinstance(model, hdc_jax.Model):
+        return runner.map(hdc_jax.predict, model, xs, chunk=_CHUNK, label="predicting")
+    return own_labels(model, scores_of(runner, model, xs))
+
+
+class RandomModel(InputError):
+    """A model gave one input different answers, so no finding or pass would mean anything."""
+
+
+def check_repeatable(runner: Runner, model: Any, xs: np.ndarray) -> None:
+    """Raises `RandomModel` if a few of these inputs show that. Only a black box can be random."""
+    if not (isinstance(model, Classifier) and model.is_black_box and len(xs)):
+        return
+    # Each input changes its place too, which shows noise that is seeded anew on each call.
+    xs = xs[:_REPEATS]
+    first, *others = (
+        np.roll(scores_of(runner, model, np.roll(xs, turn, 0)), -turn, 0)
+        for turn in range(_REPEATS)
+    )
+    size = np.abs(first[np.isfinite(first)]).max(initial=0)
+    if not np.allclose(others, first, rtol=0, atol=_JITTER * size, equal_nan=True):
+        raise RandomModel(
+            f"{model.notes.source} is random: it answers the same input in different ways. Switch "
+            "off its dropout or noise, or fix its seed for each input."
+        )
 
 
 def _refuse_text(data: Dataset, source: object) -> None:
@@ -256,14 +300,6 @@ def _open(source: str, flags: dict[str, Any]) -> Any:
     if is_stored(Path(source)) and isinstance(model := load_model(source), hdc_jax.Model):
         return model
     return open_classifier(source, **flags)
-
-
-def _label(model: Any, x: jax.Array) -> jax.Array:
-    if isinstance(model, hdc_jax.Model):
-        return hdc_jax.predict(model, x)
-    with jax.default_matmul_precision("highest"):
-        logits = model(jnp.asarray(_PIXELS[0])[x] if x.dtype == jnp.uint8 else x)
-    return jnp.where(jnp.isnan(logits).any(), -1, jnp.argmax(logits)).astype(jnp.int32)
 
 
 def _quantised(model: Any, grid: np.ndarray, floats: np.ndarray) -> np.ndarray:

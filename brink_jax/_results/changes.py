@@ -19,7 +19,7 @@ def changed_features(
     shown = np.sort(changed[order[:most]])
     told = [f"{names[i]} {_exactly(old[i])} → {_exactly(new[i])}" for i in shown]
     rest = len(changed) - len(shown)
-    return "; ".join(told + [f"and {rest:,} more"] * (rest > 0))
+    return "; ".join([*told, f"and {rest:,} more"] if rest else told)
 
 
 def by_input(total: int, index: np.ndarray, values: Sequence[Any] | np.ndarray) -> list[Any]:

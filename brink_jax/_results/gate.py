@@ -2,7 +2,8 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
 
@@ -27,16 +28,18 @@ class Gate:
 
 
 def share_gate(names: Iterable[str], faults: Iterable[str], fail_under: float | None) -> Gate:
-    """The gate of `--fail-under`, from each input's fault, which is empty if it passes."""
-    cases = [Case(name, str(fault)) for name, fault in zip(names, faults, strict=True)]
+    """The gate of `--fail-under`, from each input's fault, which is empty if it passes.
+
+    Of no inputs, a share of 0 passes.
+    """
+    cases = [Case(str(name), str(fault)) for name, fault in zip(names, faults, strict=True)]
     if fail_under is None:
         return Gate(cases)
     name, passed = f"--fail-under {fail_under:g}", sum(not case.fault for case in cases)
-    if not cases or passed / len(cases) >= fail_under:
+    if passed / max(len(cases), 1) >= fail_under:
         return Gate([Case(name), *(case._replace(is_tolerated=True) for case in cases)])
-    missed = (
-        f"the share asked for by --fail-under was not reached: {passed:,} of {len(cases):,} pass"
-    )
+    cause = f"{passed:,} of {len(cases):,} pass" if cases else "there was nothing to test"
+    missed = f"the share asked for by --fail-under was not reached: {cause}"
     return Gate([Case(name, missed), *cases], missed)
 
 
@@ -53,16 +56,25 @@ def junit_xml(gate: Gate, command: str, output: Sequence[str], seconds: float) -
     suite = ElementTree.SubElement(
         root, "testsuite", counts, name=f"brink {command}", skipped=str(faults.count(True))
     )
-    for case in gate.cases:
-        test = ElementTree.SubElement(
-            suite, "testcase", classname=f"brink.{command}", name=_text(case.name)
-        )
+    names = _distinct([_text(case.name) for case in gate.cases])
+    for name, case in zip(names, gate.cases, strict=True):
+        test = ElementTree.SubElement(suite, "testcase", classname=f"brink.{command}", name=name)
         if fault := _text(case.fault):
             kind = "skipped" if case.is_tolerated else "failure"
             ElementTree.SubElement(test, kind, message=fault).text = fault
     ElementTree.SubElement(suite, "system-out").text = _text("\n".join(output))
     ElementTree.indent(root)
     return ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n"
+
+
+def _distinct(names: Sequence[str]) -> Iterator[str]:
+    """Such as "ann" and "ann (2)", since GitLab keeps only the first test case of a name."""
+    given, repeats = set(names), Counter[str]()
+    for name in names:
+        repeats[name] += 1
+        while repeats[name] > 1 and f"{name} ({repeats[name]})" in given:
+            repeats[name] += 1
+        yield name if repeats[name] == 1 else f"{name} ({repeats[name]})"
 
 
 def _text(text: str) -> str:

@@ -11,8 +11,8 @@ NORMS = ("l0", "l1", "l2", "linf")
 _SAFETY = 1 - 2.0**-20
 
 
-def distance(norm: str, original: Array, mutant: Array, levels: int) -> Array:
-    """L0 in pixels, L∞ in levels, and L1 and L2 divided by the original's L2 norm, or by 1."""
+def distance(norm: str, original: Array, mutant: Array, levels: int, scale: Array) -> Array:
+    """L0 in pixels, L∞ in levels, and L1 and L2 divided by the L2 norm of `scale`, or by 1."""
     original = original.astype(jnp.int32)
     change = jnp.abs(mutant.astype(jnp.int32) - original)
     if norm == "l0":
@@ -20,7 +20,7 @@ def distance(norm: str, original: Array, mutant: Array, levels: int) -> Array:
     if norm == "linf":
         return change.max()
     size = _total(change, levels - 1) if norm == "l1" else length(change, levels)
-    return size / jnp.maximum(length(original, levels), 1)
+    return size / jnp.maximum(length(scale, levels), 1)
 
 
 def measure(norm: str, original: Array, mutant: Array, levels: int) -> Array:
@@ -30,14 +30,14 @@ def measure(norm: str, original: Array, mutant: Array, levels: int) -> Array:
         return _total(change, levels - 1)
     if norm == "l2":
         return _squares(change, levels)
-    return distance(norm, original, mutant, levels).astype(jnp.float32)
+    return distance(norm, original, mutant, levels, original).astype(jnp.float32)
 
 
-def budget(norm: str, original: Array, limit: Array, levels: int) -> Array:
+def budget(norm: str, scale: Array, limit: Array, levels: int) -> Array:
     """The largest `measure` allowed. L0 and L∞ may reach their limit; L1 and L2 stay below it."""
     if norm in ("l0", "linf"):
         return jnp.floor(limit)
-    squares = jnp.maximum(_squares(original, levels), 1)
+    squares = jnp.maximum(_squares(scale, levels), 1)
     return jnp.floor(_SAFETY * limit * (jnp.sqrt(squares) if norm == "l1" else limit * squares))
 
 

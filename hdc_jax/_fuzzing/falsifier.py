@@ -6,11 +6,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._certificate import region
+from .._entry import standard_promotion
 from .._model import Model, read_input
 from .fuzzer import fuzz
 from .result import FuzzResult
 
 
+@standard_promotion
 def falsify(
     key: Array,
     model: Model,

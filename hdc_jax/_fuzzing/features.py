@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -59,6 +59,8 @@ class Features:
         low: ArrayLike = math.nan,
         high: ArrayLike = math.nan,
         move: ArrayLike = math.nan,
+        choices: Mapping[int, ArrayLike] | None = None,
+        groups: Sequence[Sequence[int]] | None = None,
         levels: int = 256,
     ) -> "Features":
         """Reads from `[n, ...]` inputs whatever is left as None or NaN. Call it outside jit.
@@ -71,7 +73,13 @@ class Features:
             low: The least value, for all entries or for each.
             high: The greatest.
             move: How far an entry may move; 0 holds it fixed.
+            choices: The values of some categories, by the entry's place in row-major order.
+            groups: The places of each run of one-hot columns.
             levels: How many steps span an entry's reach.
+
+        Example:
+            features = Features.from_data(rows, move=0.25)
+            result = fuzz(key, model, rows[0], features=features, strategy="auto")
         """
         xs = np.asarray(xs, np.float32)
         if xs.ndim < 2 or not xs.size or not np.isfinite(xs).all():
@@ -82,11 +90,16 @@ class Features:
         are_tokens = isinstance(kinds, str) and kinds == "token"
         given = _each_kind("category" if are_tokens else kinds, rows.shape[1])
         low, high, move = (_each(a, shape) for a in (low, high, move))
+        is_held = (move < 1) | (low > 0) | (high < 1)  # as a member of a one-hot group
         if (move < 0).any() or np.isinf(low).any() or np.isinf(high).any() or (low > high).any():
             raise ValueError("a range must be finite, from low to high, and a move not negative")
         least, most, is_whole = _seen(xs, are_tokens)
-        if (least == most).all() and not are_tokens:  # A lone row shows neither range nor kind.
-            most, is_whole = most + np.maximum(1, np.abs(most) / 4096), np.zeros_like(is_whole)
+        is_whole &= (least < most).any()  # A lone row shows no kind.
+        # One value shows no range, so only a move can give it one.
+        spread = np.where((least == most) & np.isfinite(move), move, 0)
+        least, most = least - spread, most + spread
+        for i, values in (choices or {}).items():
+            least[i], most[i] = np.min(values), np.max(values)
         low = np.where(np.isnan(low), np.fmin(least, high), low)
         high = np.where(np.isnan(high), np.fmax(most, low), high)
         move = np.where(np.isnan(move), np.inf, move)
@@ -95,19 +108,26 @@ class Features:
         leader = np.full(len(kind), -1)
         if xs.ndim == 2 and not are_tokens:
             kind[[_has_few_values(column) for column in rows.T]] = "category"
-            leader = _one_hot_leaders(rows, np.isin(given, ("", "category")))
+            if groups is None:
+                may_be = (given == "") & rows.any(axis=0) & (len(rows) >= _ONE_HOT_ROWS)
+                groups = one_hot_groups(rows, may_be | (given == "category"))
+        for group in groups or ():
+            leader[list(group)] = group[0]
         kind = np.where(given != "", given, np.where(leader >= 0, "category", kind))
         low = np.where(kind == "whole", np.ceil(low), low)
         high = np.where(kind == "whole", np.maximum(np.floor(high), low), high)
         for first in np.unique(leader[leader >= 0]):
-            group = leader == first
-            move[group] = np.where(((move < 1) | (low > 0) | (high < 1))[group].any(), 0, np.inf)
+            members = leader == first
+            move[members] = 0 if is_held[members].any() else np.inf
 
-        count, row, choices = _categories(rows, kind == "category", leader, low, high, are_tokens)
+        listed = dict.fromkeys(range(len(kind)), np.unique(rows)) if are_tokens else {}
+        for i in np.flatnonzero((kind == "category") & (not are_tokens)).tolist():
+            listed[i] = np.unique(np.asarray((choices or {}).get(i, rows[:, i]), np.float32))
+        count, row, table = _categories(listed, leader, low, high)
         if (levels := max(levels, int(count.max()))) > MAX_LEVELS:
             raise ValueError(f"a category has at most {MAX_LEVELS} values, not {levels}")
         unit, stride = _steps(kind, low, high, move, count, levels)
-        floats = {"low": low, "high": high, "move": move, "_unit": unit, "_choices": choices}
+        floats = {"low": low, "high": high, "move": move, "_unit": unit, "_choices": table}
         whole = {"_stride": stride, "_count": count, "_row": row, "_leader": leader}
         return cls(
             **{name: jnp.asarray(a.astype(np.float32)) for name, a in floats.items()},
@@ -148,38 +168,32 @@ def _has_few_values(column: np.ndarray) -> bool:
     return 1 < len(values) <= min(_FEW_VALUES, len(column) // _ROWS_EACH) and not is_run
 
 
-def _one_hot_leaders(rows: np.ndarray, eligible: np.ndarray) -> np.ndarray:
-    """For each run of 0/1 columns with one 1 in every row, the index of its first."""
-    leader, first = np.full(rows.shape[1], -1), 0
-    is_binary = eligible & ((rows == 0) | (rows == 1)).all(axis=0) & (len(rows) >= _ONE_HOT_ROWS)
-    while first < len(leader):
+def one_hot_groups(rows: np.ndarray, eligible: np.ndarray) -> list[list[int]]:
+    """The places of each run of eligible columns that hold 0s, and one 1 in every row."""
+    is_binary = eligible & ((rows == 0) | (rows == 1)).all(axis=0)
+    groups, first = [], 0
+    while first < len(is_binary):
         total, end = np.zeros(len(rows)), first
-        while end < len(leader) and is_binary[end] and total.max() <= 1 and total.min() < 1:
+        while end < len(is_binary) and is_binary[end] and total.max() <= 1 and total.min() < 1:
             total, end = total + rows[:, end], end + 1
-        if end - first > 1 and (total == 1).all() and rows[:, first].any():
-            leader[first:end], first = first, end
+        if end - first > 1 and (total == 1).all():
+            groups.append(list(range(first, end)))
+            first = end
         else:
             first += 1
-    return leader
+    return groups
 
 
 def _categories(
-    rows: np.ndarray,
-    is_category: np.ndarray,
-    leader: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    pooled: bool,
+    listed: Mapping[int, np.ndarray], leader: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The fields `_count`, `_row` and `_choices`: the values in the data that lie in range."""
+    """The fields `_count`, `_row` and `_choices`: the listed values that are in range."""
     count, row = np.zeros((2, len(leader)), int)
     tables: dict[bytes, int] = {}
-    shared = np.unique(rows) if pooled else None
-    for i in np.flatnonzero(is_category):
+    for i, values in listed.items():
         if leader[i] >= 0:
             values = np.arange(np.sum(leader == i), dtype=np.float32)
         else:
-            values = np.unique(rows[:, i]) if shared is None else shared
             values = values[(values >= np.float32(low[i])) & (values <= np.float32(high[i]))]
         count[i], row[i] = max(len(values), 1), tables.setdefault(values.tobytes(), len(tables))
     choices = np.full((max(len(tables), 1), max(count.max(), 1)), np.inf, np.float32)

@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._batching import either, lanes, until_done
+from .._entry import standard_promotion
 from .._model import are_models
 from .._status import Status
 from . import distances, shrinking, spaces, strategies
@@ -16,9 +17,9 @@ from .evolution import GUIDES
 from .features import Features
 from .mutators import Strategy
 from .natural import Natural
-from .oracle import Oracle
+from .oracle import Oracle, Verdict
 from .result import FuzzResult, Record
-from .search import FuzzState, Search
+from .search import FuzzState, Proposal, Search
 
 _STATIC = {"static": True}
 #: A proposal that is outside the limit, or nothing new, costs no query. These end a run of such.
@@ -56,6 +57,7 @@ class Fuzzer:
         """The most queries that one step makes."""
         return self.mutants if strategies.family(self.strategy) == "mutators" else 1
 
+    @standard_promotion
     def init(self, key: Array, model: Any, x: ArrayLike) -> FuzzState:
         """Predicts the original."""
         x, valid = spaces.read(model, x, self.features)
@@ -65,16 +67,17 @@ class Fuzzer:
         status = jnp.select(
             [~(verdict.valid & (limit >= 0)), self._is_target(verdict.label), verdict.hit],
             [Status.INVALID, Status.ALREADY_TARGET, Status.FOUND],
-            Status.NOT_FOUND,
+            Status.UNTESTED,
         ).astype(jnp.int32)
         labels = (verdict.label, verdict.label, verdict.other_label)
         original = space.original.astype(space.dtype)
         record = Record(original, jnp.int32(0), valid.astype(jnp.int32), *labels, status)
-        budget = distances.budget(self.norm, space.compared(original)[0], limit, space.levels)
+        budget = distances.budget(self.norm, space.scale, limit, space.levels)
         parents, memory = search.start(key, budget, verdict)
-        done = (status != Status.NOT_FOUND) | self._is_spent(record)
+        done = (status != Status.UNTESTED) | self._is_spent(record)
         return FuzzState(done, key, parents, budget, record, x, memory)
 
+    @standard_promotion
     def step(self, model: Any, state: FuzzState) -> FuzzState:
         """One iteration. A state that is done stays as it is."""
         oracle, record = Oracle(model, self.target, self.against), state.record
@@ -85,9 +88,10 @@ class Fuzzer:
         inputs = jax.vmap(search.space.values)(proposal.mutants)
         verdicts = jax.vmap(oracle.judge, (0, None, 0))(inputs, record.label_before, asked)
 
-        hits = verdicts.hit & (proposal.sizes <= state.budget) & search.improves(state, proposal)
+        is_inside = asked & (proposal.sizes <= state.budget)
+        hits = verdicts.hit & is_inside & search.improves(state, proposal)
         nearest = jnp.argmin(jnp.where(hits, proposal.sizes, jnp.inf))
-        record = record._replace(
+        record = _short_of_a_finding(record, proposal, verdicts, is_inside)._replace(
             iterations=record.iterations + ~state.done,
             queries=record.queries + asked.sum(dtype=jnp.int32),
         )
@@ -104,10 +108,12 @@ class Fuzzer:
         done = state.done | is_over | self._is_spent(record)
         return state._replace(done=done, parents=parents, record=record, memory=memory)
 
+    @standard_promotion
     def result(self, model: Any, state: FuzzState) -> FuzzResult:
         """What the search has found so far."""
         return self._search(model, state.x).result(state)
 
+    @standard_promotion
     def shrink(self, model: Any, state: FuzzState) -> FuzzState:
         """A finished search with fewer changed pixels, or with its mildest natural change.
 
@@ -145,6 +151,26 @@ class Fuzzer:
         return ~(record.iterations < iterations) | ~(record.queries < queries)
 
 
+def _short_of_a_finding(
+    record: Record, proposal: Proposal, verdicts: Verdict, is_inside: Array
+) -> Record:
+    """The record, with the gravest thing other than a finding that these mutants have shown."""
+    status, is_undefined = record.status, is_inside & ~verdicts.valid
+    was_tested = (is_inside & (proposal.sizes > 0)).any()
+    status = jnp.where((status == Status.UNTESTED) & was_tested, Status.NOT_FOUND, status)
+    is_open = (status == Status.UNTESTED) | (status == Status.NOT_FOUND)
+    status = jnp.where(is_open & (is_inside & verdicts.is_past).any(), Status.TIED, status)
+    undefined = record._replace(
+        adversarial=proposal.mutants[jnp.argmax(is_undefined)],
+        label_after=jnp.int32(-1),
+        other_label=jnp.int32(-1),
+        status=jnp.int32(Status.UNDEFINED),
+    )
+    is_first = (is_open | (status == Status.TIED)) & is_undefined.any()
+    return either(is_first, undefined, record._replace(status=status.astype(jnp.int32)))
+
+
+@standard_promotion
 def fuzz(
     key: Array,
     model: Any,

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from .. import _memory
 from .._model import Model, scores
-from .thrift import if_live
+from .masked_call import masked_call
 
 # Float logits differ in their last bits between batch sizes and devices. A label counts only if it
 # leads by this share of the largest logit, or of 1, so that a finding replays.
@@ -26,6 +26,8 @@ class Verdict(NamedTuple):
     label: Array
     other_label: Array
     hit: Array
+    #: Whether it meets the goal, if only by a lead that rounding could undo.
+    is_past: Array
     #: The paper's fitness, 1 - cosine to the original's class, up to an increasing map.
     remoteness: Array
     #: Rises towards the goal: the margin that is left to cross, negated.
@@ -120,11 +122,12 @@ class Oracle:
                 raise ValueError(f"the two models have {counts[0]} and {counts[1]} classes")
             valid &= other.valid
             differ = label != other.label
-            hit = valid & differ & answer.is_clear & other.is_clear
+            is_past = valid & differ
+            hit = is_past & answer.is_clear & other.is_clear
             # Two models part where either is about to change its mind.
             gap = jnp.minimum(*(a.lead(a.label) * a.unit for a in (answer, other)))
             progress = jnp.where(differ, gap, -gap)
-            return Verdict(valid, label, other.label, hit, progress, progress)
+            return Verdict(valid, label, other.label, hit, is_past, progress, progress)
         if self.target is not None:
             target = jnp.asarray(self.target, jnp.int32)
             valid &= (target >= 0) & answer.has_class(target)
@@ -133,7 +136,9 @@ class Oracle:
         else:
             hit, progress = label != before, -answer.lead(before)
             remoteness = answer.remoteness(before) if isinstance(answer, _Answer) else progress
-        return Verdict(valid, label, label, valid & hit & answer.is_clear, remoteness, progress)
+        is_past = valid & hit
+        hit = is_past & answer.is_clear
+        return Verdict(valid, label, label, hit, is_past, remoteness, progress)
 
     def _ask(self, model: Any, x: Array, live: Array) -> _Answer | _Label:
         if isinstance(model, Model):
@@ -142,7 +147,7 @@ class Oracle:
             levels = x if is_own else model.quantise(self._floats(x))
             return _Answer(scores(model, levels), live, _memory.cosine_unit(model.prototypes))
         with jax.default_matmul_precision("highest"):
-            logits = if_live(model, self._floats(x), live)
+            logits = masked_call(model, self._floats(x), live)
         if logits.ndim == 0 and not jnp.issubdtype(logits.dtype, jnp.floating):
             return _Label(logits.astype(jnp.int32), live & (logits.astype(jnp.int32) >= 0))
         logits = logits.astype(jnp.float32)

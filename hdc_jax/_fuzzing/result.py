@@ -15,18 +15,19 @@ class FuzzResult(NamedTuple):
 
     Attributes:
         found: Whether `adversarial` meets the goal.
-        adversarial: The finding, or the original if there is none: levels, or floats where the
-            search was given `features`.
+        adversarial: The finding, or the input at which the model is `UNDEFINED`, or else the
+            original: levels, or floats where the search was given `features`.
         iterations: Rounds of mutation.
         queries: Inputs predicted, the original included.
         label_before: The model's label for the original.
-        label_after: Its label for `adversarial`.
+        label_after: Its label for `adversarial`, or -1 where it has none.
         other_label: The second model's label for `adversarial`; without one, `label_after`.
         l0: Pixels changed.
-        l1: The L1 norm of the change, divided by the original's L2 norm.
+        l1: The L1 norm of the change, divided by the original's L2 norm; with `features`, by the
+            L2 distance to the furthest row that they allow.
         l2: Its L2 norm, divided likewise.
         linf: The largest change, in levels.
-        status: `Status.FOUND`, `NOT_FOUND`, `ALREADY_TARGET` or `INVALID`.
+        status: A `Status`. Only `NOT_FOUND` says that the input was tested and held.
     """
 
     found: Array
@@ -58,5 +59,5 @@ class Record(NamedTuple):
         """The record, with its distances."""
         fields = self._asdict() | {"adversarial": space.values(self.adversarial)}
         ends = space.compared(self.adversarial)
-        sizes = {norm: distance(norm, *ends, space.levels) for norm in NORMS}
+        sizes = {norm: distance(norm, *ends, space.levels, space.scale) for norm in NORMS}
         return FuzzResult(found=jnp.equal(self.status, Status.FOUND), **fields, **sizes)

@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._batching import lanes, until_done
+from .._entry import standard_promotion
 from .._model import Model, are_models
 from .._status import Status
 from .distances import changed_pixels
@@ -33,6 +34,7 @@ class _State(NamedTuple):
     record: Record
 
 
+@standard_promotion
 def shrink(
     model: Any,
     x: ArrayLike,
@@ -74,7 +76,7 @@ def _shrink(
 def put_back(oracle: Oracle, space: Space, record: Record, max_queries: ArrayLike) -> Record:
     """The record with fewer changes, for as long as its `queries` stay within `max_queries`."""
     count = changed_pixels(space.original, record.adversarial).sum(dtype=jnp.int32)
-    done = (count == 0) | ~(record.queries < max_queries)
+    done = (record.status != Status.FOUND) | (count == 0) | ~(record.queries < max_queries)
     state = _State(done, jnp.maximum(count // _FIRST_GROUPS, 1), jnp.int32(0), jnp.int32(0), record)
     step = functools.partial(_step, oracle, space, max_queries)
     return until_done(step, state, lanes=lanes(_TRIALS)).record

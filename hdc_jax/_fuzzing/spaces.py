@@ -37,6 +37,11 @@ class Space:
         """The type in which levels are kept."""
         return level_dtype(self.levels)
 
+    @property
+    def scale(self) -> Array:
+        """The levels by whose L2 norm an L1 or L2 distance is divided."""
+        return self.compared(self.original)[0]
+
     def values(self, mutant: Array) -> Array:
         """The input that levels stand for."""
         return mutant.astype(self.dtype)
@@ -101,6 +106,12 @@ class FeatureSpace(Space):
             end = jnp.where(features._count > 0, (features._count - 1) * (features.move > 0), end)
         self.levels = features.levels
         self.original, self.top = (a.reshape(x.shape) * self._stride for a in (start, end))
+
+    @property
+    def scale(self) -> Array:
+        # A feature's zero level means nothing, so a row is measured against the furthest other.
+        start = self.compared(self.original)[0]
+        return jnp.maximum(start, self.top - start)
 
     def values(self, mutant: Array) -> Array:
         features, x = self._features, self._x.ravel()

@@ -123,6 +123,9 @@ class Squares(Walk):
         prior = np.array(_ROW_PRIOR if self._is_row else _PRIOR, np.float32)
         odds = jnp.cumsum((1024 * prior * (lessons.worth + 0.25)).astype(jnp.int32))
         fill = jnp.where(is_whole, _GRATING, jnp.argmax(below(odds[-1], pick) < odds))
+        if self._is_row:
+            # Fresh starts at the corners alone would never try a value in the middle of a range.
+            fill = jnp.where(turn.is_fresh & (turn.number % 2 == 1), _NOISE, fill)
         signs = _signs(turn.draws[0])
         is_new = fill == _GRATING
         wave = jnp.where(is_new, below(len(_WAVES), wave), kept.wave)

@@ -8,7 +8,7 @@ import pytest
 
 import brink_jax
 import hdc_jax
-from brink_jax._commands.compare.regression import Tolerance, counts
+from brink_jax._commands.compare.regression import Measure, Tolerance, counts
 from tests.brink_jax import graphs
 
 #: The first feature of each row. The old model says 1 above 0, and the new one above 0.2.
@@ -123,7 +123,9 @@ def test_a_loss_of_exactly_the_tolerance_passes():
     def regressions(lost):
         meets = np.ones((2, 100), bool)
         meets[1, :lost] = False
-        found = counts({"m": meets}, np.arange(100) // 50, str, ["#"] * 100, Tolerance(0.07, 0.12))
+        found = counts(
+            {"m": Measure(meets)}, np.arange(100) // 50, str, ["#"] * 100, Tolerance(0.07, 0.12)
+        )
         return [count.class_name for count in found if count.is_regression]
 
     assert [regressions(lost) for lost in (6, 7, 8)] == [[], ["0"], [None, "0"]]

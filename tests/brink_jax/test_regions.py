@@ -296,7 +296,7 @@ def test_a_long_list_of_changes_keeps_the_largest():
         ("--eps 1 --norm l2 --method complete", "the strongest is tight"),
         ("--features f.csv --norm l1", "does not go with --norm l1"),
         ("--features f.csv --change contrast:0.1", "give one"),
-        ("--features open.csv", "does not say how far b may move"),
+        ("--features open.csv", "lets no feature move"),
         ("--features open.csv --eps 0", "lets no feature move"),
         ("--features f.csv --eps 0.1,0.2", "leave out --eps"),
         ("--features none.csv", "none.csv: No such file"),

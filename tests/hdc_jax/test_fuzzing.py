@@ -151,13 +151,36 @@ def test_any_classifier_is_fuzzed_and_only_live_lanes_cost_predictions(monkeypat
     assert sum(widths) < 0.9 * N * 9 * result.iterations.max()
 
 
-def test_a_label_that_rounding_could_undo_or_that_is_nan_is_no_finding():
-    def classifier(x):
-        total = x.sum() - XS[0].sum() / 255
-        return jnp.stack([1.0, jnp.where(total > 0.01, 1.00001, 0), jnp.log(total + 0.01) - 9])
+def test_only_an_input_that_was_tested_and_held_is_not_found():
+    start = np.float32(XS[0].sum() / 255)
 
-    result = hdc_jax.fuzz(KEYS[0], classifier, XS[0])
-    assert (result.status, result.label_before) == (Status.NOT_FOUND, 0)
+    def search(risen, fallen, limit):
+        """The second logit is `risen` for a brighter input, and `fallen` for a darker one."""
+
+        def classifier(x):
+            change = x.sum() - start
+            return jnp.stack([1.0, jnp.select([change > 0.3, change < -0.01], [risen, fallen])])
+
+        return hdc_jax.fuzz(KEYS[0], classifier, XS[0], max_distance=limit)
+
+    cases = {
+        Status.NOT_FOUND: (0, 0, 1),
+        Status.UNTESTED: (2, 2, 1e-6),
+        Status.TIED: (1.00001, 0, 1),
+        Status.UNDEFINED: (1.00001, np.nan, 1),
+        Status.FOUND: (2, np.nan, 1),
+    }
+    result = jax.device_get(jax.jit(jax.vmap(search))(*np.float32(list(cases.values())).T))
+    assert result.status.tolist() == list(cases)
+    assert result.label_after.tolist() == [0, 0, 0, -1, 1]
+    assert result.found.tolist() == [False] * 4 + [True]
+    assert np.sign(result.adversarial.sum((1, 2), int) - XS[0].sum(dtype=int)).tolist() == [
+        0,
+        0,
+        0,
+        -1,
+        1,
+    ]
 
 
 def test_a_model_that_is_updated_in_place_is_traced_afresh():

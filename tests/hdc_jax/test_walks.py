@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hdc_jax
-from hdc_jax._fuzzing import thrift
+from hdc_jax._fuzzing import masked_call
 from tests.hdc_jax import plain
 
 N, SHAPE = 24, (6, 6, 3)
@@ -78,14 +78,18 @@ def test_a_walk_comes_within_twice_the_best_attack_and_keeps_to_its_budget(strat
 
 @pytest.mark.versions
 def test_a_large_model_runs_on_the_live_lanes_only(monkeypatch):
-    monkeypatch.setattr(thrift, "_LARGE", 1)
-    monkeypatch.setattr(thrift, "_MOST_ROWS", 2)
+    monkeypatch.setattr(masked_call, "_LARGE", 1)
+    monkeypatch.setattr(masked_call, "_MOST_ROWS", 2)
     xs, live = XS.reshape(4, 6, *SHAPE) / np.float32(255), _rng.random((4, 6)) < 0.4
-    answers = jax.jit(jax.vmap(jax.vmap(lambda x, a: thrift.if_live(scored, x, a))))(xs, live)
+    answers = jax.jit(jax.vmap(jax.vmap(lambda x, a: masked_call.masked_call(scored, x, a))))(
+        xs, live
+    )
     np.testing.assert_allclose(answers[live][:, 1], leads(XS[live.ravel()]) / 255, atol=1e-5)
     if jax.default_backend() == "cpu":
         assert np.count_nonzero(answers[..., 1]) <= live.sum() + 1
-    scaled = jax.vmap(lambda s, x: thrift.if_live(lambda x: s * scored(x), x, jnp.bool_(True)))
+    scaled = jax.vmap(
+        lambda s, x: masked_call.masked_call(lambda x: s * scored(x), x, jnp.bool_(True))
+    )
     np.testing.assert_allclose(
         scaled(jnp.arange(6.0), xs[0])[:, 1], np.arange(6) * leads(XS[:6]) / 255, atol=1e-4
     )
@@ -93,7 +97,7 @@ def test_a_large_model_runs_on_the_live_lanes_only(monkeypatch):
 
 @pytest.mark.versions
 def test_convolutions_in_any_layout_compute_what_they_did(monkeypatch):
-    monkeypatch.setattr(thrift, "_LARGE", 1)
+    monkeypatch.setattr(masked_call, "_LARGE", 1)
     kernel = _rng.normal(size=(6, 1, 2, 3)).astype(np.float32)
 
     @jax.jit
@@ -103,5 +107,5 @@ def test_convolutions_in_any_layout_compute_what_they_did(monkeypatch):
         return jax.lax.conv_general_dilated(x, kernel, (1, 2), ((0, 1), (2, 0)), **layout).ravel()
 
     xs = XS / np.float32(255)
-    answers = jax.vmap(lambda x: thrift.if_live(model, x, jnp.bool_(True)))(xs)
+    answers = jax.vmap(lambda x: masked_call.masked_call(model, x, jnp.bool_(True)))(xs)
     np.testing.assert_allclose(answers, jax.vmap(model)(xs), atol=1e-5)

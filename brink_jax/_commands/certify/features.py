@@ -6,36 +6,19 @@ Bounds cover the box around the region. Counterexamples are rows that the table 
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..._base.doubts import doubt
-from ..._base.errors import InputError
 from ..._formats.data import Dataset
-from ..._formats.data.feature_file import (
-    FeatureTable,
-    feature_names,
-    one_hot_groups,
-    read_feature_file,
-)
 from ..branching.problems import Problem
+from ..columns import Category, read_columns
 from .regions import Ball, Clip, Function
 
-#: Fewer rows say little of which values a feature takes.
-_ENOUGH_ROWS = 10
-_LISTED = 6
 #: How often the attack tries each category's values in turn.
 _PASSES = 2
-
-
-class Category(NamedTuple):
-    """One column with its values, or a one-hot group. `choices` is `[values, len(columns)]`."""
-
-    columns: np.ndarray
-    choices: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,20 +28,23 @@ class Features(Ball):
     Attributes:
         moving: Their places in a row. The other fields, and `clip`, go by the places in a point.
         move: How far each may move; NaN for eps.
+        has_fixed: Whether a row has other features too.
     """
 
     moving: np.ndarray
     move: np.ndarray
     is_whole: np.ndarray
     categories: Sequence[Category]
+    has_fixed: bool
 
     @property
     def uses_eps(self) -> bool:
         return bool(np.isnan(self.move).any())
 
     def title(self, eps: float) -> str:
-        others = f", and eps {eps:.4g} for the others" * self.uses_eps
-        return f"With the moves of --features{others}"
+        if self.uses_eps:
+            return f"With the moves of --features, and eps {eps:.4g} for the others"
+        return "With the moves of --features" + (", and the rest fixed" if self.has_fixed else "")
 
     def radius(self, eps: float) -> np.ndarray:
         return self._reach(eps).astype(np.float32)
@@ -143,86 +129,15 @@ def read_features(
     path: Path, data: Dataset, eps: Sequence[float] | None, clip: Clip
 ) -> tuple[Features, str, list[str]]:
     """The region for a file and all of the data, with a rule that describes it, and warnings."""
-    table, names = read_feature_file(path, data), np.array(feature_names(data))
-    rows, kinds = data.x.reshape(len(data), -1), np.array([kind or "real" for kind in table.kinds])
-    is_whole, is_category = kinds == "whole", kinds == "category"
-    low, high = (
-        np.fmax(table.low, (clip or (-np.inf,))[0]),
-        np.fmin(table.high, (clip or (np.inf,))[-1]),
-    )
-    low, high = np.where(is_whole, np.ceil(low), low), np.where(is_whole, np.floor(high), high)
-
-    move = table.move.copy()
-    if eps is None:
-        move = np.where(np.isnan(move), table.high - table.low, move)
-    groups = one_hot_groups(rows, is_category) if data.x.ndim == 2 else []
-    categories = _categories(rows, table, is_category, groups, names)
-    move[is_category] = 0
-    for columns, choices in categories:
-        low[columns], high[columns] = choices.min(0), choices.max(0)
-        move[columns] = high[columns] - low[columns]
-    if eps is None and np.isnan(move).any():
-        raise InputError(
-            f"{path}: it does not say how far {_some(names[np.isnan(move)])} may move. Give each "
-            "a move there, or give --eps for all of them; 0 holds a feature fixed."
-        )
-    if eps is not None and max(eps) > 0 and not np.isnan(move).any():
-        raise InputError(f"{path}: it gives every feature its move, so leave out --eps.")
-
-    reach = np.where(np.isnan(move), max(eps or [0]), move)
-    moves = (reach >= np.where(is_whole, 1, 0)) & (reach > 0) & (low < high)
-    if not moves.any():
-        raise InputError(f"{path}: it lets no feature move, so there is nothing to prove.")
+    columns = read_columns(path, data, eps, clip)
+    moves = columns.move != 0
     moving, place = np.flatnonzero(moves), np.cumsum(moves) - 1
     region = Features(
-        (low[moving], high[moving]),
+        (columns.low[moving], columns.high[moving]),
         moving=moving,
-        move=move[moving],
-        is_whole=is_whole[moving],
-        categories=[Category(place[columns], choices) for columns, choices in categories],
+        move=columns.move[moving],
+        is_whole=columns.kinds[moving] == "whole",
+        categories=[Category(place[each], choices) for each, choices in columns.categories],
+        has_fixed=not moves.all(),
     )
-
-    told = {kind: names[moves & (kinds == kind)] for kind in ("real", "whole", "category")}
-    told["fixed"] = names[~moves]
-    rule = [f"{kind}: {_some(which)}" for kind, which in told.items() if len(which)]
-    rule += [f"one-hot: {_some(names[columns])}" for columns in groups]
-    look_whole = moves & np.array([kind is None for kind in table.kinds]) & ~(rows % 1).any(0)
-    warning = (
-        f"the data has only whole numbers for {_some(names[look_whole])}, and the region has "
-        f"fractions too; {path} can give another kind"
-    )
-    return region, "; ".join(rule), [warning] * bool(look_whole.any() and len(rows) >= _ENOUGH_ROWS)
-
-
-def _categories(
-    rows: np.ndarray,
-    table: FeatureTable,
-    is_category: np.ndarray,
-    groups: list[np.ndarray],
-    names: np.ndarray,
-) -> list[Category]:
-    """Those that may move, by their places in a row, with the values that the data holds."""
-    is_fixed, found = table.move == 0, []
-    alone = np.setdiff1d(np.flatnonzero(is_category), [i for group in groups for i in group])
-    is_doubtful = is_category & ~is_fixed & (len(rows) < _ENOUGH_ROWS)
-    for group in groups:
-        if not (is_fixed | (table.low > 0) | (table.high < 1))[group].any():
-            found.append(Category(group, np.eye(len(group), dtype=np.float32)))
-    for i in alone[~is_fixed[alone]]:
-        values = np.unique(rows[:, i])
-        is_wider = np.float32(table.low[i]) < values[0] or np.float32(table.high[i]) > values[-1]
-        is_doubtful[i] |= is_wider or len(values) == 1
-        found += [Category(np.array([i]), values[:, None])] * (len(values) > 1)
-    if is_doubtful.any():
-        doubt(
-            f"The categories {_some(names[is_doubtful])} were given only the values that the data "
-            "holds.",
-            "It may not show them all. Give more rows, with --first to certify only some, or the "
-            "kind whole with a range.",
-        )
-    return found
-
-
-def _some(names: np.ndarray) -> str:
-    more = len(names) - _LISTED
-    return ", ".join(names[:_LISTED]) + f" and {more:,} more" * (more > 0)
+    return region, columns.rule, columns.warnings

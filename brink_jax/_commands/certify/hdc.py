@@ -16,8 +16,8 @@ from ..._models.pairing import chance_warnings
 from ..._results import Gallery, Outcome, Section, Table, share_gate
 from ..._results.changes import LISTED, by_input, changed_features
 from ..._runner import Runner, input_keys
+from ..fuzz.confirming import confirm
 from ..fuzz.report import triptych
-from ..fuzz.work import confirm
 
 _CHUNK = 128
 _PICTURES = 24
@@ -45,16 +45,21 @@ def run(
     data = subject.data
     if eps is not None and subject.has_symbols:
         raise InputError("symbols have no order, so give --l0 alone: how many may be replaced")
-    proved_radius, attacked_radius = (None, None) if eps is None else _radii(subject, eps)
+    proved_radius, attacked_radius = (None, None) if eps is None else _radii(model, subject, eps)
+    radii = np.full(len(data), proved_radius or 0, np.int32)
+    if eps is not None and not subject.is_image:
+        radii = np.maximum(radii, _levels_reached(subject, eps))
 
-    def certify(model: hdc_jax.Model, x: jax.Array) -> hdc_jax.Certificate:
-        return hdc_jax.certify(model, x, linf=proved_radius, l0=l0)
+    def certify(model: hdc_jax.Model, each: tuple[Any, Any]) -> hdc_jax.Certificate:
+        return hdc_jax.certify(model, each[0], linf=None if eps is None else each[1], l0=l0)
 
     try:
-        jax.eval_shape(certify, subject.model, subject.levels[0])
+        jax.eval_shape(certify, subject.model, (subject.levels[0], radii[0]))
     except ValueError as error:
         raise InputError(str(error)) from error
-    proof = runner.map(certify, subject.model, subject.levels, chunk=_CHUNK, label="certifying")
+    proof = runner.map(
+        certify, subject.model, (subject.levels, radii), chunk=_CHUNK, label="certifying"
+    )
     total = len(proof.label)
     correct = np.ones(total, bool) if data.y is None else proof.label == data.y
     verified, falsified = proof.verified & correct, np.zeros(total, bool)
@@ -95,9 +100,8 @@ def run(
             [f"#{i}", changed_features(names, *pair, LISTED)]
             for i, pair in zip(index[:_PICTURES], pairs, strict=False)
         ]
-        sections += [Table("Counterexamples", ["input", "features that changed"], rows)] * bool(
-            rows
-        )
+        if rows:
+            sections.append(Table("Counterexamples", ["input", "features that changed"], rows))
     if tiles:
         sections.append(Gallery("Counterexamples", tiles, "Original, difference and result."))
     return Outcome(
@@ -133,30 +137,52 @@ def _in_own_units(
     """The findings that hold as floats within `eps` of the user's own rows, and their inputs."""
     rows, floats = subject.data.x[index], subject.floats(levels)
     if eps is not None:
-        low, high = (subject.floats(np.full((1, *rows.shape[1:]), end)) for end in (0, -1))
-        reach = np.float32(eps) * (high - low)
+        reach = _reach(subject, eps).astype(np.float32)
         floats = np.clip(floats, np.nextafter(rows - reach, rows), np.nextafter(rows + reach, rows))
     floats = np.where(levels == subject.levels[index], rows, floats)
     holds = labels_of(runner, subject.model, floats) != labels[index]
     return index[holds], floats[holds]
 
 
-def _radii(subject: Subject, eps: float) -> tuple[int, int]:
+def _reach(subject: Subject, eps: float) -> np.ndarray:
+    """How far each feature moves, in its own units."""
+    low, high = (subject.floats(np.full((1, *subject.data.x.shape[1:]), end)) for end in (0, -1))
+    return eps * (high.astype(np.float64) - low)
+
+
+def _levels_reached(subject: Subject, eps: float) -> np.ndarray:
+    """For each row, by how many levels its features can move. Rounding at a half can add one."""
+    rows, reach = subject.data.x, _reach(subject, min(eps, 2.0**20))
+    with np.errstate(over="ignore"):
+        ends = np.concatenate([rows - reach, rows + reach]).astype(np.float32)
+    levels = subject.quantised(ends).astype(np.int32).reshape(2, len(rows), -1)
+    return np.abs(levels - subject.levels.reshape(1, len(rows), -1)).max(axis=(0, 2))
+
+
+def _radii(model: hdc_jax.Model, subject: Subject, eps: float) -> tuple[int, int]:
     """The levels that a change of `eps` can reach once quantised, and those that lie within it."""
     levels = min(eps, 1) * (subject.grid.shape[1] - 1)
-    # A pixel lies on its level, and a feature anywhere up to half a level from it.
-    # The factor only undoes the rounding in a product such as 2 / 255 * 255.
-    beyond = math.ceil(levels * (1 - 1e-15))
-    reach = math.floor(levels + 0.5 + _TYPED) if subject.is_image else beyond
-    return reach, math.floor(levels + _TYPED)
+    within = math.floor(levels + _TYPED)
+    if not subject.is_image:
+        # A feature lies anywhere up to half a level from its own. The factor only undoes the
+        # rounding in a product such as 2 / 255 * 255.
+        return math.ceil(levels * (1 - 1e-15)), within
+    if np.array_equal(model.grid, subject.grid):  # The model itself rounds to the nearest pixel.
+        return math.floor(levels + 0.5 + _TYPED), within
+    return math.ceil(levels - _TYPED), within
 
 
 def _region(subject: Subject, radius: int | None, l0: int | None) -> str:
-    size = "any change" if radius is None else f"changes of ±{radius} level{'s' * (radius != 1)}"
-    unit = "pixel" if subject.is_image else "feature"
     if subject.has_symbols:
         unit = "character" if subject.is_text else "symbol"
-    return size if l0 is None else f"{size} to {l0} {unit}{'s' * (l0 != 1)}"
+        return f"replacing {_counted(l0 or 0, unit)} by any other, with none inserted or deleted"
+    size = "any change" if radius is None else f"changes of ±{_counted(radius, 'level')}"
+    unit = "pixel" if subject.is_image else "feature"
+    return size if l0 is None else f"{size} to {_counted(l0, unit)}"
+
+
+def _counted(count: int, unit: str) -> str:
+    return f"{count} {unit}" if count == 1 else f"{count} {unit}s"
 
 
 def _by_class(subject: Subject, predicted: np.ndarray, verdict: np.ndarray) -> Table:

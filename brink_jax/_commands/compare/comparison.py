@@ -25,6 +25,8 @@ class Comparison:
         truth: The data's labels, or without any the old model's.
         predicted: The models' labels.
         is_stable: Where a model's own label is proved to stay. None if no proof was tried.
+        is_tested: Where a search for its faults was made, and can be trusted.
+        is_defined: Where it gave NaN at no point that was tried.
         findings: For each model, a point that it gets wrong near an input that it gets right.
         finding_labels: Its labels for those.
         splits: Inputs on which the two disagree, or else a point near one.
@@ -35,6 +37,8 @@ class Comparison:
     truth: np.ndarray
     predicted: np.ndarray
     is_stable: np.ndarray | None
+    is_tested: np.ndarray
+    is_defined: np.ndarray
     findings: list[Points]
     finding_labels: list[np.ndarray]
     splits: Points
@@ -57,8 +61,8 @@ class Comparison:
 
     @property
     def unbroken(self) -> np.ndarray:
-        """Where it is right, and has no finding."""
-        return self.correct & ~self.falsified
+        """Where it is right, was tested, and has no finding."""
+        return self.correct & self.is_tested & ~self.falsified
 
     @property
     def mended(self) -> np.ndarray:
@@ -92,10 +96,11 @@ def weigh(runner: Runner, evidence: Evidence, labels: np.ndarray | None) -> Comp
     answers = [_answers(runner, model, pool.inputs) for model in evidence.models]
     answered, is_firm = map(np.stack, zip(*answers, strict=True))
 
-    findings, finding_labels = [], []
+    findings, finding_labels, is_defined = [], [], predicted >= 0
     for side, own in enumerate(predicted[:, pool.index]):
         is_wrong = (own == truth[pool.index]) & (own >= 0) & (answered[side] != own)
         rows = _one_each(pool, is_wrong & (is_firm[side] | (finder == side)))
+        is_defined[side, pool.index[answered[side] < 0]] = False
         findings.append(pool.take(rows))
         finding_labels.append(answered[side, rows])
 
@@ -104,7 +109,9 @@ def weigh(runner: Runner, evidence: Evidence, labels: np.ndarray | None) -> Comp
     splits = joined([Points(np.flatnonzero(differs), evidence.inputs[differs]), pool.take(rows)])
     split_labels = np.concatenate([predicted[:, differs], answered[:, rows]], 1)
     found = findings, finding_labels, splits, split_labels
-    return Comparison(evidence.inputs, truth, predicted, evidence.is_stable, *found)
+    is_tested = np.broadcast_to(evidence.is_tested, predicted.shape)
+    known = evidence.is_stable, is_tested, is_defined
+    return Comparison(evidence.inputs, truth, predicted, *known, *found)
 
 
 def _one_each(points: Points, wanted: np.ndarray) -> np.ndarray:
@@ -115,11 +122,11 @@ def _one_each(points: Points, wanted: np.ndarray) -> np.ndarray:
 
 def _answers(runner: Runner, model: Any, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The labels, and which of them are beyond the reach of rounding."""
+    labels = labels_of(runner, model, inputs)
     if not isinstance(model, Classifier) or not len(inputs):
-        labels = labels_of(runner, model, inputs)
-        return labels, labels >= 0
+        return labels, np.ones(len(labels), bool)
     logits = scores_of(runner, model, inputs)
     second, best = np.sort(logits, 1)[:, -2:].T
     size = np.abs(np.where(np.isfinite(logits), logits, 0)).max(1)
     with np.errstate(invalid="ignore"):
-        return logits.argmax(1).astype(np.int32), best - second > model.tie_margin + _FIRM * size
+        return labels, (labels < 0) | (best - second > model.tie_margin + _FIRM * size)

@@ -1,5 +1,6 @@
 """Whether the new model is worse than the old, over all inputs or in one class."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ import numpy as np
 from ..._results import Case
 
 _NAMED = 5
+#: How often a search's luck alone may show a regression over all inputs, and how often in a class.
+_FALSE_ALARMS = 0.01
 
 
 class Tolerance(NamedTuple):
@@ -20,6 +23,16 @@ class Tolerance(NamedTuple):
         return f"{100 * self.overall:g}% of all inputs and {100 * self.by_class:g}% of a class"
 
 
+class Measure(NamedTuple):
+    """`meets` is `[2, inputs]`: where the old model meets it, and where the new one does.
+
+    `is_lucky` marks where the old model may meet it only because a search missed a fault.
+    """
+
+    meets: np.ndarray
+    is_lucky: np.ndarray | None = None
+
+
 class Count(NamedTuple):
     """How many of `total` inputs meet a measure. Without a class, it is over all inputs."""
 
@@ -30,6 +43,8 @@ class Count(NamedTuple):
     new: int
     is_regression: bool
     lost: Sequence[str]
+    #: Whether it fell beyond the tolerance, but by no more than a search's luck explains.
+    is_chance: bool = False
 
     @property
     def name(self) -> str:
@@ -44,31 +59,47 @@ class Count(NamedTuple):
         """For JUnit XML, with some of the inputs that were lost."""
         if self.new >= self.old:
             return Case(self.name)
-        lost = ", ".join([*self.lost[:_NAMED], *["…"] * (len(self.lost) > _NAMED)])
+        lost = ", ".join(self.lost[:_NAMED]) + (", …" if len(self.lost) > _NAMED else "")
         return Case(self.name, f"{self}; lost: {lost}", not self.is_regression)
 
 
 def counts(
-    measures: Mapping[str, np.ndarray],
+    measures: Mapping[str, Measure],
     truth: np.ndarray,
     class_name: Callable[[int], str],
     input_names: Sequence[str],
     tolerance: Tolerance,
 ) -> list[Count]:
-    """Each measure is `[2, inputs]`: where the old model meets it, and where the new one does."""
+    """Each measure over all inputs, and in each class."""
     groups: list[tuple[str | None, np.ndarray, float]] = [
         (None, np.arange(len(truth)), tolerance.overall)
     ]
     for label in np.unique(truth[truth >= 0]):
         groups.append((class_name(label), np.flatnonzero(truth == label), tolerance.by_class))
     found = []
-    for measure, meets in measures.items():
+    for measure, (meets, is_lucky) in measures.items():
+        is_lost, is_gained = meets[0] & ~meets[1], meets[1] & ~meets[0]
+        is_surely_lost = is_lost if is_lucky is None else is_lost & ~is_lucky
         for name, index, allowed in groups:
             old, new = meets[:, index].sum(1).tolist()
-            lost = [input_names[i] for i in index[meets[0, index] & ~meets[1, index]]]
-            is_regression = (old - new) / len(index) > allowed
-            found.append(Count(measure, name, len(index), old, new, is_regression, lost))
+            lost, gained, sure = (int(a[index].sum()) for a in (is_lost, is_gained, is_surely_lost))
+            has_fallen = (lost - gained) / len(index) > allowed
+            level = _FALSE_ALARMS if name is None else _FALSE_ALARMS / (len(groups) - 1)
+            is_regression = has_fallen and (
+                (sure - gained) / len(index) > allowed or sign_test(lost, gained) < level
+            )
+            names = [input_names[i] for i in index[is_lost[index]]]
+            is_chance = has_fallen and not is_regression
+            found.append(
+                Count(measure, name, len(index), old, new, is_regression, names, is_chance)
+            )
     return found
+
+
+def sign_test(lost: int, gained: int) -> float:
+    """The chance of so many losses or more, if each change is as likely to be a gain."""
+    changes = lost + gained
+    return sum(math.comb(changes, k) for k in range(gained + 1)) / 2**changes
 
 
 def verdict(found: Sequence[Count], tolerance: Tolerance) -> str:
@@ -77,11 +108,15 @@ def verdict(found: Sequence[Count], tolerance: Tolerance) -> str:
     if not worse:
         gains = [(c.new - c.old) / c.total for c in found if c.class_name is None]
         state = "better, and nowhere worse" if max(gains) > tolerance.overall else "no worse"
-        return f"NEW is {state}, within a tolerance of {tolerance}."
+        sentence = f"NEW is {state}, within a tolerance of {tolerance}."
+        if unclear := [count for count in found if count.is_chance]:
+            count = min(unclear, key=lambda count: (count.new - count.old) / count.total)
+            sentence += f" The search's luck can explain that {count}; more inputs would tell."
+        return sentence
     worst: dict[str, Count] = {}
     for count in sorted(worse, key=lambda count: (count.new - count.old) / count.total):
         worst.setdefault(count.measure, count)
     told = [str(worst[measure]) for measure in dict.fromkeys(count.measure for count in worse)]
     if rest := len(worse) - len(told):
-        told.append(f"{rest:,} other count{'s' * (rest > 1)} fell too")
+        told.append(f"{rest:,} other {'counts' if rest > 1 else 'count'} fell too")
     return f"NEW is worse, beyond a tolerance of {tolerance}: {'; '.join(told)}."

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._formats.data.feature_file import feature_names
 from ..._models.levels import Subject
 from ..._results import Gallery, Outcome, Section, Table, Tile
-from ..._results.changes import LISTED, by_input, changed_features
+from ..._results.changes import by_input
 from ..fuzz import features
 from .comparison import AGREEMENTS, Comparison
 from .regression import Count
@@ -18,6 +17,7 @@ _SHOWN = 18
 _SIDES = ("old", "new")
 _MEASURES = {
     "verified": "Verified: right, and proved to stay so in the region.",
+    "free of NaN": "Free of NaN: at the input, and at each point that a search found.",
     "unbroken": "Unbroken: right, also at each point that a search of either model found.",
 }
 
@@ -40,10 +40,10 @@ def describe(found: Comparison, subject: Subject, counts: Sequence[Count], title
     lines = [f"They disagree on {differs:,} of {total:,} inputs."]
     if subject.data.y is not None:
         lines[0] += " OLD gets {:,} right, and NEW {:,}.".format(*found.correct.sum(1))
-    proofs = "{proofs_gained:,} proofs gained and {proofs_lost:,} lost; " * has_proofs
+    proofs = "{proofs_gained:,} proofs gained and {proofs_lost:,} lost; " if has_proofs else ""
     changes = f"{proofs}{{findings_mended:,}} findings mended and {{findings_new:,}} new"
     lines.append(f"{title}: {changes.format_map(summary)}. They disagree near {nearby:,} more")
-    lines[1] += f", and are proved to agree all around {proved:,}" * has_proofs + "."
+    lines[1] += f", and are proved to agree all around {proved:,}." if has_proofs else "."
 
     verdicts = np.select(
         [~found.correct, found.verified, found.falsified],
@@ -55,7 +55,10 @@ def describe(found: Comparison, subject: Subject, counts: Sequence[Count], title
     columns |= {"label": found.truth, **_sides("predicted", found.predicted)}
     columns |= {**_sides("verdict", verdicts), "agreement": agreement}
     if not subject.is_image:
-        done = [_changes(subject, *row) for row in zip(*found.splits, strict=True)]
+        done = [
+            features.changes(subject, i, point, None)
+            for i, point in zip(*found.splits, strict=True)
+        ]
         columns["change"] = by_input(total, found.splits.index, done)
 
     findings = found.findings[1]
@@ -93,27 +96,21 @@ def _saved(subject: Subject, inputs: np.ndarray) -> np.ndarray:
     return inputs if inputs.dtype == np.uint8 and subject.is_image else inputs.astype(np.float32)
 
 
-def _changes(subject: Subject, i: int, point: np.ndarray, most: int | None = None) -> str:
-    if subject.has_symbols:
-        return features.changes(subject, i, point)
-    return changed_features(feature_names(subject.data), subject.data.x[i], point, most)
-
-
 def _by_class(counts: Sequence[Count]) -> Table:
     measures = list(dict.fromkeys(count.measure for count in counts))
     rows: dict[str | None, list[Any]] = {}
     for count in counts:
         name = "all inputs" if count.class_name is None else count.class_name
-        cell = f"{count.old:,} → {count.new:,}" + " ▼ worse" * count.is_regression
+        cell = f"{count.old:,} → {count.new:,}"
+        if count.is_regression or count.is_chance:
+            cell += " ▼ worse" if count.is_regression else " (may be luck)"
         rows.setdefault(count.class_name, [name, count.total]).append(cell)
     notes = ["OLD → NEW.", *(_MEASURES[name] for name in measures if name in _MEASURES)]
     return Table("By class", ["class", "inputs", *measures], list(rows.values()), " ".join(notes))
 
 
 def _examples(found: Comparison, subject: Subject) -> list[Section]:
-    def name(label: int) -> str:
-        return subject.class_name(label) if label >= 0 else "NaN"
-
+    name = subject.class_name
     splits, agreement = found.splits, found.agreement[found.splits.index]
     said = [f"OLD\xa0{name(old)}, NEW\xa0{name(new)}" for old, new in found.split_labels.T]
     if subject.data.y is not None:
@@ -148,16 +145,14 @@ def _section(
     is_changed: bool,
 ) -> Section:
     data, names, rows = subject.data, subject.data.input_names, np.flatnonzero(wanted)
-    note = f"The first {_SHOWN} of {len(rows):,}." * (len(rows) > _SHOWN)
+    note = f"The first {_SHOWN} of {len(rows):,}." if len(rows) > _SHOWN else ""
     shown = [(points.index[row], points.inputs[row], labels[row]) for row in rows[:_SHOWN]]
+    if subject.is_image and is_changed:
+        tiles = [Tile([data.x[i], point], f"{names[i]}: {label}") for i, point, label in shown]
+        return Gallery(title, tiles, f"An input, and what was found near it. {note}")
     if subject.is_image:
-        tiles = [
-            Tile([data.x[i], *[point] * is_changed], f"{names[i]}: {label}")
-            for i, point, label in shown
-        ]
-        return Gallery(title, tiles, "An input, and what was found near it. " * is_changed + note)
-    cells = [
-        [names[i], label, *[_changes(subject, i, point, LISTED)] * is_changed]
-        for i, point, label in shown
-    ]
-    return Table(title, ["input", "labels", *["what changed"] * is_changed], cells, note)
+        return Gallery(title, [Tile([data.x[i]], f"{names[i]}: {s}") for i, _, s in shown], note)
+    if is_changed:
+        cells = [[names[i], label, features.changes(subject, i, x)] for i, x, label in shown]
+        return Table(title, ["input", "labels", "what changed"], cells, note)
+    return Table(title, ["input", "labels"], [[names[i], label] for i, _, label in shown], note)

@@ -20,6 +20,7 @@ from ..certify import hdc as certify_hdc
 from ..certify import work as certify
 from ..certify.request import Request
 from ..fuzz import work as fuzz
+from ..fuzz.confirming import confirm, has_witness
 from ..fuzz.features import with_features
 from .between import between
 
@@ -55,6 +56,7 @@ class Evidence:
         own: For each model, points at which its label is not the one that it gives the input.
         others: Points at which the two may disagree.
         is_stable: Where that label is proved to stay. None if no proof was tried.
+        is_tested: Where the search for such points was made, and can be trusted.
         parts: The outcomes that it came from.
     """
 
@@ -64,6 +66,7 @@ class Evidence:
     own: Sequence[Points]
     others: Sequence[Points] = ()
     is_stable: np.ndarray | None = None
+    is_tested: np.ndarray | bool = True
     rules: dict[str, str] = dataclasses.field(default_factory=dict)
     warnings: Sequence[str] = ()
     parts: Sequence[Outcome] = ()
@@ -120,7 +123,7 @@ def of_hdc_models(
     found = _certified(models, subject.data.x, parts)
     if subject.is_image and (levels := _levels(eps)):
         options = _within(levels, search["max_queries"]) | {"against": models[1]}
-        points, _ = _fuzzed(runner, subject, search["seed"], options)
+        points, *_ = _fuzzed(runner, subject, search["seed"], options)
         found = dataclasses.replace(found, others=[points])
     return found
 
@@ -143,22 +146,28 @@ def by_fuzzing(
     rules = {name: rule for name, rule in old.rules.items() if name in ("levels", "features")}
     options: dict[str, Any] = {} if max_queries is None else {"max_queries": max_queries}
     if request is not None:
-        if old.features is not None:
-            levels = old.features.levels * bool(np.asarray(old.features.move).any())
-        else:
-            levels = _levels(eps or 0)
-        if not levels:
+        if eps == 0 and request.features is None:  # The region is the input alone.
             none = Points(np.zeros(0, int), inputs[:0])
-            warning = "the region holds no other input that the fuzzer could try"
-            return Evidence(models, inputs, predicted, [none, none], warnings=[warning])
+            return Evidence(models, inputs, predicted, [none, none], rules=rules)
+        levels = _levels(eps or 0) if old.features is None else old.features.levels
+        if not levels:
+            raise InputError("these models are fuzzed on 8-bit images, so --eps is 1/255 at least")
         options = _within(levels, max_queries)
     runs = [
         _fuzzed(runner, subject, seed, options | more)
         for subject, more in ((old, {}), (new, {}), (old, {"against": new.model}))
     ]
-    *own, others = (points for points, _ in runs)
-    warnings = [*old.warnings, *(warning for _, each in runs for warning in each)]
-    return Evidence(models, inputs, predicted, own, [others], None, rules, warnings)
+    *own, others = (points for points, _, _ in runs)
+    return Evidence(
+        models,
+        inputs,
+        predicted,
+        own,
+        [others],
+        is_tested=request is None or np.stack([is_tested for _, is_tested, _ in runs[:2]]),
+        rules=rules,
+        warnings=[*old.warnings, *(warning for _, _, each in runs for warning in each)],
+    )
 
 
 def _certified(models: Sequence[Any], inputs: np.ndarray, parts: Sequence[Outcome]) -> Evidence:
@@ -190,9 +199,11 @@ def _within(levels: int, max_queries: int | None) -> dict[str, Any]:
 
 def _fuzzed(
     runner: Runner, subject: Subject, seed: int, options: dict[str, Any]
-) -> tuple[Points, list[str]]:
+) -> tuple[Points, np.ndarray, list[str]]:
+    """The points that were found, which inputs were tested, and warnings."""
     fuzzer: hdc_jax.Fuzzer = fuzz.make_fuzzer(subject, **options)
     result = fuzz.search(runner, subject, fuzzer, input_keys(seed, len(subject.inputs)))
-    result, warnings = fuzz.confirm(runner, subject, result)
-    index = np.flatnonzero(result.found)
-    return Points(index, np.asarray(result.adversarial)[index]), warnings
+    result, warnings = confirm(runner, subject, result, fuzzer.against)
+    index = np.flatnonzero(has_witness(result))
+    is_tested = ~np.isin(result.status, (hdc_jax.Status.UNTESTED, hdc_jax.Status.INVALID))
+    return Points(index, np.asarray(result.adversarial)[index]), is_tested, warnings

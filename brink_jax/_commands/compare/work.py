@@ -13,12 +13,13 @@ from ..._formats.data import Dataset
 from ..._models.classifier import Classifier
 from ..._models.levels import Subject, subject_of
 from ..._models.pairing import chance_warnings
-from ..._results import Gate, Outcome
+from ..._results import Case, Gate, Outcome
 from ..._runner import Runner
 from ..certify.regions import Ball
 from ..certify.request import Request
 from . import regression, report, searches
 from .comparison import Comparison, weigh
+from .regression import Measure
 
 _SIDES = ("OLD", "NEW")
 
@@ -46,12 +47,15 @@ def run(
         raise InputError(f"{source}: it has no labels, and OLD returns NaN on all of it")
     comparison = weigh(runner, evidence, labels)
 
-    measures = {"correct" if labels is not None else "labelled as by OLD": comparison.correct}
-    measures |= {} if evidence.is_stable is None else {"verified": comparison.verified}
-    measures |= {} if request is None else {"unbroken": comparison.unbroken}
+    measures = _measures(comparison, labels is not None, request is not None)
     names = subject.class_name, subject.data.input_names
     counts = regression.counts(measures, comparison.truth, *names, tolerance)
     verdict, worse = regression.verdict(counts, tolerance), [c for c in counts if c.is_regression]
+    is_empty = not (comparison.correct & comparison.is_tested).any()
+    if is_empty and not worse:
+        verdict = "Nothing shows that NEW is no worse: no input is both right and tested."
+    cases = [Case("evidence", verdict)] if is_empty and not worse else []
+    missed = verdict if fail_on_regression and (worse or is_empty) else ""
     outcome = report.describe(comparison, subject, counts, _title(request))
 
     gate = {
@@ -73,9 +77,20 @@ def run(
         headline="\n".join([verdict, outcome.headline, *left_out]),
         summary={**outcome.summary, **region, **gate, "not_done": left_out, **timing}
         | {"rules": rules},
-        warnings=list(dict.fromkeys([*evidence.warnings, *_doubts(comparison, subject)])),
-        gate=Gate([c.case() for c in counts], verdict if worse and fail_on_regression else ""),
+        warnings=list(dict.fromkeys([*evidence.warnings, *_warnings(comparison, subject)])),
+        gate=Gate(cases + [count.case() for count in counts], missed),
     )
+
+
+def _measures(found: Comparison, has_labels: bool, has_region: bool) -> dict[str, Measure]:
+    measures = {"correct" if has_labels else "labelled as by OLD": Measure(found.correct)}
+    if found.is_stable is not None:
+        measures["verified"] = Measure(found.verified)
+    if has_region:
+        measures["unbroken"] = Measure(found.unbroken, is_lucky=~found.verified[0])
+    if not found.is_defined.all():
+        measures["free of NaN"] = Measure(found.is_defined)
+    return measures
 
 
 def _request(asked: dict[str, Any]) -> Request | None:
@@ -108,7 +123,7 @@ def _evidence(
     if request is None:
         return searches.by_fuzzing(runner, subjects, source, None, **search), [
             "Without --eps or --features nothing is proved. The findings are those of brink fuzz "
-            "with its defaults, and do not count toward a regression."
+            "with its defaults, and only NaN at one counts toward a regression."
         ]
     if any(subject.has_symbols for subject in subjects):
         raise InputError("characters and tokens have no order, so leave out --eps and --features")
@@ -158,7 +173,7 @@ def _rules(subjects: Sequence[Subject]) -> dict[str, str]:
     return rules
 
 
-def _doubts(comparison: Comparison, subject: Subject) -> list[str]:
+def _warnings(comparison: Comparison, subject: Subject) -> list[str]:
     """Ways in which a pass can mean little."""
     warnings, total = [], len(comparison.truth)
     for side, correct, predicted in zip(

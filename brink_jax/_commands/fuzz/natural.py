@@ -30,16 +30,17 @@ def withdraw(result: Any, index: np.ndarray) -> None:
         strengths[index], result.alone[kind][index] = 0, np.nan
 
 
-def figures(result: Any) -> dict[str, dict[str, Any]]:
+def figures(subject: Subject, result: Any) -> dict[str, dict[str, Any]]:
     """For each kind, the inputs that it breaks alone, at what strength, and in a mixture."""
     is_mixed = sum(strengths > 0 for strengths, _ in result.changes.values()) > 1
-    table = {}
+    # A change of a wrong label may be a correction, so only the other inputs are counted.
+    table, counts = {}, subject.is_right(result.label_before)
     for kind, alone in result.alone.items():
-        broken = alone[~np.isnan(alone)]
+        broken = alone[~np.isnan(alone) & counts]
         table[kind] = {
             "alone": len(broken),
             "median_strength": float(np.median(broken)) if len(broken) else None,
-            "in_a_mixture": int(np.sum(is_mixed & (result.changes[kind][0] > 0))),
+            "in_a_mixture": int(np.sum(counts & is_mixed & (result.changes[kind][0] > 0))),
         }
     return dict(sorted(table.items(), key=lambda item: -(item[1]["alone"] or 0)))
 
@@ -54,7 +55,7 @@ def columns(result: Any) -> dict[str, Any]:
 
 def sections(subject: Subject, result: Any, caption: Callable[[int], str]) -> list[Section]:
     """A table by kind of change, and the findings beside their originals."""
-    total = len(result.found)
+    total = subject.is_right(result.label_before).sum()
     rows = [
         [
             kind,
@@ -62,16 +63,20 @@ def sections(subject: Subject, result: Any, caption: Callable[[int], str]) -> li
             _strength(kind, row["median_strength"]),
             row["in_a_mixture"],
         ]
-        for kind, row in figures(result).items()
+        for kind, row in figures(subject, result).items()
     ]
     header = ["change", "inputs broken alone", "median mildest strength", "part of a mixture"]
     note = "Mixtures are tried only where no change is enough alone."
+    if total < len(result.found):
+        note += " Inputs that the model gets wrong are left out."
     tiles = [
         Tile([subject.levels[i], result.adversarial[i]], f"{caption(i)}; {describe(result, i)}")
         for i in np.flatnonzero(result.found)[:_PICTURES]
     ]
-    gallery = Gallery("Findings", tiles, "Each original, and its mildest change.")
-    return [Table("By kind of change", header, rows, note), *[gallery] * bool(tiles)]
+    parts: list[Section] = [Table("By kind of change", header, rows, note)]
+    if tiles:
+        parts.append(Gallery("Findings", tiles, "Each original, and its mildest change."))
+    return parts
 
 
 def _strength(kind: str, strength: float | None) -> str | None:

@@ -2,16 +2,19 @@
 
 import functools
 import math
+from collections import Counter
 from typing import Any
 
 import numpy as np
 from jax import Array
 
-from hdc_jax import Fuzzer, FuzzResult, Status
+from hdc_jax import Fuzzer, FuzzResult
 
 from ..._models.levels import Subject
 from ..._results import Gallery, Plot, Section, Table, Tile, new_plot
+from ..._results.changes import LISTED
 from . import features, natural
+from .confirming import statuses
 
 _VULNERABLE = 12
 _PICTURES = 24
@@ -22,6 +25,15 @@ _LIMITS = {
     "l2": "normalised L2 < {:g}",
     "linf": "±{:g} levels",
 }
+#: The headline's sentence for each status that is neither a finding nor a pass.
+_OTHERS = {
+    "corrected": "For {:,} of those a change gave the right label, which is no finding.",
+    "undefined": "Near {:,} more the model gives NaN.",
+    "tied": "Near {:,} more the label changes by less than rounding could undo.",
+    "untested": "{:,} could not be tested within the limit.",
+    "invalid": "For {:,} the model's labels are NaN or unreliable.",
+}
+_LONGEST_TICK = 14
 _DIFFERENCE = "Original, difference and result. Red is brighter and blue darker, at full contrast."
 
 
@@ -42,17 +54,21 @@ def headline(subject: Subject, fuzzer: Fuzzer, result: FuzzResult) -> str:
         goal = f"changes the label to {subject.class_name(int(np.asarray(fuzzer.target)))}"
     if fuzzer.against is not None:
         goal = "makes the two models disagree"
-    wrong = 0 if subject.data.y is None else np.sum(result.label_before != subject.data.y)
     what = "natural change" if natural.is_natural(result) else "mutation"
-    limits = [_LIMITS[fuzzer.norm].format(fuzzer.max_distance)] * (fuzzer.max_distance != math.inf)
-    limits = [limit.replace("changed pixels", entries(subject)) for limit in limits]
-    limits += [f"{fuzzer.max_queries} queries"] * (fuzzer.max_queries is not None)
-    return (
-        f"Found a {what} that {goal} for {result.found.sum():,} of {len(result.found):,} inputs"
-        + f", within {' and '.join(limits)}" * bool(limits)
-        + f". The model gets {wrong:,} of the inputs wrong to begin with" * bool(wrong)
-        + "."
-    )
+    limits = ["the moves of --features"] if subject.has_region else []
+    if fuzzer.max_distance != math.inf:
+        limit = _LIMITS[fuzzer.norm].format(fuzzer.max_distance)
+        limits.append(limit.replace("changed pixels", entries(subject)))
+    if fuzzer.max_queries is not None:
+        limits.append(f"{fuzzer.max_queries} queries")
+    within = f", within {' and '.join(limits)}" if limits else ""
+    found, total = result.found.sum(), len(result.found)
+    sentences = [f"Found a {what} that {goal} for {found:,} of {total:,} inputs{within}."]
+    if subject.data.y is not None and (wrong := np.sum(result.label_before != subject.data.y)):
+        sentences.append(f"The model gets {wrong:,} of the inputs wrong to begin with.")
+    counts = Counter(statuses(result))
+    sentences += [text.format(counts[word]) for word, text in _OTHERS.items() if counts[word]]
+    return " ".join(sentences)
 
 
 def entries(subject: Subject) -> str:
@@ -65,9 +81,10 @@ def entries(subject: Subject) -> str:
 def summary(subject: Subject, result: FuzzResult, seconds: float) -> dict[str, Any]:
     """Table II's figures, the same for each class, and the most vulnerable inputs."""
     found = int(result.found.sum())
-    kinds = {"per_change": natural.figures(result)} if natural.is_natural(result) else {}
+    kinds = {"per_change": natural.figures(subject, result)} if natural.is_natural(result) else {}
     return (
         _figures(result, np.ones_like(result.found))
+        | {word: int(np.sum(statuses(result) == word)) for word in _OTHERS}
         | kinds
         | {
             "queries": int(result.queries.sum(dtype=np.int64)),
@@ -78,7 +95,7 @@ def summary(subject: Subject, result: FuzzResult, seconds: float) -> dict[str, A
                 subject.class_name(label): _figures(result, result.label_before == label)
                 for label in np.unique(result.label_before)
             },
-            "most_vulnerable": _most_vulnerable(result).tolist(),
+            "most_vulnerable": _most_vulnerable(subject, result).tolist(),
         }
     )
 
@@ -89,15 +106,16 @@ def columns(subject: Subject, fuzzer: Fuzzer, result: FuzzResult) -> dict[str, A
     for name, values in (("name", subject.data.names), ("true_label", subject.data.y)):
         if values is not None:
             table[name] = values
-    table["status"] = [Status(code).name.lower() for code in result.status]
+    table["status"] = statuses(result).tolist()
     names = ["found", "label_before", "label_after"]
-    names += ["other_label"] * (fuzzer.against is not None)
+    if fuzzer.against is not None:
+        names.append("other_label")
     names += ["iterations", "queries", "l0", "l1", "l2", "linf"]
     table |= {name: getattr(result, name) for name in names}
     if natural.is_natural(result):
         table |= natural.columns(result)
     elif not subject.is_image:
-        table["change"] = [_done(subject, result, i) for i in table["index"]]
+        table["change"] = [_done(subject, result, i, None) for i in table["index"]]
     return table
 
 
@@ -108,17 +126,10 @@ def sections(
     header = ["inputs", "found", "mean iterations", "mean L1", "mean L2"]
     keys = ["total", "found", "mean_iterations", "mean_l1", "mean_l2"]
     per_class = figures["per_class"]
-    parts: list[Section] = [
-        Table(
-            "Cost and distance",
-            ["strategy", *header, "seconds for 1,000 findings"],
-            [[fuzzer.strategy, *(figures[key] for key in [*keys, "seconds_per_1000_findings"])]],
-            "Means are over the findings. L1 and L2 are divided by the original's L2 norm.",
-        )
-    ]
+    parts: list[Section] = []
     vulnerable = figures["most_vulnerable"]
     if natural.is_natural(result):
-        parts[:0] = natural.sections(
+        parts += natural.sections(
             subject, result, functools.partial(_caption, subject, fuzzer, result)
         )
     elif vulnerable and subject.is_image:
@@ -150,7 +161,8 @@ def sections(
     if vulnerable and len(per_class) <= _MOST_BARS:
         parts.append(_class_plot(per_class))
     rows = [[name, *(row[key] for key in keys)] for name, row in per_class.items()]
-    note = "An input's class is the model's label for it."
+    rows.append(["all inputs", *(figures[key] for key in keys)])
+    note = "An input's class is the model's label for it. Means are over the findings."
     return [*parts, Table("By class", ["class", *header], rows, note)]
 
 
@@ -169,9 +181,10 @@ def _figures(result: FuzzResult, among: np.ndarray) -> dict[str, Any]:
     return {"total": int(among.sum()), "found": int(found.sum()), **means}
 
 
-def _most_vulnerable(result: FuzzResult) -> np.ndarray:
-    index = np.flatnonzero(result.found)
-    return index[np.argsort(result.l2[index], kind="stable")][:_VULNERABLE]
+def _most_vulnerable(subject: Subject, result: FuzzResult) -> np.ndarray:
+    """By L2, with those that the model had right first."""
+    order = np.lexsort((result.l2, ~subject.is_right(result.label_before)))
+    return order[result.found[order]][:_VULNERABLE]
 
 
 def _change(subject: Subject, fuzzer: Fuzzer, result: FuzzResult, i: int) -> str:
@@ -179,12 +192,16 @@ def _change(subject: Subject, fuzzer: Fuzzer, result: FuzzResult, i: int) -> str
         subject.class_name(int(labels[i]))
         for labels in (result.label_before, result.label_after, result.other_label)
     )
-    return f"{before} → {after}" if fuzzer.against is None else f"{after} against {other}"
+    change = f"{before} → {after}" if fuzzer.against is None else f"{after} against {other}"
+    truth = subject.data.y
+    if truth is None or (fuzzer.against is None and truth[i] == result.label_before[i]):
+        return change
+    return f"{change}, but is {subject.class_name(truth[i])}"
 
 
-def _done(subject: Subject, result: FuzzResult, i: int) -> str:
+def _done(subject: Subject, result: FuzzResult, i: int, most: int | None = LISTED) -> str:
     """What was done to input `i`."""
-    return features.changes(subject, i, np.asarray(result.adversarial[i]))
+    return features.changes(subject, i, np.asarray(result.adversarial[i]), most)
 
 
 def _caption(subject: Subject, fuzzer: Fuzzer, result: FuzzResult, i: int) -> str:
@@ -215,7 +232,8 @@ def _class_plot(per_class: dict[str, dict[str, Any]]) -> Plot:
     figure, axes = new_plot(xlabel="class", ylabel="mean iterations (bars)")
     places, rows = np.arange(len(per_class)), per_class.values()
     axes.bar(places, [row["mean_iterations"] for row in rows], color="#9db4cf")
-    axes.set_xticks(places, list(per_class), rotation=90 * (max(map(len, per_class)) > 3))
+    names = [f"{n[: _LONGEST_TICK - 1]}…" if len(n) > _LONGEST_TICK else n for n in per_class]
+    axes.set_xticks(places, names, rotation=90 if max(map(len, names)) > 3 else 0)
     for label in axes.get_xticklabels():
         label.set_parse_math(False)
     distances = axes.twinx()

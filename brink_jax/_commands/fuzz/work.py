@@ -13,18 +13,24 @@ from hdc_jax import Fuzzer, FuzzResult, Status
 
 from ..._base.errors import InputError
 from ..._formats.store import package_of
-from ..._models.classifier import Classifier
-from ..._models.levels import Subject, labels_of
+from ..._models.levels import RandomModel, Subject
 from ..._models.pairing import chance_warnings
-from ..._models.predicting import has_lost, scores_of
 from ..._results import Outcome, share_gate
 from ..._runner import Runner, input_keys
 from . import natural, report
+from .confirming import confirm, has_witness, statuses, withdrawn
 
 _SHRINK_CHUNK = 128
 #: With fewer inputs, one label for all says little.
 _MANY = 10
 _SYMBOL_DEFAULTS = {"strategy": "auto", "norm": "l0", "max_distance": 3.0}
+_FAULTS = {
+    "found": "a finding",
+    "undefined": "the model gives NaN near it",
+    "tied": "its label all but changes",
+    "untested": "not tested: no mutant was within the limit",
+    "invalid": "not tested: its labels are unreliable",
+}
 
 
 def make_fuzzer(subject: Subject, **options: Any) -> Fuzzer:
@@ -33,12 +39,14 @@ def make_fuzzer(subject: Subject, **options: Any) -> Fuzzer:
         options = _SYMBOL_DEFAULTS | options
         if options["norm"] != "l0":
             raise InputError("characters and tokens have no order, so the only --norm is l0")
+    elif subject.has_region and not {"norm", "max_distance"} & set(options):
+        options |= {"norm": "linf", "max_distance": math.inf}  # The moves are the limit.
     if "max_queries" in options:  # Only mutants inside the limit cost one.
         options.setdefault("max_iterations", 4 * options["max_queries"])
     norm, limit, target = (options.get(name) for name in ("norm", "max_distance", "target"))
     if limit is not None and not limit > 0:
         raise InputError(f"--max-distance must be positive, not {limit:g}")
-    if norm in ("l0", "linf") and limit is not None and limit % 1:
+    if norm in ("l0", "linf") and limit not in (None, math.inf) and limit % 1:
         unit = "pixels" if norm == "l0" else "levels"
         raise InputError(f"--max-distance counts {unit} with --norm {norm}, so cannot be {limit:g}")
     if target is not None and not 0 <= target < subject.n_classes:
@@ -67,6 +75,12 @@ def run(
     fail_under: float | None = None,
 ) -> Outcome:
     """Fuzzes every input of the subject."""
+    features = subject.features
+    if features is not None and not np.any(features.low < features.high):
+        raise InputError(
+            "each feature has one value in the data, which does not show how far it may move; "
+            "give more rows, or the moves with --features"
+        )
     runner, total = Runner(), len(subject.inputs)
     keys, extra = input_keys(seed, total), dict[str, Any]()
     if shrink:
@@ -77,26 +91,27 @@ def run(
     if shrink:
         extra["median_l0_before_shrinking"] = report.median(result.l0[result.found])
         result, extra["shrinking_queries"] = _shrink(runner, subject, fuzzer, result, states)
-    result, warnings = confirm(runner, subject, result)
-    warnings += [*subject.warnings, *_doubts(subject, result)]
+    try:
+        result, warnings = confirm(runner, subject, result, fuzzer.against)
+        headline = report.headline(subject, fuzzer, result)
+    except RandomModel as error:
+        result, warnings = withdrawn(subject, result, np.ones(total, bool)), []
+        headline = f"Nothing was tested, since {error}"
 
-    summary = report.summary(subject, result, searching) | extra
-    passed = np.isin(result.status, (Status.NOT_FOUND, Status.ALREADY_TARGET))
-    faults = np.where(result.found, "a finding", "not tested: its labels are unreliable")
+    summary, faults = report.summary(subject, result, searching) | extra, _faults(subject, result)
     if subject.data.y is not None:
-        correct = result.label_before == subject.data.y
-        summary["correct"], passed = int(correct.sum()), passed & correct
-        faults = np.where(correct, faults, "misclassified")
-        warnings += chance_warnings(summary["correct"], total, subject.n_classes)
-    summary["passed"] = int(passed.sum())
+        summary["correct"] = int(np.sum(result.label_before == subject.data.y))
+    # An input that rightly has the target's label poses no question, so it counts neither way.
+    counts = (result.status != Status.ALREADY_TARGET) | (faults != "")
+    summary["passed"] = int(np.sum(counts & (faults == "")))
     return Outcome(
-        report.headline(subject, fuzzer, result),
+        headline,
         summary | runner.timing | {"rules": subject.rules},
         columns=report.columns(subject, fuzzer, result),
         arrays=_arrays(subject, fuzzer, result),
         sections=report.sections(subject, fuzzer, result, summary),
-        warnings=warnings,
-        gate=share_gate(subject.data.input_names, np.where(passed, "", faults), fail_under),
+        warnings=warnings + _warnings(subject, result),
+        gate=share_gate(np.array(subject.data.input_names)[counts], faults[counts], fail_under),
     )
 
 
@@ -105,37 +120,6 @@ def search(
 ) -> FuzzResult:
     """The result of each input, with finished lanes refilled."""
     return _lanes(runner, subject, fuzzer, keys, batch_size, _result)
-
-
-def confirm(runner: Runner, subject: Subject, result: FuzzResult) -> tuple[FuzzResult, list[str]]:
-    """Predicts each finding and its original afresh, and withdraws any whose labels differ."""
-    warnings = []
-    if invalid := int(np.sum(result.status == Status.INVALID)):
-        warnings.append(f"{invalid} inputs were not fuzzed, since their logits are not finite")
-    model, index = subject.model, np.flatnonzero(result.found)
-    inputs = np.concatenate([subject.inputs[index], result.adversarial[index]])
-    saved = np.stack([result.label_before[index], result.label_after[index]])
-    is_tied = np.zeros(len(index), bool)
-    if isinstance(model, Classifier) and model.head is not None and index.size:
-        logits = scores_of(runner, model, inputs)
-        labels = np.where(np.isnan(logits).any(1), -1, logits.argmax(1))
-        # Each of the two must have left the other's label, however the dropped head rounds.
-        is_apart = has_lost(model, logits, saved[::-1].ravel()).reshape(2, -1).all(0)
-        is_tied = (saved[0] != saved[1]) & ~is_apart
-    else:
-        labels = labels_of(runner, model, inputs)
-    is_lost = (labels.reshape(2, -1) != saved).any(0)
-    if is_lost.any() and isinstance(model, hdc_jax.Model):
-        first = index[is_lost][0]
-        raise RuntimeError(f"the finding for input {first} does not replay on an exact model")
-    for which, cause in (
-        (is_lost, "the model's labels did not repeat"),
-        (is_tied & ~is_lost, "the model's last operator may round their two labels to a tie"),
-    ):
-        if which.any():
-            warnings.append(f"{which.sum()} findings were withdrawn: {cause}")
-            result = _withdraw(subject, result, index[which])
-    return result, warnings
 
 
 def _lanes(
@@ -181,33 +165,39 @@ def _transposed(model: Any, axes: tuple[int, ...]) -> Any:
     return jax.tree.map(lambda leaf: leaf.transpose(axes) if np.ndim(leaf) == 4 else leaf, model)
 
 
-def _doubts(subject: Subject, result: FuzzResult) -> list[str]:
-    """Warnings for the ways in which few findings can mean little."""
-    warnings, labels = [], np.unique(result.label_before)
-    untried = (result.status == Status.NOT_FOUND) & (result.queries == 1) & (result.iterations > 0)
-    if untried.any():
+def _faults(subject: Subject, result: FuzzResult) -> np.ndarray:
+    """Why each input does not pass, or "" if it does."""
+    faults = np.array([_FAULTS.get(word, "") for word in statuses(result)], object)
+    if subject.data.y is not None:
+        return np.where(result.label_before == subject.data.y, faults, "misclassified")
+    if _looks_constant(subject, result):
+        return np.where(faults == "", "unlabelled, and the model gave no other label", faults)
+    return faults
+
+
+def _looks_constant(subject: Subject, result: FuzzResult) -> bool:
+    """Whether nothing tells the model from one that always gives the same label."""
+    labels = np.unique([result.label_before, result.label_after])
+    return subject.data.y is None and len(labels) == 1 and len(result.found) >= _MANY
+
+
+def _warnings(subject: Subject, result: FuzzResult) -> list[str]:
+    """What to do about the inputs of which nothing was learnt."""
+    warnings = list(subject.warnings)
+    if untested := np.sum(result.status == Status.UNTESTED):
         warnings.append(
-            f"{untried.sum()} inputs were not tested, since no mutant of theirs was within the "
-            "limit; try a larger --max-distance, or another --norm"
+            f"{untested:,} inputs were not tested, since no mutant of theirs was within the "
+            "limit; try a larger --max-distance or --max-queries, or another --norm"
         )
-    if subject.data.y is None and len(labels) == 1 and len(result.found) >= _MANY:
+    if _looks_constant(subject, result):
         warnings.append(
-            f"the model gives every input the label {subject.class_name(labels[0])}, and the "
-            "data has no labels to show whether that is right"
+            f"the model gives every input the label {subject.class_name(result.label_before[0])}, "
+            "so none passes; give --labels to show that this is right"
         )
+    if subject.data.y is not None:
+        correct = int(np.sum(result.label_before == subject.data.y))
+        warnings += chance_warnings(correct, len(result.found), subject.n_classes)
     return warnings
-
-
-def _withdraw(subject: Subject, result: FuzzResult, index: np.ndarray) -> FuzzResult:
-    result = jax.tree.map(np.copy, result)
-    for field in (result.found, result.l0, result.l1, result.l2, result.linf):
-        field[index] = 0
-    result.status[index] = Status.INVALID
-    if natural.is_natural(result):
-        natural.withdraw(result, index)
-    result.adversarial[index] = subject.inputs[index]
-    result.label_after[index] = result.label_before[index]
-    return result
 
 
 def _init(both: tuple[Fuzzer, Any], example: tuple[jax.Array, jax.Array]) -> Any:
@@ -250,7 +240,7 @@ def _shrink(
 
 
 def _arrays(subject: Subject, fuzzer: Fuzzer, result: FuzzResult) -> dict[str, np.ndarray]:
-    index = np.flatnonzero(result.found)
+    index = np.flatnonzero(has_witness(result))
     arrays: dict[str, Any] = {
         "index": index,
         "original": subject.inputs[index],

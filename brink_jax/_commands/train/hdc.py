@@ -121,7 +121,9 @@ def learn(
         learnt = _retrain(runner, hdc_jax.Trainer(**options), subject.model, levels, labels)
     else:
         learnt = _add(runner, subject.model, levels, np.asarray(labels, np.int32))
-    return dataclasses.replace(learnt, encoder=model.encoder, grid=model.grid, shape=model.shape)
+    return dataclasses.replace(
+        learnt, encoder=model.encoder, grid=model.grid, edges=model.edges, shape=model.shape
+    )
 
 
 def _add(

@@ -34,6 +34,7 @@ def pack(model: hdc_jax.Model) -> tuple[dict[str, Any], dict[str, Any]]:
         "values": model.encoder.values,
         "ties": model.ties,
         "grid": model.grid,
+        **({} if model.edges is None else {"edges": model.edges}),
         "accumulators": model.accumulators,
         "prototypes": model.prototypes,
     }
@@ -54,6 +55,7 @@ def unpack(config: dict[str, Any], arrays: dict[str, np.ndarray]) -> hdc_jax.Mod
     model = dataclasses.replace(
         model,
         grid=jnp.asarray(arrays["grid"]),
+        edges=jnp.asarray(arrays["edges"]) if "edges" in arrays else None,
         accumulators=jnp.asarray(arrays["accumulators"]),
         prototypes=jnp.asarray(arrays["prototypes"]),
         memory=config["memory"],

@@ -17,11 +17,12 @@ _BUSY = 2**26
 _MOST_ROWS = 8
 
 
-def if_live(model: Callable[[Array], Any], x: Array, live: Array) -> Array:
+def masked_call(model: Callable[[Array], Any], x: Array, live: Array) -> Array:
     """`model(x)` if `live`. Under `vmap` on a CPU, the other lanes cost next to nothing."""
 
     def function(x: Array) -> Array:
-        return jnp.asarray(model(x))
+        # NNX's transforms write to a module, so they get a copy that belongs to this trace.
+        return jnp.asarray(jax.tree.map(lambda leaf: leaf, model)(x))
 
     traced = jax.make_jaxpr(function)(x)
     equations = list(_equations(traced.jaxpr))
@@ -44,7 +45,8 @@ def if_live(model: Callable[[Array], Any], x: Array, live: Array) -> Array:
 
         # The last few searches are the longest, and would leave a wide batch mostly empty.
         state = jnp.int32(0), jnp.zeros((len(xs), *out.shape), out.dtype)
-        for width, left in [(widest, widest // 2)] * (widest > 1) + [(-(-widest // 4), 0)]:
+        passes = [(widest, widest // 2), (-(-widest // 4), 0)] if widest > 1 else [(1, 0)]
+        for width, left in passes:
             is_due = functools.partial(lambda left, state: count - state[0] > left, left)
             state = lax.while_loop(is_due, functools.partial(some, width), state)
         return state[1]
