@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+from ._entry import standard_promotion
+
 PyTree = Any
 State = TypeVar("State")
 
@@ -21,7 +23,8 @@ def rowwise(
     However deeply it is vmapped, the rows pass through the kernel in chunks, of `cpu` or of
     `accelerator` rows, so that the temporaries stay in cache and do not grow with the batch.
     """
-    kernel = jax.jit(kernel)  # Each level of `vmap` traces it again, with the same shapes.
+    # Each level of `vmap` traces it again, with the same shapes, even after our call has ended.
+    kernel = jax.jit(standard_promotion(kernel))
 
     @custom_vmap
     def rows_function(tables: PyTree, rows: Array) -> Array:

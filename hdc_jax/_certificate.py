@@ -18,7 +18,7 @@ from ._algebra import bipolarise
 from ._batching import rowwise
 from ._encoding import products
 from ._encoding.ngram import PADDING
-from ._entry import standard_promotion
+from ._entry import entry_point
 from ._model import BUILT_IN_ENCODERS, Model, read_input, scores
 from ._status import Status
 
@@ -43,7 +43,7 @@ class Certificate(NamedTuple):
     status: Array
 
 
-@standard_promotion
+@entry_point
 def certify(
     model: Model, x: ArrayLike, *, linf: ArrayLike | None = None, l0: ArrayLike | None = None
 ) -> Certificate:

@@ -6,6 +6,8 @@ from typing import ParamSpec, TypeVar
 
 import jax
 
+from spec_jax import on_any_mesh
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -19,3 +21,8 @@ def standard_promotion(function: Callable[Arguments, Result]) -> Callable[Argume
             return function(*args, **kwargs)
 
     return call
+
+
+def entry_point(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a public function that returns arrays: it runs on any mesh, and under any promotion."""
+    return on_any_mesh(standard_promotion(function))

@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 from . import _memory
 from ._certificate import fixed_signs, region
 from ._encoding import bits
-from ._entry import standard_promotion
+from ._entry import entry_point
 from ._model import BUILT_IN_ENCODERS, Model, packed_query, read_input
 from ._training import examples
 
@@ -29,7 +29,7 @@ _RATE = 0.05
 _RIVALS = 3
 
 
-@standard_promotion
+@entry_point
 def harden(
     key: Array,
     model: Model,

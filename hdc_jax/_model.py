@@ -18,7 +18,7 @@ from ._encoding import bits, quantiser
 from ._encoding.ngram import PADDING, NgramEncoder
 from ._encoding.projection import ProjectionEncoder
 from ._encoding.record import RecordEncoder
-from ._entry import standard_promotion
+from ._entry import entry_point, standard_promotion
 
 BUILT_IN_ENCODERS = (RecordEncoder, ProjectionEncoder, NgramEncoder)
 #: In an alphabet, it stands for every character that is not there.
@@ -94,13 +94,13 @@ class Model:
         """`similarities(self, x)`."""
         return similarities(self, x)
 
-    @standard_promotion
+    @entry_point
     def quantise(self, x: ArrayLike) -> Array:
         """One input as levels: uint8, or uint16 past 256 levels, or int32 for symbols."""
         check_levels(self, x)
         return read_input(self, x)[0]
 
-    @standard_promotion
+    @entry_point
     def dequantise(self, x: ArrayLike) -> Array:
         """The floats that one input's levels stand for."""
         return quantiser.dequantise(self.grid, self.quantise(x))
@@ -175,19 +175,19 @@ def are_models(model: Any, other: Any) -> bool:
     return isinstance(model, Model) and isinstance(other, Model | None)
 
 
-@standard_promotion
+@entry_point
 def encode(model: Model, x: ArrayLike) -> Array:
     """The bipolar hypervector of one input, int8 `[dim]`."""
     return _encode(model, model.quantise(x))
 
 
-@standard_promotion
+@entry_point
 def similarities(model: Model, x: ArrayLike) -> Array:
     """The cosine between one input's hypervector and each class, float32 `[n_classes]`."""
     return _cosines(model, model.quantise(x))
 
 
-@standard_promotion
+@entry_point
 def predict(model: Model, x: ArrayLike) -> Array:
     """The label of one input, decided in integers."""
     return jnp.argmax(scores(model, model.quantise(x))).astype(jnp.int32)
@@ -202,7 +202,7 @@ def as_classifier(model: Model, *, scale: ArrayLike = 100.0) -> Callable[[Array]
     return jax.tree_util.Partial(_logits, model, jnp.asarray(scale, jnp.float32))
 
 
-@standard_promotion
+@entry_point
 def _logits(model: Model, scale: Array, x: Array) -> Array:
     x = jnp.asarray(x)
     if not jnp.issubdtype(x.dtype, jnp.floating):

@@ -12,14 +12,14 @@ from jax.typing import ArrayLike
 
 from . import _memory
 from ._encoding import bits, products
-from ._entry import standard_promotion
+from ._entry import entry_point
 from ._model import Model, check_levels, packed_query, read_input
 
 # A weight of 1 is 2**6, so that weights up to 2 fit in int8.
 _FRACTION_BITS = 6
 
 
-@standard_promotion
+@entry_point
 def fit(
     model: Model,
     xs: ArrayLike,
@@ -101,7 +101,7 @@ class Trainer:
                 f"cannot train for {self.epochs} epochs in batches of {self.batch_size}"
             )
 
-    @standard_promotion
+    @entry_point
     def init(self, model: Model, xs: ArrayLike, labels: ArrayLike) -> tuple[_Examples, _State]:
         """Encodes the inputs, and makes the first pass unless that is weighted."""
         xs, labels = examples(model, xs, labels)
@@ -125,7 +125,7 @@ class Trainer:
         done = jnp.asarray(self.weighted + self.epochs == 0)
         return _Examples(queries, labels), _State(jnp.int32(0), sums, jnp.zeros_like(sums), done)
 
-    @standard_promotion
+    @entry_point
     def step(self, model: Model, encoded: _Examples, state: _State) -> _State:
         """One more pass, in an order that its number fixes."""
         queries, labels = encoded
@@ -144,7 +144,7 @@ class Trainer:
         fixed = lax.scan(update, (state.accumulators, state.fractions), batches)[0]
         return _State(state.passes + 1, *fixed, state.passes + 1 >= self.weighted + self.epochs)
 
-    @standard_promotion
+    @entry_point
     def result(self, model: Model, state: _State) -> Model:
         """The model with what it has learnt so far."""
         prototypes = _memory.prototypes_of(state.accumulators, model.ties, model.memory)

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from spec_jax import one_hot_groups
+
 from .._base.errors import InputError
 from .._formats.data import Dataset
 from .._formats.data.feature_file import (
     FeatureTable,
     feature_names,
-    one_hot_groups,
     read_feature_file,
 )
 
@@ -130,7 +131,7 @@ def _categories(
             )
         is_alone[group] = False
         if not (is_fixed | (table.low > 0) | (table.high < 1))[group].any():
-            found.append(Category(group, np.eye(len(group), dtype=np.float32)))
+            found.append(Category(np.array(group), np.eye(len(group), dtype=np.float32)))
     for i in np.flatnonzero(is_alone):
         values = _values(rows[:, i], np.float32(table.low[i]), np.float32(table.high[i]))
         if values is None:

@@ -123,7 +123,7 @@ def _labels(
     """The model's labels for both kinds of input, with -1 for NaN, and its rules."""
     model, data, rules = paired(model, Dataset(np.concatenate([original, found])), path)
     _check_labels(path, saved, model.n_classes)
-    check_repeatable(runner, model, data.x[len(original) :])
+    check_repeatable(model, data.x[len(original) :])
     before, after = np.split(labels_of(runner, model, data.x), 2)
     return before, after, rules
 
@@ -210,7 +210,7 @@ def _candidates(path: Path, arrays: Arrays, model: Any, fail_under: float | None
     if index.size:
         classifier = hdc_jax.as_classifier(model) if isinstance(model, hdc_jax.Model) else model
         batch = (np.broadcast_to(images, data.x.shape).astype(np.float32), origin, target)
-        check_repeatable(runner, model, batch[0])
+        check_repeatable(model, batch[0])
         labels = labels_of(runner, model, data.x if classifier is not model else batch[0])
         probabilities, distance = runner.map(
             _judge, classifier, batch, chunk=256, label="replaying"

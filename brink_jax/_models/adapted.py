@@ -56,6 +56,8 @@ class Adapted(NamedTuple):
     features: tuple[str, ...] | None = None
     #: The model's own runtime, unless that is JAX or `model` itself.
     judge: "Judge | None" = None
+    #: For a graph, the role and the size of each input, as `find_roles` gives them.
+    roles: tuple[tuple[str, int], ...] = ()
 
 
 @jax.tree_util.register_static

@@ -46,6 +46,7 @@ class _Notes:
     #: The model's own names for its classes, and for the entries of a row that it takes.
     classes: tuple[str, ...] | None = field(default=None, compare=False)
     features: tuple[str, ...] | None = field(default=None, compare=False)
+    roles: tuple[tuple[str, int], ...] = field(default=(), compare=False)
 
 
 @jax.tree_util.register_dataclass
@@ -368,9 +369,11 @@ def _assemble(
 ) -> Classifier:
     if "pixels" in adapted.rules and (mean is not None or std is not None):
         raise InputError("it takes uint8 pixels, so --mean and --std cannot apply.")
-    model, layout, reading, n_classes, rules, classes, features, judge = adapted
+    model, layout, reading, n_classes, rules, classes, features, judge, roles = adapted
     rules = rules | {"normalisation": notes.rules["normalisation"]}
-    notes = replace(notes, rules=rules, classes=classes, features=features, judge=judge)
+    notes = replace(
+        notes, rules=rules, classes=classes, features=features, judge=judge, roles=roles
+    )
     # A threshold has to suit the number of outputs, and tags may still need one.
     is_known = reading.outputs in ("logits", "probabilities", "values") and n_classes is not None
     reading = reading._replace(is_settled=is_known and reading.threshold is None)

@@ -24,6 +24,7 @@ from .black_box import BlackBox
 from .judge import Batched, Judge
 from .layout import Layout, find_layout, fitting_layout
 from .outputs import Reading
+from .tokens import find_roles
 
 #: A graph that ends in one of these has normalised its outputs only if it holds a softmax.
 _UNBOUNDED = {"Gemm", "MatMul", "Conv", "Add", "Relu", "LinearClassifier", "LinearRegressor"}
@@ -82,6 +83,7 @@ def adapt_sized(
         rules=rules,
         classes=classes if classes and len(classes) == adapted.n_classes else None,
         features=tuple(features) or None,
+        roles=find_roles(model.graph, inputs, shapes),
     )
 
 

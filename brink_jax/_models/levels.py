@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,21 +11,25 @@ import numpy as np
 
 import hdc_jax
 
+from .._base.blame import name_of
 from .._base.errors import InputError
 from .._formats.data import Dataset
 from .._formats.data.pixels import show
 from .._formats.data.series import windows
 from .._formats.store import is_stored
 from .._runner import Runner
+from .black_box import BlackBox
 from .classifier import Classifier, open_classifier
 from .load import load_model
+from .outputs import Reading
 from .pairing import check_labels, pair
-from .predicting import own_labels, scores_of
 
 _PIXELS = np.arange(256, dtype=np.float32)[None] / np.float32(255)
 _CHUNK = 256
 #: How many characters typos may add to the longest text.
 _ROOM = 16
+#: On so many inputs, an import is compared with its file or module.
+_COMPARED = 16
 #: So many inputs are predicted so many times, to see whether a black box is random.
 _REPEATS = 8
 #: The share of the largest score by which a sum in another order may move one.
@@ -74,8 +79,10 @@ class Subject:
     @property
     def has_symbols(self) -> bool:
         """Whether the entries are characters or tokens, which have no order."""
-        is_hdc = isinstance(self.model, hdc_jax.Model)
-        return self.model.takes_symbols if is_hdc else "tokens" in self.rules
+        if isinstance(self.model, hdc_jax.Model):
+            return self.model.takes_symbols
+        roles = {role for role, _ in self.model.notes.roles}
+        return roles - {"mask"} == {"token"} and not (self.has_region or self.is_image)
 
     @property
     def inputs(self) -> np.ndarray:
@@ -119,12 +126,14 @@ class Subject:
         return str(label) if self.data.classes is None else self.data.classes[label]
 
 
-def open_models(sources: Sequence[str], **flags: Any) -> list[Any]:
-    """Each stored HDC model as it is, and each other model as a classifier that can be tested."""
+def open_models(sources: Sequence[Any], **flags: Any) -> list[Any]:
+    """From paths or objects: each HDC model as it is, and each other as a classifier."""
     models = [_open(source, flags) for source in sources]
     given = [name for name, value in flags.items() if value not in (None, "hwc", "logits")]
     if given and all(isinstance(model, hdc_jax.Model) for model in models):
-        raise InputError(f"{sources[0]}: --{given[0]} does not apply to an HDC model")
+        raise InputError(
+            f"{name_of(sources[0], 'the model')}: --{given[0]} does not apply to an HDC model"
+        )
     return models
 
 
@@ -149,6 +158,20 @@ def _network_subject(model: Any, data: Dataset, source: object, first: int | Non
         grid = np.linspace(low, high, 256, axis=1).astype(np.float32)
         levels = _quantised(classifier, grid, some.x)
     return Subject(classifier, some, data, levels, grid, classifier.n_classes, rules)
+
+
+def as_it_runs(model: Any, xs: np.ndarray) -> Any:
+    """The model, or its own runtime as a black box where the import gives other outputs."""
+    if not isinstance(model, Classifier):
+        return model
+    try:
+        model.check_import(xs[:_COMPARED])
+    except InputError:
+        assert model.n_classes is not None
+        box = BlackBox(model.outputs_of, model.n_classes, Reading("logits"))
+        wrapped = open_classifier(box).for_inputs(xs.shape[1:])
+        return dataclasses.replace(wrapped, notes=dataclasses.replace(model.notes, judge=None))
+    return model
 
 
 def paired(model: Any, data: Dataset, source: object) -> tuple[Any, Dataset, dict[str, str]]:
@@ -226,22 +249,21 @@ def labels_of(runner: Runner, model: Any, xs: np.ndarray) -> np.ndarray:
         return np.zeros(0, np.int32)
     if isinstance(model, hdc_jax.Model):
         return runner.map(hdc_jax.predict, model, xs, chunk=_CHUNK, label="predicting")
-    return own_labels(model, scores_of(runner, model, xs))
+    return model.labels(xs)
 
 
 class RandomModel(InputError):
     """A model gave one input different answers, so no finding or pass would mean anything."""
 
 
-def check_repeatable(runner: Runner, model: Any, xs: np.ndarray) -> None:
+def check_repeatable(model: Any, xs: np.ndarray) -> None:
     """Raises `RandomModel` if a few of these inputs show that. Only a black box can be random."""
     if not (isinstance(model, Classifier) and model.is_black_box and len(xs)):
         return
     # Each input changes its place too, which shows noise that is seeded anew on each call.
     xs = xs[:_REPEATS]
     first, *others = (
-        np.roll(scores_of(runner, model, np.roll(xs, turn, 0)), -turn, 0)
-        for turn in range(_REPEATS)
+        np.roll(model.outputs_of(np.roll(xs, turn, 0)), -turn, 0) for turn in range(_REPEATS)
     )
     size = np.abs(first[np.isfinite(first)]).max(initial=0)
     if not np.allclose(others, first, rtol=0, atol=_JITTER * size, equal_nan=True):
@@ -296,10 +318,10 @@ def _symbols(model: hdc_jax.Model, x: np.ndarray, source: object) -> np.ndarray:
     return x.astype(np.int32)
 
 
-def _open(source: str, flags: dict[str, Any]) -> Any:
-    if is_stored(Path(source)) and isinstance(model := load_model(source), hdc_jax.Model):
-        return model
-    return open_classifier(source, **flags)
+def _open(source: Any, flags: dict[str, Any]) -> Any:
+    is_path = isinstance(source, str | os.PathLike)
+    model = load_model(source) if is_path and is_stored(Path(source)) else source
+    return model if isinstance(model, hdc_jax.Model) else open_classifier(source, **flags)
 
 
 def _quantised(model: Any, grid: np.ndarray, floats: np.ndarray) -> np.ndarray:

@@ -157,7 +157,7 @@ def _planes(tables: tuple[Array, ...], xs: Array) -> tuple[bits.Planes, Array]:
     places = jnp.stack([xs[i : i + room] for i in range(n)])
     is_whole = (places != PADDING).all(axis=0)
     places = jnp.where(is_whole[None], places, len(tables[0]) - 1)
-    end = jnp.max(is_whole * np.arange(1, room + 1, dtype=np.int32)[:, None])
+    end = jnp.max(jnp.where(is_whole, np.arange(1, room + 1, dtype=np.int32)[:, None], 0))
     places = jnp.pad(places, ((0, 0), (0, _TURN), (0, 0))).reshape(n, -1, _TURN, xs.shape[1])
 
     def turn(number: Array, carry: tuple[bits.Planes, Array]) -> tuple[bits.Planes, Array]:

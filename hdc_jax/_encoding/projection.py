@@ -38,7 +38,9 @@ class ProjectionEncoder:
         sizes = jnp.abs(self.positions)
         width = jnp.subtract(*_project(sizes, jnp.stack([high, low])))
         moves = jnp.sort(jnp.maximum(high - now, now - low), descending=True)
-        reach = jnp.sum(jnp.where(jnp.arange(x.size) < entries, moves, 0)) * sizes.max(axis=0)
+        reach = jnp.sum(jnp.where(jnp.arange(x.size) < entries, moves, 0)) * sizes.max(
+            axis=0
+        ).astype(jnp.int32)
         return (
             jnp.maximum((at_low + at_high - width) // 2, sums - reach),
             jnp.minimum((at_low + at_high + width) // 2, sums + reach),

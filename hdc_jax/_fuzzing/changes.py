@@ -102,7 +102,7 @@ class Changes:
             shift = signed("translation", np.positive, 1)
             is_down = chosen.get("translation", (0, 0))[1] >= 2
             turn = (_rounded(cosine * shrink, _BITS), _rounded(sine * shrink, _BITS))
-            x = _warped(x, *turn, shift * (1 - is_down), shift * is_down)
+            x = _warped(x, *turn, jnp.where(is_down, 0, shift), jnp.where(is_down, shift, 0))
         if "occlusion" in chosen:
             x = _occluded(x, tabled("occlusion", self.tables["occlusion"]), chosen["occlusion"][1])
         if "blur" in chosen:

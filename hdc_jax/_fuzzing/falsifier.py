@@ -6,13 +6,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._certificate import region
-from .._entry import standard_promotion
+from .._entry import entry_point
 from .._model import Model, read_input
 from .fuzzer import fuzz
 from .result import FuzzResult
 
 
-@standard_promotion
+@entry_point
 def falsify(
     key: Array,
     model: Model,

@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from spec_jax import one_hot_groups
+
 from .._encoding.quantiser import MAX_LEVELS
 
 KINDS = ("real", "whole", "category")
@@ -114,6 +116,7 @@ class Features:
         for group in groups or ():
             leader[list(group)] = group[0]
         kind = np.where(given != "", given, np.where(leader >= 0, "category", kind))
+        move = np.where(kind == "whole", np.floor(move), move)
         low = np.where(kind == "whole", np.ceil(low), low)
         high = np.where(kind == "whole", np.maximum(np.floor(high), low), high)
         for first in np.unique(leader[leader >= 0]):
@@ -166,22 +169,6 @@ def _has_few_values(column: np.ndarray) -> bool:
     values = np.unique(column)
     is_run = (np.diff(values) == 1).all() and values[0] % 1 == 0
     return 1 < len(values) <= min(_FEW_VALUES, len(column) // _ROWS_EACH) and not is_run
-
-
-def one_hot_groups(rows: np.ndarray, eligible: np.ndarray) -> list[list[int]]:
-    """The places of each run of eligible columns that hold 0s, and one 1 in every row."""
-    is_binary = eligible & ((rows == 0) | (rows == 1)).all(axis=0)
-    groups, first = [], 0
-    while first < len(is_binary):
-        total, end = np.zeros(len(rows)), first
-        while end < len(is_binary) and is_binary[end] and total.max() <= 1 and total.min() < 1:
-            total, end = total + rows[:, end], end + 1
-        if end - first > 1 and (total == 1).all():
-            groups.append(list(range(first, end)))
-            first = end
-        else:
-            first += 1
-    return groups
 
 
 def _categories(

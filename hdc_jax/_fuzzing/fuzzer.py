@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._batching import either, lanes, until_done
-from .._entry import standard_promotion
+from .._entry import entry_point
 from .._model import are_models
 from .._status import Status
 from . import distances, shrinking, spaces, strategies
@@ -57,7 +57,7 @@ class Fuzzer:
         """The most queries that one step makes."""
         return self.mutants if strategies.family(self.strategy) == "mutators" else 1
 
-    @standard_promotion
+    @entry_point
     def init(self, key: Array, model: Any, x: ArrayLike) -> FuzzState:
         """Predicts the original."""
         x, valid = spaces.read(model, x, self.features)
@@ -77,7 +77,7 @@ class Fuzzer:
         done = (status != Status.UNTESTED) | self._is_spent(record)
         return FuzzState(done, key, parents, budget, record, x, memory)
 
-    @standard_promotion
+    @entry_point
     def step(self, model: Any, state: FuzzState) -> FuzzState:
         """One iteration. A state that is done stays as it is."""
         oracle, record = Oracle(model, self.target, self.against), state.record
@@ -108,12 +108,12 @@ class Fuzzer:
         done = state.done | is_over | self._is_spent(record)
         return state._replace(done=done, parents=parents, record=record, memory=memory)
 
-    @standard_promotion
+    @entry_point
     def result(self, model: Any, state: FuzzState) -> FuzzResult:
         """What the search has found so far."""
         return self._search(model, state.x).result(state)
 
-    @standard_promotion
+    @entry_point
     def shrink(self, model: Any, state: FuzzState) -> FuzzState:
         """A finished search with fewer changed pixels, or with its mildest natural change.
 
@@ -170,7 +170,7 @@ def _short_of_a_finding(
     return either(is_first, undefined, record._replace(status=status.astype(jnp.int32)))
 
 
-@standard_promotion
+@entry_point
 def fuzz(
     key: Array,
     model: Any,

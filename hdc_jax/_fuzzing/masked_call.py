@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
+from spec_jax import stateless
+
 #: A classifier that computes fewer values than this for an input costs less than the bookkeeping.
 _LARGE = 2**18
 #: So many values at a time keep a CPU's cores busy.
@@ -21,8 +23,7 @@ def masked_call(model: Callable[[Array], Any], x: Array, live: Array) -> Array:
     """`model(x)` if `live`. Under `vmap` on a CPU, the other lanes cost next to nothing."""
 
     def function(x: Array) -> Array:
-        # NNX's transforms write to a module, so they get a copy that belongs to this trace.
-        return jnp.asarray(jax.tree.map(lambda leaf: leaf, model)(x))
+        return jnp.asarray(stateless(model)(x))
 
     traced = jax.make_jaxpr(function)(x)
     equations = list(_equations(traced.jaxpr))

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._batching import lanes, until_done
-from .._entry import standard_promotion
+from .._entry import entry_point
 from .._model import Model, are_models
 from .._status import Status
 from .distances import changed_pixels
@@ -34,7 +34,7 @@ class _State(NamedTuple):
     record: Record
 
 
-@standard_promotion
+@entry_point
 def shrink(
     model: Any,
     x: ArrayLike,

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import jax
 import numpy as np
+import onnx
 import pytest
 
 import brink_jax
@@ -72,12 +73,12 @@ def test_an_input_that_was_not_tested_does_not_pass(brink):
 
 
 def test_a_constant_model_passes_nothing_without_labels(brink):
-    run = fuzz(brink, "constant.onnx", "--labels", "label", "--max-distance", 1)
+    run = fuzz(brink, "constant.onnx")
     assert run.summary["passed"] == 6
     Path("d.csv").write_text("\n".join(["a,b", *(f"{a},{i % 3}" for i, a in enumerate(A))]))
-    run = fuzz(brink, "constant.onnx")
+    run = fuzz(brink, "constant.onnx", "--labels", "none")
     assert (run.status, run.summary["passed"]) == (1, 0)
-    assert fuzz(brink, "good.onnx").summary["found"] == 12
+    assert fuzz(brink, "good.onnx", "--labels", "none").summary["found"] == 12
     run = brink("replay", "r", "constant.onnx", "--fail-under", 1, "--json")
     assert (run.status, run.summary["reproduced"], run.summary["passed"]) == (1, 0, 6)
 
@@ -138,6 +139,32 @@ def test_nan_near_an_input_is_a_regression(brink, method):
     assert lost["free of NaN", None] == 4
 
 
+@pytest.mark.parametrize("has_mask", [False, True])
+def test_tokens_become_others_of_the_data_and_their_mask_stays(brink, has_mask):
+    rng = np.random.default_rng(0)
+    nodes = [node("Gather", ["table", "x"], ["rows"])]
+    if has_mask:  # It indexes a small table too, as segment ids do.
+        nodes += [node("Gather", ["scales", "mask"], ["m"]), node("Mul", ["rows", "m"], ["kept"])]
+    nodes.append(node("ReduceSum", [nodes[-1].output[0], "axis"], ["y"], keepdims=0))
+    arrays = {"table": rng.normal(size=(3000, 2)), "scales": [[0.0], [1.0]], "axis": [1]}
+    model = graphs.model(nodes, [1, 5], **arrays)
+    model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.INT64
+    ids, mask = rng.integers(1000, 3000, (6, 5)), np.arange(5) < rng.integers(3, 6, (6, 1))
+    names = [f"x[{i}]" for i in range(5)]
+    if has_mask:
+        model.graph.input.add().CopyFrom(model.graph.input[0])
+        model.graph.input[1].name, names = "mask", names + [f"mask[{i}]" for i in range(5)]
+    graphs.save(model, Path("m.onnx"))
+    rows = np.hstack([ids, mask]) if has_mask else ids
+    np.savetxt("t.csv", rows, "%d", ",", header=",".join(names), comments="")
+    run = brink("fuzz", "m.onnx", "t.csv", "--labels", "none", "--out", "r")
+    assert "6 of 6 inputs, within at most 3 changed tokens" in run.out, run.err
+    found = np.load("r/arrays.npz")["adversarial_features"]
+    assert np.isin(found[:, :5], ids).all()
+    assert (found != rows).sum(1).max() <= 3
+    np.testing.assert_array_equal(found[:, 5:], rows[:, 5:])
+
+
 def columns(text, *rows):
     Path("f.csv").write_text(f"feature,move,low,high,kind\n{text}")
     return read_columns(Path("f.csv"), Dataset(np.float32(rows).T), None)
@@ -150,9 +177,15 @@ def test_the_fuzzers_rows_are_those_of_the_proof():
     columns(text, *xs.T)
     graphs.save(graphs.dense([1, 6]), Path("m.onnx"))
     subject = subject_of(*open_models(["m.onnx"]), Dataset(xs), "data")
-    space = FeatureSpace(with_features(subject, Path("f.csv")).features, xs[0])
+    features = with_features(subject, Path("f.csv")).features
     levels = np.random.default_rng(0).integers(-50, 400, (2000, 6), np.int32)
-    reached = jax.jit(jax.vmap(lambda level: space.values(space.settle(level))))(levels)
+
+    def row_at(level):
+        space = FeatureSpace(features, xs[0])
+        return space.values(space.settle(level))
+
+    with jax.numpy_dtype_promotion("standard"):
+        reached = jax.jit(jax.vmap(row_at))(levels)
     allowed = {(a, b, *hot, 0) for a, b, hot in itertools.product((0, 1), range(3), np.eye(3))}
     assert set(map(tuple, reached.tolist())) == allowed
 

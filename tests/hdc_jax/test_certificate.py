@@ -88,7 +88,7 @@ def test_rounded_classes_are_not_proved_where_the_imported_ones_disagree():
         classes = rng.integers(10**6, 10**7, 64) + rng.integers(-40, 40, (2, 64))
         model = hdc_jax.from_arrays(ones[:1], ones, classes, shape=(1,))
         result = hdc_jax.certify(model, np.array([0]), linf=0)
-        disagreements += result.label != plain.cosine_labels(ones[:1].astype(int), classes)[0]
+        disagreements += int(result.label) != plain.cosine_labels(ones[:1].astype(int), classes)[0]
         assert not result.verified
     assert disagreements > 0
 
@@ -131,7 +131,7 @@ def test_refusals():
     with pytest.raises(ValueError, match="counts levels"):
         hdc_jax.certify(model, x, linf=2 / 255)
     memories = (model.encoder.positions, model.encoder.values)
-    floats = hdc_jax.from_arrays(*memories, model.accumulators * 0.3, shape=(6, 5))
+    floats = hdc_jax.from_arrays(*memories, np.asarray(model.accumulators) * 0.3, shape=(6, 5))
     with pytest.raises(ValueError, match="float class vectors"):
         hdc_jax.certify(floats, x, linf=1)
 
@@ -143,7 +143,7 @@ def test_hardening_proves_more_of_inputs_that_it_never_saw():
     hardened.check()
     certify = jax.jit(jax.vmap(lambda m, x: hdc_jax.certify(m, x, linf=6), (None, 0)))
     before, after = (certify(each, xs) for each in (model, hardened))
-    assert np.sum(after.verified & (after.label == y)) > 1.5 * before.verified.sum() + 10
+    assert int(np.sum(after.verified & (after.label == y))) > 1.5 * int(before.verified.sum()) + 10
     assert np.mean(after.label == y) > np.mean(before.label == y) - 0.05
 
 

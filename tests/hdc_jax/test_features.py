@@ -62,7 +62,8 @@ def test_every_level_is_a_row_that_could_exist_and_every_end_is_reached():
             levels
         )
 
-    same, rows = map(np.asarray, jax.jit(jax.vmap(rows_of))(ROWS))
+    with jax.numpy_dtype_promotion("standard"):
+        same, rows = map(np.asarray, jax.jit(jax.vmap(rows_of))(ROWS))
     np.testing.assert_array_equal(same, ROWS)
     assert_could_exist(rows.reshape(-1, 10))
     span = np.ptp(ROWS, axis=0)

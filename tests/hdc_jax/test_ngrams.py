@@ -139,7 +139,7 @@ def test_a_projection_of_real_numbers_is_rounded_and_its_bounds_hold():
     model = hdc_jax.from_arrays(weights, grid, plain.signs(RNG, 2, 300), shape=(6,), low=-1, high=3)
     xs = RNG.integers(0, 64, (20, 6))
     ours = jax.vmap(hdc_jax.encode, (None, 0))(model, xs)
-    assert np.mean(ours == np.sign(grid[xs] @ weights)) > 0.99
+    assert np.mean(np.asarray(ours) == np.sign(grid[xs] @ weights)) > 0.99
     with pytest.raises(ValueError, match="float projection"):
         hdc_jax.certify(model, xs[0], linf=1)
     moves = np.array(list(itertools.product((-2, 0, 2), repeat=6)))

@@ -7,7 +7,6 @@ import numpy as np
 
 from ..._models.classifier import Classifier
 from ..._models.levels import labels_of
-from ..._models.predicting import scores_of
 from ..._runner import Runner
 from .searches import Evidence, Points, joined
 
@@ -122,10 +121,10 @@ def _one_each(points: Points, wanted: np.ndarray) -> np.ndarray:
 
 def _answers(runner: Runner, model: Any, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The labels, and which of them are beyond the reach of rounding."""
-    labels = labels_of(runner, model, inputs)
     if not isinstance(model, Classifier) or not len(inputs):
-        return labels, np.ones(len(labels), bool)
-    logits = scores_of(runner, model, inputs)
+        return labels_of(runner, model, inputs), np.ones(len(inputs), bool)
+    logits = model.outputs_of(inputs)
+    labels = np.where(np.isnan(logits).any(1), -1, logits.argmax(1)).astype(np.int32)
     second, best = np.sort(logits, 1)[:, -2:].T
     size = np.abs(np.where(np.isfinite(logits), logits, 0)).max(1)
     with np.errstate(invalid="ignore"):

@@ -24,7 +24,7 @@ def confirm(
     model, index = subject.model, np.flatnonzero(has_witness(result))
     witnesses = np.asarray(result.adversarial)[index]
     for each in (model, against):
-        check_repeatable(runner, each, witnesses if index.size else subject.inputs)
+        check_repeatable(each, witnesses if index.size else subject.inputs)
     labels = labels_of(runner, model, np.concatenate([subject.inputs, witnesses]))
     before, after = np.split(labels, [len(subject.inputs)])
     saved = np.asarray(result.label_after)[index]

@@ -65,14 +65,34 @@ def with_features(subject: Subject, path: Path | None = None, eps: float | None 
 
 def _from_data(subject: Subject) -> tuple[dict[str, Any], str]:
     """The options of `Features.from_data` that the model settles, and what a level then is."""
-    if subject.has_symbols:
-        return {"kinds": "token"}, "a token may become any other that the data holds"
     if not isinstance(subject.model, hdc_jax.Model):
-        return {}, "256 for each feature, over its range in the data"
+        if subject.has_symbols:
+            return _tokens(subject), "a token may become any other that the data holds"
+        return _tokens(subject), "256 for each feature, over its range in the data"
     shape, levels = subject.data.x.shape[1:], subject.model.levels
     low, high = (subject.floats(np.full((1, *shape), end))[0] for end in (0, -1))
     span = f"{levels} for each feature, over the range of the model's quantiser"
     return {"low": low, "high": high, "levels": levels}, span
+
+
+def _tokens(subject: Subject) -> dict[str, Any]:
+    """The options by which an input's tokens share their values, and their mask stays."""
+    xs, roles = subject.all_data.x, subject.model.notes.roles
+    each = np.repeat([role for role, _ in roles], [size for _, size in roles]).tolist()
+    if "token" not in each:
+        return {}
+    rows, choices, start = xs.reshape(len(xs), -1), dict[int, np.ndarray](), 0
+    for role, size in roles:
+        if role == "token":
+            values = np.unique(rows[:, start : start + size])
+            choices |= dict.fromkeys(range(start, start + size), values)
+        start += size
+    return {
+        "kinds": [{"token": "category", "mask": "whole"}.get(role) for role in each],
+        "move": np.where(np.equal(each, "mask"), 0, np.nan).reshape(xs.shape[1:]),
+        "choices": choices,
+        "groups": [] if subject.has_symbols else None,
+    }
 
 
 def _from_file(

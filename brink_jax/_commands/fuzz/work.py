@@ -13,7 +13,7 @@ from hdc_jax import Fuzzer, FuzzResult, Status
 
 from ..._base.errors import InputError
 from ..._formats.store import package_of
-from ..._models.levels import RandomModel, Subject
+from ..._models.levels import RandomModel, Subject, as_it_runs
 from ..._models.pairing import chance_warnings
 from ..._results import Outcome, share_gate
 from ..._runner import Runner, input_keys
@@ -141,11 +141,17 @@ def _lanes(
         _init,
         _step,
         result,
-        (fuzzer, _quickened(subject.model)),
+        _searched(subject, fuzzer),
         (keys, subject.inputs),
         lanes=batch_size or max(predictions // fuzzer.width, 1),
         label="fuzzing",
     )
+
+
+def _searched(subject: Subject, fuzzer: Fuzzer) -> tuple[Fuzzer, Any]:
+    """The fuzzer and the model, as the compiled search takes them."""
+    model, against = (as_it_runs(each, subject.data.x) for each in (subject.model, fuzzer.against))
+    return dataclasses.replace(fuzzer, against=against), _quickened(model)
 
 
 def _quickened(model: Any) -> Any:
@@ -229,7 +235,7 @@ def _shrink(
         return result, 0
     states = jax.tree.map(lambda leaf: leaf[index], states)
     small = runner.map(
-        _shrunk, (fuzzer, _quickened(subject.model)), states, chunk=_SHRINK_CHUNK, label="shrinking"
+        _shrunk, _searched(subject, fuzzer), states, chunk=_SHRINK_CHUNK, label="shrinking"
     )
     spent = int(np.sum(small.queries - result.queries[index]))
     small = small._replace(iterations=result.iterations[index], queries=result.queries[index])

@@ -54,20 +54,6 @@ def read_feature_file(path: Path, data: Dataset) -> FeatureTable:
         return _table(rows[1:], header, Numbers(delimiter, ""), data)
 
 
-def one_hot_groups(rows: np.ndarray, is_category: np.ndarray) -> list[np.ndarray]:
-    """The places of each run of categories whose columns hold 0s, and one 1 in every row."""
-    is_binary = is_category & ((rows == 0) | (rows == 1)).all(0)
-    groups, first = [], 0
-    while first < len(is_binary):
-        total, end = np.zeros(len(rows)), first
-        while end < len(is_binary) and is_binary[end] and total.max() <= 1 and total.min() < 1:
-            total, end = total + rows[:, end], end + 1
-        is_group = end - first > 1 and (total == 1).all()
-        groups += [np.arange(first, end)] * bool(is_group)
-        first = end if is_group else first + 1
-    return groups
-
-
 def _table(
     rows: list[tuple[int, list[str]]], header: list[str], numbers: Numbers, data: Dataset
 ) -> FeatureTable:
