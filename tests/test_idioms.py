@@ -31,7 +31,7 @@ def test_the_table_has_every_public_function(core):
 
 
 @pytest.mark.versions
-@pytest.mark.parametrize("core", ["zono_jax"])
+@pytest.mark.parametrize("core", ["zono_jax", "hdc_jax"])
 def test_each_function_under_each_idiom(core):
     devices = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
     done = subprocess.run(

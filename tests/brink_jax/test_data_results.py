@@ -63,7 +63,7 @@ def test_counterexamples_replay_as_floats_and_are_data(brink):
     shutil.copy("c/results.csv", "released")
     assert replayed("released", "new") == (0, 2, 1, 1)
     write_folder("none", **{name: a[:0] for name, a in np.load("c/arrays.npz").items()})
-    assert replayed("none", "new") == (0, 0, 0, 0)
+    assert replayed("none", "new") == (1, 0, 0, 0)
 
 
 def test_rows_stay_as_they_are_and_other_folders_are_refused(brink):

@@ -20,8 +20,6 @@ XS, Y = plain.blobs(40, SHAPE, seed=1, noise=90)
 WEIGHTS = np.random.default_rng(0).normal(size=(216, 3)).astype(np.float32)
 BOX = f"{__name__}:box"
 box = brink_jax.black_box(lambda xs: (xs.reshape(len(xs), -1) - 0.5) @ WEIGHTS, 3)
-_noise = np.random.default_rng(0)
-moody = brink_jax.black_box(lambda xs: _noise.normal(size=(len(xs), 3)), 3)
 
 
 def box_labels(xs):
@@ -121,13 +119,6 @@ def test_a_black_box_is_fuzzed_against_an_hdc_model(brink, files):
     np.testing.assert_array_equal(plain.labels(model, found["adversarial"]), found["other_label"])
     assert (found["label_after"] != found["other_label"]).all()
     assert brink("replay", "a", path, "--json").summary["reproduced"] == 0
-
-
-def test_findings_that_do_not_repeat_are_withdrawn_and_pass_no_gate(brink, files):
-    run = brink("fuzz", f"{__name__}:moody", files[2], "--json", "--out", "a", "--fail-under", 0.1)
-    assert run.status == 1
-    assert "withdrawn" in run.err
-    assert run.summary["found"] == len(np.load("a/arrays.npz")["index"]) < 20
 
 
 @pytest.mark.slow

@@ -102,7 +102,7 @@ def test_no_finding_rests_on_a_lead_that_the_head_rounds_away(brink, head):
     assert labels(x).tolist() == [0, 1, 0]
     assert found["index"].tolist() == [1, 2]
     assert labels(found["adversarial_features"]).tolist() == [0, 1]
-    assert "1 findings were withdrawn" in done.err
+    assert "the results for 1 inputs were withdrawn" in done.err
 
 
 @pytest.mark.parametrize("operator", ["Softmax", "LogSoftmax"])

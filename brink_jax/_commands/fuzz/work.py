@@ -94,6 +94,7 @@ def run(
     try:
         result, warnings = confirm(runner, subject, result, fuzzer.against)
         headline = report.headline(subject, fuzzer, result)
+        warnings += _warnings(subject, result)
     except RandomModel as error:
         result, warnings = withdrawn(subject, result, np.ones(total, bool)), []
         headline = f"Nothing was tested, since {error}"
@@ -110,7 +111,7 @@ def run(
         columns=report.columns(subject, fuzzer, result),
         arrays=_arrays(subject, fuzzer, result),
         sections=report.sections(subject, fuzzer, result, summary),
-        warnings=warnings + _warnings(subject, result),
+        warnings=warnings,
         gate=share_gate(np.array(subject.data.input_names)[counts], faults[counts], fail_under),
     )
 
