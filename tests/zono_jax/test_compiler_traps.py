@@ -41,19 +41,6 @@ def test_the_sign_of_a_subnormal_weight_is_not_taken_for_zero():
     assert (zono_jax.bounds(signed, jnp.ones(2), jnp.ones(2)).upper >= 1).all()
 
 
-def test_a_lower_precision_is_refused_where_it_would_take_effect(monkeypatch):
-    def analyse(precision):
-        def product(x):
-            return jnp.dot(x, jnp.eye(2), precision=precision)
-
-        return jax.eval_shape(lambda x: zono_jax.bounds(product, x, x).lower, jnp.ones(2))
-
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert analyse(None).shape == (2,)
-    with pytest.raises(zono_jax.UnsupportedOperation, match="highest precision"):
-        analyse("bfloat16")
-
-
 def test_an_integer_matrix_is_taken_as_floats():
     lower, upper = zono_jax.bounds(lambda x: x @ jnp.eye(2, dtype="int8"), jnp.ones(2), jnp.ones(2))
     assert ((lower <= 1) & (upper >= 1) & (upper - lower < 1e-5)).all()

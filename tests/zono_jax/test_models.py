@@ -153,12 +153,12 @@ def test_an_operation_without_a_rule_is_refused_by_name_and_line():
 @pytest.mark.parametrize(
     ("f", "message"),
     [
-        (lambda x: x.astype(jnp.bfloat16).astype(x.dtype), "bfloat16"),
+        (lambda x: x.astype(jnp.float8_e4m3fnuz).astype(x.dtype), "float8_e4m3fnuz"),
         (lambda x: x.at[0].apply(jnp.sin), "apply"),
         (lambda x: x.at[x.argsort()].set(1), "several places"),
         (lambda x: x.argmax() & 1, "bits of an integer"),
         (lambda x: lax.while_loop(lambda y: y[0] < 1, jnp.exp, x), "while"),
-        (lambda x: jnp.dot(x, W, precision=lax.DotAlgorithmPreset.BF16_BF16_F32), "BF16"),
+        (lambda x: jnp.dot(x, W, precision="ANY_F8_ANY_F8_F32"), "ANY_F8"),
     ],
 )
 def test_what_cannot_be_bounded_is_refused(f, message):

@@ -34,7 +34,7 @@ def by_hand(lower, upper, label):
 
 
 def test_the_interval_loss_is_ibp_with_the_last_layer_folded_in():
-    loss = jax.jit(lambda label, eps: zono_jax.interval_loss(deep, X, label, eps))
+    loss = jax.jit(lambda label, eps: zono_jax.interval_loss(deep, X, label, eps, clip=(0, 1)))
     for label, eps in itertools.product(range(3), (0.0, 0.1)):
         expected = by_hand(np.maximum(X - eps, 0), np.minimum(X + eps, 1), label)
         assert loss(label, eps) == pytest.approx(expected, rel=1e-4, abs=1e-5)
@@ -59,7 +59,7 @@ def test_it_agrees_with_the_proofs_intervals_or_takes_those(activation):
 def test_sabr_and_mtl_ibp_run_from_the_attack_to_the_intervals():
     @jax.jit
     def losses(share):
-        query, search = (KEY, deep, X, 1, 0.1), {"steps": 22, "restarts": 2}
+        query, search = (KEY, deep, X, 1, 0.1), {"steps": 22, "restarts": 2, "clip": (0, 1)}
         mixed = (zono_jax.sabr_loss, zono_jax.mtl_ibp_loss)
         return zono_jax.adversarial_loss(*query, **search), *(
             f(*query, share=share, **search) for f in mixed

@@ -14,7 +14,7 @@ from zono_jax._engine.policy import domains
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._engine.stages import stage
 from zono_jax._floats.regions import Bounds
-from zono_jax._graph.trees import Packed, packed_box
+from zono_jax._graph.trees import Packed, packed_box, widened
 
 
 @on_any_mesh
@@ -43,6 +43,7 @@ def bounds(
             found.append((analysis.values[output], analysis.ledger.underflow))
         return _best(found, lower, upper)
 
+    f, lower, upper = widened(f, lower, upper)
     lower, upper, packing = packed_box(lower, upper)
     flat = Packed(f, packing)
     least, most = analysed(flat, lower, work, lower, upper, rules=rules)

@@ -23,6 +23,7 @@ from zono_jax._engine.tuning import tuned_bound
 from zono_jax._floats import rounding
 from zono_jax._floats.balls import check_norm
 from zono_jax._floats.regions import Clip, checked_ball, checked_label, clip_limits, outer_region
+from zono_jax._graph.trees import widened
 
 
 class Status(enum.IntEnum):
@@ -85,12 +86,17 @@ def certify(
     The region is the ball of `norm`, "linf", "l2" or "l1", within `clip`. By default an input of
     three axes is taken for an image, and clipped to [0, 1]; no other input is clipped. An `eps` of
     the input's shape gives each element a radius of its own.
+
+    If `f` has a `tie_margin`, logits that are so near count as tied, and a margin up to it as 0. A
+    classifier whose final softmax was dropped has one, since near logits get equal probabilities.
     """
     check_norm(norm)
+    tie_margin = getattr(f, "tie_margin", 0.0)
+    f, x = widened(f, x)
     x, label, eps = checked_query(x, label, eps)
     chosen = domains(method)
 
-    def work(model: Model, x: Array, label: Array, eps: Array, limits: Any) -> Certificate:
+    def work(model: Model, x: Array, label: Array, eps: Array, limits: Any, tie: Array) -> Any:
         output = model.network.output
         count_classes(model.network.types[output].shape)
         region, found = _region(x, eps, limits), []
@@ -105,9 +111,10 @@ def certify(
             passes += [analysis.pass_from(output)] if domain.relational else []
             gains = [_gains(backward, label, analysis.lanes) for backward in passes]
             found.append((analysis.values[output], gains, analysis.ledger.underflow))
-        return _certificate(found, x, label, eps, limits)
+        return _certificate(found, x, label, eps, limits, tie)
 
-    return analysed(f, x, work, x, label, eps, clip_limits(clip, x), rules=rules)
+    tie = rounding.cast_outward(tie_margin, x.dtype, np.inf)
+    return analysed(f, x, work, x, label, eps, clip_limits(clip, x), tie, rules=rules)
 
 
 @stage()
@@ -160,7 +167,12 @@ def _margins(logits: Value, gains: list[Array], label: Array) -> Array:
 
 @stage()
 def _certificate(
-    found: list[tuple[Value, list[Array], Array]], x: Array, label: Array, eps: Array, limits: Any
+    found: list[tuple[Value, list[Array], Array]],
+    x: Array,
+    label: Array,
+    eps: Array,
+    limits: Any,
+    tie: Array,
 ) -> Certificate:
     bounds, holding = [], []
     for logits, gains, underflow in found:
@@ -177,6 +189,7 @@ def _certificate(
     }
     margins = jnp.where(jnp.arange(classes) == label, jnp.inf, reduce(jnp.maximum, bounds))
     margins = jnp.where(jnp.stack(list(faults.values())).any(), -jnp.inf, margins)
+    margins = jnp.where(margins > tie, margins, jnp.minimum(margins, 0))
     margin = margins.min()
     outcome = jnp.where(margin > 0, Status.VERIFIED.value, Status.UNKNOWN.value)
     status = jnp.select(list(faults.values()), [fault.value for fault in faults], outcome)
@@ -202,7 +215,7 @@ def certified_radius(
     """
     if steps < 0:
         raise ValueError(f"steps must not be negative, but is {steps}")
-    x, label, max_eps = checked_query(x, label, max_eps)
+    _, label, max_eps = checked_query(widened(f, x)[1], label, max_eps)
     if max_eps.ndim:
         raise ValueError(f"max_eps must be one number, not of shape {max_eps.shape}")
 

@@ -20,11 +20,11 @@ from zono_jax._engine.rules import (
 )
 from zono_jax._engine.rules.constants import computed
 from zono_jax._engine.rules.custom import apply_custom
+from zono_jax._engine.rules.narrow import finished
 from zono_jax._engine.rules.operation import Domain, Notes, Operand, Operation, Refusal, Span
 from zono_jax._engine.stages import stage
 from zono_jax._engine.vertices import Collector, Vertex
 from zono_jax._floats import rounding
-from zono_jax._floats.regions import ANALYSED_DTYPES
 from zono_jax._graph.layers import Layer
 from zono_jax._graph.program import Block, Literal
 
@@ -177,20 +177,19 @@ def _apply(op: Operation, args: list[Any], own_rule: Callable[..., Any] | None) 
         return op.call.bind(
             *(jnp.broadcast_to(x, op.shape) for x in args) if name == "select_n" else args
         )
-    if name != "convert_element_type" and (
-        len(set(floats)) > 1 or any(d not in ANALYSED_DTYPES for d in floats)
-    ):
-        found = " and ".join(sorted({str(d) for d in floats}))
-        raise Refusal(f"it computes in {found}, and only float32 or float64 is covered")
     if own_rule is not None and not has_span:
-        return apply_custom(own_rule, op, *args)
-    if (rule := (ON_SPANS if has_span else RULES).get(name)) is not None:
-        return rule(op, *args)
-    if op.call.varies:
+        results = apply_custom(own_rule, op, *args)
+    elif (rule := (ON_SPANS if has_span else RULES).get(name)) is not None:
+        results = rule(op, *args)
+    elif op.call.varies:
         raise Refusal(
             "there is no rule for it on an integer or a boolean that depends on the input"
         )
-    return computed(op, *args)
+    else:
+        results = computed(op, *args)
+    return (
+        [finished(op, y) for y in results] if isinstance(results, list) else finished(op, results)
+    )
 
 
 def no_rule(name: str) -> str:

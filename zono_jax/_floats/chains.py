@@ -8,12 +8,14 @@ operation that consumes it.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from zono_jax._floats import rounding
+from zono_jax._floats.formats import Format
 from zono_jax._floats.rounding import Count
 
 _REGROUPABLE = 3
@@ -33,11 +35,17 @@ class Chain:
     """While nothing is added to a product: a bound, at least 1, on that of any of its factors."""
     factors: int = field(default=1, metadata={"static": True})
     """How many factors that product has, up to the three from which they can be regrouped."""
+    coarse: Array | None = None
+    """Its roundings to narrower formats, each counted as the many of our own that err as much."""
 
     @property
     def error(self) -> Array:
         """How far an evaluation can lie from the exact value."""
-        return rounding.error(self.mass, self.roundings)
+        return rounding.error(self.mass, _plus(self.roundings, self.coarse))
+
+    @property
+    def is_regroupable(self) -> bool:
+        return self.factors == _REGROUPABLE
 
     @property
     def partial_product(self) -> Array:
@@ -47,13 +55,28 @@ class Chain:
 def added(x: Chain, y: Chain, most: Count) -> Chain:
     """The chain of a sum. A rounding on the way to both operands counts once, hence `most`."""
     roundings = _least(x.roundings + y.roundings + 1, most)
-    return Chain(rounding.up(x.mass + y.mass, 1), roundings, largest_gain([x, y]))
+    coarse = _plus(x.coarse, y.coarse)
+    coarse = None if coarse is None else jnp.minimum(coarse, most)
+    return Chain(rounding.up(x.mass + y.mass, 1), roundings, largest_gain([x, y]), coarse=coarse)
+
+
+def in_units(target: Format, roundings: Count, dtype: Any) -> Array:
+    """So many roundings to `target`, as a count of roundings to `dtype`."""
+    return jnp.asarray(roundings, dtype) * (target.unit / rounding.unit(dtype))
+
+
+def narrowed(x: Chain, target: Format, more: Array, least: Any) -> Chain:
+    """The chain after `more` roundings, from `in_units`, of values of size `least` at least."""
+    # On this mass, a relative error covers an underflow too.
+    mass = jnp.maximum(x.mass, jnp.maximum(least, target.underflow / target.unit))
+    return replace(x, mass=mass, coarse=_plus(x.coarse, more))
 
 
 def moved(move: Callable[..., Array], xs: Sequence[Chain]) -> Chain:
     """The chain of an array whose elements are copied from others."""
     roundings = reduce(greatest, (x.roundings for x in xs))
-    chain = Chain(jnp.abs(move(*(x.mass for x in xs))), roundings, largest_gain(xs))
+    mass = jnp.abs(move(*(x.mass for x in xs)))
+    chain = Chain(mass, roundings, largest_gain(xs), coarse=_largest([x.coarse for x in xs]))
     if all(x.partial is None for x in xs):
         return chain
     partial = jnp.maximum(move(*(x.partial_product for x in xs)), 1)
@@ -69,7 +92,8 @@ def scaled(x: Chain, factor: Chain) -> Chain:
         mass += gain * rounding.floor(mass.dtype)
     # Folded into each term it rounds them all, and their sizes add up to twice the mass at most.
     roundings = x.roundings + 2 * (1 + factor.roundings)
-    return multiplied(Chain(rounding.up(mass, 2), roundings, gain), x, factor)
+    coarse = _plus(x.coarse, None if factor.coarse is None else 2 * factor.coarse)
+    return multiplied(Chain(rounding.up(mass, 2), roundings, gain, coarse=coarse), x, factor)
 
 
 def multiplied(product: Chain, x: Chain, y: Chain) -> Chain:
@@ -103,5 +127,13 @@ def _least(x: Count, y: Count) -> Count:
 
 
 def largest_gain(xs: Sequence[Chain]) -> Array | None:
-    gains = [x.gain for x in xs if x.gain is not None]
-    return reduce(jnp.maximum, gains) if gains else None
+    return _largest([x.gain for x in xs])
+
+
+def _largest(xs: Sequence[Array | None]) -> Array | None:
+    given = [x for x in xs if x is not None]
+    return reduce(jnp.maximum, given) if given else None
+
+
+def _plus(x: Any, y: Any) -> Any:
+    return y if x is None else x if y is None else x + y

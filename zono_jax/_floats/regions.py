@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from zono_jax._floats import rounding
+from zono_jax._floats.formats import NARROW_DTYPES
 
 Clip = tuple[ArrayLike, ArrayLike] | Literal["auto"] | None
 """The range that a region is cut to. "auto" is [0, 1] for an image, and none for other inputs."""
@@ -52,6 +53,10 @@ def float_dtype(name: str, *arrays: Any) -> np.dtype:
     dtype = jnp.result_type(*(x if isinstance(x, Array) else np.asarray(x) for x in arrays))
     if dtype not in ANALYSED_DTYPES:
         hint = "; divide 8-bit pixels by 255" if dtype == np.uint8 else ""
+        if dtype in NARROW_DTYPES:
+            hint = (
+                f"; widen it, and let the function cast it back: lambda x: f(x.astype('{dtype}'))"
+            )
         raise TypeError(f"{name} must be float32 or float64, not {dtype}{hint}")
     return dtype
 

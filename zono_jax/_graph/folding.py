@@ -5,6 +5,7 @@ import operator
 from collections.abc import Sequence
 from fractions import Fraction
 
+import jax.numpy as jnp
 import numpy as np
 
 from zono_jax._graph.program import Atom, Call, Literal
@@ -43,6 +44,10 @@ def _computed(call: Call, arrays: list[np.ndarray]) -> Literal | None:
     dtype = call.results[0].dtype
     if call.name not in _EXACT | _OF_QUARTERS:
         return None
+    is_float = jnp.issubdtype(dtype, jnp.floating)
+    if call.name == "convert_element_type" and is_float and np.isinf(arrays[0]):
+        result = arrays[0].astype(dtype)  # the filler of a mask
+        return Literal.of(result, dtype) if np.isinf(result) else None
     if not all(map(_is_plain, arrays)) or not _is_plain(np.zeros((), dtype)):
         return None
     values = [Fraction(x.item()) for x in arrays]
@@ -52,7 +57,7 @@ def _computed(call: Call, arrays: list[np.ndarray]) -> Literal | None:
         exact = _OF_QUARTERS[call.name](*values)
     else:
         return None
-    if exact == 0 and dtype.kind == "f" and (call.name == "neg" or any(map(np.signbit, arrays))):
+    if exact == 0 and is_float and (call.name == "neg" or any(map(np.signbit, arrays))):
         return None  # The zero may be a negative one.
     with np.errstate(all="ignore"):
         result = np.asarray(float(exact)).astype(dtype)
@@ -61,6 +66,6 @@ def _computed(call: Call, arrays: list[np.ndarray]) -> Literal | None:
 
 def _is_plain(x: np.ndarray) -> bool:
     """Whether every device takes it for the number that it is."""
-    if x.dtype in (np.float32, np.float64):
-        return bool(np.isfinite(x) and (x == 0 or abs(x) >= np.finfo(x.dtype).tiny))
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        return bool(np.isfinite(x) and (x == 0 or abs(x) >= jnp.finfo(x.dtype).tiny))
     return x.dtype.kind in "biu"

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend import core
 
+from zono_jax._floats.regions import ANALYSED_DTYPES
 from zono_jax._graph import tracing
 
 # `jnp.interp` takes knots that are nearer than this for one, in float32 and in float64.
@@ -70,7 +71,7 @@ def of_mixed_product(eqn: core.JaxprEqn) -> Callable[..., Array] | None:
         return None
     avals: list[Any] = [x.aval for x in (*eqn.invars, *eqn.outvars)]
     dtype = avals[2].dtype
-    if dtype.kind != "f" or all(x.dtype.kind not in "biu" for x in avals):
+    if not jnp.issubdtype(dtype, jnp.floating) or all(x.dtype.kind not in "biu" for x in avals):
         return None
     return lambda x, y: eqn.primitive.bind(x.astype(dtype), y.astype(dtype), **eqn.params)
 
@@ -83,7 +84,7 @@ def of_call(eqn: core.JaxprEqn) -> Callable[..., Array] | None:
     avals: list[Any] = [x.aval for x in eqn.invars]
     if eqn.params.get("name") != "_interp" or len(avals) < 3 or avals[1].size < 2:
         return None
-    if len({x.dtype for x in avals[:3]}) > 1 or not jnp.issubdtype(avals[0].dtype, jnp.floating):
+    if len({x.dtype for x in avals[:3]}) > 1 or avals[0].dtype not in ANALYSED_DTYPES:
         return None
     specs = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in avals]
 

@@ -9,6 +9,10 @@ def _names(text: str) -> frozenset[str]:
 
 COPIES = _names("copy stop_gradient name optimization_barrier")
 COPIES |= _names("sharding_constraint device_put reshard")
+MOVES = _names(
+    "reshape squeeze transpose rev slice concatenate stack broadcast_in_dim tile split unstack pad"
+)
+"""These copy elements, by places that do not depend on the input."""
 CONTRACTIONS = _names("dot_general conv_general_dilated")
 SUMS = _names("reduce_sum cumsum reduce_window_sum scatter-add scatter_add")
 POOLS = _names("reduce_max reduce_min reduce_window_max reduce_window_min")

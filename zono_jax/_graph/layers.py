@@ -17,6 +17,7 @@ from zono_jax._graph import kinds, tracing
 from zono_jax._graph.activations import fuse_activations
 from zono_jax._graph.inlining import inlined
 from zono_jax._graph.masks import replace_masks
+from zono_jax._graph.precision import note_precisions
 from zono_jax._graph.program import Block, Call, Op, Program, Type, extracted
 from zono_jax._graph.ranges import mark_ranges
 from zono_jax._graph.signs import mark_signs
@@ -89,6 +90,7 @@ def lowered(
 ) -> tuple[Network, dict[int, Any]]:
     """The layers of `f`, and its weights as they are now. `custom` names the user's own rules."""
     program = inlined(*tracing.trace(f, like), custom)
+    note_precisions(program)
     replace_masks(program, custom)
     fuse_activations(program, custom)
     mark_ranges(program, custom)

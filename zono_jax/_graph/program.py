@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from zono_jax._floats.formats import Precision
 from zono_jax._graph import tracing
 
 
@@ -54,6 +55,8 @@ class Call:
     source: tuple[Any, ...] = field(default=(), compare=False, repr=False)
     varies: bool = True
     """False if it is known not to depend on the input."""
+    precision: Precision | None = None
+    """Where it rounds more coarsely than its types say."""
     _content: tuple[Any, ...] = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -63,7 +66,7 @@ class Call:
     def __reduce__(self) -> tuple[Any, ...]:
         """By content, as it compares."""
         parts = self.name, self.operands, self.results, self.primitive, dict(self.params)
-        return Call, (*parts, (), self.varies)
+        return Call, (*parts, (), self.varies, self.precision)
 
     def bind(self, *operands: Any, **changes: Any) -> Any:
         """Run the primitive on arrays."""

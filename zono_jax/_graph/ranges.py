@@ -36,21 +36,25 @@ class _Variance(NamedTuple):
 
 
 def mark_ranges(program: Program, opaque: frozenset[str]) -> None:
-    """Operations named in `opaque` are taken for unknown ones."""
+    """Operations named in `opaque`, and those in a narrow format, are taken for unknown ones."""
     finder, ops = _Finder(program, opaque), []
     for op in program.ops:
         varies = op.outputs and op.outputs[0] in program.varying
-        if varies and op.name not in opaque and op.call.results[0].dtype.kind == "f":
+        if varies and _is_known(op, opaque) and op.call.results[0].dtype.kind == "f":
             ops += finder.marked(op)
         else:
             ops.append(op)
     program.ops = ops
 
 
+def _is_known(op: Op, opaque: frozenset[str]) -> bool:
+    return op.name not in opaque and op.call.precision is None
+
+
 class _Finder:
     def __init__(self, program: Program, opaque: frozenset[str]) -> None:
         self._program = program
-        self._makers = {y: op for op in program.ops for y in op.outputs if op.name not in opaque}
+        self._makers = {y: op for op in program.ops for y in op.outputs if _is_known(op, opaque)}
 
     def marked(self, op: Op) -> list[Op]:
         """The operation, with a mark on its operand or its result if one applies."""

@@ -40,8 +40,7 @@ def trace(f: Callable[[Array], Array], like: Array) -> tuple[core.Jaxpr, list[An
     try:
         # A new function each time: make_jaxpr caches by identity, and would hand back the old
         # weights of a model that was updated in place.
-        with jax.default_matmul_precision("highest"):
-            closed, output = jax.make_jaxpr(lambda x: stateless(f)(x), return_shape=True)(spec)
+        closed, output = jax.make_jaxpr(lambda x: stateless(f)(x), return_shape=True)(spec)
     except Exception as error:
         # By name, since Flax takes long to import.
         if type(error).__module__ != "flax.errors" or type(error).__name__ not in _STATE_ERRORS:

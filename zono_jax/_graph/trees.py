@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from zono_jax._floats import rounding
+from zono_jax._floats.formats import NARROW_DTYPES
 from zono_jax._floats.regions import as_box, float_dtype
 from zono_jax._graph.tracing import stateless
 
@@ -92,6 +93,21 @@ def checked_dtype(name: str, *trees: Any) -> np.dtype:
             f"the leaves of {name} must share one dtype, not {sorted(map(str, dtypes))}"
         )
     return dtypes.pop() if dtypes else float_dtype(name, *leaves)
+
+
+def widened(f: Callable[[Any], Any], *inputs: Any) -> tuple[Any, ...]:
+    """`f` and its inputs, with narrow leaves as float32 that the new `f` casts back."""
+
+    def is_narrow(x: Any) -> bool:
+        return hasattr(x, "dtype") and x.dtype in NARROW_DTYPES
+
+    def cast_back(given: Any, x: Array) -> Array:
+        return x.astype(given.dtype) if is_narrow(given) else x
+
+    if not any(map(is_narrow, leaves_of(inputs[0]))):
+        return f, *inputs
+    wide = (map_leaves(lambda x: x.astype(np.float32) if is_narrow(x) else x, x) for x in inputs)
+    return lambda x: stateless(f)(map_leaves(cast_back, inputs[0], x)), *wide
 
 
 def packed_box(lower: Any, upper: Any) -> tuple[Array, Array, Packing]:

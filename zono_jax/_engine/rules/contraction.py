@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -10,9 +11,11 @@ from jax import Array, lax
 
 from zono_jax._engine import maps
 from zono_jax._engine.forms import Ball, Form, Link, Slope, Symbol, lift, rounded, total
+from zono_jax._engine.rules.narrow import narrowed
 from zono_jax._engine.rules.operation import Operation, Refusal
 from zono_jax._floats import rounding
 from zono_jax._floats.chains import Chain
+from zono_jax._floats.formats import Format
 from zono_jax._graph.program import Call
 
 _BLOCKS = 16
@@ -51,12 +54,6 @@ def counts_of(call: Call) -> Counts:
 def check_arithmetic(call: Call) -> None:
     if call.params.get("batch_group_count", 1) != 1:
         raise Refusal("batch_group_count must be 1")
-    precision = call.params["precision"]
-    if isinstance(precision, lax.DotAlgorithm | lax.DotAlgorithmPreset):
-        raise Refusal(f"it asks for the algorithm {precision}, which no error bound here covers")
-    # The model was traced at the highest precision, so a lower one is its own. A CPU has only one.
-    if jax.default_backend() != "cpu" and set(precision or ()) - {lax.Precision.HIGHEST}:
-        raise Refusal("it asks for less than the highest precision")
     if not all(jnp.issubdtype(k.dtype, jnp.floating) for k in (*call.operands, *call.results)):
         raise Refusal("an operand holds integers; cast it to floats first")
 
@@ -67,6 +64,7 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
     forms = lift(first), lift(second)
     if forms[0].varies and forms[1].varies:
         forms = op.want(forms[0]), op.want(forms[1])
+    forms = tuple(map(partial(_as_multiplied, op), forms, op.precision.operands))  # type: ignore[assignment]
     # `x` is the operand that is less certain, and `w` is usually the weights.
     side = int(forms[1].varies > forms[0].varies or forms[0].exact > forms[1].exact)
     x, w = rounded(forms[side]), rounded(forms[1 - side])
@@ -122,7 +120,18 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
     # Then come the middle's additions, and the two here.
     reach = radius + rounding.error(box_mass, 4 + (fan_in - 1) + 2)
     chain = Chain(mass, op.count(fan_in + 1), gain)
-    return Form(center, middle - reach, middle + reach, terms, noise, chain)
+    y = Form(center, middle - reach, middle + reach, terms, noise, chain)
+    y = narrowed(op, y, op.precision.sums, fan_in + 1)
+    if (target := op.precision.result) is None:
+        return y
+    # A compiler may write it as products in the result's format, which are then summed. Their sizes
+    # add up to twice the mass, and each may underflow. Then the result is rounded.
+    return narrowed(op, y, target, 3, fan_in * target.underflow / target.unit)
+
+
+def _as_multiplied(op: Operation, x: Form, target: Format | None) -> Form:
+    """An operand is stored before it is rounded, so the rounding is relative to its own size."""
+    return x if target is None else narrowed(op, rounded(x), target, 1)
 
 
 def _mass_in_ball(

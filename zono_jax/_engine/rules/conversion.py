@@ -19,13 +19,9 @@ def convert(op: Operation, x: Operand) -> Operand:
         return x
     if target not in ANALYSED_DTYPES:
         if jnp.issubdtype(target, jnp.inexact):
-            raise Refusal(f"it computes in {target}, and only float32 or float64 is covered")
+            raise Refusal(f"it computes in {target}, which is not covered")
         return _to_integers(op, x) if isinstance(x, Form | Span) else _cast(op, x)
-    if isinstance(x, Form) and x.varies:
-        raise Refusal(
-            f"it turns a {source} value that depends on the input into {target}; "
-            "the input and the model must both be float32, or both float64"
-        )
+    # What depends on the input has the analysis's dtype throughout, so x is a constant or a span.
     if isinstance(x, Span):
         lower, upper = x.lower.astype(target), x.upper.astype(target)
         op.require(jnp.maximum(-lower, upper) < 2**24)  # and so converted exactly

@@ -12,6 +12,7 @@ from jax import Array, lax
 from zono_jax._engine import maps
 from zono_jax._engine.forms import Form, combine, lift, negate, rounded
 from zono_jax._engine.rules.moves import mapped, operands
+from zono_jax._engine.rules.narrow import narrowed
 from zono_jax._engine.rules.operation import Operand, Operation
 from zono_jax._floats import chains, rounding
 
@@ -35,7 +36,7 @@ def summed(
     error = rounding.error(mass, fan_in if noise is None else fan_in + 2)
     # A compiler merges a sum of sums into one, whose terms are those of the inner sums.
     inner = reduce(chains.greatest, [1, *(chain.roundings for chain in before)])
-    return Form(
+    y = Form(
         center=linear(*(x.center for x in xs)),
         lower=linear(*(x.lower for x in xs)) - error,
         upper=linear(*(x.upper for x in xs)) + error,
@@ -43,6 +44,12 @@ def summed(
         noise=error if noise is None else error + noise,
         chain=chains.Chain(mass, op.count(fan_in * inner), chains.largest_gain(before)),
     )
+    if (target := op.precision.result) is None:
+        return y
+    # Likewise in a narrow format, where only the inner sums' narrow roundings count as terms.
+    one = chains.in_units(target, 1, mass.dtype)
+    inner = reduce(jnp.maximum, [1, *(x.coarse / one for x in before if x.coarse is not None)])
+    return narrowed(op, y, target, fan_in * inner)
 
 
 def reduce_sum(op: Operation, x: Form | Array) -> Form:
@@ -93,4 +100,6 @@ def scale(op: Operation, x: Form, factor: Form) -> Form:
     before = x.chain_so_far
     chain = chains.scaled(before, factor.chain_so_far)
     op.count(chain.roundings - before.roundings)
+    if chain.coarse is not None:
+        op.count(chain.coarse if before.coarse is None else chain.coarse - before.coarse)
     return replace(combine([(factor.center, x)], offset), chain=chain)

@@ -19,6 +19,7 @@ from zono_jax._engine.forms import (
     negate,
     with_symbol,
 )
+from zono_jax._floats.formats import Precision
 from zono_jax._floats.rounding import Count
 from zono_jax._graph.program import Block, Call
 from zono_jax._relaxations.band import Band, Interval
@@ -101,6 +102,10 @@ class Operation:
     @property
     def params(self) -> Any:
         return self.call.params
+
+    @property
+    def precision(self) -> Precision:
+        return self.call.precision or Precision()
 
     @property
     def shape(self) -> tuple[int, ...]:

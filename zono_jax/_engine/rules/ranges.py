@@ -62,6 +62,8 @@ def _moments(x: Form, count: int) -> tuple[Array, Array]:
     chain, dtype = x.chain_so_far, x.center.dtype
     # The mean's own terms, those of a chain that is merged into it, and a few steps after.
     roundings = (count + 2) * (chain.roundings + 1) + 2
+    # Each reader of x may see it rounded to a narrow format or not, and a square errs twice.
+    roundings += 0 if chain.coarse is None else 3 * chain.coarse
     relative = rounding.gamma(roundings, dtype) + rounding.reciprocal_error(dtype)
     return relative, _greatest(jnp.maximum(chain.mass, rounded(x).size))
 

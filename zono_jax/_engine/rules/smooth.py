@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from zono_jax._engine.forms import Form, box, combine, lift, negate, rounded, signed
+from zono_jax._engine.rules import narrow
 from zono_jax._engine.rules.linear import scale
 from zono_jax._engine.rules.moves import operands
 from zono_jax._engine.rules.operation import Operand, Operation, Span, spanned
@@ -100,18 +101,19 @@ def mul(op: Operation, x: Operand, y: Operand) -> Form:
 
 def div(op: Operation, x: Operand, y: Form | Array) -> Form:
     # The reciprocal's error also covers a true division, which rounds once.
-    return product(op, *operands(op, x, reciprocal(op, lift(y))))
+    return product(op, *operands(op, x, narrow.step(op, reciprocal(op, lift(y)))))
 
 
 def _power(op: Operation, x: Form, exponent: int) -> Form:
     if exponent < 0:
-        return reciprocal(op, _power(op, x, -exponent))
+        return reciprocal(op, narrow.step(op, _power(op, x, -exponent)))
     if exponent == 0:
         return lift(jnp.ones_like(x.center))
     if exponent == 1:
         return x
-    even = _curve(op, _power(op, x, exponent // 2), SQUARE)
-    return product(op, even, x) if exponent % 2 else even
+    half = x if exponent < 4 else narrow.step(op, _power(op, x, exponent // 2))
+    even = _curve(op, half, SQUARE)
+    return product(op, narrow.step(op, even), x) if exponent % 2 else even
 
 
 def integer_pow(op: Operation, x: Form | Array) -> Form:
