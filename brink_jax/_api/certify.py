@@ -84,8 +84,10 @@ def certify(model: Any, data: Any, options: Options) -> "Outcome":
     its_name, source = name_of(model, "the model"), name_of(data, "the data")
     loaded = _open(model, is_regressor, options.of_model)
     # A photo is cropped to the model's size only on request, since a proof is about its pixels.
-    fit = None if options.resize is None else image_size(loaded)
-    inputs = options.read(data, regression=is_regressor, fit=fit, keep_floats=True)
+    fit, keep_floats = image_size(loaded), package_of(loaded) != "hdc_jax"
+    inputs = options.read(
+        data, regression=is_regressor, fit=fit, may_crop=False, keep_floats=keep_floats
+    )
     common: dict[str, Any] = {"seed": options.seed, "fail_under": options.fail_under}
     if package_of(loaded) == "hdc_jax":
         from .._commands.certify import hdc

@@ -41,6 +41,16 @@ def read_up_to(file: IO[bytes], size: int) -> bytearray:
     return data
 
 
+def read_whole(path: Path) -> bytearray:
+    """A file's bytes, through gzip if it is gzipped. One that is too large is refused unread."""
+    stored = path.stat().st_size
+    check_size(stored, stored)
+    with open_plain(path) as file:
+        data = read_up_to(file, allowance(stored) + 1)
+    check_size(len(data), stored)
+    return data
+
+
 def read_rest(file: IO[bytes], size: int) -> bytearray:
     """The rest of a file, which its header says is `size` bytes."""
     data = read_up_to(file, size)

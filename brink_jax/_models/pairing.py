@@ -7,21 +7,25 @@ from dataclasses import replace
 import numpy as np
 
 from .._base.blame import listed
-from .._base.doubts import doubt
 from .._base.errors import InputError
 from .._formats.data import Dataset
+from .._formats.data.labels import IN_SORTED_ORDER
 from .._formats.data.pixels import show, square_shape
 from .classifier import Classifier
 
 #: With fewer labelled inputs, a poor score says little.
 _LEAST_INPUTS = 10
+#: Up to this many classes, a sample may well lack most of them.
+_FEW_CLASSES = 1024
 
 
-def pair(classifier: Classifier, data: Dataset, source: object) -> tuple[Classifier, Dataset]:
+def pair(
+    classifier: Classifier, data: Dataset, source: object, *, tags: bool = False
+) -> tuple[Classifier, Dataset]:
     """Both, fitted to each other. `source` names the data in messages.
 
     Grey images are repeated for a model of colour images, and a signal's two axes are put in the
-    model's order. Any other mismatch is refused.
+    model's order. Any other mismatch is refused, and so are independent tags unless `tags` is set.
     """
     have, want = data.x.shape[1:], classifier.input_shape
     if want is not None and not _fits(classifier, data):
@@ -32,7 +36,7 @@ def pair(classifier: Classifier, data: Dataset, source: object) -> tuple[Classif
             rules = data.rules | {
                 "channels": f"the axes swapped, for a model of {show(have[::-1])}"
             }
-            data = replace(data, x=np.ascontiguousarray(data.x.swapaxes(1, 2)), rules=rules)
+            data = replace(data.swapped(), rules=rules)
         else:
             flag = f" --shape {','.join(map(str, want))}"
             hint = f"{flag} converts image files." if data.names and len(have) == 3 else ""
@@ -41,49 +45,72 @@ def pair(classifier: Classifier, data: Dataset, source: object) -> tuple[Classif
                 f"{source}: its inputs are {_kind(have)}, but {classifier.notes.source} takes "
                 f"{_kind(want)}.{hint}"
             )
-    classifier = classifier.for_inputs(data.x.shape[1:])
+    if not tags:
+        refuse_tags(data, source)
+    classifier = classifier.for_inputs(data.x.shape[1:]).for_labels(data.y)
+    if classifier.outputs == "tags" and not tags:
+        raise InputError(
+            f"{classifier.notes.source}: its outputs are independent tags, which only brink "
+            "certify takes. If the largest is its label, give --outputs probabilities."
+        )
     assert classifier.n_classes is not None
-    data = _in_models_order(data, classifier.notes.features)
-    data = _in_models_classes(data, classifier.notes.classes)
-    check_labels(data, classifier.n_classes, source)
+    data = _in_models_order(data, classifier.notes.features, source)
+    if classifier.outputs == "values":
+        return classifier, data
+    data = _in_models_classes(data, classifier.notes.classes, source)
+    check_labels(data, classifier.n_classes, source, tags=tags)
     return classifier, data
 
 
-def _in_models_order(data: Dataset, names: tuple[str, ...] | None) -> Dataset:
+def _in_models_order(data: Dataset, names: tuple[str, ...] | None, source: object) -> Dataset:
     """The columns matched with the inputs of a model that has several."""
     if names is None:
         return data
     # Exporters write an underscore for what cannot stand in an identifier.
     ours, theirs = ([re.sub(r"\W", "_", n) for n in each] for each in (data.features or (), names))
-    if sorted(ours) != sorted(theirs) or len(set(ours)) < len(ours):
-        doubt(
-            f"The columns were given to the model's inputs in turn: {listed(names)}.",
-            "Name the columns so, and they are matched by name.",
+    if sorted(ours) != sorted(theirs):
+        ours, theirs = ([name.casefold() for name in each] for each in (ours, theirs))
+    if sorted(ours) == sorted(theirs) and len(set(ours)) == len(ours):
+        order = [ours.index(name) for name in theirs]
+        return replace(
+            data,
+            x=data.x[:, order],
+            features=tuple((data.features or ())[i] for i in order),
+            rounding=np.broadcast_to(data.rounding, len(order))[order],
+            rules=data.rules | {"columns": "matched with the model's inputs by name"},
         )
-        return data
-    order = [ours.index(name) for name in theirs]
-    features = tuple((data.features or ())[i] for i in order)
-    rules = data.rules | {"columns": "matched with the model's inputs by name"}
-    return replace(data, x=data.x[:, order], features=features, rules=rules)
+    if any(name != other and name in theirs for name, other in zip(ours, theirs, strict=False)):
+        raise InputError(
+            f"{source}: only some of its columns are named as the model's inputs "
+            f"({listed(names)}), and in other places. Name them all so, or give them in the "
+            "model's order, as FILE:A,B,C."
+        )
+    rule = f"given to the model's inputs in turn: {listed(names)}"
+    return replace(data, rules=data.rules | {"columns": rule})
 
 
-def _in_models_classes(data: Dataset, names: tuple[str, ...] | None) -> Dataset:
+def _in_models_classes(data: Dataset, names: tuple[str, ...] | None, source: object) -> Dataset:
     """The labels as places among the classes that the model names."""
     if names is None or names in (data.classes, tuple(map(str, range(len(names))))):
         return data
-    if data.y is None:
+    if data.y is None or data.y.ndim == 2:
         return replace(data, classes=data.classes or names)
     labels = [data.classes[y] if data.classes else str(y) for y in data.y]
-    if not set(labels) <= set(names):
-        if data.y.max() < len(names):
-            doubt(
-                f"The labels were taken as places among the model's classes: {listed(names)}.",
-                "Label the data with those, and they are matched by name.",
-            )
-        return data
-    y = np.array([names.index(label) for label in labels], np.int32)
-    rules = data.rules | {"classes": f"matched by name with the model's: {listed(names)}"}
-    return replace(data, y=y, classes=names, rules=rules)
+    if set(labels) <= set(names):
+        y = np.array([names.index(label) for label in labels], np.int32)
+        rules = data.rules | {"classes": f"matched by name with the model's: {listed(names)}"}
+        return replace(data, y=y, classes=names, rules=rules)
+    are_numbers = all(name.lstrip("-").isdecimal() for name in names)
+    if data.classes is None and not are_numbers:
+        rules = data.rules | {"classes": f"places among the model's: {listed(names)}"}
+        return replace(data, classes=names, rules=rules)
+    if data.classes is None or data.rules.get("classes", "").startswith(IN_SORTED_ORDER):
+        stranger = next(label for label in labels if label not in names)
+        raise InputError(
+            f"{source}: its label {stranger!r} is not among the model's classes ({listed(names)}). "
+            "Label the data with those, or list its labels in that order with --class-names."
+        )
+    return data
 
 
 def _fits(classifier: Classifier, data: Dataset) -> bool:
@@ -99,21 +126,52 @@ def _kind(shape: tuple[int, ...]) -> str:
     return show(shape) + {1: " features", 2: " signals"}.get(len(shape), "")
 
 
-def check_labels(data: Dataset, n_classes: int, source: object) -> None:
+def check_labels(data: Dataset, n_classes: int, source: object, *, tags: bool = False) -> None:
     """Refuses labels that a model with `n_classes` classes cannot have meant."""
     if data.y is None:
         return
+    if not tags:
+        refuse_tags(data, source)
+    if data.y.ndim == 2 and data.y.shape[1] != n_classes:
+        raise InputError(f"{source}: it has {data.y.shape[1]} tags, but the model has {n_classes}.")
     # Names are numbered by their place, so one missing class would shift those after it.
     if data.classes is not None and len(data.classes) != n_classes:
         raise InputError(
             f"{source}: it names {len(data.classes)} classes, but the model has {n_classes}. "
             "List all of the model's classes, in its order, with --class-names."
         )
-    if data.y.max() >= n_classes:
+    if data.y.ndim == 1 and data.y.max() >= n_classes:
         raise InputError(
             f"{source}: input {data.y.argmax()} has the label {data.y.max()}, but the model's "
             f"classes are 0 to {n_classes - 1}."
         )
+
+
+def refuse_tags(data: Dataset, source: object) -> None:
+    """For work that needs one class for each input."""
+    if data.y is not None and data.y.ndim == 2:
+        raise InputError(
+            f"{source}: its labels are not one-hot rows but {data.y.shape[1]} independent tags, "
+            "which only brink certify takes."
+        )
+
+
+def classes_to_learn(data: Dataset, source: object) -> int:
+    """How many classes a new model of the data has."""
+    if data.y is None:
+        raise InputError(f"{source}: has no labels, which training needs")
+    refuse_tags(data, source)
+    if data.classes:
+        return len(data.classes)
+    present = np.unique(data.y)
+    count = int(present[-1]) + 1
+    if count > max(_FEW_CLASSES, 2 * len(present)):
+        raise InputError(
+            f"{source}: its label {count - 1} means {count:,} classes, of which it has only "
+            f"{len(present):,}. If the labels are codes, list them with --class-names "
+            f"{','.join(map(str, present[:8]))}{',…' if len(present) > 8 else ''}"
+        )
+    return count
 
 
 def check_held_out(data: Dataset, test: Dataset, source: object) -> None:

@@ -141,9 +141,8 @@ def test_each_file_has_the_label_of_its_row(load, tmp_path, form):
     assert labelled(load, tmp_path, LABEL_TABLES[form]).y.tolist() == [2, 0, 1]
 
 
-def test_rows_for_other_files_are_told_and_keep_their_class(load, tmp_path):
-    with pytest.warns(UserWarning, match="1 rows of labels.csv were left out.*line 1"):
-        data = labelled(load, tmp_path, "7.png,ant\n10.png,cat\n1.png,dog\n2.png,cat\n")
+def test_rows_for_other_files_keep_their_class(load, tmp_path):
+    data = labelled(load, tmp_path, "7.png,ant\n10.png,cat\n1.png,dog\n2.png,cat\n")
     assert (data.y.tolist(), data.classes) == ([2, 1, 1], ("ant", "cat", "dog"))
 
 

@@ -6,6 +6,7 @@ import hashlib
 import http.server
 import shutil
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -43,6 +44,7 @@ def requests(tmp_path, monkeypatch):
         monkeypatch.setenv("BRINK_MIRROR", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("BRINK_DATA", str(tmp_path / "cache"))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr("pooch.core.time", types.SimpleNamespace(sleep=lambda _: None))
         yield asked
         server.shutdown()
         thread.join()
@@ -71,35 +73,34 @@ def test_a_failed_download_leaves_nothing(tmp_path):
     with pytest.raises(InputError, match=r"could not download .*404"):
         load_dataset("mnist:test")
     serve(tmp_path, "mnist")
-    with pytest.raises(InputError, match="checksum is wrong"):
+    with pytest.raises(InputError, match="MD5 hash of downloaded file"):
         load_dataset("mnist:test")
     assert list((tmp_path / "cache/mnist").iterdir()) == []
 
 
-def test_a_download_outlasts_a_dead_address_a_busy_server_and_cuts(tmp_path):
-    content, starts = np.random.default_rng(0).bytes(5 << 16), []
+def test_a_download_outlasts_a_dead_address_a_busy_server_and_a_cut(tmp_path):
+    """The server answers a range only in part, as it may."""
+    content, asked = np.random.default_rng(0).bytes(2500), []
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             if self.path == "/gone":
                 return self.send_error(404)
-            starts.append(start := int(self.headers["Range"][6:-1]))
-            if len(starts) == 1:
+            asked.append(self.path)
+            if len(asked) == 1:
                 return self.send_error(503)
-            self.send_response(206)
-            self.send_header("Content-Length", len(content) - start)
+            body = content[:1000] if "Range" in self.headers else content
+            self.send_response(206 if "Range" in self.headers else 200)
+            self.send_header("Content-Length", len(body))
             self.end_headers()
-            self.wfile.write(content[start : start + (0 if len(starts) == 3 else 2 << 16)])
+            self.wfile.write(body[:500] if len(asked) == 2 else body)
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         urls = [f"http://127.0.0.1:{server.server_port}/{name}" for name in ("gone", "file")]
-        arguments = urls, tmp_path / "cache/set/file", hashlib.md5(content).hexdigest()
-        with pytest.raises(InputError, match=r"gone .*404.* or .*file"):
-            download.download(*arguments)
-        download.download(*arguments)
+        download.download(urls, tmp_path / "cache/set/file", hashlib.md5(content).hexdigest())
         server.shutdown()
-    assert starts == [0, 0, 2 << 16, 2 << 16, 4 << 16]
+    assert len(asked) == 3
     assert [file.read_bytes() for file in (tmp_path / "cache/set").iterdir()] == [content]
 
 

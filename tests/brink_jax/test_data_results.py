@@ -25,8 +25,7 @@ def test_released_findings_and_boundary_inputs_are_data():
     assert data.y.tolist() == truth[saved["index"]].tolist()
 
     saved = np.load(STORED / "boundary/arrays.npz")
-    with pytest.warns(UserWarning, match="boundary input"):
-        data = brink_jax.load_dataset(STORED / "boundary")
+    data = brink_jax.load_dataset(STORED / "boundary")
     assert data.y.tolist() == saved["origin"][saved["found"]].tolist()
     assert np.abs(data.x - 255 * saved["image"][saved["found"]]).max() <= 0.5
 
@@ -49,8 +48,8 @@ def test_counterexamples_replay_as_floats_and_are_data(brink):
     # The first is at 100.4 levels, which rounding would mend.
     assert replayed("c", "old") == (1, 2, 2, 0)
     assert replayed("c", "new") == (0, 2, 1, 1)
-    with pytest.warns(UserWarning, match="rounded to 8 bits"):
-        data = brink_jax.load_dataset("c")
+    data = brink_jax.load_dataset("c")
+    assert 0.39 < 255 * data.rounding <= 0.5
     assert (data.x[:, 0, 0, 0].tolist(), data.y.tolist()) == ([100, 100], [0, 1])
     again = brink("certify", "old.onnx", "c", "--eps", 0, "--out", "c", "--overwrite")
     assert (again.status, "would destroy" in again.err) == (2, True)

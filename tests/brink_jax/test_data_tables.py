@@ -11,11 +11,10 @@ from brink_jax._formats.data import table
 from brink_jax._models.pairing import check_held_out
 from tests.brink_jax.damage import damaged, survivors
 
-# The images here are noise, and rightly do not look like pictures.
-pytestmark = pytest.mark.filterwarnings("ignore:The inputs were taken as")
-
 RNG = np.random.default_rng(0)
-IMAGES = np.pad(RNG.integers(0, 256, (5, 14, 14), np.uint8), ((0, 0), (1, 1), (1, 1)))[..., None]
+IMAGES = np.pad(
+    RNG.integers(0, 256, (5, 3, 3), np.uint8).repeat(4, 1).repeat(4, 2), ((0, 0), (2, 2), (2, 2))
+)[..., None]
 LABELS = np.array([7, 2, 10, 0, 4])
 ROWS = np.column_stack([LABELS, IMAGES.reshape(5, -1)])
 HEADER = ["label", *(f"pixel{i}" for i in range(256))]
@@ -139,8 +138,8 @@ def test_options_settle_what_the_file_leaves_open(load):
     assert load(text(np.roll(ROWS, -1, axis=1)), labels="last").y.tolist() == LABELS.tolist()
     assert load("a,kind,b\n1,3,2\n", labels="kind").x.tolist() == [[1, 2]]
     assert load("1,0.5,3\n", labels="none").x.tolist() == [[1, 0.5, 3]]
-    data = load("1,0,10,20,30,40,50\n", shape=(2, 3))
-    assert (data.x[..., 0].tolist(), data.y.tolist()) == ([[[0, 10, 20], [30, 40, 50]]], [1])
+    data = load("1,0,10,20,30,40,150\n", shape=(2, 3))
+    assert (data.x[..., 0].tolist(), data.y.tolist()) == ([[[0, 10, 20], [30, 40, 150]]], [1])
 
 
 def test_features_with_class_names_and_file_names(load):
@@ -238,7 +237,7 @@ def test_the_width_of_an_image_picks_no_label_among_named_features(load):
     with pytest.raises(InputError, match="which column"):
         load(content)
     assert load(content, labels="spam").features == tuple(WORDS)
-    assert load(content, labels="spam", shape=(16, 16)).x.shape == (6, 16, 16, 1)
+    assert load(content, labels="spam", shape=(16, 16), scale=255).x.shape == (6, 16, 16, 1)
 
 
 @pytest.mark.parametrize("stem", [None, "pixel", "V", "px_"])

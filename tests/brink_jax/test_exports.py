@@ -73,11 +73,12 @@ def test_a_linear_classifier_is_cut_at_its_scores_and_names_its_classes(
     assert pair(classifier, data, "rows")[1].y.tolist() == [1, 0]
 
 
-def test_labels_that_are_not_the_models_classes_are_a_doubt(save, tmp_path):
+def test_labels_that_are_not_the_models_classes_are_refused(save, tmp_path):
     classifier = load_classifier(save(logistic_regression([1, 2, 5])))
-    with pytest.warns(UserWarning, match="places among the model's classes: 1, 2, 5"):
-        _, data = pair(classifier, table(tmp_path, "a,b,c,label\n0,1,0,1\n9,0,0,0\n"), "rows")
-    assert data.y.tolist() == [1, 0]
+    with pytest.raises(InputError, match=r"label '0' is not among .*1, 2, 5.*--class-names"):
+        pair(classifier, table(tmp_path, "a,b,c,label\n0,1,0,1\n9,0,0,0\n"), "rows")
+    placed = load_dataset(tmp_path / "rows.csv", classes=["1", "2", "5"])
+    assert pair(classifier, placed, "rows")[1].y.tolist() == [1, 0]
 
 
 @pytest.mark.parametrize(("one", "head"), [(1.0, "Sigmoid"), (0.5, None)])
@@ -126,8 +127,10 @@ def test_columns_are_matched_with_several_inputs_by_name(save, tmp_path, opaque)
     _, data = pair(classifier, table(tmp_path, "blood type,x\n4,0.5\n0,2.5\n"), "rows")
     assert data.features == ("x", "blood type")
     assert apply(classifier, data.x).tolist() == [[0.5, 0, 1], [2.5, 1, 0]]
-    with pytest.warns(UserWarning, match="inputs in turn: x, blood_type"):
-        pair(classifier, table(tmp_path, "a,b\n0.5,4\n2.5,0\n"), "rows")
+    _, data = pair(classifier, table(tmp_path, "a,b\n0.5,4\n2.5,0\n"), "rows")
+    assert data.x.tolist() == [[0.5, 4], [2.5, 0]]
+    with pytest.raises(InputError, match=r"in other places.*FILE:A,B,C"):
+        pair(classifier, table(tmp_path, "blood,x\n4,0.5\n0,2.5\n"), "rows")
 
 
 def test_only_floats_that_reach_the_output_count():

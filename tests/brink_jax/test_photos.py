@@ -68,7 +68,7 @@ def test_natural_changes_of_photos_are_named_and_tabled(brink):
     Path("names.txt").write_text("<dark>\nlight\n")
     flags = ("--strategy", "brightness,blur", "--max-queries", 40, "--shrink", "--out", "a")
     run = brink("fuzz", "m.onnx", "photos", "--class-names", "names.txt", *flags, "--json")
-    assert "cropped to 8×8" in run.err
+    assert "cropped to 8×8" in run.summary["rules"]["shape"]
     counts = {kind: row["alone"] for kind, row in run.summary["per_change"].items()}
     assert counts == {"brightness": 2, "blur": 0}
     with open("a/results.csv", encoding="utf-8-sig") as file:

@@ -13,14 +13,20 @@ import zono_jax
 
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
-from ..._formats.data.pixels import show
+from ..._formats.data.pixels import as_floats, show
 from ..._formats.store.classifier import ARCHITECTURES
 from ..._models.classifier import Classifier
-from ..._models.pairing import chance_warnings, check_held_out, check_labels, pair
+from ..._models.pairing import (
+    chance_warnings,
+    check_held_out,
+    check_labels,
+    classes_to_learn,
+    pair,
+    refuse_tags,
+)
 from ..._models.predicting import scores_of
 from ..._results import Outcome
 from ..._runner import Runner
-from ..certify.work import as_floats
 from .fitting import fit
 from .plan import Plan
 from .trainee import of_architecture, of_classifier
@@ -94,6 +100,7 @@ def _joined(data: Dataset, findings: Dataset, source: str) -> Dataset:
     """The data and the findings, which are repeated so that most batches have some."""
     if data.y is None or findings.y is None:
         raise InputError(f"{source}: has no labels, which --findings needs")
+    refuse_tags(findings, source)
     if (findings.x.shape[1:], findings.x.dtype) != (data.x.shape[1:], data.x.dtype):
         raise InputError(f"{source}: its inputs are not of the data's shape and type")
     times = math.ceil(len(data) / (_ROWS_FOR_A_FINDING * len(findings)))
@@ -121,13 +128,13 @@ def _settled(plan: Plan, data: Dataset) -> Plan:
 
 
 def _untrained(data: Dataset, source: str, plan: Plan) -> Any:
-    assert data.y is not None
+    n_classes = classes_to_learn(data, source)
     init = functools.partial(zono_jax.interval_init, batch_norm=plan.architecture == "cnn7")
     start = {"kernel_init": init} if plan.has_bounds else {}
     try:
         return ARCHITECTURES[str(plan.architecture)](
             data.x.shape[1:],
-            len(data.classes) if data.classes else int(data.y.max()) + 1,
+            n_classes,
             activation=plan.activation,
             mean=plan.mean,
             std=plan.std,

@@ -11,13 +11,12 @@ import numpy as np
 
 import hdc_jax
 
-from ..._base.doubts import doubt
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
 from ..._formats.data.series import windows
 from ..._formats.store import save_model
 from ..._models.levels import Subject, feature_range, fitted, labels_of, sequences, subject_of
-from ..._models.pairing import check_held_out
+from ..._models.pairing import check_held_out, classes_to_learn
 from ..._results import Outcome
 from ..._runner import Runner, Snapshot, progress
 from ..._runner.devices import Team
@@ -75,8 +74,7 @@ def run(
 
 def untrained(data: Dataset, source: str, plan: Plan) -> hdc_jax.Model:
     """A model that fits the data's shape, range and classes."""
-    if data.y is None:
-        raise InputError(f"{source}: has no labels, which training needs")
+    n_classes = classes_to_learn(data, source)
     plan, shape, options = _settled(plan, data), data.x.shape[1:], dict[str, Any]()
     if data.x.dtype.kind == "U":
         shape = (max(map(len, data.x)),)
@@ -89,7 +87,7 @@ def untrained(data: Dataset, source: str, plan: Plan) -> hdc_jax.Model:
         return hdc_jax.init(
             jax.random.key(plan.seed),
             shape,
-            len(data.classes) if data.classes else int(data.y.max()) + 1,
+            n_classes,
             dim=plan.dim,
             values=plan.values or "random",
             memory=plan.memory,
@@ -210,14 +208,11 @@ def _as_signals(data: Dataset, source: str, plan: Plan) -> Dataset:
     if plan.window is not None:
         data = windows(data, plan.window, source)
     elif data.x.ndim == 2:
-        doubt(
-            f"Each row was taken as a signal of {data.x.shape[1]} samples.",
-            "If the rows are the samples of one time series, give --window N.",
-        )
-        data = dataclasses.replace(data, x=data.x[..., None])
+        rules = data.rules | {"channels": "one: without --window, each row is a signal"}
+        data = dataclasses.replace(data, x=data.x[..., None], rules=rules)
     elif data.x.shape[1] < data.x.shape[2]:
         rules = data.rules | {"channels": "the first axis, which is the shorter"}
-        data = dataclasses.replace(data, x=data.x.swapaxes(1, 2), rules=rules)
+        data = dataclasses.replace(data.swapped(), rules=rules)
     if data.x.shape[1] < (plan.n or 1):
         raise InputError(f"{source}: signals of {data.x.shape[1]} samples hold no {plan.n}-gram")
     return data

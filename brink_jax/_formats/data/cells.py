@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ..._base.errors import InputError
-from ..._base.limits import allowance, check_size, open_plain, read_up_to
+from ..._base.limits import allowance, read_whole
 from ..._base.text import decode
 
 MAX_COLUMNS = 1_000_000
@@ -39,10 +39,7 @@ def read_lines(path: Path) -> list[str]:
 
 
 def _read_bytes(path: Path) -> bytearray:
-    stored = path.stat().st_size
-    with open_plain(path) as file:
-        data = read_up_to(file, allowance(stored) + 1)
-    check_size(len(data), stored)
+    data, stored = read_whole(path), path.stat().st_size
     lines, most = max(data.count(b"\n"), data.count(b"\r")), allowance(stored) // _LINE_BYTES
     if lines > most:
         raise InputError(

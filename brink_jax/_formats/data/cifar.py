@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._base.blame import blame
 from ..._base.errors import InputError
-from ..._base.limits import allowance, check_size, open_plain, read_up_to
+from ..._base.limits import allowance, check_size, open_plain, read_up_to, read_whole
 from .dataset import Stored
 
 RECORD = 1 + 3 * 32 * 32
@@ -27,19 +27,14 @@ def is_cifar_folder(path: Path) -> bool:
 
 
 def read_cifar_batch(path: Path) -> Stored:
-    stored = path.stat().st_size
-    with open_plain(path) as file:
-        data = read_up_to(file, allowance(stored) + 1)
-    check_size(len(data), stored)
-    return _cifar({"it": bytes(data)})
+    return _cifar({"it": bytes(read_whole(path))})
 
 
 def read_cifar_folder(path: Path, split: str | None) -> Stored:
     batches = {}
     for name in _batch_names(split):
         with blame(name):
-            check_size(size := (path / name).stat().st_size, size)
-            batches[name] = (path / name).read_bytes()
+            batches[name] = bytes(read_whole(path / name))
     return _cifar(batches)
 
 

@@ -14,7 +14,8 @@ class Dataset:
     Attributes:
         x: Images as uint8 `[N, H, W, C]`, features as float32 `[N, F]`, signals with channels as
             float32 `[N, A, B]`, with the axes in the file's order, or texts as strings `[N]`.
-        y: Labels as int32 `[N]`, or None.
+            For a proof, images that are not 8-bit levels are float32 in [0, 1].
+        y: Labels as int32 `[N]`, independent tags as 0s and 1s `[N, tags]`, or None.
         names: Each input's file name, or None if the inputs are not files.
         classes: The name of each label, or None if the source has only numbers.
         rules: How each point that the source left open was settled, by topic.
@@ -44,6 +45,11 @@ class Dataset:
         """What a report calls each input: its file's name, or its place."""
         return self.names or [f"#{index}" for index in range(len(self))]
 
+    def swapped(self) -> "Dataset":
+        """Signals with their two axes the other way round."""
+        x = np.ascontiguousarray(self.x.swapaxes(1, 2))
+        return replace(self, x=x, rounding=np.transpose(self.rounding))
+
     def first(self, n: int | None) -> "Dataset":
         """The first `n` inputs, or all of them for None."""
         return replace(
@@ -67,8 +73,10 @@ class Options:
     resize: int | None = None
     #: Other spellings of the class names.
     aliases: Mapping[str, str] = field(default_factory=dict)
-    #: The model's height and width, to which image files of another size are cropped.
+    #: The height and width of the images that the model takes.
     fit: tuple[int, ...] | None = None
+    #: Image files of another size are cropped to `fit`. If not, they are refused.
+    may_crop: bool = True
     #: The labels are a regressor's targets, which are set aside whatever they hold.
     regression: bool = False
     #: Images that are not exactly 8-bit levels stay float32, in [0, 1].

@@ -1,25 +1,18 @@
 """Image files: one, a folder of them, or a folder for each class."""
 
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from ..._base.blame import blame
-from ..._base.doubts import doubt
 from ..._base.errors import InputError
 from ..._base.limits import MAX_BYTES
 from .dataset import Options, Stored
+from .image_file import MAX_PIXELS, SUFFIXES, read_image
 
-SUFFIXES = {
-    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".ppm", ".pgm", ".pbm", ".pnm"),
-}
-MAX_PIXELS = 64_000_000
-_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _UNREAD_IMAGES = {".heic", ".heif", ".avif", ".jxl", ".jp2", ".tga", ".svg", ".dcm"}
 _SPLIT = re.compile(
     r"(\w+[-_ ])?(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval)([-_ ]?set|[-_ ]\w+)?"
@@ -42,13 +35,20 @@ def read_images(path: Path, options: Options) -> Stored:
         rules["labels"] = "the names of the folders"
 
     size = options.shape[:2] if options.shape and len(options.shape) > 1 else None
-    crop = size or options.fit if options.resize or not size else None
+    crop = (size or options.fit) if options.resize or not size else None
     images: list[np.ndarray] = []
-    resized = 0
+    resized, rounding = 0, 0.0
     for file in files:
         with blame(_name(file, root), ValueError, SyntaxError, EOFError, TypeError):
-            image = _decode(file)
+            image, moved = read_image(file)
+            rounding = max(rounding, moved)
             if crop is not None and (options.resize or image.shape[:2] != crop):
+                if not (options.resize or options.may_crop):
+                    raise InputError(
+                        f"it is {_size(image)} pixels, but the model takes {crop[0]}×{crop[1]}. "
+                        "Give --resize N to scale the shorter side and crop the centre, or "
+                        f"--shape {crop[0]},{crop[1]} to stretch the images."
+                    )
                 resized += 1
                 image = _cropped(image, options.resize or _usual_side(crop), crop)
         if size is not None and image.shape[:2] != size:
@@ -70,13 +70,11 @@ def read_images(path: Path, options: Options) -> Stored:
     if resized and crop is not None:
         how = f"to a shorter side of {options.resize or _usual_side(crop)}"
         rules["shape"] = f"{resized} scaled {how}, bilinearly, and cropped to {_size(images[0])}"
-        if options.resize is None:
-            doubt(
-                f"The photos were scaled {how}, and cropped to {_size(images[0])}.",
-                "Give the model's own side as --resize N, or --shape H,W alone to stretch them.",
-            )
     elif resized:
         rules["shape"] = f"{resized} resized to {_size(images[0])}, bilinearly, as given"
+
+    if rounding > 0:
+        rules["rounding"] = f"16 bits rounded to 8, by up to {255 * rounding:.2f} of a level"
 
     wanted = options.shape[2] if options.shape and len(options.shape) == 3 else None
     x, rules["channels"] = _stack(images, wanted)
@@ -87,7 +85,7 @@ def read_images(path: Path, options: Options) -> Stored:
     if classes is not None and not all(name.isdecimal() for name in classes):
         known = tuple(sorted(entry.name.strip() for entry in _visible(root) if entry.is_dir()))
         known = known if set(known) != set(classes) else None
-    return Stored(x, y, names, known, rules, settled=True)
+    return Stored(x, y, names, known, rules, settled=True, rounding=rounding)
 
 
 def _usual_side(crop: tuple[int, ...]) -> int:
@@ -164,37 +162,6 @@ def _classes(files: list[Path], root: Path) -> list[str] | None:
             f"holds one folder for each class, such as {root / classes[0]}."
         )
     return classes
-
-
-def _decode(file: Path) -> np.ndarray:
-    """uint8 `[H, W]` or `[H, W, 3]`, as a viewer shows the file."""
-    too_large = InputError(f"it has more than the limit of {MAX_PIXELS:,} pixels.")
-    try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            opened = Image.open(file, formats=_FORMATS)
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except Image.UnidentifiedImageError:
-        raise InputError("it is not an image, or it is damaged.") from None
-    with opened:
-        if opened.width * opened.height > MAX_PIXELS:
-            raise too_large
-        if opened.format != "MPO" and getattr(opened, "n_frames", 1) > 1:
-            raise InputError("it holds several frames. Save one image in each file.")
-        image = ImageOps.exif_transpose(opened)
-    if image.mode.startswith("I;16") or (image.mode == "I" and opened.format in ("PNG", "PPM")):
-        deep = np.asarray(image)
-        if 0 < deep.max() < 4096:
-            raise InputError("it has 16 bits a pixel but uses 12 or fewer. Save it with 8 bits.")
-        return np.rint(deep / 257).astype(np.uint8)
-    if image.mode in ("I", "F"):
-        raise InputError("it has 32 bits a pixel, with no known range. Save it with 8 bits.")
-    if image.has_transparency_data and np.asarray(image.convert("RGBA"))[..., 3].min() < 255:
-        raise InputError(
-            "it has transparent pixels, and no file says which background the model expects. "
-            "Save it on that background."
-        )
-    return np.asarray(image.convert("L" if image.mode in ("1", "L", "LA") else "RGB"))
 
 
 def _stack(images: list[np.ndarray], channels: int | None) -> tuple[np.ndarray, str]:

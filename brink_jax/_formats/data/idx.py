@@ -41,11 +41,12 @@ def read_idx(path: Path, options: Options) -> Stored:
     x = read_idx_array(path)
     if x.ndim == 1:
         raise InputError("it is a file of labels. Give the file of images beside it.")
+    stored = Stored(x)
     beside = _label_file(path) if options.labels is None else None
-    if beside is None:
-        return Stored(x)
-    with blame(beside.name, EOFError, zlib.error):
-        return Stored(x, read_idx_array(beside), rules={"labels": f"from {beside.name}"})
+    if beside is not None:
+        with blame(beside.name, EOFError, zlib.error):
+            stored.y, stored.rules["labels"] = read_idx_array(beside), f"from {beside.name}"
+    return stored
 
 
 def _label_file(images: Path) -> Path | None:

@@ -5,12 +5,11 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from ..._base.doubts import doubt
 from ..._base.errors import InputError
 from .cells import DELIMITERS, Row, is_number, key_of, numbers_in, read_lines, split_rows
 from .columns import LABEL_KEYS
 from .dataset import Options, Stored
-from .folder import SUFFIXES
+from .image_file import SUFFIXES
 from .labels import check_spelling
 
 
@@ -102,7 +101,7 @@ def _by_name(
     label = _label_column(header, [cells for _, cells in rows[start:]], column, width)
 
     found: dict[int, tuple[int, str]] = {}
-    everything, others = [], []
+    everything = []
     for line, cells in rows[start:]:
         if cells == header:
             continue
@@ -111,7 +110,6 @@ def _by_name(
         places = files.find(name_in(cells))
         if len(places) > 1:
             raise InputError(f"line {line} names {name_in(cells)!r}, which several files could be.")
-        others += [] if places else [line]
         for place in places:
             if (first := found.setdefault(place, entry))[1] != entry[1]:
                 raise InputError(
@@ -119,11 +117,6 @@ def _by_name(
                 )
     if missing := [name for place, name in enumerate(files.names) if place not in found]:
         raise InputError(f"it has no row for {len(missing):,} of the inputs, such as {missing[0]}.")
-    if others:
-        doubt(
-            f"{len(others):,} rows of {table} were left out.",
-            f"They name files that are not among the inputs, as line {others[0]} does.",
-        )
     return [found[place] for place in range(len(files.names))], everything
 
 

@@ -9,6 +9,7 @@ from ..._base.errors import InputError
 from .cells import MISSING, is_number, key_of
 
 MAX_LABEL = 1_000_000
+IN_SORTED_ORDER = "numbered in sorted order"
 
 
 def settle_labels(
@@ -18,12 +19,15 @@ def settle_labels(
     rules, classes = {}, classes and [_plain(name) for name in classes]
     if y.ndim == 2 and y.shape in ((count, 1), (1, count)):
         y = y.reshape(-1)
-    elif y.ndim == 2 and y.dtype.kind in "biuf" and _is_one_hot(y):
-        y, rules = y.argmax(axis=1), {"classes": "the place of the 1 in each one-hot row"}
-    if y.ndim != 1:
-        raise InputError(f"its labels have shape {y.shape}, and are not one-hot rows.")
+    if y.ndim != 1 and not (y.ndim == 2 and y.dtype.kind in "biuf" and np.isin(y, (0, 1)).all()):
+        raise InputError(f"its labels have shape {y.shape}, and are not one-hot rows or tags.")
     if len(y) != count:
         raise InputError(f"it has {count:,} inputs but {len(y):,} labels.")
+    if y.ndim == 2 and (y.sum(axis=1) != 1).any():
+        tags = tuple(classes) if classes else None
+        return y.astype(np.int32), tags, {"classes": "independent tags, a column for each"}
+    if y.ndim == 2:
+        y, rules = y.argmax(axis=1), {"classes": "the place of the 1 in each one-hot row"}
 
     if y.dtype.kind in "biuf":
         numbers = _numbers(y)
@@ -47,7 +51,7 @@ def settle_labels(
     if unknown := sorted(set(texts) - set(names)):
         raise InputError(f"its label {unknown[0]!r} is not among the class names given.")
     listed = ", ".join(f"{label} {name}" for label, name in enumerate(names[:10]))
-    how = "numbered in sorted order" if classes is None else "numbered as given"
+    how = IN_SORTED_ORDER if classes is None else "numbered as given"
     rules = {"classes": f"{how}: {listed}{', …' if len(names) > 10 else ''}"}
     return np.array([index[text] for text in texts], np.int32), names, rules
 
@@ -55,10 +59,6 @@ def settle_labels(
 def _plain(name: str) -> str:
     """macOS spells the accents in a folder's name apart from their letters."""
     return unicodedata.normalize("NFC", name.strip())
-
-
-def _is_one_hot(y: np.ndarray) -> bool:
-    return bool(np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all())
 
 
 def _numbers(y: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._base.blame import blame
+from ..._base.blame import blame, name_of
 from ..._base.errors import InputError
 from ..._base.limits import open_plain
 from ..foreign import refuse_foreign_data
@@ -23,7 +23,7 @@ from .label_table import read_label_table
 from .labels import settle_labels
 from .matlab import read_mat
 from .objects import as_array, read_object
-from .pixels import settle_inputs, show
+from .pixels import in_levels, settle_inputs, show
 from .results import is_result_folder, read_found
 from .table import read_table
 
@@ -77,7 +77,9 @@ def load_dataset(
 
 def read_dataset(source: Any, options: Options) -> Dataset:
     """`load_dataset`, with its options in one."""
-    with blame(source_name(source), *_DAMAGE):
+    if isinstance(source, os.PathLike):
+        source = os.fspath(source)
+    with blame(name_of(source, "the data"), *_DAMAGE):
         _check(options)
         labels = options.labels
         if _is_pair(source):
@@ -97,18 +99,13 @@ def read_dataset(source: Any, options: Options) -> Dataset:
         return _settle(stored, options)
 
 
-def source_name(source: Any) -> str:
-    """What a message calls the data."""
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else "the data"
-
-
 def _is_pair(source: Any) -> bool:
     """A tuple of two texts is data, as a list of them is."""
     return isinstance(source, tuple) and len(source) == 2 and not isinstance(source[1], str)
 
 
 def _read_source(source: Any, options: Options) -> Stored:
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source, str):
         return _read(*_locate(source), options)
     if not isinstance(source, Dataset):
         return read_object(source, options)
@@ -146,8 +143,7 @@ def _check(options: Options) -> None:
         raise InputError("the class names must be a list of different names.")
 
 
-def _locate(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
-    text = os.fspath(source)
+def _locate(text: str) -> tuple[Path, str | None]:
     if not text:
         raise InputError("the name of the data is empty.")
     if (path := Path(text).expanduser()).exists():
@@ -229,23 +225,27 @@ def _read_labels(path: Path, stored: Stored, options: Options) -> None:
 
 
 def _settle(stored: Stored, options: Options) -> Dataset:
-    x, rules = stored.x, dict(stored.rules)
-    if x.size == 0:
+    if stored.x.size == 0:
         raise InputError("it holds no inputs.")
+    shape = stored.x.shape[1:]
     if not stored.settled:
-        x, applied = settle_inputs(x, options, stored.named_as)
-        rules |= applied
+        stored = settle_inputs(stored, options)
     elif options.scale == 1 or options.layout == "chw":
         raise InputError("its format fixes the scale and the layout, so leave those options out.")
-    elif options.shape is not None and x.shape[1:][: len(options.shape)] != options.shape:
-        raise InputError(f"its images are {show(x.shape[1:])}, not --shape {show(options.shape)}.")
-    features = stored.features if x.ndim == 2 or stored.settled else None
-    if options.regression and stored.y is not None:
-        rules["labels"] = f"{rules.get('labels', 'those of the data')}, set aside"
-    if stored.y is None or options.regression:
+    elif options.shape is not None and shape[: len(options.shape)] != options.shape:
+        raise InputError(f"its inputs are {show(shape)}, not --shape {show(options.shape)}.")
+    elif len(shape) == 3 and stored.x.dtype != np.uint8 and not options.keep_floats:
+        stored = in_levels(stored, 1, keep_floats=False, may_round=True)
+
+    rules = dict(stored.rules)
+    data = Dataset(stored.x, None, stored.names, None, rules, stored.features, stored.rounding)
+    if stored.y is None:
         rules.setdefault("labels", "none")
-        return Dataset(x, None, stored.names, None, rules, features, stored.rounding)
+        return data
+    if options.regression:
+        rules["labels"] = f"{rules.get('labels', 'those of the data')}, set aside"
+        return data
     if options.aliases and stored.y.ndim == 1 and stored.y.dtype.kind in "OU":
         stored.y = np.array([options.aliases.get(label, label) for label in stored.y], object)
-    y, classes, applied = settle_labels(stored.y, len(x), options.classes or stored.classes)
-    return Dataset(x, y, stored.names, classes, rules | applied, features, stored.rounding)
+    y, classes, applied = settle_labels(stored.y, len(data), options.classes or stored.classes)
+    return replace(data, y=y, classes=classes, rules=rules | applied)

@@ -1,18 +1,29 @@
-"""The rules that settle the shape, the layout and the scale of stored inputs."""
+"""Whether stored numbers are images, and if so their shape, their layout and their white.
+
+An image is divided by its white, and its region is clipped. That is done only on evidence: other
+numbers are used as they are, and what could be either is refused.
+"""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from ..._base.doubts import doubt
 from ..._base.errors import InputError
-from .dataset import Options
+from .dataset import Options, Stored
 
 #: Shorter rows are features unless the user gives a shape: 4, 9, 12 or 64 features are common.
 _LEAST_SIDE = 16
-#: In levels. It admits level / 255 written with three decimals, or held in float16.
-_GRID_TOLERANCE = 0.13
 _CHANNELS = (1, 3)
+#: Up to here, values could be counts, percentages or pixels of fewer bits.
+_DARK = 100
+_NEARLY_WHITE = 240
+#: In levels. It admits level / 255 written with three decimals, or held in float16.
+_NEAR_LEVEL = 0.13
+#: Fractions such as 0.2 and 1/3 are levels too, but there are only a few of them.
+_MANY_LEVELS = 32
+#: How many inputs are looked at, to see whether they are pictures.
+_SAMPLE = 256
 
 
 def square_shape(width: int) -> tuple[int, int, int] | None:
@@ -33,10 +44,62 @@ def as_floats(x: np.ndarray) -> np.ndarray:
     return x / np.float32(255) if x.dtype == np.uint8 else x
 
 
-def settle_inputs(
-    x: np.ndarray, options: Options, named_as: str | None = None
-) -> tuple[np.ndarray, dict[str, str]]:
-    """uint8 NHWC images, or float32 features or signals, and the rules that were applied."""
+def settle_inputs(stored: Stored, options: Options) -> Stored:
+    """The inputs as NHWC images, or as float32 features or signals."""
+    x, shape = stored.x, options.shape
+    _check(x, shape)
+    width = x[0].size
+    if shape is not None and len(shape) == 1:
+        return _as_they_are(stored, shape, options, f"{width} features, as given")
+    if x.ndim == 2 and shape is None and square_shape(width) is None:
+        return _as_they_are(stored, (width,), options, f"{width} features, used as they are")
+
+    sides = shape if shape and x.ndim == 2 else x.shape[1:]
+    has_channels = len(sides) == 3 or len(shape or ()) == 3
+    images, rules = _from_rows(x, options) if x.ndim == 2 else _from_axes(x, options)
+    white = _white(stored, images, options, has_channels)
+    is_lone = x.ndim == 3 and x.shape[2] == 3 and min(x.shape[:2]) >= _LEAST_SIDE
+    if is_lone and shape is None and (white is not None or x.dtype == np.uint8):
+        raise InputError(
+            f"its shape {x.shape} could be one colour image. Add a first axis to it, or give "
+            f"--shape {x.shape[1]},{x.shape[2]},1 for grey images."
+        )
+    if white is None:
+        kind = f"{width} features" if len(sides) == 1 else f"signals of {show(sides)}"
+        return _as_they_are(stored, sides, options, f"{kind}, used as they are")
+    if x.ndim == 2 and images.shape[3] > 1 and "data_layout" not in rules:
+        raise InputError("its rows do not show the order of the colours. Give --data-layout.")
+    rules["scale"] = f"0–{white}, {'as given' if options.scale else 'by the values'}"
+    pixels = replace(stored, x=images, features=None, rules=stored.rules | rules)
+    return in_levels(pixels, white, keep_floats=options.keep_floats, may_round=bool(options.scale))
+
+
+def in_levels(stored: Stored, white: int, *, keep_floats: bool, may_round: bool) -> Stored:
+    """Images as uint8, with the most that this moved a pixel, or as float32 in [0, 1]."""
+    x = np.ascontiguousarray(stored.x)
+    if x.dtype.kind != "f" or (white == 255 and _are_whole(x)):
+        return replace(stored, x=x.astype(np.uint8, copy=False) * np.uint8(255 // white))
+    floats = x.astype(np.float32, copy=False) / np.float32(white)
+    held = np.rint(floats * np.float32(255)).astype(np.uint8)
+    if keep_floats and not np.array_equal(as_floats(held), floats):
+        held = floats
+    elif not (may_round or _are_near_levels(floats)):
+        raise InputError(
+            f"its pixels ({x.min():g} to {x.max():g}) are not 8-bit levels, and rounding would "
+            f"change them. Give --scale {white} to round them, or --shape {x[0].size} to keep "
+            "them as features."
+        )
+    moved = 0.0
+    for start in range(0, len(x), _SAMPLE):
+        some = slice(start, start + _SAMPLE)
+        moved = max(moved, float(np.abs(x[some] / np.float64(white) - as_floats(held[some])).max()))
+    rules = dict(stored.rules)
+    if 255 * moved >= 0.005:
+        rules["rounding"] = f"rounded to 8 bits, by up to {255 * moved:.2f} of a level"
+    return replace(stored, x=held, rounding=stored.rounding + moved, rules=rules)
+
+
+def _check(x: np.ndarray, shape: tuple[int, ...] | None) -> None:
     if x.dtype.kind not in "biuf":
         raise InputError("its inputs are text, and not numbers.")
     if not 2 <= x.ndim <= 4:
@@ -46,135 +109,126 @@ def settle_inputs(
         )
     if x.dtype.kind == "f" and not (finite := np.isfinite(x)).all():
         raise InputError(f"input {np.argwhere(~finite)[0, 0]} holds NaN or infinity.")
+    if shape is not None and math.prod(shape) != x[0].size:
+        raise InputError(f"each input has {x[0].size} values, which is not --shape {show(shape)}.")
 
-    shape, width = options.shape, math.prod(x.shape[1:])
-    if shape is not None and math.prod(shape) != width:
-        raise InputError(f"each input has {width} values, which is not --shape {show(shape)}.")
-    if shape is not None and len(shape) == 1:
-        return _features(x.reshape(len(x), -1), options), {"shape": f"{width} features, as given"}
-    says_images = options.scale is not None or options.layout is not None
-    if x.ndim == 2 and shape is None:
-        square = square_shape(width)
-        if square is None or (options.scale is None and not 0 <= x.min() <= x.max() <= 255):
-            return _features(x, options), {"shape": f"{width} features, used as they are"}
-        if not says_images and _are_named_features(x, named_as):
-            rule = f"{width} features, used as they are, since they are not named like pixels"
-            return _features(x, options), {"shape": rule}
-    sides = x.shape[1:] if x.ndim == 3 or shape is None else shape
-    if len(sides) == 2 and shape in (None, sides) and not says_images and _are_signals(x, sides):
-        signals = _features(x, options).reshape(len(x), *sides)
-        return signals, {"shape": f"signals of {show(sides)}, used as they are"}
 
-    levels, scale_rule = _levels(x, options.scale)
-    if x.ndim == 2:
-        images, rules = _from_rows(levels, options)
-    else:
-        images, rules = _from_axes(levels, options)
-    if shape is None and not says_images and named_as != "pixels" and _is_doubtful(x, images):
-        doubt(
-            f"The inputs were taken as {show(images.shape[1:])} images, with white at "
-            f"{scale_rule.split(',')[0].removeprefix('0–')}.",
-            f"They do not look like pictures. Give --shape {width} to use the values as they are, "
-            f"or --shape {','.join(map(str, images.shape[1:]))} if they are images.",
+def _as_they_are(stored: Stored, shape: tuple[int, ...], options: Options, rule: str) -> Stored:
+    """The values in float32, with the most that this moved each entry."""
+    if options.scale is not None or options.layout is not None:
+        raise InputError(
+            f"its rows of {math.prod(shape)} values are read as features, which have no scale or "
+            "layout. If they are images, give --shape H,W,C."
         )
-    return np.ascontiguousarray(images), rules | {"scale": scale_rule}
+    x = stored.x.reshape(-1, *shape)
+    with np.errstate(over="ignore"):
+        held = np.ascontiguousarray(x, np.float32)
+    if not np.isfinite(held).all():
+        raise InputError("it holds values too large for float32.")
+    rounding: float | np.ndarray = 0.0
+    if not np.can_cast(x.dtype, np.float32):
+        # Above 2⁵³ an integer is rounded on its way to float64 too, by half a spacing at most.
+        largest = np.abs(held).max(axis=0).astype(np.float64)
+        moved = np.abs(x - held.astype(np.float64)).max(axis=0).astype(np.float64)
+        moved += np.where(largest >= 2.0**53, np.spacing(largest), 0)
+        rounding = moved if moved.any() else 0.0
+    features = stored.features if len(shape) == 1 else None
+    rules = stored.rules | {"shape": rule}
+    return replace(stored, x=held, rounding=rounding, features=features, rules=rules)
 
 
-def _are_named_features(rows: np.ndarray, named_as: str | None) -> bool:
-    """Names such as x1 and x2 leave it to the values, which then have to make pictures."""
-    if named_as != "either":
-        return named_as == "features"
-    return not _are_levels(rows) or not _look_like_pictures(
-        _from_rows(_levels(rows, None)[0], Options())[0]
-    )
+def _white(stored: Stored, images: np.ndarray, options: Options, has_channels: bool) -> int | None:
+    """1 or 255 for images, or None for other numbers."""
+    low, high = float(images.min()), float(images.max())
+    is_said = has_channels or options.scale is not None or options.layout is not None
+    # Pixels are likely, but their white is still open.
+    is_likely = is_said or stored.named_as == "pixels" or _are_byte_planes(stored, images)
+    if low < 0 or high > (options.scale or 255):
+        if not is_said:
+            return None
+        ranges = f"0–{options.scale}" if options.scale else "both 0–1 and 0–255"
+        raise InputError(
+            f"its pixels run from {low:g} to {high:g}, outside {ranges}. Give images that are not "
+            "normalised, and the normalisation as --mean and --std, or --shape "
+            f"{images[0].size} to use the values as they are."
+        )
+    if options.scale is not None:
+        return options.scale
+    if stored.named_as == "features" and not is_said and options.shape is None:
+        return None
+    if high <= 1 and not (images.dtype == np.uint8 and high == 1):
+        return 1 if is_likely or _are_fractions_of_255(images) else None
+    if high > _DARK and _are_whole(images):
+        if _are_8_bit(stored, images, options, has_channels):
+            return 255
+        is_in_doubt = stored.named_as != "either" and not _is_strip(images)
+    else:
+        is_in_doubt = high > _DARK and _look_like_pictures(images)
+    if is_likely or is_in_doubt:
+        raise InputError(
+            f"its values ({low:g} to {high:g}) could be pixels or other numbers. Give --scale "
+            f"{'1 or ' if high == 1 else ''}255, the value of white, if they are images, or "
+            f"--shape {images[0].size} to use them as they are."
+        )
+    return None
 
 
-def _are_signals(x: np.ndarray, sides: tuple[int, ...]) -> bool:
-    """Whether inputs with two axes are neither pixels, nor pixels that were changed on the way."""
-    if _are_levels(x):
-        return False
-    if 0 <= x.min() <= x.max() <= 255:  # Resized images lie between the levels.
-        return sides[0] != sides[1] and min(sides) < _LEAST_SIDE
-    # Normalised images keep their 256 values.
-    return min(sides) < _LEAST_SIDE or len(np.unique(x[:256])) > 256
-
-
-def _are_levels(x: np.ndarray) -> bool:
-    if x.dtype.kind in "bu" and x.itemsize == 1:
+def _are_8_bit(stored: Stored, images: np.ndarray, options: Options, has_channels: bool) -> bool:
+    """Whether whole numbers up to 255, of which some are bright, are known to be pixels."""
+    if options.shape is not None or options.layout is not None or stored.named_as == "pixels":
         return True
-    try:
-        _levels(x, None)
-    except InputError:
+    are_bytes = images.dtype == np.uint8 and stored.x.ndim > 2
+    if (are_bytes and has_channels) or _are_byte_planes(stored, images):
+        return True
+    reach_white = images.max() >= _NEARLY_WHITE
+    if reach_white and (has_channels or images.shape[1:3] == options.fit):
+        return True
+    return bool(reach_white or are_bytes or images.shape[3] == 3) and _look_like_pictures(images)
+
+
+def _are_fractions_of_255(images: np.ndarray) -> bool:
+    sample = images[:_SAMPLE].astype(np.float32)
+    if not _are_near_levels(sample):
         return False
-    return True
+    return len(np.unique(sample)) >= _MANY_LEVELS or _look_like_pictures(sample)
 
 
-def _is_doubtful(stored: np.ndarray, images: np.ndarray) -> bool:
-    """Whether the file's shape alone made these images, and they could be counts or signals."""
-    if stored.ndim == 3:
-        return 4 * min(stored.shape[1:]) <= max(stored.shape[1:])
-    return stored.ndim == 2 and not _look_like_pictures(images)
+def _are_near_levels(floats: np.ndarray) -> bool:
+    """Zero is written exactly in any precision, so a small value is not a black pixel."""
+    scaled = floats * np.float32(255)
+    levels = np.rint(scaled)
+    is_near = np.abs(scaled - levels).max() <= _NEAR_LEVEL
+    return bool(is_near and np.count_nonzero(levels) == np.count_nonzero(floats))
+
+
+def _are_whole(x: np.ndarray) -> bool:
+    return x.dtype.kind != "f" or np.array_equal(x, np.rint(x))
+
+
+def _are_byte_planes(stored: Stored, images: np.ndarray) -> bool:
+    return stored.x.dtype == np.uint8 and stored.x.ndim == 3 and not _is_strip(images)
+
+
+def _is_strip(images: np.ndarray) -> bool:
+    """A few channels along a long axis are a signal's shape."""
+    return 4 * min(images.shape[1:3]) <= max(images.shape[1:3])
 
 
 def _look_like_pictures(images: np.ndarray) -> bool:
-    """Whether some pixel is bright, and pixels are more like those below them than distant ones."""
-    sample = images[:256].astype(np.int16)
-    near, far = (
-        np.abs(sample - np.roll(sample, rows, axis=1)).sum() for rows in (1, sample.shape[1] // 3)
+    """Whether pixels are more like those below and beside them than those half a row away.
+
+    A smooth signal that was folded into a square fails: half a row is nearer than a whole one.
+    """
+    sample = images[:_SAMPLE].astype(np.float32)
+    below, beside, far = (
+        np.abs(sample - np.roll(sample, shift, axis)).sum()
+        for shift, axis in ((1, 1), (1, 2), (sample.shape[2] // 2, 2))
     )
-    return bool(images.max() >= 100 and near < 0.8 * far)
-
-
-def _features(x: np.ndarray, options: Options) -> np.ndarray:
-    if options.scale is not None or options.layout is not None:
-        raise InputError(
-            f"its rows of {x.shape[1]} values are read as features, which have no scale or layout. "
-            "If they are images, give --shape H,W,C."
-        )
-    with np.errstate(over="ignore"):
-        features = np.ascontiguousarray(x, np.float32)
-    if not np.isfinite(features).all():
-        raise InputError("it holds values too large for float32.")
-    return features
-
-
-def _levels(x: np.ndarray, scale: int | None) -> tuple[np.ndarray, str]:
-    low, high = float(x.min()), float(x.max())
-    given = scale is not None
-    if given:
-        why = "as given"
-    elif x.dtype == np.uint8:
-        scale, why = 255, "since the values are stored as bytes"
-    else:
-        scale, why = (
-            (1, "since no value exceeds 1") if high <= 1 else (255, "since values exceed 1")
-        )
-    assert scale is not None
-    if low < 0 or high > scale:
-        raise InputError(
-            f"its pixels run from {low:g} to {high:g}, outside "
-            + (f"0–{scale}. " if given else "both 0–1 and 0–255. ")
-            + "Give images that are not normalised, and the normalisation as --mean and --std, "
-            f"or --shape {math.prod(x.shape[1:])} to use the values as they are."
-        )
-    rule = f"0–{scale}, {why}"
-    if x.dtype.kind != "f":
-        return x.astype(np.uint8, copy=False) * np.uint8(255 // scale), rule
-    exact = x.astype(np.float32) * np.float32(255 // scale)
-    levels = np.rint(exact)
-    exact -= levels
-    if (off := float(np.abs(exact, out=exact).max())) > _GRID_TOLERANCE:
-        if not given:
-            raise InputError(
-                f"its pixels ({low:g} to {high:g}) are not 8-bit levels, and rounding would change "
-                f"them. Give --scale {scale} to round them, or --shape "
-                f"{math.prod(x.shape[1:])} to keep them as features."
-            )
-        rule += f"; rounded to 8 bits, by up to {off:.2f} of a level"
-    return levels.astype(np.uint8), rule
+    return bool(max(below, beside) < 0.8 * far)
 
 
 def _from_rows(rows: np.ndarray, options: Options) -> tuple[np.ndarray, dict[str, str]]:
+    """The rows as images. Without the rule `data_layout`, the order of their colours is open."""
     shape = options.shape or square_shape(rows.shape[1])
     assert shape is not None
     height, width, channels = (*shape, 1)[:3]
@@ -183,30 +237,26 @@ def _from_rows(rows: np.ndarray, options: Options) -> tuple[np.ndarray, dict[str
     hwc = rows.reshape(-1, height, width, channels)
     if channels == 1:
         return hwc, rules
-    chw = rows.reshape(-1, channels, height, width).transpose(0, 2, 3, 1)
-    if options.layout is not None:
-        layout, why = options.layout, "as given"
-    elif _roughness(chw) < 0.9 * _roughness(hwc):
-        layout, why = "chw", "since the images are smoother when read so"
-    else:
-        layout, why = "hwc", "since the images are no smoother when read as CHW"
-    return chw if layout == "chw" else hwc, rules | {"data_layout": f"{layout.upper()}, {why}"}
+    readings = {"hwc": hwc, "chw": rows.reshape(-1, channels, height, width).transpose(0, 2, 3, 1)}
+    layout, why = options.layout, "as given"
+    if layout is None:
+        smoother, rougher = sorted(readings, key=lambda name: _roughness(readings[name]))
+        is_clear = _roughness(readings[smoother]) < 0.9 * _roughness(readings[rougher])
+        if not is_clear and not np.array_equal(*readings.values()):
+            return hwc, rules
+        layout, why = smoother, "since the images are smoother when read so"
+    return readings[layout], rules | {"data_layout": f"{layout.upper()}, {why}"}
 
 
-def _roughness(images: np.ndarray) -> int:
+def _roughness(images: np.ndarray) -> float:
     """The total difference between neighbouring pixels, which a wrong layout inflates."""
-    sample = images[:256].astype(np.int16)
-    return sum(int(np.abs(np.diff(sample, axis=axis)).sum()) for axis in (1, 2))
+    sample = images[:_SAMPLE].astype(np.float64)
+    return sum(float(np.abs(np.diff(sample, axis=axis)).sum()) for axis in (1, 2))
 
 
 def _from_axes(x: np.ndarray, options: Options) -> tuple[np.ndarray, dict[str, str]]:
     wanted = options.shape and (*options.shape, 1)[:3]
     if x.ndim == 3:
-        if not wanted and x.shape[2] == 3 and min(x.shape[:2]) >= _LEAST_SIDE:
-            raise InputError(
-                f"its shape {x.shape} could be one colour image. Add a first axis to it, or give "
-                f"--shape {x.shape[1]},{x.shape[2]},1 for grey images."
-            )
         images, rules = x[..., None], {}
     else:
         readings = {"hwc": x, "chw": x.transpose(0, 2, 3, 1)}

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from ..._base.blame import blame
-from ..._base.doubts import doubt
 from ..._base.errors import InputError
 from ..._base.folders import FORMAT_VERSION, PROGRESS
 from .arrays import read_arrays
@@ -15,8 +14,6 @@ from .dataset import Options, Stored
 
 Arrays = dict[str, np.ndarray]
 _BESIDE_ARRAYS = ("results.csv", "report.html", PROGRESS)
-#: In levels: what float32 leaves of level / 255.
-_ON_LEVEL = 1e-3
 
 
 def is_result_folder(path: Path) -> bool:
@@ -53,23 +50,11 @@ def read_found(folder: Path, options: Options) -> Stored:
         if found.ndim != 1 or not found.shape == y.shape == x.shape[:1]:
             raise InputError("its arrays have different numbers of rows.")
         x, y = x[found], y[found]
-        if options.labels is None:
-            doubt(
-                f"Each boundary input of {folder} was labelled as its origin.",
-                "It lies between two classes; give --labels FILE, or --labels none.",
-            )
     else:
         raise InputError("only the results of brink fuzz, certify, compare and boundary are data.")
     if not x.size:
         raise InputError(f"its run found no {what}.")
     x, rules = checked_inputs(x), {"inputs": f"the {what} of a result folder"}
-    if x.ndim == 4 and x.dtype != np.uint8:
-        exact, x = 255 * x, np.rint(255 * x).astype(np.uint8)
-        if np.abs(exact - x).max() > _ON_LEVEL:
-            doubt(
-                f"The {what} of {folder} were rounded to 8 bits.",
-                "That may change a model's label for some; brink replay takes them as they are.",
-            )
     has_labels = y is not None and options.labels is None
     return Stored(x, y, rules=rules | ({"labels": whose} if has_labels else {}), settled=True)
 

@@ -12,6 +12,8 @@ def windows(data: Dataset, length: int, source: object) -> Dataset:
     """Windows `[N, length, channels]` that follow one another, each with one label."""
     if data.x.ndim != 2:
         raise InputError(f"{source}: windows are cut from rows of numbers, one for each sample")
+    if data.y is not None and data.y.ndim == 2:
+        raise InputError(f"{source}: has independent tags, and a window needs one label")
     changes = [] if data.y is None else [int(i) + 1 for i in np.flatnonzero(np.diff(data.y))]
     runs = zip([0, *changes], [*changes, len(data)], strict=True)
     starts = np.concatenate([np.arange(first, end - length + 1, length) for first, end in runs])
