@@ -24,8 +24,7 @@ from pathlib import Path
 
 import numpy as np
 
-from brink_jax._commands.branching.decide import Decider
-from brink_jax._commands.branching.problems import Decision
+from brink_jax._commands.branching import Decider, Decision
 from brink_jax._commands.verify.instance import Instance, open_instance
 from brink_jax._commands.verify.listing import Given, Task
 from brink_jax._formats import vnnlib

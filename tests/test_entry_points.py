@@ -18,7 +18,7 @@ from brink_jax._models.predicting import _logits
 
 #: These run on the host, or are parts of `mimicry_jax.search`.
 COVERED_OTHERWISE = {
-    *("allowances", "watching", "keeping", "from_arrays", "preset", "fit_rule", "to_pixels"),
+    *("allowances", "watching", "from_arrays", "preset", "fit_rule", "to_pixels"),
     *("search_init", "search_step", "search_result"),
     *("balanced_distance", "boundary_distance", "confidence_balance", "novelty"),
 }

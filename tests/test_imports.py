@@ -67,6 +67,8 @@ def test_no_package_reaches_into_another(package):
         (file, name)
         for file, name in imports(package)
         if name.split(".")[0] != package and "._" in name and not name.endswith("__")
+        # A wrong cache of programs gives false proofs, so only our own shell may bring one.
+        if (package, name.rpartition(".")[0]) != ("brink_jax", "zono_jax._schedule")
     ]
     assert private == []
 
@@ -96,6 +98,7 @@ ZONO_PARTS = [
     "_branch",
     "_training",
     "_api",
+    "_schedule",
 ]
 
 

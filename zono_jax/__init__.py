@@ -16,13 +16,13 @@ from zono_jax._api.losses import (
 from zono_jax._api.zonotope import Zonotope, from_box, propagate
 from zono_jax._branch.state import Verdict, VerifierState
 from zono_jax._branch.unsafe import Unsafe, misclassified
-from zono_jax._branch.verifier import Verifier, verify
-from zono_jax._engine.keeping import keeping
+from zono_jax._branch.verifier import Verifier
 from zono_jax._engine.progress import watching
 from zono_jax._engine.rules.custom import Relaxation
 from zono_jax._floats.allowances import Allowances, allowances
 from zono_jax._floats.regions import Bounds, Region, region
 from zono_jax._graph.tracing import UnsupportedOperation
+from zono_jax._schedule.verify import verify
 from zono_jax._training.warm_up import interval_init
 
 if TYPE_CHECKING:
@@ -60,7 +60,6 @@ __all__ = [
     "from_box",
     "interval_init",
     "interval_loss",
-    "keeping",
     "misclassified",
     "mtl_ibp_loss",
     "propagate",

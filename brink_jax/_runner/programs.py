@@ -11,7 +11,7 @@ import io
 import os
 import pickle
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from jax.experimental import serialize_executable
 from jax.extend import core
 
 import zono_jax
+from zono_jax._schedule import Traced, keeping
 
 from .fingerprint import fingerprint, structure_of
 from .haste import compiled_quickly
@@ -30,44 +31,12 @@ _DIGEST_BYTES = 32
 _UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, ValueError, NotImplementedError)
 
 
-class Flat:
+class Flat(Traced):
     """A model as its weights and a hash of the rest, for inputs like `x`."""
 
     def __init__(self, model: Any, x: Any) -> None:
-        # A jaxpr keeps the precision that it was traced with, which has to be the user's.
-        traced = jax.make_jaxpr(lambda x: model(x))(jax.ShapeDtypeStruct(x.shape, x.dtype))
-        self.jaxpr, self.weights = traced.jaxpr, jax.device_put(list(traced.consts))
+        super().__init__(model, x)
         self.identity = structure_of(self.jaxpr)
-
-    def with_weights(self, weights: Sequence[Any]) -> Callable[[Any], Any]:
-        return lambda x: jax.core.eval_jaxpr(self.jaxpr, weights, x)[0]
-
-    @property
-    def largest(self) -> int:
-        """The size of the largest array that depends on the input."""
-        varying = [*self.jaxpr.invars, *(y for each in self._varying for y in each.outvars)]
-        return max(int(np.prod(x.aval.shape)) for x in varying)  # type: ignore[attr-defined]
-
-    @property
-    def operations(self) -> list[str]:
-        """The names of those that depend on the input. A call counts as one."""
-        return [each.primitive.name for each in self._varying]
-
-    @property
-    def has_plateaus(self) -> bool:
-        """Whether it makes integers of floats that depend on the input. No gradient passes that."""
-        casts = (each for each in self._varying if each.primitive.name == "convert_element_type")
-        ends = ((each.invars[0].aval.dtype, each.outvars[0].aval.dtype) for each in casts)
-        return any(source.kind == "f" and target.kind in "iu" for source, target in ends)
-
-    @functools.cached_property
-    def _varying(self) -> list[Any]:
-        varying, found = set(self.jaxpr.invars), []
-        for equation in self.jaxpr.eqns:
-            if any(not hasattr(x, "val") and x in varying for x in equation.invars):
-                varying.update(equation.outvars)
-                found.append(equation)
-        return found
 
 
 def prepared(
@@ -109,7 +78,7 @@ def keeping_stages(
             _STAGES[key, settings] = found
         return found
 
-    return zono_jax.keeping(keeper)
+    return keeping(keeper)
 
 
 def _note_lookup(event: str, **_: Any) -> None:

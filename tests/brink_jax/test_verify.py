@@ -18,7 +18,7 @@ from jax.tree_util import Partial
 
 from brink_jax import InputError
 from brink_jax._base.deadline import within
-from brink_jax._commands.branching import decide, problems, programs, sweeping
+from brink_jax._commands.branching import Decider, Problem
 from brink_jax._commands.verify.listing import Given, Task, read_tasks
 from brink_jax._commands.verify.work import Solver
 from brink_jax._runner.programs import Flat
@@ -26,6 +26,7 @@ from tests.brink_jax import graphs
 from tests.brink_jax.damage import damaged, survivors
 from tests.brink_jax.formulas import header
 from tests.zono_jax import test_branching as exact
+from zono_jax._schedule import choices, programs, search, sweeping
 
 
 def network(path, gain=1.0):
@@ -247,8 +248,8 @@ def test_fixed_inputs_do_not_count_against_splitting_inputs():
     def split(size, free, f=abs):
         lower, upper = np.zeros(size, np.float32), np.float32(np.arange(size) < free)
         unsafe = np.ones((1, 1, 1), np.float32), np.ones((1, 1), np.float32)
-        problem = problems.Problem(lower - 1e-9, upper, lower, upper, *unsafe)
-        return problems.verifier_for(Flat(f, lower), problem).split
+        problem = Problem(lower - 1e-9, upper, lower, upper, *unsafe)
+        return choices.verifier_for(Flat(f, lower), problem).split
 
     assert {split(16, 16), split(154, 1), split(400, 16), split(99, 64, lax.sin)} == {"inputs"}
     assert {split(17, 17), split(154, 17), split(784, 0), split(99, 65, lax.sin)} == {"neurons"}
@@ -256,7 +257,7 @@ def test_fixed_inputs_do_not_count_against_splitting_inputs():
 
 @pytest.mark.slow
 def test_a_heavy_model_is_attacked_and_bounded_before_a_search_compiles(brink, files, monkeypatch):
-    monkeypatch.setattr(problems, "_MANY_OPERATIONS", 0)
+    monkeypatch.setattr(choices, "_MANY_OPERATIONS", 0)
     steps, step = [], programs.Programs.step
     monkeypatch.setattr(programs.Programs, "step", lambda *a: steps.append(1) or step(*a))
     query("loose.vnnlib", "(or (>= Y_0 0.81) (and (>= Y_1 0.0) (<= Y_0 -0.5)))")
@@ -366,16 +367,16 @@ def test_the_standards_other_commands(brink):
 @pytest.mark.slow
 def test_a_search_that_goes_on_is_refined_and_still_decides_rightly(monkeypatch):
     efforts, refine = [], programs.Programs.refine
-    monkeypatch.setattr(decide, "_EFFORTS", {2: 4})
+    monkeypatch.setattr(search, "_EFFORTS", {2: 4})
     monkeypatch.setattr(
         programs.Programs, "refine", lambda *args: efforts.append(args[-1]) or refine(*args)
     )
-    decider, ends, rows = decide.Decider(), np.ones(20, "f"), np.eye(2, dtype="f")
+    decider, ends, rows = Decider(), np.ones(20, "f"), np.eye(2, dtype="f")
 
     def verdict(index, limit):
         # With the attack held to one point, the bounds alone have to refuse a proof.
         box = -ends, ends, 0 * ends, 0 * ends
-        problem = problems.Problem(*box, rows[None], np.full((1, 2), limit, "f"))
+        problem = Problem(*box, rows[None], np.full((1, 2), limit, "f"))
         f = Partial(lambda f, x: f(x[: exact.INPUTS]), exact.network(index))
         return decider.decide(f, [problem], timeout=np.inf).verdict
 

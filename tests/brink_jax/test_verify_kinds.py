@@ -11,13 +11,14 @@ import pytest
 
 import zono_jax
 from brink_jax import InputError
-from brink_jax._commands.branching import decide, problems, programs, sparse
+from brink_jax._commands.branching import Decider, Problem
 from brink_jax._formats.onnx import import_network
 from brink_jax._runner.programs import Flat
 from tests.brink_jax import graphs
 from tests.brink_jax.formulas import header
 from tests.brink_jax.graphs import node
 from tests.zono_jax import test_branching as exact
+from zono_jax._schedule import choices, programs, schedule, sparse
 
 IMAGE = np.arange(1, 61, dtype=np.float32).reshape(5, 6, 2)
 
@@ -118,8 +119,8 @@ def test_other_assignments_are_refused(options, cause):
 
 def test_a_witness_is_found_where_no_gradient_leads(brink, monkeypatch):
     """One cell in 900 is unsafe, and no bound is asked for."""
-    monkeypatch.setattr(problems, "_MANY_OPERATIONS", 0)
-    monkeypatch.setattr(decide, "margin_of", lambda *_: pytest.fail("the attacks found nothing"))
+    monkeypatch.setattr(choices, "_MANY_OPERATIONS", 0)
+    monkeypatch.setattr(schedule, "margin_of", lambda *_: pytest.fail("the attacks found nothing"))
     graphs.save(patched(tail="ReduceSum"), Path("net.onnx"))
     box = "".join(f"(assert (>= X_{i} 0)) (assert (<= X_{i} 30))" for i in (0, 1))
     least = IMAGE.sum() - IMAGE[3:, 4:].sum() + 8 * 7
@@ -169,14 +170,14 @@ def test_a_product_in_other_arithmetic_stays():
 def test_a_search_of_neurons_gets_a_solver_and_then_a_successor(monkeypatch):
     used, solve = [], programs.Programs.solve
     monkeypatch.setattr(programs.Programs, "solve", lambda *a: used.append("LP") or solve(*a))
-    monkeypatch.setattr(problems, "_FEW_INPUTS", 0)
-    monkeypatch.setattr(problems, "_SOME_INPUTS", 0)
+    monkeypatch.setattr(choices, "FEW_INPUTS", 0)
+    monkeypatch.setattr(choices, "_SOME_INPUTS", 0)
 
     def verdict(f, lower, upper, limit):
         outputs = np.size(f(lower))
         unsafe = np.eye(outputs, dtype="f")[None], np.full((1, outputs), limit, "f")
-        problem = problems.Problem(lower, upper, lower, upper, *unsafe)
-        return decide.Decider().decide(f, [problem], timeout=300).verdict
+        problem = Problem(lower, upper, lower, upper, *unsafe)
+        return Decider().decide(f, [problem], timeout=300).verdict
 
     relus = exact.network(0)
     least = exact.least_maximum(relus.args[0], np.eye(2))
@@ -194,7 +195,7 @@ def test_a_search_of_neurons_gets_a_solver_and_then_a_successor(monkeypatch):
 
 @pytest.mark.slow
 def test_a_heavy_model_sweeps_its_boxes_in_stages(monkeypatch):
-    monkeypatch.setattr(problems, "_MANY_OPERATIONS", 0)
+    monkeypatch.setattr(choices, "_MANY_OPERATIONS", 0)
     monkeypatch.setattr(programs.Sweep, "init", programs.Programs.init)
     monkeypatch.setattr(programs.Programs, "init", lambda *_: pytest.fail("a box was left"))
 
@@ -206,9 +207,9 @@ def test_a_heavy_model_sweeps_its_boxes_in_stages(monkeypatch):
         for i in range(300):
             lower, upper = np.float32([i / 10]), np.float32([i / 10 + 0.3])
             limit = upper + np.float32(-0.01 if i == short else 0.05)
-            yield problems.Problem(lower, upper, lower, upper, np.float32([[[-1]]]), -limit[None])
+            yield Problem(lower, upper, lower, upper, np.float32([[[-1]]]), -limit[None])
 
-    decider = decide.Decider()
+    decider = Decider()
     proof = decider.decide(f, list(boxes(None)), timeout=300)
     assert (proof.verdict, proof.subproblems > 300) == ("verified", True)
     broken = decider.decide(f, list(boxes(290)), timeout=300)

@@ -56,7 +56,7 @@ def attack(
     check_norm(norm)
     x, label, eps = checked_query(x, label, eps)
     lower, upper = inner_region(x, eps, clip)
-    f = stateless(f)
+    tie_margin, f = getattr(f, "tie_margin", 0.0), stateless(f)
 
     def margins(point: Array, model: Function = f) -> Array:
         logits = model(point)
@@ -85,4 +85,5 @@ def attack(
         margin, predicted = margins(best).min(), f(best).argmax()
     least, most = clip_limits(clip, x)
     valid = jnp.all((eps >= 0) & (x >= least) & (x <= most)) & (label >= 0) & (label < len(rivals))
-    return Attack(valid & (margin < 0) & (predicted != label), best, predicted, margin)
+    found = valid & (margin < -tie_margin) & (predicted.astype(label.dtype) != label)
+    return Attack(found, best, predicted, margin)

@@ -12,7 +12,8 @@ from zono_jax._branch import linear
 from zono_jax._branch.queue import Queue
 from zono_jax._branch.unsafe import Unsafe
 from zono_jax._engine.graph import Pass
-from zono_jax._graph.trees import Packing
+from zono_jax._engine.model import Function
+from zono_jax._graph.trees import Packed, Packing
 
 
 @jax.tree_util.register_dataclass
@@ -33,15 +34,25 @@ class VerifierState:
     subproblems: Array
     packing: Packing | None = None
     """If the box is a pytree, how the arrays here hold it."""
+    ties: Array | float = 0.0
+    """A witness has to lie so far inside `unsafe`, which was widened by the model's tie margin."""
 
     @property
     def done(self) -> Array:
-        return (self.best.excess <= 0) | (self.queue.length == 0)
+        return (self.best.excess <= -self.ties) | (self.queue.length == 0)
 
     @property
     def solvable(self) -> Array:
         """Whether some subproblem waits that `Verifier.solve` has yet to see."""
         return jnp.array(False) if self.intervals is None else linear.unsolved(self.queue).any()
+
+    def packed(self, f: Function) -> Packed:
+        """The model as a function of the arrays here."""
+        return Packed(f, self.packing or Packing.of(self.box[0]))
+
+    def unpacked(self, x: Array) -> Any:
+        """One of the arrays here as an input of the model."""
+        return self.packing.unpacked(x) if self.packing else x
 
 
 @jax.tree_util.register_dataclass

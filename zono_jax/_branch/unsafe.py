@@ -69,6 +69,20 @@ def checked(unsafe: Unsafe, f: Packed, like: Array) -> Unsafe:
     return Unsafe(jnp.asarray(coefficients, like.dtype), jnp.asarray(limits, like.dtype))
 
 
+def with_ties(unsafe: Unsafe, tie_margin: float) -> tuple[Unsafe, Array]:
+    """The set for a proof, and how far inside that a witness has to lie.
+
+    A classifier whose last softmax was dropped may round a lead of `tie_margin` to a tie. That is
+    as if each logit were uncertain by half as much.
+    """
+    coefficients, limits = unsafe
+    if not tie_margin:
+        return unsafe, jnp.zeros((), limits.dtype)
+    doubt = rounding.up(0.5 * tie_margin * jnp.abs(coefficients).sum(2), coefficients.shape[2] + 1)
+    wider = limits + doubt + rounding.error(jnp.abs(limits) + doubt, 1)
+    return Unsafe(coefficients, jnp.where(jnp.isfinite(limits), wider, limits)), 2 * doubt.max()
+
+
 def rows_of(clauses: Unsafe, weights: Array) -> tuple[Array, Array]:
     """The atoms' weights as shares that are not negative, and each clause's row under those."""
     weights = jnp.where(weights < 0, 0, weights)

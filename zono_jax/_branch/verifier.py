@@ -16,14 +16,14 @@ from zono_jax._branch import inputs, linear, neurons, operands
 from zono_jax._branch.queue import popped, pushed, queue_of
 from zono_jax._branch.refining import split_bound
 from zono_jax._branch.state import Verdict, VerifierState
-from zono_jax._branch.unsafe import Unsafe, checked
+from zono_jax._branch.unsafe import Unsafe, checked, with_ties
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.model import Function, Model, analysed
 from zono_jax._engine.policy import HULLS
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._engine.stages import is_staged, repeated
 from zono_jax._floats import rounding
-from zono_jax._graph.trees import Packed, Packing, packed_box, packed_end
+from zono_jax._graph.trees import Packed, packed_box, packed_end
 
 FEW_INPUTS = 16
 _DEPTH = 128
@@ -87,9 +87,9 @@ class Verifier:
         lower, upper, packing = packed_box(lower, upper)
         least = packed_end("inner", least, packing, lower.dtype, np.inf)
         most = packed_end("inner", most, packing, lower.dtype, -np.inf)
-        f = Packed(f, packing)
+        tie_margin, f = getattr(f, "tie_margin", 0.0), Packed(f, packing)
         least, most = _within(least, most, lower, upper)
-        unsafe = checked(unsafe, f, lower)
+        unsafe, ties = with_ties(checked(unsafe, f, lower), tie_margin)
 
         intervals, valid = None, _is_box(lower, upper)
         parts: inputs.Part | neurons.Part | operands.Part
@@ -115,6 +115,7 @@ class Verifier:
             margin=jnp.asarray(jnp.inf, lower.dtype),
             steps=jnp.zeros((), jnp.int32),
             subproblems=jnp.zeros((), jnp.int32),
+            ties=ties,
             packing=None if packing.is_array else packing,
         )
 
@@ -134,7 +135,7 @@ class Verifier:
             # Stages are kept under one `vmap` at most, and that one may be the caller's.
             return jax.tree.map(lambda x: x[None], examine(jax.tree.map(lambda x: x[0], parts)))
 
-        f = Packed(f, state.packing or Packing.of(state.box[0]))
+        f = state.packed(f)
         with repeated():
             return analysed(f, state.box[0], each, state.box, state.unsafe, parts, rules=self.rules)
 
@@ -145,7 +146,7 @@ class Verifier:
         `bounded` may be what `bound` gave for this very state.
         """
         bounded = self.bound(f, state) if bounded is None else bounded
-        f = Packed(f, state.packing or Packing.of(state.box[0]))
+        f = state.packed(f)
         key, subkey = jax.random.split(state.key)
         queue, parts, live = popped(state.queue, lanes=self.lanes)
         if isinstance(parts, inputs.Part):
@@ -168,7 +169,7 @@ class Verifier:
     @on_any_mesh
     def attack(self, f: Function, state: VerifierState) -> VerifierState:
         """Bound nothing, and make `lanes` long descents from new starts in the whole box."""
-        f = Packed(f, state.packing or Packing.of(state.box[0]))
+        f = state.packed(f)
         key, clause_key, subkey = jax.random.split(state.key, 3)
         order = jax.random.permutation(clause_key, len(state.unsafe.limits))
         clauses = order[np.arange(self.lanes) % len(order)]
@@ -183,7 +184,7 @@ class Verifier:
         """
         if state.intervals is None:
             return state
-        f = Packed(f, state.packing or Packing.of(state.box[0]))
+        f = state.packed(f)
         given = *state.box, state.unsafe, jnp.asarray(effort, jnp.int32)
         parts, intervals = analysed(f, state.box[0], _unsplit, *given, rules=self.rules)
         queue = queue_of(parts, len(state.queue.entries.weights), _is_box(*state.box))
@@ -206,18 +207,17 @@ class Verifier:
         if state.intervals is None or not state.solvable:
             return state
         queue, points = linear.solved(state.intervals, state.unsafe, state.queue, self.lanes)
-        f = Packed(f, state.packing or Packing.of(state.box[0]))
+        f = state.packed(f)
         best = linear.tried(f, state.unsafe, state.box, state.inner, state.best, points)
         return replace(state, queue=queue, best=best)
 
     @on_any_mesh
     def result(self, state: VerifierState) -> Verdict:
-        falsified = state.best.excess <= 0
-        verified = (state.queue.length == 0) & ~state.queue.lost & ~falsified
+        falsified = state.best.excess <= -state.ties
+        verified = (state.queue.length == 0) & ~state.queue.lost & ~(state.best.excess <= 0)
         # The weights of a clause's atoms add up to a little over 1 at most.
         margin = jnp.where(verified, 0.999 * state.margin, -jnp.inf)
-        witness = state.packing.unpacked(state.best.x) if state.packing else state.best.x
-        return Verdict(verified, falsified, margin, witness, state.subproblems)
+        return Verdict(verified, falsified, margin, state.unpacked(state.best.x), state.subproblems)
 
     def _free(self, x: Array) -> int:
         return x.size if self.free is None else min(self.free, x.size)
@@ -290,28 +290,3 @@ def _within(least: Array, most: Array, lower: Array, upper: Array) -> tuple[Arra
         jnp.maximum(inward(least, 1), inward(lower, 1)),
         jnp.minimum(inward(most, -1), inward(upper, -1)),
     )
-
-
-@on_any_mesh
-def verify(
-    key: Array,
-    f: Function,
-    lower: Any,
-    upper: Any,
-    unsafe: Unsafe,
-    *,
-    inner: tuple[Any, Any] | None = None,
-    max_steps: ArrayLike = 1000,
-    verifier: Verifier | None = None,
-) -> Verdict:
-    """Prove that no input in the box has an unsafe output, or find one that has.
-
-    The box, and so the witness, and the result of `f` may be pytrees.
-    """
-    search = verifier or Verifier()
-    state = lax.while_loop(
-        lambda state: ~state.done & (state.steps < max_steps),
-        partial(search.step, f),
-        search.init(key, f, lower, upper, unsafe, inner=inner),
-    )
-    return search.result(state)

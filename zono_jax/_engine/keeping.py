@@ -1,4 +1,7 @@
-"""Lets a caller keep compiled stages, so that another process need not even trace them."""
+"""Lets Brink's shell keep compiled stages, so that another process need not even trace them.
+
+This is not public: a keeper that hands back another key's program gives false proofs.
+"""
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -6,19 +9,14 @@ from contextvars import ContextVar
 from typing import Any
 
 import jax
-from jax.extend import core
-from jax.interpreters import batching
+
+from zono_jax._engine.unwrapping import Axes, batch_axes, has_tracers, on_arrays
 
 Built = tuple[Any, Any]
 """A `jax.stages.Compiled`, and the layout of its results."""
 Keeper = Callable[[Hashable, Callable[[str], Built]], Built]
 
 _KEEPER: ContextVar[Keeper | None] = ContextVar("keeper", default=None)
-#: Only a primitive's rule is given the arrays inside a `vmap`, with nothing traced.
-_CALL = core.Primitive("kept_stage")
-_CALL.multiple_results = True
-_CALL.def_impl(lambda *leaves, run: run(leaves, None)[0])
-batching.primitive_batchers[_CALL] = lambda leaves, axes, *, run: run(leaves, tuple(axes))
 
 
 @contextlib.contextmanager
@@ -27,7 +25,7 @@ def keeping(keeper: Keeper) -> Iterator[None]:
 
     That has to return what `build(name)` does, or did for an equal key: a `jax.stages.Compiled` of
     that name, and a plain value. The key says all that the program depends on, besides the versions
-    of Brink and JAX, JAX's settings and the device. Another key's program can give a false proof.
+    of Brink and JAX, JAX's settings and the device.
     """
     token = _KEEPER.set(keeper)
     try:
@@ -36,31 +34,23 @@ def keeping(keeper: Keeper) -> Iterator[None]:
         _KEEPER.reset(token)
 
 
-def can_keep(leaves: Sequence[Any]) -> bool:
-    """Whether there is a keeper, and these are arrays under one `vmap` at most."""
-    tracers = [x for x in leaves if isinstance(x, jax.core.Tracer)] if _KEEPER.get() else None
-    return (
-        tracers is not None
-        and all(_is_batch(x) and not isinstance(x.val, jax.core.Tracer) for x in tracers)  # type: ignore[attr-defined]
-        and len({id(x._trace) for x in tracers}) < 2
-    )
-
-
-def _is_batch(x: Any) -> bool:
-    return type(x).__name__ == "BatchTracer" and x.batch_dim is not None
-
-
 def kept_call(function: Callable[..., Any], name: Hashable, options: Any, *args: Any) -> Any:
-    """`function(*args)`, compiled with `options()`. `name` stands for both."""
+    """`function(*args)`, compiled with `options()`. `name` stands for both.
+
+    It is None unless there is a keeper, and the arguments are arrays under one `vmap` at most.
+    """
+    if (keeper := _KEEPER.get()) is None:
+        return None
     leaves, given = jax.tree.flatten(args)
-    keeper, structure = _KEEPER.get(), None
-    assert keeper is not None
+    structure = None
 
     def on_leaves(*xs: Any) -> Any:
         return function(*jax.tree.unflatten(given, xs))
 
-    def run(arrays: Sequence[Any], axes: tuple[int | None, ...] | None) -> Any:
+    def run(arrays: Sequence[Any], axes: Axes | None) -> tuple[list[Any], list[int | None]]:
         nonlocal structure
+        if has_tracers(arrays):
+            return [], []
         types = tuple((t.shape, str(t.dtype), t.weak_type) for t in map(jax.typeof, arrays))
         program, (structure, batched) = keeper(
             (name, given, types, axes),
@@ -69,8 +59,8 @@ def kept_call(function: Callable[..., Any], name: Hashable, options: Any, *args:
         parts = list(map(iter, program(*arrays)))
         return [next(parts[flag]) for flag in batched], [0 if flag else None for flag in batched]
 
-    results = _CALL.bind(*leaves, run=run)
-    return jax.tree.unflatten(structure, results)  # type: ignore[arg-type]
+    results = on_arrays(run, leaves)
+    return None if structure is None else jax.tree.unflatten(structure, results)
 
 
 def _built(
@@ -82,8 +72,10 @@ def _built(
     def stage(*xs: Any) -> tuple[list[Any], list[Any]]:
         nonlocal layout
         leaves, structure = jax.tree.flatten(function(*xs))
-        layout = structure, tuple(map(_is_batch, leaves))
-        return [y for y in leaves if not _is_batch(y)], [y for y in leaves if _is_batch(y)]
+        batched = tuple(axis is not None for axis in batch_axes(leaves))
+        layout = structure, batched
+        shared = [y for y, is_batched in zip(leaves, batched, strict=True) if not is_batched]
+        return shared, [y for y, is_batched in zip(leaves, batched, strict=True) if is_batched]
 
     stage.__name__ = name
     whole = stage if axes is None else jax.vmap(stage, axes, (None, 0))

@@ -16,7 +16,8 @@ import numpy as np
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
-from zono_jax._engine.keeping import can_keep, kept_call
+from zono_jax._engine.keeping import kept_call
+from zono_jax._engine.unwrapping import are_concrete
 
 Stage = TypeVar("Stage", bound=Callable[..., Any])
 
@@ -24,17 +25,17 @@ Stage = TypeVar("Stage", bound=Callable[..., Any])
 # Level 1 is no quicker, and can abort in LLVM.
 _PLAIN = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 2}
 # Unoptimised code compiles three times as fast again, and runs a few times slower.
-_HASTY = {"xla_backend_optimization_level": 0}
+_UNOPTIMISED = {"xla_backend_optimization_level": 0}
 # This leaves sums to XLA's own loops, which are many times quicker over short axes.
-_LOOPED = {
+SHORT_SUMS = {
     "xla_cpu_experimental_ynn_fusion_type": (
         "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
     )
 }
 _TIERS: dict[str, dict[str, Any]] = {
     "plain": _PLAIN,
-    "hasty": _PLAIN | _HASTY,
-    "repeated": _PLAIN | _LOOPED,
+    "unoptimised": _PLAIN | _UNOPTIMISED,
+    "repeated": _PLAIN | SHORT_SUMS,
 }
 _IS_REPEATED = ContextVar("is_repeated", default=False)
 _SMALL = 2**13
@@ -67,7 +68,8 @@ def _is_known(option: tuple[str, Any]) -> bool:
     return True
 
 
-def _options(tier: str) -> dict[str, Any]:
+def compiler_options(tier: str) -> dict[str, Any]:
+    """XLA's options for a program that is "plain", "unoptimised" or "repeated"."""
     options = _TIERS[tier] if jax.default_backend() == "cpu" else {}
     return {name: value for name, value in options.items() if _is_known((name, value))}
 
@@ -78,20 +80,22 @@ def stage(*static: str, hot: bool = False) -> Callable[[Stage], Stage]:
     def decorate(function: Stage) -> Stage:
         @functools.cache
         def compiled(tier: str | None) -> Any:
-            options = None if tier is None else _options(tier)
+            options = None if tier is None else compiler_options(tier)
             return jax.jit(function, static_argnames=static, compiler_options=options)
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            # JAX takes options only for a program of its own, and so not for a part of a gradient.
-            leaves = jax.tree.leaves(args)
-            is_whole = is_staged() and all(map(_is_concrete, leaves))
-            tier = _tier(args, hot) if is_whole else None
-            if tier and can_keep(leaves) and set(kwargs) <= set(static):
+            if not is_staged():
+                return compiled(None)(*args, **kwargs)
+            tier = _tier(args, hot)
+            if set(kwargs) <= set(static):
                 name = function.__module__, function.__code__.co_firstlineno, tier, *kwargs.items()
-                options = functools.partial(_options, tier)
-                return kept_call(functools.partial(function, **kwargs), name, options, *args)
-            return compiled(tier)(*args, **kwargs)
+                options = functools.partial(compiler_options, tier)
+                result = kept_call(functools.partial(function, **kwargs), name, options, *args)
+                if result is not None:
+                    return result
+            # JAX takes options only for a program of its own, and so not for a part of a gradient.
+            return compiled(tier if are_concrete(jax.tree.leaves(args)) else None)(*args, **kwargs)
 
         return cast(Stage, call)
 
@@ -107,16 +111,9 @@ def in_turn(function: Callable[[Any], Array], starts: range) -> Array:
     return lax.collapse(lax.map(function, np.array(starts, np.int32)), 0, 2)
 
 
-def _is_concrete(x: Any) -> bool:
-    """Whether it is an array, or under `vmap` a batch of them."""
-    while type(x).__name__ == "BatchTracer":
-        x = x.val
-    return not isinstance(x, jax.core.Tracer)
-
-
 def _tier(args: Sequence[Any], hot: bool) -> str:
     if _IS_REPEATED.get():
         return "repeated"
     # Stages take what varies first, and weights later.
     is_small = all(np.size(x) <= _SMALL for x in jax.tree.leaves(args[0]))
-    return "hasty" if is_small and not hot else "plain"
+    return "unoptimised" if is_small and not hot else "plain"

@@ -10,8 +10,7 @@ import numpy as np
 import zono_jax
 
 from ..._runner import Runner
-from ..branching.decide import Decider
-from ..branching.problems import Problem
+from ..branching import Decider, Problem
 from .goals import Goal
 from .regions import Ball, over_points
 

@@ -23,7 +23,7 @@ from ..._runner.devices import Team, team_for
 from ..._runner.meter import waiting
 from ..._runner.programs import Flat, keeping_stages, prepared
 from ..._runner.python import in_chunks
-from ..branching.problems import is_heavy
+from ..branching import is_heavy
 from .goals import Goal
 from .regions import Ball, over_points
 

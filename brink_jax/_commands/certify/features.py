@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..._formats.data import Dataset
-from ..branching.problems import Problem
+from ..branching import Problem
 from ..columns import Category, read_columns
 from .regions import Ball, Clip, Function
 

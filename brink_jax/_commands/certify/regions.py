@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..branching.problems import Problem
+from ..branching import Problem
 
 Clip = tuple[Any, Any] | None
 Function = Callable[[Any], Any]

@@ -12,7 +12,7 @@ import numpy as np
 from ..._base.blame import blame
 from ..._formats import vnnlib
 from ..._formats.onnx import Network
-from ..branching.problems import Problem
+from ..branching import Problem
 from .judge import Judge
 from .listing import Task
 from .networks import load_networks

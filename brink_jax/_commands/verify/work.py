@@ -19,8 +19,7 @@ from ..._formats import vnnlib
 from ..._formats.onnx import read_model
 from ..._formats.vnnlib.syntax import read_text
 from ..._runner import once
-from ..branching import decide
-from ..branching.problems import Problem
+from ..branching import Decider, Problem
 from .instance import Instance, open_instance
 from .listing import Task
 
@@ -77,7 +76,7 @@ class Solver:
         output: str | None,
         real: bool = False,
     ) -> None:
-        self._timeout, self._seed, self._decider = timeout, seed, decide.Decider()
+        self._timeout, self._seed, self._decider = timeout, seed, Decider()
         self._deadline, self._output, self._real = deadline, output, real
         if real and jax.default_backend() == "tpu":
             raise InputError(

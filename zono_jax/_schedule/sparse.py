@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from ..._runner.programs import Flat
+from zono_jax._schedule.traced import Traced
 
 #: A matrix is sparse if it has so many elements, and so many in each sum for one that is not zero.
 _LARGE, _THIN = 2**16, 32
 
 
-def thinned(model: Flat, like: np.ndarray) -> Flat:
+def thinned(model: Traced, like: np.ndarray) -> Traced:
     """The same function, in which each product with a sparse matrix skips the zeros."""
     weights = dict(zip(model.jaxpr.constvars, model.weights, strict=True))
     eqns = []
@@ -30,7 +30,7 @@ def thinned(model: Flat, like: np.ndarray) -> Flat:
     if len(weights) == len(model.weights):
         return model
     jaxpr = model.jaxpr.replace(constvars=list(weights), eqns=eqns)
-    return Flat(lambda x: jax.core.eval_jaxpr(jaxpr, list(weights.values()), x)[0], like)
+    return Traced(lambda x: jax.core.eval_jaxpr(jaxpr, list(weights.values()), x)[0], like)
 
 
 def _terms(eqn: core.JaxprEqn, weights: dict[Any, Any]) -> tuple[np.ndarray, np.ndarray] | None:
@@ -43,7 +43,9 @@ def _terms(eqn: core.JaxprEqn, weights: dict[Any, Any]) -> tuple[np.ndarray, np.
         return None
     # The analysis has to see, and refuse, a product in any other arithmetic.
     types = {x.aval.dtype for x in (*eqn.invars, *eqn.outvars)}  # type: ignore[attr-defined]
-    if len(types) > 1 or eqn.params["precision"] != (jax.lax.Precision.HIGHEST,) * 2:
+    precision = eqn.params["precision"]
+    is_plain_on_cpu = precision is None and jax.default_backend() == "cpu"
+    if len(types) > 1 or not (is_plain_on_cpu or precision == (jax.lax.Precision.HIGHEST,) * 2):
         return None
     w = np.moveaxis(np.asarray(w), summed[1][0], 0)
     counts = w != 0

@@ -1,1 +1,0 @@
-"""Branch and bound against a clock, for `brink verify` and `brink certify`."""

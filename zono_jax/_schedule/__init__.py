@@ -1,0 +1,25 @@
+"""Which attack, bound or search comes when. `zono_jax.verify` and the commands both follow it.
+
+These names are not public, but Brink's shell may import them: it gives the schedule a `Host` with a
+clock and a cache of programs, and a wrong cache gives false proofs.
+"""
+
+from zono_jax._engine.keeping import keeping
+from zono_jax._schedule.choices import is_heavy
+from zono_jax._schedule.host import Host, OutOfTime, Program
+from zono_jax._schedule.problems import Accept, Decision, Problem
+from zono_jax._schedule.schedule import Schedule
+from zono_jax._schedule.traced import Traced
+
+__all__ = [
+    "Accept",
+    "Decision",
+    "Host",
+    "OutOfTime",
+    "Problem",
+    "Program",
+    "Schedule",
+    "Traced",
+    "is_heavy",
+    "keeping",
+]

@@ -1,0 +1,87 @@
+"""The search that suits a model and a problem."""
+
+import jax
+import numpy as np
+
+from zono_jax._branch.verifier import FEW_INPUTS, Verifier
+from zono_jax._schedule.problems import Problem
+from zono_jax._schedule.traced import Traced
+
+#: The inputs are split if few are free, or so many in a model whose neurons are not all ReLUs.
+_SOME_INPUTS = 64
+_CURVES = {"logistic", "tanh", "erf", "exp", "sin", "cos", "integer_pow", "square", "floor"}
+#: A model with an array this large, or so many operations, is slow to compile or to bound.
+_LARGE, _MANY_OPERATIONS = 2**13, 48
+
+
+def is_heavy(model: Traced) -> bool:
+    """Whether one program for its whole analysis would take long to compile or to run."""
+    return model.largest > _LARGE or len(model.operations) > _MANY_OPERATIONS
+
+
+def gains_by_refining(model: Traced) -> bool:
+    """Whether it has a second hidden layer, and is small enough for a search for each neuron."""
+    layers = sum(name in ("dot_general", "conv_general_dilated") for name in model.operations)
+    return layers > 2 and not is_heavy(model)
+
+
+def gains_by_solving(model: Traced) -> bool:
+    """Whether a part with every ReLU split may be linear, and a search may get that far."""
+    return not (_CURVES.intersection(model.operations) or is_heavy(model))
+
+
+def successor_of(verifier: Verifier, model: Traced) -> Verifier | None:
+    """The search that takes over where this one can prove nothing."""
+    if verifier.split != "neurons" or is_heavy(model):
+        return None
+    # Each lane holds every array, and so does each subproblem that waits.
+    lanes = min(verifier.lanes, 256 * verifier.lanes // model.largest)
+    return Verifier(split="operands", lanes=2 ** int(np.log2(max(lanes, 1))))
+
+
+def verifier_for(model: Traced, problem: Problem) -> Verifier:
+    """The first search of a problem: what it splits, and in how many lanes."""
+    most = 64 if jax.default_backend() == "cpu" else 1024
+    size, free = problem.lower.size, _free(problem)
+    few = _SOME_INPUTS if _CURVES.intersection(model.operations) else FEW_INPUTS
+    if size > FEW_INPUTS and not 0 < free <= few:
+        return Verifier(split="neurons", lanes=min(most, 256))
+    # Each lane bounds every clause, and holds every array. A tree of one or two inputs is narrow,
+    # but the stages of a heavy model need many lanes to be worth their trips through Python.
+    lanes = min(64 * most // len(problem.limits), 2048 * most // model.largest)
+    lanes = min(lanes, most // 8 if free <= 2 and not is_heavy(model) else most)
+    if free > 2 and is_heavy(model):
+        lanes = max(lanes, min(1024 * most // (model.largest * len(problem.limits)), 8 * most))
+    lanes = 2 ** int(np.log2(max(lanes, 1)))
+    return Verifier(split="inputs", lanes=lanes, free=_symbols(size, free))
+
+
+def sweeper_for(problems: list[Problem], steps: int) -> Verifier:
+    """For one of many problems side by side."""
+    free = _symbols(problems[0].lower.size, max(map(_free, problems)))
+    return Verifier(split="inputs", lanes=1, capacity=steps + 1, free=free)
+
+
+def sweep_lanes(model: Traced) -> int:
+    most = 128 if jax.default_backend() == "cpu" else 1024
+    return min(max(1024 * most // model.largest, 1), most)
+
+
+def attacker() -> Verifier:
+    """For attacks alone. It splits inputs, since such a search bounds nothing in `init`."""
+    lanes = 8 if jax.default_backend() == "cpu" else 128
+    return Verifier(split="inputs", lanes=lanes, capacity=1)
+
+
+def whole_box_methods(model: Traced, problem: Problem) -> tuple[str, ...]:
+    """The bounds to try first. Input splitting starts with a bound that is as good as "tight"."""
+    return ("deepz", "tight") if verifier_for(model, problem).split == "neurons" else ("deepz",)
+
+
+def _free(problem: Problem) -> int:
+    return int(np.count_nonzero(problem.inner_lower < problem.inner_upper))
+
+
+def _symbols(size: int, free: int) -> int | None:
+    """Rounded up, so that the queries of one network share their programs."""
+    return None if size <= FEW_INPUTS else 2 ** (max(free, 1) - 1).bit_length()

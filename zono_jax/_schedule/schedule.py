@@ -1,0 +1,261 @@
+"""The order in which the cheap ways and the searches get a union of problems."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from zono_jax._branch.verifier import Verifier
+from zono_jax._schedule import choices, sweeping
+from zono_jax._schedule.host import Host, OutOfTime
+from zono_jax._schedule.problems import Accept, Decision, Problem
+from zono_jax._schedule.programs import Programs, Start, Sweep, start_of, starts_of
+from zono_jax._schedule.search import LAST_ATTACKS, Context, Search, Turns
+from zono_jax._schedule.sparse import thinned
+from zono_jax._schedule.tally import Tally, is_firm
+from zono_jax._schedule.traced import Traced
+from zono_jax._schedule.whole_box import least_atoms, margin_of
+
+Kind = TypeVar("Kind", bound=Programs)
+
+#: So many problems take turns, so that a hard one does not hide another's witness.
+_AT_ONCE = 8
+#: So many problems of one shape are worth compiling a sweep for.
+_MANY = 32
+#: The first attacks on a model whose gradients show no way, so that they only sample.
+_BLIND_ATTACKS = 32
+#: The attacks on a model that has no bounds.
+_ONLY_ATTACKS = 256
+
+
+class Schedule:
+    """Decides one union of problems after another, and compiles once for each shape of them.
+
+    With `is_first`, nothing has been tried on the problems, so the cheap ways come first.
+    """
+
+    def __init__(self, host: Host, *, is_first: bool = True) -> None:
+        self._host, self._is_first = host, is_first
+        self._programs: dict[Hashable, Any] = {}
+        self._in_flight: dict[Any, Any] = {}
+
+    def prepare(self, f: Callable[[Any], Any], problems: Sequence[Problem]) -> None:
+        """Compiles what `decide` may need, and learns nothing about these problems."""
+        if problems:
+            self._attempt(f, problems, 0, _any_witness, np.inf).prepare()
+
+    def decide(
+        self,
+        f: Callable[[Any], Any],
+        problems: Sequence[Problem],
+        *,
+        seed: int = 0,
+        accept: Accept | None = None,
+        max_steps: float = np.inf,
+    ) -> Decision:
+        """Whether some problem has an unsafe output. Each search takes `max_steps` at most."""
+        if not problems:
+            return Decision("verified", margin=np.inf)
+        attempt = self._attempt(f, problems, seed, accept or _any_witness, max_steps)
+        self._in_flight = attempt.tally.in_flight
+        try:
+            attempt.run()
+        except OutOfTime:
+            return attempt.tally.decision(is_late=True)
+        return attempt.tally.decision(is_late=False)
+
+    def drain(self) -> None:
+        """Waits for the steps that the last decision left on the device."""
+        arrays, self._in_flight = jax.tree.leaves(list(self._in_flight.values())), {}
+        jax.block_until_ready([x for x in arrays if not x.is_deleted()])
+
+    def _attempt(
+        self, f: Any, problems: Sequence[Problem], seed: int, accept: Accept, max_steps: float
+    ) -> "_Attempt":
+        model = thinned(Traced(f, problems[0].lower), problems[0].lower)
+        context = Context(self._host, model, Tally(set(range(len(problems))), accept), max_steps)
+        return _Attempt(context, self._programs, problems, seed, is_first=self._is_first)
+
+
+class _Attempt:
+    """The work for one decision. Each of its steps takes problems out of `_open`."""
+
+    def __init__(
+        self,
+        context: Context,
+        programs: dict[Hashable, Any],
+        problems: Sequence[Problem],
+        seed: int,
+        *,
+        is_first: bool,
+    ) -> None:
+        self._context, self._known, self._problems, self._seed = context, programs, problems, seed
+        self._host, self._model, self.tally, _ = context
+        self._identity = self._host.identity(self._model)
+        self._open = list(range(len(problems)))
+        self._large_groups = [group for group in _by_shape(problems) if len(group) >= _MANY]
+        is_heavy = choices.is_heavy(self._model)
+        compiles_slowly = is_heavy or "scan" in self._model.operations
+        self._tries_intervals = is_first and not is_heavy and not self._large_groups
+        self._tries_whole_box = is_first and compiles_slowly and len(problems) == 1
+
+    def run(self) -> None:
+        if self._tries_intervals:
+            self._bound_by_intervals()
+        if self._tries_whole_box and self._open:
+            self._attack_and_bound_whole_box()
+        self._sweep_large_groups()
+        self._search_in_turn()
+
+    def prepare(self) -> None:
+        """Stages compile as they run, so they run in a made-up box."""
+        model, problems = self._model, self._problems
+        searches = {self._search_programs(x): start_of(0, _elsewhere(x)) for x in problems}
+
+        def for_the_cheap_ways() -> None:
+            for programs, start in searches.items() if self._tries_intervals else ():
+                programs.least_atoms(model, start)
+            if self._tries_whole_box:
+                self._attack_programs(problems[0]).compile("attack", "progress")
+                for method in choices.whole_box_methods(model, problems[0]):
+                    self._margin(_elsewhere(problems[0]), method)
+            for group in self._large_groups:
+                sweep = self._sweep_programs(group)
+                starts = starts_of(0, [_elsewhere(problems[group[0]])] * sweep.lanes)
+                sweep.prepare(model, starts, "restart")
+
+        def for_the_searches() -> None:
+            for programs, start in searches.items():
+                programs.prepare(model, start, "attack")
+
+        # A stage compiles on one core, and a whole program on all.
+        if any(programs.is_staged for programs in searches):
+            self._host.side_by_side([for_the_cheap_ways, for_the_searches])
+        else:
+            for_the_cheap_ways()
+            for_the_searches()
+
+    def _bound_by_intervals(self) -> None:
+        for index, problem in enumerate(self._problems):
+            programs = self._search_programs(problem)
+            self._host.wait(least := programs.least_atoms(self._model, start_of(0, problem)))
+            if (margin := margin_of(least, problem)) > 0:
+                self.tally.prove(index, margin)
+                self._open.remove(index)
+
+    def _attack_and_bound_whole_box(self) -> None:
+        """For a lone problem whose search would take long to compile."""
+        model, (problem,) = self._model, self._problems
+        programs = self._attack_programs(problem)
+        programs.compile("attack", "progress")
+        state = programs.init(model, start_of(self._seed, problem))
+
+        def finds_witness(attacks: int) -> bool:
+            nonlocal state
+            for _ in range(attacks):
+                state = self.tally.in_flight["attack"] = programs.attack(model, state)
+                self._host.wait(state)
+                if self.tally.note(0, programs.progress(model, state)):
+                    return True
+            return False
+
+        self._open = []
+        methods = choices.whole_box_methods(model, problem)
+        first_attacks = _BLIND_ATTACKS if model.has_plateaus else 1
+        for method, attacks in zip(methods, (first_attacks, LAST_ATTACKS), strict=False):
+            if finds_witness(attacks):
+                return
+            if (margin := self._margin(problem, method)) > 0:
+                self.tally.prove(0, margin)
+                return
+            if margin == -np.inf and "tight" in methods:  # which no split of a neuron mends
+                finds_witness(_ONLY_ATTACKS)
+                return
+        self._open = [0]
+
+    def _sweep_large_groups(self) -> None:
+        """A problem whose witness is not firm is then searched before the others."""
+        fragile: list[int] = []
+        for group in self._large_groups:
+            sweep = self._sweep_programs(group)
+            endings = sweeping.swept(self._context, sweep, self._problems, group, self._seed)
+            for index, progress in endings:
+                self.tally.subproblems += int(progress.subproblems)
+                if self.tally.note(index, progress):
+                    if is_firm(progress):
+                        self._open = []
+                        return
+                    fragile.insert(0, index)
+        others = self.tally.unproved.difference(fragile)
+        self._open = fragile + [index for index in self._open if index in others]
+
+    def _search_in_turn(self) -> None:
+        """Until one has a witness, which is then the only one to go on."""
+        queued, running = deque(self._open), deque[Turns]()
+        while queued or running:
+            if queued and len(running) < _AT_ONCE:
+                running.append(self._searches_of(queued.popleft()))
+                next(running[-1])
+            turns, before = running.popleft(), self.tally.witness
+            has_ended = next(turns, _ENDED) is _ENDED
+            if self.tally.witness is not before:
+                queued.clear()
+                running.clear()
+            if not has_ended:
+                running.append(turns)
+
+    def _searches_of(self, index: int) -> Turns:
+        """The search that suits the problem, and its successor if that can prove nothing."""
+        start = start_of(self._seed, self._problems[index])
+        programs = self._search_programs(self._problems[index])
+        search = Search(self._context, programs, index, start)
+        yield from search.run()
+        if search.is_lost and programs.successor is not None:
+            successor = self._kept(Programs, programs.successor, start)
+            yield from Search(self._context, successor, index, start).run()
+
+    def _margin(self, problem: Problem, method: str) -> float:
+        with self._host.showing(f"bounding with {method}"):
+            f = self._model.with_weights(self._model.weights)
+            return margin_of(least_atoms(f, problem, method), problem)
+
+    def _search_programs(self, problem: Problem) -> Programs:
+        verifier = choices.verifier_for(self._model, problem)
+        return self._kept(Programs, verifier, start_of(0, problem))
+
+    def _attack_programs(self, problem: Problem) -> Programs:
+        return self._kept(Programs, choices.attacker(), start_of(0, problem))
+
+    def _sweep_programs(self, group: list[int]) -> Sweep:
+        alike = [self._problems[i] for i in group]
+        starts = starts_of(0, alike[:1] * choices.sweep_lanes(self._model))
+        return self._kept(Sweep, choices.sweeper_for(alike, sweeping.MOST_STEPS), starts)
+
+    def _kept(self, kind: type[Kind], verifier: Verifier, start: Start) -> Kind:
+        key = kind, self._identity, verifier, tuple((x.shape, x.dtype) for x in start)
+        if key not in self._known:
+            self._known[key] = kind(self._host, verifier, self._model, start, self._identity)
+        return self._known[key]  # type: ignore[no-any-return]
+
+
+_ENDED = object()
+
+
+def _any_witness(index: int, x: np.ndarray, y: np.ndarray) -> bool:
+    return True
+
+
+def _elsewhere(problem: Problem) -> Problem:
+    """One of the same shapes, from which nothing can be learnt about this one."""
+    x = np.random.default_rng(0).uniform(size=problem.lower.shape).astype(problem.lower.dtype)
+    return replace(problem, lower=x, upper=x + 0.005)
+
+
+def _by_shape(problems: Sequence[Problem]) -> list[list[int]]:
+    groups = defaultdict(list)
+    for index, problem in enumerate(problems):
+        groups[problem.coefficients.shape].append(index)
+    return list(groups.values())

@@ -1,0 +1,57 @@
+"""What is known so far about a union of problems."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from zono_jax._schedule.problems import Accept, Decision
+from zono_jax._schedule.programs import Progress
+
+#: A witness is firm if it is unsafe by this share of its outputs. It then replays under another
+#: library's rounding.
+_FIRM = 1e-4
+
+
+@dataclass
+class Tally:
+    """The union is verified only once `prove` has been called for each of its problems."""
+
+    unproved: set[int]
+    accept: Accept
+    margin: float = np.inf
+    subproblems: int = 0
+    witness: tuple[int, Progress] | None = None
+    """The latest that was accepted, with its problem's index."""
+    nearest: Progress | None = None
+    in_flight: dict[Any, Any] = field(default_factory=dict)
+    """The latest state of each search that is under way."""
+
+    def prove(self, index: int, margin: Any) -> None:
+        self.unproved.discard(index)
+        self.margin = min(self.margin, float(margin))
+
+    def note(self, index: int, progress: Progress) -> bool:
+        """Takes in a proof or a witness, and says whether there was a witness to accept."""
+        if self.nearest is None or progress.excess < self.nearest.excess:
+            self.nearest = progress
+        if progress.verified:
+            self.prove(index, progress.margin)
+        elif progress.falsified and self.accept(index, progress.witness, progress.output):
+            self.witness = index, progress
+            return True
+        return False
+
+    def decision(self, *, is_late: bool) -> Decision:
+        nearest = None if self.nearest is None else self.nearest.witness
+        facts: dict[str, Any] = {"subproblems": self.subproblems, "nearest": nearest}
+        if self.witness is not None:
+            index, progress = self.witness
+            return Decision("falsified", progress.witness, progress.output, index, **facts)
+        if self.unproved:
+            return Decision("timeout" if is_late else "unknown", **facts)
+        return Decision("verified", margin=self.margin, **facts)
+
+
+def is_firm(progress: Progress) -> bool:
+    return bool(progress.excess < -_FIRM * np.abs(progress.output).max())

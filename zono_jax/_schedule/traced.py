@@ -1,0 +1,62 @@
+"""A model as a jaxpr and its weights, and what the schedule reads from that."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+
+from zono_jax._graph import kinds, tracing
+
+
+class Traced:
+    """A model for inputs like `x`. Models of one architecture differ only in `weights`."""
+
+    def __init__(self, model: Callable[[Any], Any], x: Any) -> None:
+        # A jaxpr keeps the precision that it was traced with, which has to be the user's.
+        f = tracing.stateless(model)
+        closed = jax.make_jaxpr(lambda x: f(x))(jax.ShapeDtypeStruct(x.shape, x.dtype))
+        self.jaxpr, self.weights = closed.jaxpr, jax.device_put(list(closed.consts))
+
+    def with_weights(self, weights: Sequence[Any]) -> Callable[[Any], Any]:
+        return lambda x: jax.core.eval_jaxpr(self.jaxpr, weights, x)[0]
+
+    @functools.cached_property
+    def largest(self) -> int:
+        """The size of the largest array that depends on the input."""
+        varying = [*self.jaxpr.invars, *(y for each in self._varying for y in each.outvars)]
+        return max(math.prod(x.aval.shape) for x in varying)  # type: ignore[attr-defined]
+
+    @functools.cached_property
+    def operations(self) -> list[str]:
+        """The names of those that depend on the input. A loop or an activation counts as one."""
+        return [each.primitive.name for each in self._varying]
+
+    @property
+    def has_plateaus(self) -> bool:
+        """Whether it makes integers of floats that depend on the input. No gradient passes that."""
+        casts = (each for each in self._varying if each.primitive.name == "convert_element_type")
+        ends = ((each.invars[0].aval.dtype, each.outvars[0].aval.dtype) for each in casts)
+        return any(source.kind == "f" and target.kind in "iu" for source, target in ends)
+
+    @functools.cached_property
+    def _varying(self) -> list[Any]:
+        return list(_following(self.jaxpr, self.jaxpr.invars))
+
+
+def _following(jaxpr: Any, inputs: Sequence[Any]) -> Iterator[Any]:
+    """The equations that depend on these inputs. A call with no layer in it counts as one."""
+    varying = set(inputs)
+    for eqn in jaxpr.eqns:
+        varies = [not hasattr(x, "val") and x in varying for x in eqn.invars]
+        if not any(varies):
+            continue
+        varying.update(eqn.outvars)
+        inner = []
+        if (called := tracing.body(eqn)) is not None:
+            body, _ = tracing.opened(called)
+            inner = list(_following(body, list(itertools.compress(body.invars, varies))))
+        has_layer = any(x.primitive.name in {*kinds.CONTRACTIONS, "scan"} for x in inner)
+        yield from inner if has_layer else [eqn]

@@ -1,0 +1,28 @@
+"""Bounds on a problem's whole box, which settle many a problem before a search has compiled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from zono_jax._api.bounds import bounds
+from zono_jax._schedule.problems import Problem
+
+
+def least_atoms(f: Callable[[Any], Any], problem: Problem, method: str) -> Array:
+    """A lower bound on each atom's `coefficients @ y`. It is -inf if the model may be undefined."""
+
+    def atoms(x: Array) -> Array:
+        y = f(x).ravel()
+        return jnp.dot(problem.coefficients.reshape(-1, y.size), y, precision="highest")
+
+    return bounds(atoms, problem.lower, problem.upper, method=method).lower  # type: ignore[no-any-return]
+
+
+def margin_of(least: Array, problem: Problem) -> float:
+    """By how much each clause is missed at least, from `least_atoms`."""
+    gaps = np.asarray(least, np.float64).reshape(problem.limits.shape) - problem.limits
+    # The difference has the right sign, and the factor covers its rounding.
+    return float(0.999 * gaps.max(1).min())
