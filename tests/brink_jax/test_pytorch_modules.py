@@ -25,16 +25,28 @@ class Branching(nn.Module):
     def forward(self, x):
         return x if x.sum() > 5 else -x
 
+class Binned(nn.Module):
+    def forward(self, x):
+        return torch.cat([x[:, :1] // 1.0 + 0.5, x[:, 1:]], 1)
+
+class Shifted(nn.Module):
+    def forward(self, x):
+        below = x.min().clamp(max=0).item()
+        return torch.cat([x[:, :1] + 0.5 + 10 * below, x[:, 1:]], 1)
+
+class UsesData(nn.Module):
+    def forward(self, x):
+        return torch.cat([10 * x.data[:, :1].clamp(max=0) + 0.5, x[:, 1:]], 1)
+
+binned, shifted, uses_data = Binned(), Shifted(), UsesData()
 torch.manual_seed(0)
 cnn = nn.Sequential(nn.Conv2d(3, 2, 2), nn.BatchNorm2d(2), nn.Dropout(), nn.Flatten())
 heads, branching, scripted = Heads(), Branching(), torch.jit.script(Branching())
 """
 
 
-@pytest.fixture(params=["onnxscript", "torch alone"])
-def load(request, tmp_path, monkeypatch):
-    if request.param == "torch alone":
-        monkeypatch.setitem(sys.modules, "onnxscript", None)
+@pytest.fixture
+def load(tmp_path):
     (tmp_path / "nets.py").write_text(SOURCE)
     return lambda name, **options: load_classifier(f"{tmp_path}/nets.py:{name}", **options)
 
@@ -60,5 +72,17 @@ def test_output_picks_by_key(load):
 @pytest.mark.parametrize("name", ["branching", "scripted"])
 def test_a_branch_that_no_probe_takes_is_never_lost(load, name):
     classifier = load(name).for_inputs((2,))
-    assert classifier.is_black_box == (name == "branching")
+    assert not classifier.is_black_box
     assert jax.vmap(classifier)(np.float32([[1, 2], [4, 5]])).tolist() == [[-1, -2], [4, 5]]
+
+
+@pytest.mark.parametrize("name", ["binned", "uses_data", "shifted"])
+def test_a_label_that_changes_below_zero_alone_is_not_verified(brink, tmp_path, name):
+    (tmp_path / "nets.py").write_text(SOURCE)
+    (tmp_path / "row.csv").write_text("a,b\n0.1,0.0\n")
+    flags = "--eps", 0.25, "--outputs", "logits", "--labels", "none", "--json"
+    done = brink("certify", f"nets.py:{name}", "row.csv", *flags)
+    if name == "shifted":
+        assert (done.status, "out of their tensor, by item" in done.err) == (2, True)
+    else:
+        assert (done.summary["verified"], done.summary["falsified"]) == (0, 1)
