@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import inspect
 import re
+import sys
 import textwrap
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -14,7 +15,9 @@ from typing import TYPE_CHECKING, Any
 from .._base.atomic import check_writable, write_bytes
 from .._base.blame import name_of
 from .._base.errors import InputError, ResourceError
+from .._base.escapes import Escaping
 from .._base.folders import FILES
+from .._base.interrupts import interruptions, saving
 from .groups import ToFile
 from .options import Options, source
 
@@ -100,7 +103,7 @@ class Command:
                 stack.callback(place.close)
                 journal = Journal(place.progress) if self.resumes else None
             try:
-                with run.running(), recording(journal), healing():
+                with run.running(), recording(journal), healing(), saving(lambda: None):
                     outcome = _with_doubts(lambda: self.work(*arguments.values(), options))
                 record, folder = run.record, None
                 if place is not None:
@@ -149,7 +152,8 @@ def command(
                 from .._runner.cache import keep_programs
 
                 keep_programs()
-            return declared.run(given, options, options.out is not None, start=start)
+            with interruptions(), contextlib.redirect_stderr(Escaping(sys.stderr)):  # type: ignore[type-var]
+                return declared.run(given, options, options.out is not None, start=start)
 
         function.__doc__ = _docstring(work, kind)
         vars(function).update(command=declared, __signature__=signature)

@@ -1,8 +1,13 @@
 """The errors that are no fault of the shell."""
 
+from .escapes import printable
+
 
 class InputError(ValueError):
     """A file or an option is unusable. The message names it and the cause, in a line or two."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class ResourceError(InputError):

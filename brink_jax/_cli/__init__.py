@@ -3,6 +3,7 @@
 import errno
 import gc
 import importlib
+import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -10,9 +11,10 @@ from collections.abc import Sequence
 import typer
 
 from .._base.errors import InputError
+from .._base.interrupts import interruptions
 from . import common, supports, terminal, verify
 from .flags import with_flags
-from .process import guarded_streams, interruptions
+from .process import guarded_streams
 
 _COMMANDS = (
     *("demo", "certify", "verify", "fuzz", "harden", "boundary"),
@@ -28,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         # Importing and tracing make millions of objects that stay, so collections find little.
         gc.set_threshold(_YOUNG_OBJECTS)
-    with guarded_streams() as output, interruptions() as signals:
+    with guarded_streams() as output, interruptions((signal.SIGINT, signal.SIGTERM)) as signals:
         status = _status(list(sys.argv[1:] if argv is None else argv), signals)
         output.flush()
         # A reader that has left, such as `head`, has what it wanted.

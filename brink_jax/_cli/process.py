@@ -1,22 +1,20 @@
-"""What surrounds a command: its signals, and streams that may close under it."""
+"""The streams of a command, which may close under it."""
 
 import contextlib
 import io
 import os
-import signal
 import sys
-import threading
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import TextIO
 
-_RETRY = 0.05
+from .._base.escapes import Escaping
 
 
-class Stream:
+class Stream(Escaping):
     """A standard stream whose failure stops no work. It keeps the `error`, and drops the rest."""
 
     def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+        super().__init__(stream)
         self.error: OSError | None = None
         # Class names and signs such as × may not fit the terminal's encoding.
         if isinstance(stream, io.TextIOWrapper):
@@ -24,15 +22,12 @@ class Stream:
 
     def write(self, text: str) -> int:
         with self._guarded():
-            self._stream.write(text)
+            super().write(text)
         return len(text)
 
     def flush(self) -> None:
         with self._guarded():
             self._stream.flush()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -56,35 +51,3 @@ def guarded_streams() -> Iterator[Stream]:
         finally:
             out.flush()
             err.flush()
-
-
-@contextlib.contextmanager
-def interruptions() -> Iterator[list[int]]:
-    """Makes SIGTERM save the work as Ctrl-C does, and gives a list of the signals that came."""
-    came: list[int] = []
-    if threading.current_thread() is not threading.main_thread():
-        yield came
-        return
-
-    def interrupt(number: int, _: Any) -> None:
-        came.append(number)
-        raise KeyboardInterrupt
-
-    def repeat_if_dropped(dropped: Any) -> None:
-        # Python drops an exception that is raised inside a finaliser, such as JAX has.
-        if came and dropped.exc_type is KeyboardInterrupt:
-            threading.Timer(_RETRY, signal.raise_signal, came[-1:]).start()
-        else:
-            report(dropped)
-
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    previous = {
-        n: signal.signal(n, interrupt) for n in numbers if signal.getsignal(n) != signal.SIG_IGN
-    }
-    report, sys.unraisablehook = sys.unraisablehook, repeat_if_dropped
-    try:
-        yield came
-    finally:
-        sys.unraisablehook = report
-        for number, handler in previous.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)

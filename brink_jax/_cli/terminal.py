@@ -42,7 +42,7 @@ class Invocation:
 
         if self.owns_process and self.command.name in ("fuzz", "harden", "train hdc"):
             use_every_core(self.arguments.get("model"))
-        keep_programs(small_ones=True)
+        keep_programs(is_command_line=True)
         typed = shlex.join(["brink", *self.words])
         # A user's own model may print, and standard output is for the answer alone.
         try:

@@ -12,7 +12,6 @@ from .._models.levels import subject_of
 from .._models.load import load_model
 from .._results import Gallery, Outcome, Section
 from .._runner import Runner
-from .._runner.haste import in_haste
 from .boundary import work as boundary
 from .certify import work as certify
 from .fuzz import work as fuzz
@@ -63,9 +62,7 @@ def _fuzzed(runner: Runner, test: Dataset, seed: int) -> Outcome:
 
 def _searched(network: Classifier, seed: int) -> Outcome:
     plan = boundary.Plan(per_class=1, max_queries=300, seed=seed)
-    # The fuzzer would lose more than it gains: its encoder is several times slower in haste.
-    with in_haste():
-        return boundary.search(load_model(_bundled.GENERATOR), network, plan)
+    return boundary.search(load_model(_bundled.GENERATOR), network, plan)
 
 
 def _pictures(method: str, part: Outcome) -> list[Section]:

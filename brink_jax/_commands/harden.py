@@ -16,8 +16,7 @@ from .._formats.store import save_model
 from .._models.levels import Subject, fitted, labels_of, subject_of
 from .._models.pairing import check_held_out
 from .._results import Outcome
-from .._runner import Runner, input_keys
-from .._runner.python import once
+from .._runner import Runner, input_keys, once
 from .._runner.rows import to_host
 from .fuzz import work as fuzz
 from .fuzz.confirming import confirm, has_witness

@@ -1,7 +1,12 @@
 """Readers of what earlier releases stored, each into today's form."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
+
+import numpy as np
+
+from . import store
 
 
 def settings_of_run(record: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
@@ -16,3 +21,17 @@ def settings_of_run(record: Mapping[str, Any], options: Mapping[str, Any]) -> di
         for name, option in options.items()
         if name in record["settings"]
     }
+
+
+def training_checkpoint(progress: Path, digest: str) -> list[np.ndarray]:
+    """The leaves of a classifier's training state, if they lie in a checkpoint of their own."""
+    if not (path := progress / f"checkpoint-{digest[:32]}.safetensors").exists():
+        return []
+    arrays = store.read(path)[2]
+    return [arrays[str(place)] for place in range(len(arrays))]
+
+
+def training_snapshot(restore: Callable[[Any], Any], first: Any) -> tuple[Any, ...]:
+    """That state, from a snapshot with a 64-bit step and sum of losses, or else the first."""
+    step, (weights, moments), total = restore((np.int64(0), first[1:3], np.float64(0)))
+    return np.int32(step), weights, moments, np.float32(total)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._base.errors import InputError
-from .._runner.devices import OnHost
+from .._runner.contents import OnHost
 from .adapted import Choices
 from .outputs import (
     UNSETTLED,
@@ -38,6 +38,8 @@ class BlackBox(OnHost):
         self.reading = reading
         #: A hash of all that `fn` computes, if that is known.
         self.digest = digest
+        #: Saved work is filed under these too, for what `contents_of` cannot see of `fn`.
+        self.latest_answers: np.ndarray | None = None
 
     def __call__(self, x: jax.Array) -> jax.Array:
         rank = jnp.ndim(x)
@@ -57,6 +59,7 @@ class BlackBox(OnHost):
         logits = np.full((len(xs), self.n_classes), np.nan, np.float32)
         if live.any():
             logits[live] = self._logits(np.asarray(self.fn(xs[live]), np.float32), int(live.sum()))
+        self.latest_answers = logits
         return logits
 
     def _logits(self, rows: np.ndarray, count: int) -> np.ndarray:

@@ -1,10 +1,15 @@
 """Arrays and figures as PNG."""
 
 import io
+import warnings
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from .._base.escapes import printable
+
+_LONGEST_TICK = 14
 
 
 def to_png(image: ArrayLike, *, largest_side: int | None = None) -> bytes:
@@ -40,7 +45,19 @@ def new_plot(*, xlabel: str, ylabel: str) -> tuple[Any, Any]:
 
 
 def figure_to_png(figure: Any) -> bytes:
-    """A Matplotlib figure."""
+    """A Matplotlib figure. Ticks that are names are shortened to fit, and never taken as TeX."""
+    for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+        if type(axis.get_major_locator()).__name__ == "FixedLocator":
+            names = [printable(label.get_text()) for label in axis.get_ticklabels()]
+            axis.set_ticklabels(list(map(_short, names)), parse_math=False)
     buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", metadata={"Software": None})
+    with warnings.catch_warnings():
+        # The font lacks many scripts. The report's tables have each name in full.
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        figure.savefig(buffer, format="png", metadata={"Software": None})
     return buffer.getvalue()
+
+
+def _short(name: str) -> str:
+    name = " ".join(name.split())
+    return name if len(name) <= _LONGEST_TICK else name[: _LONGEST_TICK - 1] + "…"

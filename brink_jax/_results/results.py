@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._base.escapes import printable
 from .destination import Destination
 from .folder import summary_of, write_folder
 from .outcome import Outcome, plain
@@ -42,7 +43,7 @@ class Results:
 
     def __init__(self, outcome: Outcome, run: "Provenance", folder: Path | None) -> None:
         self._outcome, self._run, self.folder = outcome, run, folder
-        self.headline: str = outcome.headline
+        self.headline = printable(outcome.headline)
         self.summary: dict[str, Any] = summary_of(outcome, run.name, run.record)
         self.arrays: Mapping[str, np.ndarray] = {
             name: np.asarray(array) for name, array in outcome.arrays.items()
@@ -82,7 +83,7 @@ class Results:
         lines += [f"failed: {fault}" for fault in self._faults[:_FAULTS_SHOWN]]
         if (more := len(self._faults) - _FAULTS_SHOWN) > 0:
             lines.append(f"and {more:,} more")
-        return "\n".join(lines)
+        return printable("\n".join(lines))
 
     def _repr_html_(self) -> str:
         return render(self._outcome, self._run.name, self._run.record, is_page=False)

@@ -2,9 +2,9 @@
 
 from .journal import Journal, recording
 from .meter import progress
-from .python import once, one_by_one
+from .python import one_by_one
 from .runner import Runner, input_keys
-from .snapshot import Snapshot
+from .snapshot import Snapshot, once
 
 __all__ = [
     "Journal",

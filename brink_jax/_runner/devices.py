@@ -1,7 +1,8 @@
 """Spreads a function of one chunk over local devices, in chunks that fit their memory."""
 
+import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,10 +17,6 @@ Programs = TypeVar("Programs", bound=Sequence[Any])
 
 _AXIS = "examples"
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-
-
-class OnHost:
-    """Marks a model that calls code outside JAX, which one device alone may do."""
 
 
 class Team:
@@ -80,9 +77,16 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
 
 
-def out_of_memory(label: str) -> ResourceError:
-    """The error to show for that."""
-    return ResourceError(f"out of memory while {label}; try a smaller --batch-size, or chunk")
+@contextlib.contextmanager
+def allocating(label: str) -> Iterator[None]:
+    """Inside, a failure to allocate is a `ResourceError`."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, MemoryError) as error:
+        if is_out_of_memory(error):
+            advice = "try a smaller --batch-size, or chunk"
+            raise ResourceError(f"out of memory while {label}; {advice}") from error
+        raise
 
 
 def team_for(devices: Sequence[Any], count: int, limit: int) -> Team:

@@ -1,15 +1,19 @@
 """A hash of a computation and its inputs, under which its results may be reused."""
 
+import functools
 import hashlib
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import jax
+import jaxlib
 import numpy as np
 
 from .rows import as_bytes, to_host
 
+PACKAGES = ("spec_jax", "zono_jax", "hdc_jax", "mimicry_jax", "brink_jax")
 _CALLBACKS = ("pure_callback", "io_callback")
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 
@@ -28,23 +32,33 @@ def structure_of(jaxpr: Any) -> str:
     return fingerprint(list(_parts_of(jaxpr, with_consts=False)))
 
 
-def calls_host(jaxpr: Any) -> bool:
-    """Whether its results depend on code outside JAX, which no fingerprint covers."""
+def callbacks_of(jaxpr: Any) -> list[Any]:
+    """The code outside JAX that its results depend on, which no fingerprint covers."""
     hasher = _Hasher()
     hasher.digest(jaxpr)
-    return hasher.saw_callback
+    return hasher.callbacks
+
+
+@functools.cache
+def our_code() -> str:
+    """A hash of all of Brink's source, and of the JAX and the kind of device that run it."""
+    root = Path(__file__).parents[2]
+    files = [path for package in PACKAGES for path in sorted((root / package).rglob("*.py"))]
+    versions = jax.__version__, jaxlib.__version__, jax.local_devices()[0].device_kind
+    return fingerprint([path.read_bytes() for path in files], versions)
 
 
 class _Hasher:
     def __init__(self) -> None:
-        self.saw_callback = False
+        self.callbacks: list[Any] = []
         # Jaxprs share their parts. Each entry holds its jaxpr, so that no id is used twice.
         self._seen: dict[int, tuple[Any, bytes]] = {}
 
     def digest(self, value: Any) -> bytes:
         if hasattr(value, "eqns"):
             if id(value) not in self._seen:
-                self.saw_callback |= any(eqn.primitive.name in _CALLBACKS for eqn in value.eqns)
+                calls = (eqn for eqn in value.eqns if eqn.primitive.name in _CALLBACKS)
+                self.callbacks += [eqn.params["callback"] for eqn in calls]
                 self._seen[id(value)] = value, self._of_all(_parts_of(value))
             return self._seen[id(value)][1]
         if isinstance(value, dict):

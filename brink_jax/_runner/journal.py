@@ -33,9 +33,10 @@ class Journal:
         """Whether any stage of this label has left something."""
         return any(self._locate(False).glob(stage_name(label, "?" * 32)))
 
-    def place(self, name: str, *, claim: bool = False) -> Path:
-        """Where a file in a format of its own belongs. `claim` it before writing."""
-        return self._locate(claim) / name
+    @property
+    def folder(self) -> Path:
+        """It may not exist yet."""
+        return self._locate(False)
 
     def read(self, stage: str, pattern: str) -> Iterator[Arrays]:
         """Each of the stage's files whose name matches. A damaged one is left out."""

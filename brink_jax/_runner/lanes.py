@@ -1,23 +1,20 @@
 """Searches side by side, where a lane takes the next example as soon as its own is done."""
 
-import contextlib
 import dataclasses
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._base.errors import InputError
 from .devices import Team
-from .ledger import Clock, Ledger
+from .journal import Arrays
+from .ledger import Ledger, Round
 from .rows import Batch, Form, PyTree, pack, to_host, unpack
 
 Function = Callable[[PyTree, PyTree], PyTree]
-
-#: States are larger than results, so they are saved this many times less often.
-_PATIENCE = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,10 +55,18 @@ class Search:
 
 
 class Queue:
-    """The examples that wait for a lane, with first states made two chunks ahead."""
+    """The examples that wait for a lane, with first states made two chunks ahead.
+
+    `saved` has the states of searches that an earlier run left halfway.
+    """
 
     def __init__(
-        self, todo: np.ndarray, batch: Batch, team: Team, begin: Callable[[Any], PyTree], saved: Any
+        self,
+        todo: np.ndarray,
+        batch: Batch,
+        team: Team,
+        begin: Callable[[Any], PyTree],
+        saved: Arrays,
     ) -> None:
         self._todo, self._batch, self._team, self._begin = todo, batch, team, begin
         self._saved, self._taken, self._base = saved, 0, 0
@@ -81,80 +86,41 @@ class Queue:
         self._taken += len(free)
         return source
 
-    def waiting(self) -> np.ndarray:
-        """The examples that have had no lane yet."""
-        return self._todo[self._taken :]
+    def packed(self, owner: np.ndarray, states: PyTree) -> Arrays:
+        """The states of the live lanes, and those saved earlier for other examples."""
+        index, leaves = owner[owner >= 0], [leaf[owner >= 0] for leaf in to_host(states)]
+        if (kept := np.isin(self._saved["index"], np.setdiff1d(self._todo, index))).any():
+            index = np.concatenate([index, self._saved["index"][kept]])
+            pairs = zip(leaves, unpack(self._saved, leaves), strict=True)
+            leaves = [np.concatenate([live, saved[kept]]) for live, saved in pairs]
+        return pack(index, leaves)
 
     def _pool(self, start: int, filler: PyTree) -> PyTree:
         index = self._todo[start : start + self._team.size]
         if not index.size:
             return filler
         states = self._begin(self._batch.chunk(index, self._team.size))
-        return jax.device_put(self._saved.resume(index, states), self._team.whole)
+        _, here, there = np.intersect1d(index, self._saved["index"], return_indices=True)
+        if here.size:
+            leaves = [leaf.copy() for leaf in to_host(states)]
+            for leaf, saved in zip(leaves, unpack(self._saved, leaves), strict=True):
+                leaf[here] = saved[there]
+            states = Form(states).tree(leaves)
+        return jax.device_put(states, self._team.whole)
 
 
-class Paused:
-    """The states of searches that an earlier run left halfway."""
-
-    def __init__(self, ledger: Ledger) -> None:
-        # Another process would not know of them, and would start its examples afresh.
-        self._journal = ledger.journal if jax.process_count() == 1 else None
-        self._ledger, self._clock = ledger, Clock(_PATIENCE)
-        self._index = np.zeros(0, np.int64)
-        self._arrays: dict[str, np.ndarray] = {}
-        if self._journal is not None and ledger.resumes:
-            for arrays in self._journal.read(ledger.stage, "lanes"):
-                self._index, self._arrays = arrays["index"], arrays
-
-    def resume(self, index: np.ndarray, states: PyTree) -> PyTree:
-        """The first states of the examples `index`, with any saved state in place of its own."""
-        _, here, there = np.intersect1d(index, self._index, return_indices=True)
-        if not here.size:
-            return states
-        leaves = [leaf.copy() for leaf in to_host(states)]
-        for leaf, saved in zip(leaves, unpack(self._arrays, leaves), strict=True):
-            leaf[here] = saved[there]
-        return Form(states).tree(leaves)
-
-    def save(self, owner: np.ndarray, states: PyTree, queue: Queue, *, now: bool = False) -> None:
-        """Stores the live lanes, if it is time, with the saved states that still wait for one."""
-        if self._journal is None or not (now or self._clock.is_due()) or (owner < 0).all():
-            return
-        index, leaves = owner[owner >= 0], [leaf[owner >= 0] for leaf in to_host(states)]
-        if (kept := np.isin(self._index, queue.waiting())).any():
-            index = np.concatenate([index, self._index[kept]])
-            pairs = zip(leaves, unpack(self._arrays, leaves), strict=True)
-            leaves = [np.concatenate([live, saved[kept]]) for live, saved in pairs]
-        self._journal.write(self._ledger.stage, "lanes", pack(index, leaves))
-        self._clock.restart()
-
-
-def run(
-    todo: np.ndarray,
-    batch: Batch,
-    team: Team,
-    ledger: Ledger,
-    begin: Callable[[Any], PyTree],
-    turn: Callable[[PyTree, PyTree, np.ndarray], PyTree],
-) -> None:
-    """Runs the search of each example in `todo`, and gives its result to the ledger."""
-    paused = Paused(ledger)
-    queue = Queue(todo, batch, team, begin, paused)
+def in_lanes(
+    queue: Queue, team: Team, ledger: Ledger, turn: Callable[[PyTree, PyTree, np.ndarray], PyTree]
+) -> Iterator[Round]:
+    """Runs the search of each example in the queue."""
     owner, state = np.full(team.size, -1), jax.device_put(queue.pools[0], team.split)
-    # An interruption can come between any two lines, so owners and states change in one step.
-    lanes = owner, state
-    try:
-        while True:
-            source = queue.deal(owner)
-            if (owner < 0).all():
-                return
-            state, done, results = turn(queue.pools, state, source)
-            lanes = owner.copy(), state
-            ended = np.flatnonzero(np.asarray(done) & (owner >= 0))
-            ledger.add(owner[ended], results, ended)
-            owner[ended] = -1
-            paused.save(owner, state, queue)
-    except KeyboardInterrupt:
-        with contextlib.suppress(InputError):
-            paused.save(*lanes, queue, now=True)
-        raise
+    while True:
+        source = queue.deal(owner)
+        if (owner < 0).all():
+            return
+        state, done, results = turn(queue.pools, state, source)
+        # An interruption can come between any two lines, so owners and states change in one step.
+        ledger.halfway = functools.partial(queue.packed, owner.copy(), state)
+        ended = np.flatnonzero(np.asarray(done) & (owner >= 0))
+        yield owner[ended], results, ended
+        owner[ended] = -1

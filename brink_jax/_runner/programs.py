@@ -7,27 +7,31 @@ So programs are also kept beside it, under a hash of all that went into the trac
 import contextlib
 import functools
 import hashlib
+import importlib.metadata
 import io
 import os
 import pickle
+import platform
+import re
 import threading
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
 import jax
-import jaxlib
 import numpy as np
 from jax.experimental import serialize_executable
 from jax.extend import core
 
-import zono_jax
 from zono_jax._schedule import Traced, keeping
 
-from .fingerprint import fingerprint, structure_of
-from .haste import compiled_quickly
+from .cache import is_private, trusted_folder
+from .fingerprint import fingerprint, our_code, structure_of
 
+_CPUINFO = Path("/proc/cpuinfo")
 _DIGEST_BYTES = 32
+#: With XLA's older emitters a CPU compiles in half the time, and no search of ours is slower.
+_QUICK = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 2}
 _UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, ValueError, NotImplementedError)
 
 
@@ -48,17 +52,35 @@ def prepared(
     function may depend on `identity` and on our own code alone, and so may XLA's `options`.
     """
     shapes = jax.tree.map(lambda x: (x.shape, str(x.dtype)), args)
-    entry = _Entry(fingerprint(function.__name__, identity, repr(shapes)))
+    key = fingerprint(function.__name__, identity, repr(shapes)), _settings()
+    if (known := _LOADED.get(key)) is not None:
+        return lambda: known
+    entry = _Entry(key)
     if (stored := entry.read()) is not None:
-        return lambda: entry.loaded(stored)[0]
+        return lambda: _remembered(key, entry.loaded(stored)[0])
 
     def named(*args: Any) -> Any:
         return function(*args)
 
     named.__name__ = entry.name
     lowered = jax.jit(named, donate_argnums=donated).lower(*args)
-    # XLA's defaults make no search of ours faster.
-    return lambda: entry.written(lambda _: (compiled_quickly(lowered, options), None))[0]
+    return lambda: _remembered(key, entry.written(lambda _: (_compiled(lowered, options), None))[0])
+
+
+def _compiled(lowered: Any, options: dict[str, Any] | None) -> Any:
+    if jax.default_backend() == "cpu":
+        with contextlib.suppress(jax.errors.JaxRuntimeError):  # from an XLA without these options
+            return lowered.compile(_QUICK | (options or {}))
+    return lowered.compile()
+
+
+def _remembered(key: Hashable, program: Any) -> Any:
+    """For the next call from Python, which may have no cache on disk."""
+    if jax.device_count() == 1:
+        _LOADED[key] = program
+        if len(_LOADED) > _MOST_LOADED:
+            del _LOADED[next(iter(_LOADED))]
+    return program
 
 
 def keeping_stages(
@@ -70,12 +92,12 @@ def keeping_stages(
     settings = _settings()
 
     def keeper(key: Hashable, build: Callable[[str], Any]) -> Any:
-        if (found := _STAGES.get((key, settings))) is None:
+        if (found := _LOADED.get((key, settings))) is None:
             with compiling():
                 entry = _Entry(key)
                 stored = entry.read()
                 found = entry.written(build) if stored is None else entry.loaded(stored)
-            _STAGES[key, settings] = found
+            _remembered((key, settings), found)
         return found
 
     return keeping(keeper)
@@ -89,7 +111,8 @@ def _note_lookup(event: str, **_: Any) -> None:
         _THREAD.is_fresh = False
 
 
-_STAGES: dict[Hashable, Any] = {}
+_MOST_LOADED = 2048
+_LOADED: dict[Hashable, Any] = {}
 _THREAD = threading.local()
 jax.monitoring.register_event_listener(_note_lookup)
 
@@ -100,9 +123,7 @@ class _Entry:
     def __init__(self, key: Any) -> None:
         self._primitives: dict[str, core.Primitive] = {}
         self._path: Path | None = None
-        folder = jax.config.values["jax_compilation_cache_dir"]
-        is_on = folder and "://" not in folder and jax.config.values["jax_enable_compilation_cache"]
-        if is_on and jax.device_count() == 1:
+        if (folder := trusted_folder()) and jax.device_count() == 1:
             with contextlib.suppress(*_UNPICKLABLE):
                 name = hashlib.sha256(self._pickled((key, _machine(), _settings()))).hexdigest()
                 self._path = Path(folder, f"program-{name}-cache")
@@ -114,7 +135,7 @@ class _Entry:
 
     def read(self) -> bytes | None:
         with contextlib.suppress(OSError):
-            stored = self._path.read_bytes() if self._path else b""
+            stored = self._path.read_bytes() if self._path and is_private(self._path) else b""
             if hashlib.sha256(stored[_DIGEST_BYTES:]).digest() == stored[:_DIGEST_BYTES]:
                 return stored[_DIGEST_BYTES:]
         return None
@@ -137,7 +158,8 @@ class _Entry:
         if self._path is not None and _THREAD.is_fresh:
             with contextlib.suppress(OSError, jax.errors.JaxRuntimeError, *_UNPICKLABLE):
                 data = self._pickled((serialize_executable.serialize(program), value))
-                self._path.parent.mkdir(parents=True, exist_ok=True)
+                self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+                self._path.touch(0o600)
                 self._path.write_bytes(hashlib.sha256(data).digest() + data)
         return program, value
 
@@ -166,13 +188,14 @@ def _settings() -> str:
 @functools.cache
 def _machine() -> str:
     """Our own code, and all else that a compiled program depends on."""
-    folders = Path(zono_jax.__file__).parent, Path(__file__).parents[1] / "_commands"
-    sources = [path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py"))]
-    sources.append(Path(__file__).read_bytes())
-    device, flags = jax.devices()[0], [os.environ.get(x) for x in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")]
-    hardware = (
-        device.device_kind,
-        device.client.platform_version,
-        np.show_config("dicts")["SIMD Extensions"],
-    )
-    return fingerprint(sources, jax.__version__, jaxlib.__version__, flags, hardware)
+    flags = [os.environ.get(name) for name in ("XLA_FLAGS", "LIBTPU_INIT_ARGS")]
+    libraries = np.__version__, importlib.metadata.version("optax")
+    backend = jax.devices()[0].client.platform_version
+    return fingerprint(our_code(), libraries, backend, flags, _processor())
+
+
+def _processor() -> list[Any]:
+    """Its model and every feature, since XLA compiles for those. NumPy knows only some."""
+    first = _CPUINFO.read_text().partition("\n\n")[0] if _CPUINFO.exists() else ""
+    lines = re.findall(r"^(?:model name|flags|Features|CPU part|isa)\s*:.*", first, re.MULTILINE)
+    return [platform.machine(), lines, np.show_config("dicts")["SIMD Extensions"]]

@@ -1,7 +1,8 @@
 """Resuming work that Python drives, such as a search under a time limit."""
 
+import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -9,12 +10,11 @@ import numpy as np
 
 from . import journal
 from .devices import Team
-from .fingerprint import fingerprint
-from .journal import Arrays, stage_name
-from .ledger import Ledger
+from .fingerprint import our_code
+from .ledger import Identity, Ledger, Round, in_turn
 from .meter import ticking
 from .rows import Batch, PyTree, to_host
-from .runner import Runner, allocating
+from .runner import Runner
 from .stopwatch import compile_seconds
 
 
@@ -35,18 +35,21 @@ def in_chunks(
     examples = Batch(batch)
     ledger = _ledger(runner, examples, label, **identity)
 
-    def timed(index: np.ndarray) -> PyTree:
+    def timed(tell: Callable[[str], None], index: np.ndarray) -> PyTree:
         chunk = examples.form.tree(jax.device_put(examples.chunk(index, team.size), team.split))
         start, compiling = time.perf_counter(), compile_seconds()
-        results = jax.device_get(work(chunk, lambda task: bar.set_postfix_str(task, False)))
+        results = jax.device_get(work(chunk, tell))
         compiling = compile_seconds() - compiling
         runner.compile_seconds += compiling
         runner.seconds += time.perf_counter() - start - compiling
         return results
 
-    with allocating(label), ledger.working() as todo, ticking(ledger.start()) as bar:
-        ledger.feed(todo, team.size, timed)
-    return ledger.results
+    def rounds(todo: np.ndarray) -> Iterator[Round]:
+        with ticking(ledger.start()) as bar:
+            tell = functools.partial(bar.set_postfix_str, refresh=False)
+            yield from in_turn(todo, team.size, functools.partial(timed, tell))
+
+    return ledger.run(rounds)
 
 
 def one_by_one(
@@ -70,29 +73,19 @@ def one_by_one(
         result = work(examples.example(index[0]))
         return jax.tree.map(lambda a, b: np.asarray(b, a.dtype)[None], like, result)
 
-    with ledger.working() as todo:
+    def rounds(todo: np.ndarray) -> Iterator[Round]:
         ledger.start()
-        ledger.feed(todo, 1, as_row)
-    return ledger.results
+        return in_turn(todo, 1, as_row)
+
+    return ledger.run(rounds)
 
 
 def _ledger(
     runner: Runner, examples: Batch, label: str, *, like: PyTree, model: Any, x: Any, settings: Any
 ) -> Ledger:
-    def identify() -> tuple[str, PyTree]:
+    def identify() -> Identity:
         traced = jax.make_jaxpr(lambda x: model(x))(x)
         shapes = [(leaf.shape, leaf.dtype) for leaf in to_host(like)]
-        return fingerprint(traced, examples.leaves, settings, shapes), like
+        return Identity.of(traced, examples.leaves, settings, shapes, our_code(), like=like)
 
     return Ledger(examples.count, label, journal.current(), identify, stopwatch=runner, show=True)
-
-
-def once(label: str, inputs: Any, work: Callable[[], Arrays]) -> Arrays:
-    """What `work` returns, or what it returned to an interrupted run with the same `inputs`."""
-    if (book := journal.current()) is None:
-        return work()
-    stage = stage_name(label, fingerprint(inputs))
-    for arrays in book.read(stage, "result"):
-        return arrays
-    book.write(stage, "result", arrays := work())
-    return arrays

@@ -1,6 +1,7 @@
 """Runs a function of one example on many."""
 
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,13 +15,12 @@ from jax.stages import Traced
 
 from .._base.atomic import check_writable
 from . import hosts, journal
-from . import lanes as lanes_module
 from .cache import healing, keep_programs
-from .devices import OnHost, Team, assemble, is_out_of_memory, out_of_memory
-from .fingerprint import calls_host, fingerprint
-from .haste import compiled
-from .lanes import Function, Search
-from .ledger import Ledger
+from .contents import OnHost
+from .devices import Team, allocating, assemble
+from .fingerprint import callbacks_of
+from .lanes import Function, Queue, Search, in_lanes
+from .ledger import Identity, Ledger, Round, in_turn
 from .meter import waiting
 from .rows import Batch, PyTree, to_host
 
@@ -92,7 +92,7 @@ class Runner:
             signature = (structure, tuple(map(jax.typeof, leaves)))
             if signature not in programs:
                 with self._compiling():
-                    programs[signature] = compiled(jax.jit(function).lower(*args))
+                    programs[signature] = jax.jit(function).lower(*args).compile()
             with allocating("running a step"):
                 return self._run(programs[signature], *args)
 
@@ -115,20 +115,16 @@ class Runner:
         examples = Batch(batch)
 
         def build(team: Team) -> tuple[Any]:
-            return (compiled(trace_map(function, shared, examples, team).lower()),)
+            return (trace_map(function, shared, examples, team).lower().compile(),)
+
+        def rounds(todo: np.ndarray) -> Iterator[Round]:
+            team, (program,) = self._assemble(shared, examples, chunk, build)
+            run = functools.partial(self._run, program, jax.device_put(shared, team.whole))
+            ledger.start()
+            return in_turn(todo, team.size, lambda index: run(examples.chunk(index, team.size)))
 
         ledger = self._ledger(lambda *args: (function(*args), ()), shared, examples, label)
-        with allocating(label), ledger.working() as todo:
-            if todo.size:
-                team, (program,) = self._assemble(shared, examples, chunk, build)
-                placed = jax.device_put(shared, team.whole)
-                ledger.start()
-                ledger.feed(
-                    todo,
-                    team.size,
-                    lambda index: self._run(program, placed, examples.chunk(index, team.size)),
-                )
-        return ledger.results
+        return ledger.run(rounds)
 
     def lanes(
         self,
@@ -155,43 +151,42 @@ class Runner:
         def build(team: Team) -> tuple[Any, Any]:
             begin = trace_map(init, shared, examples, team)
             turn = trace_turn(search, shared, begin, team)
-            return compiled(begin.lower()), compiled(turn.lower())
+            return begin.lower().compile(), turn.lower().compile()
+
+        def rounds(todo: np.ndarray) -> Iterator[Round]:
+            team, (begin, turn) = self._assemble(shared, examples, lanes, build)
+            placed = jax.device_put(shared, team.whole)
+            ledger.start()
+            first = functools.partial(self._run, begin, placed)
+            queue = Queue(todo, examples, team, first, ledger.saved_halfway())
+            return in_lanes(
+                queue, team, ledger, lambda pools, *split: self._run(turn, (placed, pools), split)
+            )
 
         ledger = self._ledger(search.once, shared, examples, label)
-        with allocating(label), ledger.working() as todo:
-            if todo.size:
-                team, (begin, turn) = self._assemble(shared, examples, lanes, build)
-                placed = jax.device_put(shared, team.whole)
-                ledger.start()
-                lanes_module.run(
-                    todo,
-                    examples,
-                    team,
-                    ledger,
-                    lambda leaves: self._run(begin, placed, leaves),
-                    lambda pools, state, source: self._run(turn, (placed, pools), (state, source)),
-                )
-        return ledger.results
+        return ledger.run(rounds)
 
     def _ledger(self, once: Function, shared: PyTree, examples: Batch, label: str) -> Ledger:
-        def identify() -> tuple[str, PyTree]:
+        def identify() -> Identity:
             # A new function each time, since a trace is cached on the function's identity.
             trace = jax.make_jaxpr(lambda *args: once(*args), return_shape=True)
             with self._compiling():
-                traced, (shapes, _) = trace(shared, examples.example(0))
-            # A command has hashed its model's file instead.
-            if self._has_folder and self._tag is None and calls_host(traced):
+                traced, (like, _) = trace(shared, examples.example(0))
+            if self._has_folder and self._tag is None and callbacks_of(traced):
                 raise ValueError(
                     "this function calls code outside JAX, so saved work could be from another "
                     "version of it; name this one with Runner(folder, tag=...)"
                 )
-            return fingerprint(traced, to_host(shared), examples.leaves, self._tag), shapes
+            inputs = to_host(shared), examples.leaves, self._tag
+            return Identity.of(traced, *inputs, like=like, is_tagged=self._tag is not None)
 
         ledger = Ledger(
             examples.count, label, self._journal, identify, stopwatch=self, show=self._progress
         )
         if self._has_folder:
             ledger.keep_everything()
+        elif self._journal is not None and not all(box.digest for box in _on_host(shared)):
+            ledger.identify()  # Now, before the calls change what a black box holds.
         return ledger
 
     def _assemble(
@@ -199,10 +194,8 @@ class Runner:
     ) -> tuple[Team, Any]:
         if limit < 1:
             raise ValueError(f"cannot work on {limit} examples at a time")
-        parts = jax.tree.leaves(shared, is_leaf=lambda part: isinstance(part, OnHost))
         # Several devices would call a black box from several threads at once.
-        is_alone = any(isinstance(part, OnHost) for part in parts)
-        devices = self._devices[:1] if is_alone else self._devices
+        devices = self._devices[:1] if _on_host(shared) else self._devices
         with self._compiling():
             return assemble(devices, examples.count, limit, self._memory, build)
 
@@ -218,6 +211,11 @@ class Runner:
         result = jax.block_until_ready(program(*args))
         self.seconds += time.perf_counter() - start
         return result
+
+
+def _on_host(tree: PyTree) -> list[OnHost]:
+    parts = jax.tree.leaves(tree, is_leaf=lambda part: isinstance(part, OnHost))
+    return [part for part in parts if isinstance(part, OnHost)]
 
 
 def trace_map(function: Function, shared: PyTree, examples: Batch, team: Team) -> Traced:
@@ -238,13 +236,3 @@ def trace_turn(search: Search, shared: PyTree, begin: Traced, team: Team) -> Tra
     state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), begin.out_info)
     source = jax.ShapeDtypeStruct((team.size,), np.int32)
     return team.jit(search.turn).trace((shared, (state, state)), (state, source))
-
-
-@contextlib.contextmanager
-def allocating(label: str) -> Iterator[None]:
-    try:
-        yield
-    except (jax.errors.JaxRuntimeError, MemoryError) as error:
-        if is_out_of_memory(error):
-            raise out_of_memory(label) from error
-        raise

@@ -1,26 +1,26 @@
-"""Resuming a loop that has one state, such as training."""
+"""Resuming work that has one state, such as training, or one result."""
 
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from .._base.errors import InputError
+from .._base.interrupts import raise_if_interrupted, saving
 from . import journal
-from .fingerprint import fingerprint
-from .journal import stage_name
+from .fingerprint import fingerprint, our_code
+from .journal import Arrays, stage_name
 from .ledger import Clock
 from .rows import Form, PyTree, as_bytes, to_host
 
 
-class Snapshot:
+class Snapshot(contextlib.ExitStack):
     """The latest state of a loop that `inputs` determine, in the running command's journal.
 
     As a context, it also saves the last state offered when the loop is interrupted.
     """
 
     def __init__(self, label: str, inputs: Any) -> None:
+        super().__init__()
         self._journal, self._label, self._inputs = journal.current(), label, inputs
         self._clock, self._state = Clock(patience=2.5), None
 
@@ -28,37 +28,44 @@ class Snapshot:
         """The saved state, which is shaped like the `first`, or else that."""
         if self._journal is not None and self._journal.knows(self._label):
             for arrays in self._journal.read(self._stage, "state"):
-                return Form(first).tree(
-                    [
-                        arrays[str(i)].view(leaf.dtype).reshape(leaf.shape)
-                        for i, leaf in enumerate(to_host(first))
-                    ]
-                )
+                like = enumerate(to_host(first))
+                leaves = [arrays[str(i)].view(x.dtype).reshape(x.shape) for i, x in like]
+                return Form(first).tree(leaves)
         return first
 
     def offer(self, state: PyTree) -> None:
         """Saves the state if it is time."""
+        raise_if_interrupted()
         if self._state is None:
             self._clock.restart()  # The first step has compiled, which is no work to keep.
         self._state = state
         if self._clock.is_due():
-            self._save()
+            self.save(state)
 
-    def __enter__(self) -> None:
-        pass
+    def save(self, state: PyTree) -> None:
+        """Saves the state now."""
+        if self._journal is not None and state is not None:
+            arrays = {str(i): as_bytes(leaf) for i, leaf in enumerate(to_host(state))}
+            self._journal.write(self._stage, "state", arrays)
+        self._clock.restart()
 
-    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
-        if kind is not None and issubclass(kind, KeyboardInterrupt) and self._state is not None:
-            with contextlib.suppress(InputError):
-                self._save()
+    def __enter__(self) -> "Snapshot":
+        self.enter_context(saving(lambda: self.save(self._state)))
+        return self
 
     @functools.cached_property
     def _stage(self) -> str:
         return stage_name(self._label, fingerprint(self._inputs))
 
-    def _save(self) -> None:
-        if self._journal is not None:
-            leaves: list[np.ndarray] = to_host(self._state)
-            arrays = {str(i): as_bytes(leaf) for i, leaf in enumerate(leaves)}
-            self._journal.write(self._stage, "state", arrays)
-        self._clock.restart()
+
+def once(label: str, inputs: Any, work: Callable[[], Arrays]) -> Arrays:
+    """What `work` returns, or what it returned to an interrupted run with the same `inputs`."""
+    if (book := journal.current()) is None:
+        return work()
+    stage = stage_name(label, fingerprint(inputs, our_code()))
+    for arrays in book.read(stage, "result"):
+        return arrays
+    arrays = work()
+    raise_if_interrupted()
+    book.write(stage, "result", arrays)
+    return arrays

@@ -16,7 +16,6 @@ import pytest
 
 import hdc_jax
 from brink_jax import load_dataset, load_model, save_model
-from brink_jax._commands.train import fitting
 from brink_jax._runner import Journal, hosts, ledger
 
 LINEAR = """
@@ -60,22 +59,18 @@ def files(brink, tmp_path):
 @pytest.fixture
 def fail(monkeypatch):
     """`fail(n, error)` saves after every chunk, and raises after the nth save from now."""
-    writers = Journal.write, fitting.save_checkpoint
+    write = Journal.write
     monkeypatch.setattr(ledger, "INTERVAL", (0, 0))
 
     def arm(count, error=KeyboardInterrupt):
         saves = iter(range(1, 10**6))
 
-        def counted(write):
-            def call(*args):
-                write(*args)
-                if next(saves) == count:
-                    raise error
+        def counted(*args):
+            write(*args)
+            if next(saves) == count:
+                raise error
 
-            return call
-
-        monkeypatch.setattr(Journal, "write", counted(writers[0]))
-        monkeypatch.setattr(fitting, "save_checkpoint", counted(writers[1]))
+        monkeypatch.setattr(Journal, "write", counted)
 
     return arm
 

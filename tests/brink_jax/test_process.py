@@ -115,6 +115,7 @@ def test_progress_in_a_log_is_whole_lines(capsys, monkeypatch):
 
 
 HEAVY = {"onnx", "onnxruntime", "flax", "optax", "evosax", "matplotlib", "scipy", "requests"}
+HEAVY |= {"pandas", "pooch", "torch"}
 HEAVY |= {"hdc_jax", "mimicry_jax", "zono_jax"}
 
 
@@ -139,5 +140,5 @@ def test_a_command_imports_only_what_its_inputs_need(files):
     commands = " ".join(CERTIFY), "verify q --network net.onnx --out o"
     # The verifier tunes with Optax, unless an earlier run has kept its programs.
     certified, verified = imported_by(*commands)
-    assert certified == verified - {"optax"} == {"onnx", "zono_jax"}
+    assert certified == verified - {"optax"} == {"onnx", "onnxruntime", "zono_jax"}
     assert imported_by("train hdc d.npz --dim 64 --out h") == [{"hdc_jax"}]

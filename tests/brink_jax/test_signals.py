@@ -13,7 +13,7 @@ import pytest
 import safetensors.numpy
 
 from brink_jax import _bundled
-from brink_jax._cli import process
+from brink_jax._base.interrupts import interruptions
 from brink_jax._commands.train import hdc as train_hdc
 from brink_jax._formats import store
 from brink_jax._runner import Journal, ledger
@@ -124,7 +124,7 @@ def test_a_signal_that_lands_in_a_finaliser_comes_again():
                 pass
 
     def work():
-        with process.interruptions():
+        with interruptions([signal.SIGTERM]):
             Unlucky()
             for _ in range(60_000):
                 time.sleep(0.001)

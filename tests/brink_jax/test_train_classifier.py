@@ -83,8 +83,7 @@ def test_the_progress_of_the_first_release_is_taken_up(tmp_path):
     moments = optax.chain(optax.clip_by_global_norm(5.0), optax.adam(lambda _: 1)).init(weights)
     with recording(Journal(lambda _: tmp_path)):
         snapshot = Snapshot("training", (released | {"seed": 0}, data.x, data.y))
-        snapshot.offer((np.int64(6), (weights, moments), np.float64(5)))
-        snapshot._save()
+        snapshot.save((np.int64(6), (weights, moments), np.float64(5)))
         plan = Plan(epochs=3, batch_size=2)
         trained, figures = fit(brink_jax.Runner(), of_architecture(model), data, "data", plan)
     np.testing.assert_array_equal(trained.kernel[...], model.kernel[...] + 1)

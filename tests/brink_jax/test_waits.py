@@ -33,6 +33,7 @@ def test_a_program_is_kept_by_content_and_made_anew_when_damaged(folder):
 
     def run(model):
         flat = programs.Flat(model, x)
+        programs._LOADED.clear()  # as in a new process
 
         def doubled(weights, x):
             traces.append(model)
@@ -77,7 +78,7 @@ def test_kept_stages_give_the_same_bounds_untraced_and_never_another_models(fold
             f = lambda x: jnp.maximum(x @ jnp.full((2, 2), weight), threshold)  # noqa: E731
             return zono_jax.bounds(f, x, x + 1).upper
 
-        monkeypatch.setattr(programs, "_STAGES", {})  # as in a new process
+        monkeypatch.setattr(programs, "_LOADED", {})  # as in a new process
         built.clear()
         with programs.keeping_stages():
             true = np.maximum(weight * (x + 1).sum(1), threshold)

@@ -13,11 +13,11 @@ from flax import nnx
 import zono_jax
 
 from ..._base.errors import InputError
+from ..._formats import earlier
 from ..._formats.data import Dataset
 from ..._runner import Runner, Snapshot, journal
 from ..._runner.fingerprint import fingerprint
 from ..certify.work import as_floats, default_clip
-from .checkpoint import load_checkpoint, save_checkpoint
 from .plan import Plan
 from .trainee import Trainee
 from .trainer import Trainer
@@ -83,10 +83,12 @@ def fit(
         return order(epoch)[place], None
 
     moments = runner.jit(optimizer.init)(trainee.weights)
-    saved = _Saved(plan, data, _State(np.int32(0), trainee.weights, moments, np.float32(0)))
+    inputs = plan.settings, data.x, data.y, jax.tree.leaves(trainee.weights)
+    saved = Snapshot("training", inputs)
+    first = _resumed(saved, inputs, _State(np.int32(0), trainee.weights, moments, np.float32(0)))
     is_tuned = jax.default_backend() == "cpu" and jax.__version_info__[:2] == (0, 10)
     trainer = Trainer(
-        runner, step, saved.restore(), (data.x, data.y), batch_size, _ON_CPUS if is_tuned else None
+        runner, step, first, (data.x, data.y), batch_size, _ON_CPUS if is_tuned else None
     )
     try:
         trainer.run(steps, batch_of, saved.save)
@@ -151,28 +153,12 @@ def _with_final_statistics(runner: Runner, model: Any, batches: np.ndarray) -> A
     return model
 
 
-class _Saved:
-    """The checkpoint, which lies with the command's unfinished work and goes with that."""
-
-    def __init__(self, plan: Plan, data: Dataset, first: _State) -> None:
-        self._journal, self._plan, self._data, self._first = journal.current(), plan, data, first
-        digest = fingerprint(plan.settings, data.x, data.y, jax.tree.leaves(first.weights))
-        self._name = f"checkpoint-{digest[:32]}.safetensors"
-
-    def restore(self) -> _State:
-        if self._journal is None or not (path := self._journal.place(self._name)).exists():
-            return self._from_snapshot()
-        arrays, _ = load_checkpoint(path, {})
-        leaves = [arrays[str(place)] for place in range(len(arrays))]
-        return jax.tree.unflatten(jax.tree.structure(self._first), leaves)
-
-    def save(self, state: _State) -> None:
-        if self._journal is not None:
-            arrays = {str(place): leaf for place, leaf in enumerate(jax.tree.leaves(state))}
-            save_checkpoint(self._journal.place(self._name, claim=True), arrays, {}, [])
-
-    def _from_snapshot(self) -> _State:
-        """The first release kept the state as a snapshot, and not as a checkpoint."""
-        snapshot = Snapshot("training", (self._plan.settings, self._data.x, self._data.y))
-        step, state, total = snapshot.restore((np.int64(0), self._first[1:3], np.float64(0)))
-        return _State(np.int32(step), state[0], state[1], np.float32(total))
+def _resumed(snapshot: Snapshot, inputs: tuple[Any, ...], first: _State) -> _State:
+    """The saved state, in today's form or an earlier one, or else the first."""
+    if (book := journal.current()) is None:
+        return first
+    if (state := snapshot.restore(first)) is not first:
+        return state
+    if leaves := earlier.training_checkpoint(book.folder, fingerprint(*inputs)):
+        return jax.tree.unflatten(jax.tree.structure(first), leaves)
+    return _State(*earlier.training_snapshot(Snapshot("training", inputs[:3]).restore, first))

@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..._base.interrupts import raise_if_interrupted, saving
 from ..._runner import Runner, progress
-from ..._runner.devices import Team
+from ..._runner.devices import Team, allocating
 from ..._runner.ledger import Clock
 from ..._runner.meter import waiting
-from ..._runner.runner import allocating
 
 # A table, since XLA would turn a division by 255 into a product that differs in the last bit.
 _LEVELS = np.arange(256, dtype=np.float32) / np.float32(255)
@@ -64,21 +64,24 @@ class Trainer:
         agrees. Each variant is compiled apart. `watch` may ask for a save after a step.
         A loss that is not finite raises a `FloatingPointError`.
         """
-        clock, first = Clock(patience=30), int(self.state.step)
-        with allocating("training"), progress(steps, "training", initial=first) as bar:
+
+        def keep() -> str:
+            save(self.state)
+            return f"The same command resumes from step {self.state.step}."
+
+        often, seldom, first = Clock(), Clock(patience=30), int(self.state.step)
+        bar = progress(steps, "training", initial=first)
+        with allocating("training"), saving(keep), bar:
             for number in range(first + 1, steps + 1):
-                try:
-                    self._start(*batch_of(number))
-                    self.wait(_AHEAD if number < steps else 0)
-                    bar.update()
-                    if watch(number, bar) or clock.is_due():
-                        self.wait()
-                        save(self.state)
-                        clock.restart()
-                except KeyboardInterrupt as interruption:
+                raise_if_interrupted()
+                self._start(*batch_of(number))
+                self.wait(_AHEAD if number < steps else 0)
+                bar.update()
+                # The last state is saved too, since testing the model may be interrupted.
+                if watch(number, bar) or (seldom if number < steps else often).is_due():
+                    self.wait()
                     save(self.state)
-                    interruption.add_note(f"The same command resumes from step {self.state.step}.")
-                    raise
+                    seldom.restart()
 
     def wait(self, ahead: int = 0) -> None:
         """Until only so many steps are under way."""
