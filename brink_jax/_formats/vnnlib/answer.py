@@ -34,8 +34,11 @@ class Witness(NamedTuple):
     outputs: list[str]
 
     def arrays(self) -> list[np.ndarray]:
-        """The flat input and output."""
-        return [np.array(texts, np.float64).astype(np.float32) for texts in self]
+        """The flat input and output, in float32 unless the outputs need float64."""
+        x, y = (np.array(texts, np.float64) for texts in self)
+        with np.errstate(over="ignore"):
+            is_narrow = (y.astype(np.float32) == y).all()
+        return [x.astype(np.float32), y.astype(np.float32)] if is_narrow else [x, y]
 
 
 def check_witness(

@@ -123,7 +123,9 @@ def top_k(
         keys = (-x if x.dtype.kind == "f" else ~x) if largest else x
         order = take_range(np.argsort(keys, axis, kind="stable"), axis, range(k))
         return [np.take_along_axis(x, order, axis), order]
-    values, order = lax.top_k(jnp.moveaxis(x if largest else -x, axis, -1), k)
+    keys = jnp.moveaxis(x if largest else -x, axis, -1)
+    values, _ = lax.top_k(keys, k)
+    _, order = lax.top_k(jnp.where(keys == 0, 0, keys), k)  # XLA puts -0 below 0, and they tie.
     return [jnp.moveaxis(y, -1, axis) for y in (values if largest else -values, order)]
 
 
