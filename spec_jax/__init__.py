@@ -1,11 +1,33 @@
-"""What the three cores share: how a question is put to a model."""
+"""The question that the three cores answer: a model, a region and a property, and the verdicts.
+
+Subclass `Region` or `Property` for one of your own, and pass it to `brink_jax.certify` or
+`brink_jax.fuzz`.
+"""
 
 from spec_jax._calling import TRAINING_MODE, stateless
+from spec_jax._lighting import Lighting
 from spec_jax._meshes import on_any_mesh
 from spec_jax._one_hot import one_hot_groups
+from spec_jax._properties import Property, SameLabel, SameTags, Within
+from spec_jax._ranges import Ranges
+from spec_jax._regions import Ball, Region
+from spec_jax._rows import Category, Rows
+from spec_jax._verdicts import Counterexamples, Verdicts
 
 __all__ = [
     "TRAINING_MODE",
+    "Ball",
+    "Category",
+    "Counterexamples",
+    "Lighting",
+    "Property",
+    "Ranges",
+    "Region",
+    "Rows",
+    "SameLabel",
+    "SameTags",
+    "Verdicts",
+    "Within",
     "on_any_mesh",
     "one_hot_groups",
     "stateless",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .._base.blame import name_of
 from .._base.errors import InputError
 from .command import command
-from .groups import DATA, MODEL, DataOptions, Gated, ModelOptions, ProofOptions, Seeded
+from .groups import DATA, MODEL, DataOptions, Gated, ModelOptions, OwnQuestion, ProofOptions, Seeded
 from .options import Numbers, numbers, option, text
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def _change(given: Any) -> dict[str, float]:
     return dict(sorted(zip(given, numbers(given.values()), strict=True)))
 
 
-class Options(ProofOptions, ModelOptions, DataOptions, Seeded, Gated):
+class Options(ProofOptions, OwnQuestion, ModelOptions, DataOptions, Seeded, Gated):
     eps: Numbers | None = option(
         None,
         "E[,E..]",
@@ -46,6 +46,9 @@ class Options(ProofOptions, ModelOptions, DataOptions, Seeded, Gated):
     l0: int | None = option(None, "K", "For an HDC model: how many entries may change.", low=0)
     timeout: float | None = option(
         None, "S", "For --method complete: seconds for each input and eps; by default 30."
+    )
+    max_queries: int | None = option(
+        None, "N", "For --method fuzz: the most predictions for each; by default 1,000.", low=1
     )
     batch_size: int | None = option(
         None, "N", "Inputs analysed at once; by default up to 128.", low=1, role="delivery"
@@ -75,10 +78,12 @@ def certify(model: Any, data: Any, options: Options) -> "Outcome":
     from .._formats.store import package_of
     from .._models.classifier import image_size
 
-    is_regressor = options.tolerance is not None
+    is_about_values = not getattr(options.property, "is_about_labels", True)
+    is_regressor = options.tolerance is not None or is_about_values
     if is_regressor and options.class_names is not None:
-        raise InputError("--tolerance makes the model a regressor, which has no --class-names")
-    asked = options.given(*ProofOptions.declared(), "change", "tolerance", "timeout", "batch_size")
+        raise InputError("the question is about the model's values, which have no --class-names")
+    asked = options.given(*ProofOptions.declared(), *OwnQuestion.declared())
+    asked |= options.given("change", "tolerance", "timeout", "max_queries", "batch_size")
     if options.norm == "linf":
         del asked["norm"]
     its_name, source = name_of(model, "the model"), name_of(data, "the data")
@@ -102,9 +107,10 @@ def certify(model: Any, data: Any, options: Options) -> "Outcome":
     if options.l0 is not None:
         raise InputError(f"{its_name}: --l0 applies to HDC models only")
     from .._commands.certify import work
+    from .._commands.certify.request import Request
 
     asked |= options.given("eps", "first")
-    return work.run(loaded, inputs, source, **common, **asked)
+    return work.run(loaded, inputs, source, Request(**common, **asked))
 
 
 def _open(model: Any, is_regressor: bool, flags: dict[str, Any]) -> Any:

@@ -141,15 +141,24 @@ class ProofOptions(FeatureOptions):
     )
     method: str | None = option(
         None,
-        "interval|deepz|tight|complete|attack",
-        "From the fastest to the strongest; by default deepz. attack only looks for "
-        "counterexamples.",
+        "interval|deepz|tight|complete|attack|fuzz",
+        "From the fastest to the strongest; by default deepz. attack and fuzz only look for "
+        "counterexamples, with gradients and without.",
     )
     clip: tuple[float, float] | None = option(
         None,
         "LOW,HIGH|none",
         "The range of inputs; by default 0,1 for images, and none for features.",
         parse=_clip,
+    )
+
+
+class OwnQuestion(Options):
+    """A region and a property that the user has written."""
+
+    region: Any = option(None, None, "A `spec_jax.Region`, in place of a ball.", has_flag=False)
+    property: Any = option(
+        None, None, "A `spec_jax.Property`, in place of keeping the label.", has_flag=False
     )
 
 

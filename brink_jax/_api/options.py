@@ -31,6 +31,7 @@ class Option:
         parse: From the flag's text or a Python value to the field's value, for a type that
             `_PARSERS` lacks. It raises `ValueError` with what it expected.
         flag: Its spelling, if that is not the field's name.
+        has_flag: False for one that only Python can give.
         repeats: Whether the flag may be given several times. `parse` then gets a list.
         role: A resumed run has to share each "setting", and the contents of each "input". An
             option of "delivery" changes no result.
@@ -42,6 +43,7 @@ class Option:
     high: float | None = None
     parse: Callable[[Any], Any] | None = None
     flag: str | None = None
+    has_flag: bool = True
     repeats: bool = False
     role: Literal["setting", "input", "delivery"] = "setting"
     # The rest is from the field.

@@ -29,7 +29,7 @@ def with_flags(command: Command, run: Callable[[Invocation], None]) -> Callable[
     for name, help in command.arguments.items():
         argument = typer.Argument(metavar=name.upper(), help=help)
         parameters.append(_parameter(name, Annotated[str, argument]))
-    parameters += map(_flag, command.options.declared().values())
+    parameters += [_flag(each) for each in command.options.declared().values() if each.has_flag]
     for name, help in _OF_THE_TERMINAL.items():
         parameters.append(_flag(Option(None, help, name=name, kind=bool, default=False)))
     invoked.__doc__ = (inspect.getdoc(command.work) or "").partition("\nArgs:")[0]

@@ -3,11 +3,10 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from spec_jax import one_hot_groups
+from spec_jax import Category, Rows, one_hot_groups
 
 from .._base.errors import InputError
 from .._formats.data import Dataset
@@ -23,13 +22,6 @@ _ENOUGH_ROWS = 10
 _ONE_HOT_ROWS = 5
 _MOST_NUMBERED = 1024
 _LISTED = 6
-
-
-class Category(NamedTuple):
-    """One column with its values, or a one-hot group. `choices` is `[values, len(columns)]`."""
-
-    columns: np.ndarray
-    choices: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -52,9 +44,28 @@ class Columns:
     rule: str
     warnings: list[str]
 
+    def region(self, norm: str) -> Rows:
+        """The region of the columns that move."""
+        moves = self.move != 0
+        moving, place = np.flatnonzero(moves), np.cumsum(moves) - 1
+        return Rows(
+            moving=moving,
+            move=self.move[moving],
+            low=self.low[moving],
+            high=self.high[moving],
+            is_whole=self.kinds[moving] == "whole",
+            categories=[Category(place[each], choices) for each, choices in self.categories],
+            has_fixed=not moves.all(),
+            norm=norm,
+        )
+
 
 def read_columns(
-    path: Path, data: Dataset, eps: Sequence[float] | None, clip: tuple[float, float] | None = None
+    path: Path,
+    data: Dataset,
+    eps: Sequence[float] | None,
+    clip: tuple[float, float] | None = None,
+    norm: str = "linf",
 ) -> Columns:
     """The file's columns for all of the data. Those that it leaves out move by `eps`, if given."""
     table, names = read_feature_file(path, data), np.array(feature_names(data))
@@ -81,7 +92,7 @@ def read_columns(
             f"{path}: it does not say how far {some(names[np.isnan(move)])} may move. Give each a "
             "move there, or a low and a high; 0 holds a feature fixed."
         )
-    if eps is not None and max(eps) > 0 and not np.isnan(move).any():
+    if norm == "linf" and eps is not None and max(eps) > 0 and not np.isnan(move).any():
         raise InputError(f"{path}: it gives every feature its move, so leave out --eps.")
 
     reach = np.where(np.isnan(move), max(eps or [0]), move)

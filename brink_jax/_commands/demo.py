@@ -14,6 +14,7 @@ from .._results import Gallery, Outcome, Section
 from .._runner import Runner
 from .boundary import work as boundary
 from .certify import work as certify
+from .certify.request import Request
 from .fuzz import work as fuzz
 from .train import hdc as train_hdc
 
@@ -30,7 +31,7 @@ def run(seed: int) -> Outcome:
     with ThreadPoolExecutor(2) as others:
         fuzzing = others.submit(contextvars.copy_context().run, _fuzzed, runner, test, seed)
         searching = others.submit(contextvars.copy_context().run, _searched, network, seed)
-        proved = certify.run(network, test.first(100), "the sample", eps=(0.1,), seed=seed)
+        proved = certify.run(network, test.first(100), "the sample", Request(eps=(0.1,), seed=seed))
         fuzzed, searched = fuzzing.result(), searching.result()
 
     parts = {"certify": proved, "fuzz": fuzzed, "boundary": searched}

@@ -89,6 +89,11 @@ class Classifier:
         return isinstance(self.model, BlackBox)
 
     @property
+    def is_import(self) -> bool:
+        """Whether it is Brink's translation of a model that has a runtime of its own."""
+        return self._judge is not None
+
+    @property
     def tie_margin(self) -> float:
         """The lead that a logit needs, so that the dropped head cannot round it to a tie."""
         if self.head is None:

@@ -188,7 +188,7 @@ def _judge(
 
     def run(xs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if original is None:
-            return tuple(runtime(xs))  # type: ignore[return-value]
+            return _or_nan(runtime, xs)
         own = np.asarray(original(xs))
         return own if scores == final else runtime(xs)[0], own
 
@@ -204,6 +204,23 @@ def _judge(
 
     weights = tuple(jax.tree.leaves(network))
     return Judge(run, decision.label is not None, decision.classes, difference, weights)
+
+
+def _or_nan(runtime: Runtime, xs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The scores and the final output. An input that the runtime refuses gets NaN scores.
+
+    So it does in the import, which reads NaN for an index outside its table.
+    """
+    try:
+        scores, final = runtime(xs)
+    except InputError:
+        if len(xs) > 1:
+            halves = [_or_nan(runtime, half) for half in np.array_split(xs, 2)]
+            scores, final = map(np.concatenate, zip(*halves, strict=True))
+        else:
+            scores, final = runtime(np.zeros_like(xs))
+            scores = np.full(scores.shape, np.nan, np.float32)
+    return scores, final
 
 
 def _check_one_label(judge: Judge, network: Network, decision: Decision) -> None:

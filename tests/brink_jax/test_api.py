@@ -100,6 +100,7 @@ def test_a_function_answers_as_its_command_does(brink, files, name):
 def test_each_flag_is_a_keyword_with_its_help(name):
     function, command = getattr(brink_jax, name), typer.main.get_command(_cli._app()).commands[name]
     keywords = list(inspect.signature(function).parameters)
+    keywords = [name for name in keywords if name not in ("region", "property")]
     assert keywords == [p.name for p in command.params if p.name not in ("json", "verbose")]
     assert [word for word in keywords if f"\n    {word}" not in function.__doc__] == []
     assert f"brink_jax.{name}(" in function.__doc__.partition("Example:")[2]

@@ -10,11 +10,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from brink_jax._commands.certify.goals import Tolerance
-from brink_jax._commands.certify.regions import Changes
 from brink_jax._commands.certify.report import _margin_plot
 from brink_jax._results.changes import changed_features
 from brink_jax._runner import Journal, ledger
+from spec_jax import Lighting, Ranges
 from tests.brink_jax import graphs
 from tests.brink_jax.graphs import node
 
@@ -159,9 +158,13 @@ def enhanced(image, brightness, contrast):
     return np.reshape(ImageEnhance.Contrast(picture).enhance(1 + contrast), image.shape)
 
 
+@pytest.mark.parametrize("is_8_bit", [False, True])
 @pytest.mark.parametrize("channels", [1, 3])
-def test_brightness_and_contrast_are_pillows_but_for_rounding(channels):
-    rng, region = np.random.default_rng(0), Changes(None, sizes={"brightness": 1, "contrast": 1})
+def test_brightness_and_contrast_are_pillows_but_for_rounding(channels, is_8_bit):
+    rng, region = (
+        np.random.default_rng(0),
+        Lighting({"brightness": 1, "contrast": 1}, is_8_bit=is_8_bit),
+    )
     for point in [*rng.uniform(-1, 1, (50, 2)), *rng.uniform(-1, 1, (10, 2)) * [1, 0]]:
         image = (rng.integers(0, 256, (6, 5, channels)) * rng.random(channels)).astype(np.uint8)
         levels = 255 * region.around(image / 255)(point)
@@ -219,11 +222,11 @@ def test_a_tolerance_is_rounded_toward_no_proof():
     rng = np.random.default_rng(0)
     for typed in ("0.1", "0.3", "1e-9", "7", "1e20"):
         rest = np.sort(np.float32(rng.normal(size=(20, 2, 1)) * 10.0 ** rng.integers(-9, 9)), 1)
-        goal, exact = Tolerance([float(typed)], rest[:, 0], 1), Fraction(typed)
+        goal, exact = Ranges(np.array([float(typed)]), 20, 1), Fraction(typed)
         goal.at_rest[:] = rest
-        margins = goal.margins(np.ones((20, 1), bool), rest)
+        margins = goal.narrow(np.ones((20, 1), bool), rest[:, 0], rest[:, 1])
         for i, (low, high) in enumerate(rest[..., 0].tolist()):
-            below, above = map(Fraction, goal.unsafe(i).limits.ravel().tolist())
+            below, above = map(Fraction, goal.unsafe(i)[1].ravel().tolist())
             assert below >= Fraction(high) - exact
             assert -above <= Fraction(low) + exact
             assert Fraction(margins[i].item()) <= exact - (Fraction(high) - Fraction(low))
@@ -294,7 +297,7 @@ def test_a_long_list_of_changes_keeps_the_largest():
     [
         ("--eps 1 --norm l3", "--norm is one of"),
         ("--eps 1 --norm l2 --method complete", "the strongest is tight"),
-        ("--features f.csv --norm l1", "does not go with --norm l1"),
+        ("--features f.csv --norm l1", "--eps is needed"),
         ("--features f.csv --change contrast:0.1", "give one"),
         ("--features open.csv", "lets no feature move"),
         ("--features open.csv --eps 0", "lets no feature move"),
@@ -305,7 +308,6 @@ def test_a_long_list_of_changes_keeps_the_largest():
         ("--change brightness", "with a size"),
         ("--change contrast:0.1,contrast:0.2", "each change once"),
         ("--change brightness:20", "20% is 0.2"),
-        ("--change brightness:0.1 --clip none", "leave out --clip"),
         ("--eps 1 --tolerance 0", "above 0"),
         ("--eps 1 --tolerance 1,2", "the model has 1 output;"),
         ("--eps 1 --tolerance 1 --outputs logits", "leave out --outputs"),

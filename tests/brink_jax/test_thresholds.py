@@ -83,8 +83,9 @@ def test_a_lead_that_the_head_rounds_away_proves_nothing(brink, head, method):
     verdicts, _, _ = certify(
         brink, path, [[1, 0], [1e5, 0], [0.01, 0], [-0.98, 0]], [1, 1, 1, 0], *flags
     )
+    # The first keeps the larger logit, and loses its label to the tie all the same.
     # The last can give class 1 the larger logit, but the head's tie keeps it at class 0.
-    assert verdicts == ["unknown", "verified", "misclassified", "unknown"]
+    assert verdicts == ["falsified", "verified", "misclassified", "unknown"]
 
 
 @pytest.mark.parametrize("head", ["Softmax", "Sigmoid"])

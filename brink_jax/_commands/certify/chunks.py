@@ -18,19 +18,19 @@ import numpy as np
 
 import zono_jax
 
+from ..._formats.data.pixels import as_floats
 from ..._runner import Runner
 from ..._runner.devices import Team, team_for
 from ..._runner.meter import waiting
 from ..._runner.programs import Flat, keeping_stages, prepared
 from ..._runner.python import in_chunks
 from ..branching import is_heavy
-from .goals import Goal
-from .regions import Ball, over_points
+from .question import Question
 
 Examples = tuple[np.ndarray, ...]
-"""Inputs, their targets, and a radius for each."""
-Attacker = Callable[[np.ndarray, Examples], tuple[np.ndarray, np.ndarray]]
-"""From the inputs' indices and the examples: where it found a counterexample, and the points."""
+"""Inputs, their references, and a radius for each."""
+Attacker = Callable[[np.ndarray, Examples], np.ndarray]
+"""From the inputs' indices and the examples to the point with the least margin for each."""
 
 #: The elements of a network's largest array in one chunk, and the most inputs.
 _ELEMENTS, _MOST_BOUNDED, _MOST_ATTACKED = 2**18, 128, 16
@@ -42,20 +42,15 @@ _CPU_RATE, _ACCELERATOR_RATE = 5e10, 2e12
 
 
 class Chunks:
-    """For up to `count` examples whose inputs are like `x`."""
+    """Each takes at most `limit` examples."""
 
-    def __init__(
-        self,
-        runner: Runner,
-        model: Any,
-        x: np.ndarray,
-        region: Ball,
-        goal: Goal,
-        count: int,
-        limit: int | None,
-    ) -> None:
-        self._runner, self._model, self._x, self._count = runner, Flat(model, x), x, count
-        self._region, self._goal, self._question = region, goal, (region.identity, goal.identity)
+    def __init__(self, runner: Runner, question: Question, limit: int | None) -> None:
+        self._runner, self._x = runner, as_floats(question.data.x[0])
+        self._model, self._count = (
+            Flat(question.model, self._x),
+            len(question.data) * len(question.eps),
+        )
+        self._region, self._goal, self._question = question.region, question.goal, question.identity
         self._limit = limit or max(min(_ELEMENTS // self._model.largest, _MOST_BOUNDED), 1)
 
     def bounds(self, examples: Examples, method: str) -> tuple[np.ndarray, np.ndarray]:
@@ -69,11 +64,11 @@ class Chunks:
         weights = jax.device_put(model.weights, team.whole)
 
         def bounded(weights: Any, chunk: Examples) -> tuple[jax.Array, jax.Array]:
-            def one(x: Any, target: Any, radius: Any) -> tuple[jax.Array, jax.Array]:
-                f = over_points(region, model.with_weights(weights), x)
-                logits, label = goal.bounded(f, target)
-                query = logits, region.center(x), label, radius
-                result = zono_jax.certify(*query, method=method, **region.options)
+            def one(x: Any, reference: Any, radius: Any) -> tuple[jax.Array, jax.Array]:
+                f, center = region.over_points(model.with_weights(weights), x), region.center(x)
+                logits, label = goal.bounded(f, reference)
+                ball = {"clip": region.limits(center), "norm": region.norm}
+                result = zono_jax.certify(logits, center, label, radius, method=method, **ball)
                 return goal.bounds(result), result.status
 
             return jax.vmap(one)(*chunk)
@@ -109,21 +104,22 @@ class Chunks:
         model, team = self._model, self._team(self._count, _MOST_ATTACKED)
         region, goal = self._region, self._goal
 
-        def attack(weights: Any, key: Any, chunk: Any) -> tuple[jax.Array, jax.Array]:
-            def one(index: jax.Array, x: jax.Array, target: jax.Array, radius: jax.Array) -> Any:
+        def attack(weights: Any, key: Any, chunk: Any) -> jax.Array:
+            def one(index: jax.Array, x: jax.Array, reference: jax.Array, radius: jax.Array) -> Any:
                 own = jax.random.fold_in(jax.random.wrap_key_data(key), index)
-                f, center = over_points(region, model.with_weights(weights), x), region.center(x)
-                logits, label = goal.attacked(f, target)
-                result = zono_jax.attack(own, logits, center, label, radius, **region.options)
-                lead = functools.partial(_lead, logits, label)
-                return result.found, region.settled(lead, result.adversarial, center, radius)
+                f, center = region.over_points(model.with_weights(weights), x), region.center(x)
+                logits, label = goal.attacked(f, reference)
+                ball = {"clip": region.limits(center), "norm": region.norm}
+                result = zono_jax.attack(own, logits, center, label, radius, **ball)
+                lead = functools.partial(lead_of, logits, label)
+                return region.snap(lead, result.adversarial, center, radius)
 
             return jax.vmap(one)(*chunk)
 
         shared = jax.device_put(
             (model.weights, jax.random.key_data(jax.random.key(seed))), team.whole
         )
-        kinds = np.int32(0), self._x, goal.targets[0], region.radius(0)
+        kinds = np.int32(0), self._x, goal.references[0], region.radius(0)
         chunk = tuple(
             jax.ShapeDtypeStruct((team.size, *x.shape), x.dtype, sharding=team.split) for x in kinds
         )
@@ -139,7 +135,7 @@ class Chunks:
                 batch = tuple(
                     x.astype(kind.dtype) for x, kind in zip((index, *examples), chunk, strict=True)
                 )
-                like = np.False_, region.center(self._x)
+                like = np.asarray(region.center(self._x))
                 return self._mapped(
                     lambda part, _: run(*shared, part), batch, team, "attacking", like, seed
                 )
@@ -155,7 +151,8 @@ class Chunks:
         return in_chunks(self._runner, work, batch, team, label=label, **identity)
 
 
-def _lead(logits: Callable[[Any], Any], label: Any, point: jax.Array) -> jax.Array:
+def lead_of(logits: Callable[[Any], Any], label: Any, point: jax.Array) -> jax.Array:
+    """The label's logit at a point, less the largest other."""
     with jax.default_matmul_precision("highest"):
         y = logits(point)
     return y[label] - jnp.where(jnp.arange(len(y)) == label, -jnp.inf, y).max()

@@ -1,106 +1,98 @@
-"""What `brink certify` proves in a region: that a label stays, or that outputs stay near.
+"""A property, with what it compares each input's outputs to, as the methods take it."""
 
-Each input has a target, and a goal turns the model and a target into a question for `zono_jax`:
-logits, and the label that has to lead them.
-"""
-
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+import spec_jax
 import zono_jax
 
 from ..._base.errors import InputError
-from ..._models.classifier import Classifier
-from .regions import Function
 
-#: A counterexample exceeds the tolerance by this share of the outputs, so that it replays.
-_FIRM = 2.0**-18
+Function = Any
 
 
-class Label:
-    """Each input keeps its label. `outputs` are the logits at the inputs."""
+class Goal:
+    """`outputs` are the model's at the inputs, and `labels` the data's.
 
-    identity = "label"
+    Attributes:
+        references: What the property keeps, for each input.
+        correct: The inputs at which there is something to prove.
+    """
+
+    bounds_like = np.zeros(1, np.float32)
 
     def __init__(
-        self, classifier: Classifier, outputs: np.ndarray, labels: np.ndarray | None
+        self,
+        asked: spec_jax.Property,
+        outputs: np.ndarray,
+        labels: np.ndarray | None,
+        tie_margin: float = 0.0,
     ) -> None:
-        self._classifier, self._classes = classifier, outputs.shape[1]
-        self.predicted = self.answers(outputs)
-        self.targets = self.predicted if labels is None else labels
-        self.correct = (self.predicted == self.targets) & (self.predicted >= 0)
-        self.bounds_like = np.zeros(1, np.float32)
+        self.property, self.outputs, self._tie_margin = asked, outputs, tie_margin
+        given = [None] * len(outputs) if labels is None else labels
+        self.references = np.stack(list(map(asked.reference, outputs, given)))
+        self.correct = np.isfinite(outputs).all(1)
+        if asked.is_about_labels:
+            self.correct = ~self.is_violated(np.arange(len(outputs)), outputs)
 
-    def attacked(self, f: Function, target: Any) -> tuple[Function, Any]:
-        """Logits and a label, which loses its lead where the goal fails."""
-        return f, target
+    def is_violated(self, index: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """Which rows of outputs refute the property, each for its input."""
+        with np.errstate(all="ignore"):
+            found = map(self.property.is_violated, outputs, self.references[index])
+            return np.fromiter(found, bool, len(outputs))
 
-    def bounded(self, f: Function, target: Any) -> tuple[Function, Any]:
+    def attacked(self, f: Function, reference: Any) -> tuple[Function, Any]:
+        """Logits and a label, which loses its lead where the property fails or NaN appears."""
+        logits, label = self.property.as_logits(f, reference)
+
+        def defined(x: Any) -> jax.Array:
+            y = logits(x)
+            return jnp.where(jnp.isnan(y).any(), -jax.nn.one_hot(label, len(y), dtype=y.dtype), y)
+
+        return defined, label
+
+    def bounded(self, f: Function, reference: Any) -> tuple[Function, Any]:
         """Logits and a label, whose certificate has the bounds."""
-        return f, target
+        return self.property.as_logits(f, reference)
 
     def bounds(self, certificate: zono_jax.Certificate) -> jax.Array:
         """What is kept of it, like `bounds_like`."""
         return certificate.margin[None]
 
     def margins(self, wanted: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-        """From the bounds of these pairs of an input and an eps. Above zero, the goal is proved."""
+        """From the bounds of these pairs of an input and an eps. Above zero, they are proved."""
         # A lead that the dropped head could round away proves nothing.
         found = bounds[:, 0]
-        return np.where(found > self._classifier.tie_margin, found, np.minimum(found, 0))
+        return np.where(found > self._tie_margin, found, np.minimum(found, 0))
 
-    def unsafe(self, index: int) -> zono_jax.Unsafe:
-        """The outputs that a proof for this input has to rule out."""
-        coefficients, limits = zono_jax.misclassified(self.targets[index], self._classes)
-        return zono_jax.Unsafe(coefficients, limits + np.float32(self._classifier.tie_margin))
-
-    def is_broken(self, index: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        """Which rows of outputs refute the goal, each for its input."""
-        return self.answers(outputs) != self.targets[index]
-
-    def answers(self, outputs: np.ndarray) -> np.ndarray:
-        """What a report says of each row of outputs."""
-        return np.where(np.isnan(outputs).any(1), -1, outputs.argmax(1)).astype(np.int32)
+    def unsafe(self, f: Function, index: int) -> tuple[Function, zono_jax.Unsafe]:
+        """A function, and those of its outputs that a proof for this input has to rule out."""
+        reference = self.references[index]
+        logits, label = self.property.as_logits(f, jnp.asarray(reference))
+        read, _ = self.property.as_logits(lambda y: y, reference)
+        size = jax.eval_shape(read, self.outputs[index]).size
+        coefficients, limits = zono_jax.misclassified(label, size)
+        return logits, zono_jax.Unsafe(coefficients, limits + np.float32(self._tie_margin))
 
 
-class Tolerance:
-    """Each output stays within its tolerance of its value at the input, which `outputs` has.
+class Tolerance(Goal):
+    """For `Within`, whose proofs also give each output's range."""
 
-    That value depends on how the model is evaluated. So a proof starts from `at_rest`, its lower
-    and upper bound, which has to be set first.
-
-    Attributes:
-        lower: The least that each output can be, `[inputs, radii, outputs]`.
-        upper: The most.
-    """
-
-    def __init__(self, tolerance: Sequence[float], outputs: np.ndarray, radii: int) -> None:
-        inputs, size = outputs.shape
-        if len(tolerance) not in (1, size):
+    def __init__(self, asked: spec_jax.Within, outputs: np.ndarray, radii: int) -> None:
+        (inputs, size), given = outputs.shape, np.ravel(asked.tolerance).astype(np.float64)
+        if len(given) not in (1, size):
             raise InputError(
-                f"--tolerance has {len(tolerance)} values, but the model has {size} "
-                f"output{'s' * (size > 1)}; give one value, or one for each"
+                f"--tolerance has {len(given)} values, but the model has {size} "
+                f"output{'s' if size > 1 else ''}; give one value, or one for each"
             )
-        self.tolerance = np.broadcast_to(np.asarray(tolerance, np.float64), size)
-        self.identity = "tolerance", self.tolerance.tolist()
-        self.targets, self.correct = outputs, np.isfinite(outputs).all(1)
+        super().__init__(asked, outputs, None)
+        self.ranges = spec_jax.Ranges(np.broadcast_to(given, size), inputs, radii)
         self.bounds_like = np.zeros((2, size), np.float32)
-        self.upper = np.full((inputs, radii, size), np.inf, np.float32)
-        self.lower = -self.upper
-        self.at_rest = np.stack([self.lower[:, 0], self.upper[:, 0]], 1)
 
-    def attacked(self, f: Function, target: Any) -> tuple[Function, Any]:
-        def logits(x: Any) -> jax.Array:
-            moved = (f(x) - target) / self.tolerance.astype(np.float32)
-            return jnp.concatenate([jnp.ones(1, moved.dtype), moved, -moved])
-
-        return logits, 0
-
-    def bounded(self, f: Function, target: Any) -> tuple[Function, Any]:
+    def bounded(self, f: Function, reference: Any) -> tuple[Function, Any]:
         # The margins of a constant 0 over y and -y bound y, in a ball of any norm.
         def logits(x: Any) -> jax.Array:
             y = f(x)
@@ -113,58 +105,7 @@ class Tolerance:
         return jnp.stack([lower, -negated])
 
     def margins(self, wanted: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-        self._narrow(wanted, bounds[:, 0], bounds[:, 1])
-        return _rounded(self.room[wanted].min(1), -np.inf)
+        return self.ranges.narrow(wanted, bounds[:, 0], bounds[:, 1])
 
-    def unsafe(self, index: int) -> zono_jax.Unsafe:
-        least, most = (end[index] for end in self._allowed)
-        signs = np.eye(len(least), dtype=np.float32)[:, None]
-        limits = _rounded(np.concatenate([least, -most]), np.inf)
-        return zono_jax.Unsafe(jnp.concatenate([signs, -signs]), jnp.asarray(limits[:, None]))
-
-    def is_broken(self, index: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        before, after = self.targets[index].astype(np.float64), outputs.astype(np.float64)
-        with np.errstate(invalid="ignore"):
-            firm = _FIRM * (np.abs(before) + np.abs(after))
-            return (np.abs(after - before) > self.tolerance + firm).any(1)
-
-    def answers(self, outputs: np.ndarray) -> np.ndarray:
-        return outputs
-
-    @property
-    def room(self) -> np.ndarray:
-        """How much of its tolerance each output is proved to leave, `[inputs, radii, outputs]`."""
-        least, most = (end[:, None] for end in self._allowed)
-        return np.minimum(self.lower - least, most - self.upper)
-
-    def narrow_to(self, margin: np.ndarray) -> None:
-        """Adds to the ranges what margins above zero say, since branching gives no more."""
-        index, proved = np.nonzero(margin > 0)[0], margin[margin > 0, None]
-        least, most = (end[index] for end in self._allowed)
-        # A little less of the margin makes up for the rounding of these sums.
-        lower = _rounded(np.nextafter(least + proved, least), -np.inf)
-        self._narrow(margin > 0, lower, _rounded(np.nextafter(most - proved, most), np.inf))
-
-    @property
-    def _allowed(self) -> tuple[np.ndarray, np.ndarray]:
-        """The outputs within tolerance of every value at rest, rounded inward in float64."""
-        tolerance = np.nextafter(self.tolerance, 0)
-        least, most = self.at_rest[:, 1] - tolerance, self.at_rest[:, 0] + tolerance
-        return np.nextafter(least, np.inf), np.nextafter(most, -np.inf)
-
-    def _narrow(self, wanted: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> None:
-        """A region's range holds in each smaller one."""
-        for known, new, best in ((self.lower, lower, np.maximum), (self.upper, upper, np.minimum)):
-            known[wanted] = best(known[wanted], new)
-            known[:, ::-1] = best.accumulate(known[:, ::-1], axis=1)
-
-
-Goal = Label | Tolerance
-
-
-def _rounded(wide: np.ndarray, direction: float) -> np.ndarray:
-    """As float32, toward `direction` where it does not fit."""
-    with np.errstate(over="ignore"):
-        narrow = wide.astype(np.float32)
-        is_short = narrow < wide if direction > 0 else narrow > wide
-        return np.where(is_short, np.nextafter(narrow, np.float32(direction)), narrow)
+    def unsafe(self, f: Function, index: int) -> tuple[Function, zono_jax.Unsafe]:
+        return f, zono_jax.Unsafe(*map(jnp.asarray, self.ranges.unsafe(index)))

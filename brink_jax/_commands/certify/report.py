@@ -5,22 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from ..._formats.data import Dataset
+import spec_jax
+from spec_jax import Verdicts
+
 from ..._formats.data.feature_file import feature_names
 from ..._results import COLOURS, Gallery, Histogram, Outcome, Section, Table, Tile, sweep_plot
 from ..._results.changes import LISTED, by_input, changed_features
 from . import ranges
-from .goals import Goal, Label
-from .regions import Ball
-from .verdicts import Verdicts
+from .goals import Tolerance
+from .question import Question
 
 _SHOWN = 24
-_LABEL_MARGIN = "A lower bound on the label's logit less any other, anywhere in the region."
-_TOLERANCE_MARGIN = "The tolerance, less a bound on how far an output moves in the region."
+_MARGINS = {
+    spec_jax.SameLabel: "A lower bound on the label's logit less any other, across the region.",
+    spec_jax.SameTags: "A lower bound on how far each tag's score stays from its threshold.",
+    spec_jax.Within: "The tolerance, less a bound on how far an output moves in the region.",
+}
+_OWN_MARGIN = "A lower bound on the least of the property's margins, anywhere in the region."
 
 
-def describe(verdicts: Verdicts, data: Dataset, region: Ball, goal: Goal) -> Outcome:
+def describe(verdicts: Verdicts, question: Question) -> Outcome:
     """The figures at the top are for the largest eps, and a sweep has them for each."""
+    data, region, goal = question.data, question.region, question.goal
     verified, falsified, broken = verdicts.verified, verdicts.falsified, verdicts.broken
     states = {"verified": verified, "falsified": falsified, "unknown": verdicts.unknown}
     sweep = [
@@ -28,15 +34,14 @@ def describe(verdicts: Verdicts, data: Dataset, region: Ball, goal: Goal) -> Out
         for level, eps in enumerate(verdicts.eps)
     ]
     last, total, correct = sweep[-1], len(data), int(verdicts.correct.sum())
-    is_label, margin = isinstance(goal, Label), verdicts.margin[:, -1]
+    is_label, margin = goal.property.is_about_labels, verdicts.margin[:, -1]
     words = np.select(
         list(states.values()), list(states), "misclassified" if is_label else "undefined"
     )
-    own = (
-        _labels(goal, verdicts, data)
-        if isinstance(goal, Label)
-        else ranges.describe(goal, verdicts, data.input_names, words[:, -1])
-    )
+    if isinstance(goal, Tolerance):
+        own = ranges.describe(goal, verdicts, data.input_names, words[:, -1])
+    else:
+        own = _PARTS.get(type(goal.property), _own_property)(verdicts, question)
     headline = (
         f"{region.title(last['eps'])}, {last['verified']:,} of {total:,} inputs are verified, "
         f"{last['falsified']:,} falsified and {last['unknown']:,} unknown{own.headline}"
@@ -69,31 +74,71 @@ def describe(verdicts: Verdicts, data: Dataset, region: Ball, goal: Goal) -> Out
         sections += [sweep_plot(verdicts.eps, **counts, total=total, has_labels=is_label), table]
     sections += own.sections
     if np.isfinite(margin).any():
-        note = _LABEL_MARGIN if is_label else _TOLERANCE_MARGIN
+        note = _MARGINS.get(type(goal.property), _OWN_MARGIN)
         sections.append(_margin_plot(margin, states, note))
 
-    found = _Found(verdicts, data, goal, strengths, region.uses_eps)
-    if strengths or data.x.ndim != 4:
+    found = _Found(verdicts, question, strengths)
+    if strengths or not data.is_image:
         done = [found.done(row) for row in range(len(broken.index))]
         columns["change"] = by_input(total, broken.index, done)
         columns |= {kind: by_input(total, broken.index, each) for kind, each in strengths.items()}
-    sections += found.galleries() if data.x.ndim == 4 else found.tables()
+    sections += found.galleries() if data.is_image else found.tables()
     summary = {"total": total, "correct": correct, **last, **own.summary, "sweep": sweep}
     return Outcome(headline, summary, columns, arrays, sections)
 
 
-def _labels(goal: Label, verdicts: Verdicts, data: Dataset) -> Outcome:
+def labels_of(logits: np.ndarray) -> np.ndarray:
+    """The label of each row, or -1 for NaN."""
+    return np.where(np.isnan(logits).any(1), -1, logits.argmax(1)).astype(np.int32)
+
+
+def _labels(verdicts: Verdicts, question: Question) -> Outcome:
     """The part that is particular to a classifier. Its headline ends the sentence."""
+    goal, broken = question.goal, verdicts.broken
     return Outcome(
         f"; the model misclassifies {np.sum(~goal.correct):,}.",
         {},
-        {"label": goal.targets, "predicted": goal.predicted},
+        {"label": goal.references, "predicted": labels_of(goal.outputs)},
         {
-            "counterexample_label": verdicts.broken.answers,
-            "counterexample_original": data.x[verdicts.broken.index],
-            "counterexample_true_label": goal.targets[verdicts.broken.index],
+            "counterexample_label": labels_of(broken.outputs),
+            "counterexample_original": question.data.x[broken.index],
+            "counterexample_true_label": goal.references[broken.index],
         },
     )
+
+
+def _tags(verdicts: Verdicts, question: Question) -> Outcome:
+    """Likewise for a model of tags. A column lists those that are on."""
+    goal, broken = question.goal, verdicts.broken
+
+    def listed(rows: np.ndarray) -> list[str]:
+        return [" ".join(_name(question, i) for i in np.flatnonzero(row)) for row in rows]
+
+    wrong = np.sum(~goal.correct)
+    return Outcome(
+        f", for all of their {goal.references.shape[1]} tags; the model misclassifies {wrong:,}.",
+        {},
+        {"tags": listed(goal.references), "predicted": listed(goal.outputs > 0)},
+        {"tags": goal.references, "counterexample_tags": broken.outputs > 0},
+    )
+
+
+def _own_property(verdicts: Verdicts, question: Question) -> Outcome:
+    """Likewise for a property of the user's."""
+    goal = question.goal
+    headline = f", for {type(goal.property).__name__}."
+    if left := np.sum(~goal.correct):
+        headline += f" At {left:,} there is nothing to prove."
+    arrays = {"output": goal.outputs, "counterexample_output": verdicts.broken.outputs}
+    return Outcome(headline, {}, {}, arrays)
+
+
+_PARTS = {spec_jax.SameLabel: _labels, spec_jax.SameTags: _tags}
+
+
+def _name(question: Question, label: int) -> str:
+    classes = question.data.classes
+    return "NaN" if label < 0 else str(label) if classes is None else classes[label]
 
 
 def _margin_plot(margin: np.ndarray, states: dict[str, np.ndarray], note: str) -> Histogram:
@@ -121,33 +166,30 @@ class _Found:
     """The counterexamples, for people."""
 
     verdicts: Verdicts
-    data: Dataset
-    goal: Goal
+    question: Question
     strengths: dict[str, np.ndarray]
-    uses_eps: bool
 
     def done(self, row: int, most: int | None = None) -> str:
         """What was done to the input of a counterexample."""
-        if self.data.x.ndim == 4:
+        data, broken = self.question.data, self.verdicts.broken
+        if data.is_image:
             told = [f"{kind} {100 * each[row]:+.3g}%" for kind, each in self.strengths.items()]
             return ", ".join(told).replace(" -", " −")
-        broken = self.verdicts.broken
-        old = self.data.x[broken.index[row]]
-        return changed_features(feature_names(self.data), old, broken.inputs[row], most)
+        old = data.x[broken.index[row]]
+        return changed_features(feature_names(data), old, broken.inputs[row], most)
 
     def galleries(self) -> list[Section]:
-        data, broken, names = self.data, self.verdicts.broken, self.data.input_names
+        question, broken = self.question, self.verdicts.broken
+        data, goal, names = question.data, question.goal, question.data.input_names
         tiles = []
         for row, index in enumerate(broken.index[:_SHOWN]):
-            at = f" at eps {self._eps(row):.4g}" * self.uses_eps
-            caption = f"{names[index]}: {self._effect(row)}{at}; {self.done(row)}".removesuffix(
-                "; "
-            )
-            tiles.append(Tile((data.x[index], broken.inputs[row]), caption))
-        margin = self.verdicts.margin[:, -1]
+            at = f" at eps {self._eps(row):.4g}" if question.region.uses_eps else ""
+            caption = f"{names[index]}: {self._effect(row)}{at}; {self.done(row)}"
+            tiles.append(Tile((data.x[index], broken.inputs[row]), caption.removesuffix("; ")))
+        margin, has_label = self.verdicts.margin[:, -1], type(goal.property) is spec_jax.SameLabel
         proved = []
         for i in np.argsort(margin)[np.sort(margin) > 0][:_SHOWN]:
-            label = f"{self._class(self.goal.targets[i])}, " if isinstance(self.goal, Label) else ""
+            label = f"{_name(question, goal.references[i])}, " if has_label else ""
             proved.append(Tile((data.x[i],), f"{names[i]}: {label}margin {margin[i]:.3g}"))
         galleries = [
             Gallery(
@@ -158,26 +200,37 @@ class _Found:
         return [gallery for gallery in galleries if gallery.tiles]
 
     def tables(self) -> list[Section]:
-        names, is_sweep = self.data.input_names, len(self.verdicts.eps) > 1
-        rows = [
-            [names[index], *[self._eps(row)] * is_sweep, self._effect(row), self.done(row, LISTED)]
-            for row, index in enumerate(self.verdicts.broken.index[:_SHOWN])
-        ]
-        what = "label" if isinstance(self.goal, Label) else "output"
-        header = ["input", *["eps"] * is_sweep, what, "features that changed"]
+        names, index = self.question.data.input_names, self.verdicts.broken.index[:_SHOWN]
+        if not index.size:
+            return []
+        rows = range(len(index))
+        what = "label" if self.question.goal.property.is_about_labels else "output"
+        columns: dict[str, list[Any]] = {"input": [names[i] for i in index]}
+        if len(self.verdicts.eps) > 1:
+            columns["eps"] = [self._eps(row) for row in rows]
+        columns[what] = [self._effect(row) for row in rows]
+        columns["features that changed"] = [self.done(row, LISTED) for row in rows]
         note = "results.csv has every counterexample, with all of its changes."
-        return [Table("Counterexamples", header, rows, note)] * bool(rows)
+        cells = list(zip(*columns.values(), strict=True))
+        return [Table("Counterexamples", list(columns), cells, note)]
 
     def _eps(self, row: int) -> float:
         return self.verdicts.eps[self.verdicts.broken.level[row]]
 
     def _effect(self, row: int) -> str:
-        broken = self.verdicts.broken
-        before, after = self.goal.targets[broken.index[row]], broken.answers[row]
-        if isinstance(self.goal, Label):
-            return f"{self._class(before)} → {self._class(after)}"
-        i = np.nanargmax(np.abs(after - before) / self.goal.tolerance)
-        return f"output {i}: " * (len(before) > 1) + f"{before[i]:.6g} → {after[i]:.6g}"
-
-    def _class(self, label: int) -> str:
-        return str(label) if self.data.classes is None else self.data.classes[label]
+        question, broken = self.question, self.verdicts.broken
+        goal, index, after = question.goal, broken.index[row], broken.outputs[row]
+        reference, before = goal.references[index], goal.outputs[index]
+        if isinstance(goal.property, spec_jax.SameLabel):
+            return f"{_name(question, reference)} → {_name(question, labels_of(after[None])[0])}"
+        if np.isnan(after).any():
+            return "NaN"
+        if isinstance(goal.property, spec_jax.SameTags):
+            turned = np.flatnonzero((after > 0) != reference)
+            return ", ".join(
+                f"{_name(question, i)} {'off' if reference[i] else 'on'}" for i in turned
+            )
+        unit = goal.ranges.tolerance if isinstance(goal, Tolerance) else 1
+        i = np.argmax(np.abs(after - before) / unit)
+        which = f"output {i}: " if len(before) > 1 else ""
+        return f"{which}{before[i]:.6g} → {after[i]:.6g}"

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import spec_jax
+
 from ..._base.errors import InputError
 
 CHANGES = ("brightness", "contrast")
-_METHODS = ("interval", "deepz", "tight", "complete", "attack")
+_METHODS = ("interval", "deepz", "tight", "complete", "attack", "fuzz")
 _NORMS = ("linf", "l2", "l1")
 #: A tolerance has to be a normal float32.
 _TOLERANCES = 1e-37, 1e38
@@ -26,12 +28,24 @@ class Request:
     clip: tuple[float, float] | None = None
     method: str = "deepz"
     timeout: float | None = None
+    max_queries: int | None = None
+    region: spec_jax.Region | None = None
+    property: spec_jax.Property | None = None
+    first: int | None = None
+    seed: int = 0
+    batch_size: int | None = None
+    fail_under: float | None = None
+    #: The question is the fuzzer's, so an input passes if nothing is found.
+    is_search: bool = False
 
     def __post_init__(self) -> None:
         if fault := self._bad_value() or self._bad_combination():
             raise InputError(fault)
 
-    @property
+    def asked(self) -> spec_jax.Property | None:
+        """The property, unless it is that of the model's labels."""
+        return self.property if self.tolerance is None else spec_jax.Within(self.tolerance)
+
     def summary(self) -> dict[str, Any]:
         """What a summary says of it."""
         given: dict[str, Any] = {"change": self.change, "tolerance": self.tolerance}
@@ -39,9 +53,14 @@ class Request:
             given["tolerance"] = self.tolerance[0]
         given = {name: value for name, value in given.items() if value is not None}
         unused = {"eps": None} if self.eps is None else {}
+        for name, own in (("region", self.region), ("property", self.property)):
+            given |= {} if own is None else {name: type(own).__name__}
         return unused | {"norm": self.norm, **given, "method": self.method}
 
     def _bad_value(self) -> str | None:
+        for name, kind in (("region", spec_jax.Region), ("property", spec_jax.Property)):
+            if not isinstance(own := getattr(self, name), kind | None):
+                return f"{name}= takes an instance of a spec_jax.{kind.__name__}, not {own!r}"
         if self.method not in _METHODS:
             return f"--method is one of {', '.join(_METHODS)}, not {self.method}"
         if self.norm not in _NORMS:
@@ -61,18 +80,23 @@ class Request:
         return None
 
     def _bad_combination(self) -> str | None:
-        given = {"--features": self.features, "--change": self.change}
-        boxes = [flag for flag, value in given.items() if value is not None]
-        if self.eps is None and not boxes:
-            return "--eps is needed, such as --eps 0.1 or --eps 2/255, or --features or --change"
+        given = {"--features": self.features, "--change": self.change, "region=": self.region}
+        regions = [flag for flag, value in given.items() if value is not None]
+        norm = self.norm if self.region is None else self.region.norm
+        needs_eps = not regions or norm != "linf" if self.region is None else self.region.uses_eps
+        if self.eps is None and needs_eps:
+            others = "" if regions else ", or --features or --change"
+            return f"--eps is needed, such as --eps 0.1 or --eps 2/255{others}"
         if self.timeout is not None and self.method != "complete":
             return "--timeout applies to --method complete only"
-        if len(boxes) > 1:
-            return "--features is for tables and signals, and --change for images; give one"
-        if self.norm != "linf" and boxes:
-            return f"{boxes[0]} makes a box, so it does not go with --norm {self.norm}"
-        if self.norm != "linf" and self.method == "complete":
-            return f"--method complete splits boxes; for --norm {self.norm}, the strongest is tight"
-        if self.change is not None and self.clip is not None:
-            return "--change keeps pixels between black and white, so leave out --clip"
+        if self.max_queries is not None and self.method != "fuzz":
+            return "--max-queries applies to --method fuzz only"
+        if len(regions) > 1:
+            return f"{' and '.join(regions)} each make the region; give one"
+        if self.region is not None and (self.norm != "linf" or self.clip is not None):
+            return "a region of your own has its own norm and limits, so leave those options out"
+        if self.property is not None and self.tolerance is not None:
+            return "--tolerance is a property, so it does not go with one of your own"
+        if norm != "linf" and self.method == "complete":
+            return f"--method complete splits boxes; for --norm {norm}, the strongest is tight"
         return None

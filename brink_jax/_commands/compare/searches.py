@@ -82,11 +82,9 @@ def of_networks(
 ) -> Evidence:
     """Certifies each network for its own labels. `data` is all of it, as it was read."""
     paired, models = subjects[0].data, [subject.model for subject in subjects]
-    unlabelled, asked = dataclasses.replace(data, y=None), dataclasses.asdict(request)
-    parts = [
-        certify.run(model, unlabelled, source, first=len(paired), seed=seed, **asked)
-        for model in models
-    ]
+    unlabelled = dataclasses.replace(data, y=None)
+    asked = dataclasses.replace(request, first=len(paired), seed=seed)
+    parts = [certify.run(model, unlabelled, source, asked) for model in models]
     found = _certified(models, as_floats(paired.x), parts)
     if data.x.ndim == 3 and data.x.shape[1:] != paired.x.shape[1:]:
         own = [Points(index, inputs.swapaxes(1, 2)) for index, inputs in found.own]

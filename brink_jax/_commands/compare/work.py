@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import hdc_jax
+from spec_jax import Ball
 
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
@@ -15,7 +16,6 @@ from ..._models.levels import Subject, subject_of
 from ..._models.pairing import chance_warnings
 from ..._results import Case, Gate, Outcome
 from ..._runner import Runner
-from ..certify.regions import Ball
 from ..certify.request import Request
 from . import regression, report, searches
 from .comparison import Comparison, weigh
@@ -135,9 +135,11 @@ def _evidence(
     ]
     if not boxes and not any(are_hdc):
         found = searches.of_networks(runner, subjects, data, source, request, search["seed"])
-        if request.method != "attack":
+        if request.method not in ("attack", "fuzz"):
             return found, []
-        return dataclasses.replace(found, is_stable=None), ["--method attack proves nothing."]
+        return dataclasses.replace(found, is_stable=None), [
+            f"--method {request.method} proves nothing."
+        ]
     if request != Request(eps=request.eps, features=request.features):
         raise InputError("--norm, --method and --clip apply only where both models are networks")
     if all(are_hdc) and request.eps and request.features is None:

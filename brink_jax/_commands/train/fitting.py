@@ -15,9 +15,10 @@ import zono_jax
 from ..._base.errors import InputError
 from ..._formats import earlier
 from ..._formats.data import Dataset
+from ..._formats.data.pixels import as_floats
 from ..._runner import Runner, Snapshot, journal
 from ..._runner.fingerprint import fingerprint
-from ..certify.work import as_floats, default_clip
+from ..certify.question import default_clip
 from .plan import Plan
 from .trainee import Trainee
 from .trainer import Trainer

@@ -1,4 +1,4 @@
-"""What `brink certify` knows so far of each input at each eps."""
+"""What is known so far of each input at each eps."""
 
 import dataclasses
 from typing import NamedTuple
@@ -14,14 +14,14 @@ class Counterexamples(NamedTuple):
         level: The place of the eps at which it was found.
         points: Where it lies in the region.
         inputs: As the model takes them.
-        answers: The model's label for it, or a regressor's outputs.
+        outputs: What the model's own runtime gives for it.
     """
 
     index: np.ndarray  # type: ignore[assignment]
     level: np.ndarray
     points: np.ndarray
     inputs: np.ndarray
-    answers: np.ndarray
+    outputs: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)

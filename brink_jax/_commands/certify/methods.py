@@ -1,0 +1,141 @@
+"""The methods of `brink certify`. Each takes the verdicts so far, and gives better ones.
+
+Each pair of an input and an eps is one example to the runner, so a sweep compiles once.
+"""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+import spec_jax
+import zono_jax
+from spec_jax import Verdicts
+
+from ..._formats.data.pixels import as_floats
+from ..._runner import Runner, one_by_one
+from .branching import Brancher
+from .chunks import Chunks, Examples
+from .goals import Tolerance
+from .question import Question
+from .request import Request
+
+#: The import is checked on batches of at most so many inputs, and so many values.
+_CHECKED, _CHECKED_VALUES = 64, 2**19
+
+
+@dataclasses.dataclass(frozen=True)
+class Methods:
+    runner: Runner
+    question: Question
+    request: Request
+
+    def untried(self) -> Verdicts:
+        question, none = self.question, np.zeros(0, np.int32)
+        center = np.asarray(question.region.center(as_floats(question.data.x[0])))
+        found = question.judge(none, none, center[None][:0])
+        return Verdicts.untried(question.eps, question.goal.correct, found)
+
+    def check_import(self) -> None:
+        """Refuses a model that Brink computes otherwise than its own runtime does.
+
+        It is checked at each input, and at points of the regions: at least one for each.
+        """
+        question, rng = self.question, np.random.default_rng(self.request.seed)
+        xs = question.data.x
+        if not question.classifier.is_import:
+            return
+        half = max(min(_CHECKED, _CHECKED_VALUES // xs[0].size) // 2, 1)
+        for start in range(0, len(xs), half):
+            index = np.arange(start, start + half) % len(xs)
+            centers = [np.asarray(question.region.center(x)) for x in as_floats(xs[index])]
+            points = np.stack([self._random_point(center, rng) for center in centers])
+            both = np.concatenate([as_floats(xs[index]), question.inputs_at(index, points)])
+            question.classifier.check_import(question.as_taken(both))
+
+    def prove(self, verdicts: Verdicts, method: str) -> Verdicts:
+        """Bounds by one of the methods of `zono_jax.certify`."""
+        goal, wanted = self.question.goal, verdicts.unknown
+        if not wanted.any():
+            return verdicts
+        if isinstance(goal, Tolerance) and np.isinf(goal.ranges.at_rest).all():
+            index = np.flatnonzero(goal.correct)
+            *examples, radius = self._examples(index, np.zeros(len(index), int))
+            radius = np.minimum(radius, np.float32(self.question.region.rounding))
+            goal.ranges.at_rest[index], _ = self._chunks.bounds((*examples, radius), method)
+        margin, overflow = verdicts.margin.copy(), verdicts.overflow.copy()
+        found, status = self._chunks.bounds(self._examples(*np.nonzero(wanted)), method)
+        margin[wanted] = goal.margins(wanted, found)
+        overflow[wanted] = status == zono_jax.Status.OVERFLOW
+        return dataclasses.replace(verdicts.with_margins(margin), overflow=overflow)
+
+    @contextlib.contextmanager
+    def attacker(self) -> Iterator[Callable[[Verdicts], Verdicts]]:
+        """The attack by gradients, whose program compiles in the background until it is called."""
+        with self._chunks.attacker(self.request.seed) as search:
+            yield functools.partial(self._refuted, search)
+
+    def fuzz(self, verdicts: Verdicts) -> Verdicts:
+        """The fuzzer, which needs no gradient, and so takes black boxes too."""
+        from .fuzzing import fuzzed
+
+        search = functools.partial(fuzzed, self.runner, self.question, self.request)
+        return self._refuted(search, verdicts)
+
+    def branch(self, verdicts: Verdicts, timeout: float) -> Verdicts:
+        """Branch and bound on each open pair, from the smallest eps up."""
+        question, goal, seed = self.question, self.question.goal, self.request.seed
+        brancher = Brancher(self.runner, question, timeout, seed)
+        for level, eps in enumerate(verdicts.eps.tolist()):
+            index = np.flatnonzero(verdicts.unknown[:, level])
+            if not index.size:
+                continue
+            xs, margin = as_floats(question.data.x[index]), verdicts.margin.copy()
+            # The limits and the references are here so that saved work depends on them.
+            limits = np.stack([goal.unsafe(None, i)[1].limits for i in index.tolist()])
+            margin[index, level], found, points = one_by_one(
+                self.runner,
+                lambda example: brancher.decide(int(example[0]), level),  # noqa: B023
+                (index, xs, limits, goal.references[index]),
+                like=(np.float32(0), False, np.asarray(question.region.center(xs[0]))),
+                model=question.model,
+                x=xs[0],
+                settings=(timeout, seed, question.region.radius(eps), question.identity),
+                label="branching",
+            )
+            verdicts, index = verdicts.with_margins(margin), index[found]
+            broken = question.judge(index, np.full_like(index, level), points[found])
+            verdicts = verdicts.with_counterexamples(broken)
+        if isinstance(goal, Tolerance):
+            goal.ranges.narrow_to(verdicts.margin)
+        return verdicts
+
+    @functools.cached_property
+    def _chunks(self) -> Chunks:
+        return Chunks(self.runner, self.question, self.request.batch_size)
+
+    def _refuted(
+        self, search: Callable[[np.ndarray, Examples], np.ndarray], verdicts: Verdicts
+    ) -> Verdicts:
+        """The model's own runtime judges the point at which each search has ended."""
+        index, level = np.nonzero(verdicts.unknown)
+        if not index.size:
+            return verdicts
+        points = search(index, self._examples(index, level))
+        return verdicts.with_counterexamples(self.question.judge(index, level, points))
+
+    def _examples(self, index: np.ndarray, level: np.ndarray) -> Examples:
+        question = self.question
+        radii = np.stack([question.region.radius(eps) for eps in question.eps])
+        return as_floats(question.data.x[index]), question.goal.references[index], radii[level]
+
+    def _random_point(self, center: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A point of the largest region's box. Half of its entries lie at an end of their range."""
+        region: spec_jax.Region = self.question.region
+        shares = np.clip(rng.uniform(-2, 2, center.shape), -1, 1)
+        if region.norm != "linf":
+            shares /= np.linalg.norm(shares.ravel(), int(region.norm[1]))
+        point = center + shares * np.minimum(region.radius(self.question.eps[-1]), 2.0**100)
+        return np.clip(point, *(region.limits(center) or (None, None))).astype(np.float32)

@@ -1,0 +1,186 @@
+"""Makes a model, data and a request into one question: a model, a region and a property."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+
+import spec_jax
+
+from ..._base.errors import InputError
+from ..._formats.data import Dataset
+from ..._formats.data.pixels import as_floats
+from ..._models.classifier import Classifier
+from ..._models.pairing import pair
+from ..._runner.fingerprint import fingerprint
+from ..columns import read_columns
+from .goals import Goal, Tolerance
+from .request import Request
+
+Clip = tuple[float, float] | None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Question:
+    """Does the goal hold in the region around each input, at each eps?
+
+    Attributes:
+        is_swapped: The data keeps the file's order of a signal's axes, and the model takes the
+            other, so that --features and the counterexamples go by the file's.
+        rules: How each open point was settled.
+    """
+
+    classifier: Classifier
+    data: Dataset
+    is_swapped: bool
+    region: spec_jax.Region
+    goal: Goal
+    eps: np.ndarray
+    rules: dict[str, str]
+    warnings: list[str]
+
+    @property
+    def model(self) -> Any:
+        """The JAX function of one input."""
+        if self.is_swapped:
+            return jax.tree_util.Partial(_with_axes_swapped, self.classifier)
+        return self.classifier
+
+    def as_taken(self, xs: np.ndarray) -> np.ndarray:
+        """A batch with its axes in the model's order."""
+        return xs.swapaxes(1, 2) if self.is_swapped else xs
+
+    def inputs_at(self, index: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """The inputs that these points stand for, each in the region of its own input."""
+        xs = as_floats(self.data.x[index])
+        inputs = np.zeros_like(xs)
+        for i, (x, point) in enumerate(zip(xs, points, strict=True)):
+            inputs[i] = self.region.around(x.astype(np.float64))(point.astype(np.float64))
+        return inputs
+
+    def judge(self, index: np.ndarray, level: np.ndarray, points: Any) -> spec_jax.Counterexamples:
+        """Those points that are in their region, and at which the model's own runtime fails."""
+        centers = (np.asarray(self.region.center(x)) for x in as_floats(self.data.x[index]))
+        inside = map(self.region.contains, points, centers, self.eps[level])
+        inputs = self.inputs_at(index, points)
+        outputs = self.classifier.outputs_of(self.as_taken(inputs))
+        kept = np.fromiter(inside, bool, len(index)) & self.goal.is_violated(index, outputs)
+        kept &= np.isfinite(inputs).all(axis=tuple(range(1, inputs.ndim)))
+        found = index.astype(np.int32), level.astype(np.int32), points, inputs, outputs
+        return spec_jax.Counterexamples(*(array[kept] for array in found))
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """A hash of what the region and the property compute, which may be the user's own code."""
+        region, goal, x = self.region, self.goal, as_floats(self.data.x[0])
+
+        def asked(x: Any, point: Any, radius: Any, outputs: Any, reference: Any) -> Any:
+            center = region.center(x)
+            logits, label = goal.property.as_logits(lambda y: y, reference)
+            snapped = region.snap(lambda point: point.sum(), point, center, radius)
+            return region.around(x)(snapped), region.limits(center), logits(outputs), label
+
+        like = x, region.center(x), region.radius(0), goal.outputs[0], goal.references[0]
+        kinds = [type(each).__qualname__ for each in (region, goal, goal.property)]
+        return fingerprint(jax.make_jaxpr(asked)(*like), region.limits(like[1]), region.norm, kinds)
+
+
+def ask(classifier: Classifier, everything: Dataset, source: object, request: Request) -> Question:
+    """All of the data says which values a category has, and `source` names it in messages."""
+    data = everything.first(request.first)
+    classifier, paired = _paired(classifier, data, source, request)
+    is_swapped = data.x.ndim == 3 and paired.x.shape != data.x.shape
+    if is_swapped:
+        paired = dataclasses.replace(paired, x=data.x, features=data.features)
+    region, rules, warnings = _region(request, paired, everything, source)
+    eps = np.unique(request.eps or 0.0)
+    outputs = classifier.outputs_of(paired.x.swapaxes(1, 2) if is_swapped else paired.x)
+    has_tags = classifier.outputs == "tags"
+    asked = request.asked() or (spec_jax.SameTags() if has_tags else spec_jax.SameLabel())
+    if isinstance(asked, spec_jax.Within):
+        goal: Goal = Tolerance(asked, outputs, len(eps))
+    else:
+        goal = Goal(asked, outputs, paired.y, classifier.tie_margin)
+    if asked.is_about_labels and paired.y is None:
+        rules["labels"] = "the model's own, since the data has none"
+    rules = paired.rules | classifier.rules | rules
+    return Question(classifier, paired, is_swapped, region, goal, eps, rules, warnings)
+
+
+def default_clip(data: Dataset) -> Clip:
+    """Pixels lie in [0, 1], and features anywhere."""
+    return (0.0, 1.0) if data.is_image else None
+
+
+def _paired(
+    classifier: Classifier, data: Dataset, source: object, request: Request
+) -> tuple[Classifier, Dataset]:
+    if data.x.dtype.kind == "U":
+        raise InputError(f"{source}: it holds texts, which only an HDC model takes")
+    try:
+        classifier, paired = pair(classifier, data, source, tags=True)
+    except InputError as error:
+        width = np.prod(classifier.input_shape or 0)
+        if classifier.outputs != "values" or data.x.ndim != 2 or data.x.shape[1] <= width:
+            raise
+        raise InputError(
+            f"{error} If a column holds the targets, name it with --labels, or name the inputs "
+            "as FILE:A,B,C."
+        ) from error
+    # A PyTorch module shows that only once it is paired.
+    if classifier.is_black_box and request.method != "fuzz":
+        cause = classifier.rules.get("runtime", "").partition(": ")[2]
+        raise InputError(
+            f"{classifier.notes.source}: {cause or 'it is a black box'}, so nothing can be proved "
+            "about it. --method fuzz, brink fuzz and brink boundary can test it."
+        )
+    return classifier, paired
+
+
+def _with_axes_swapped(model: Any, x: jax.Array) -> jax.Array:
+    return model(x.T)
+
+
+def _region(
+    request: Request, data: Dataset, everything: Dataset, source: object
+) -> tuple[spec_jax.Region, dict[str, str], list[str]]:
+    """The region, with its rules and warnings."""
+    if request.region is not None:
+        return request.region, {}, []
+    clip, norm = request.clip or default_clip(data), request.norm
+    _check_range(data, clip, source)
+    is_open = clip is None or np.isinf(clip).all()
+    rules = {"clip": "none" if clip is None or is_open else f"{clip[0]:g} to {clip[1]:g}"}
+    if request.features is not None:
+        if data.features and everything.features and data.features != everything.features:
+            # The columns were put in the order of the model's inputs, and so are their moves.
+            order = [everything.features.index(name) for name in data.features]
+            everything = Dataset(everything.x[:, order], features=data.features)
+        columns = read_columns(request.features, everything, request.eps, clip, norm)
+        return columns.region(norm), rules | {"features": columns.rule}, columns.warnings
+    # Every ball already covers the one rounding that makes a float32 of a number in a table.
+    moved = np.broadcast_to(data.rounding if data.is_image else 0.0, data.x.shape[1:]).ravel()
+    rounding = float(np.linalg.norm(moved, {"linf": np.inf, "l2": 2, "l1": 1}[norm]))
+    if rounding:
+        rules["rounding"] = f"the region is wider by {rounding:.3g}, which reading moved an image"
+    if request.change is None:
+        return spec_jax.Ball(clip, norm, rounding), rules, []
+    if not data.is_image:
+        raise InputError(f"{source}: it holds no images, which --change needs")
+    rules["change"] = "as in brink fuzz, but not rounded to 8 bits"
+    pixels = data.x[0].size if max(request.eps or [0]) > 0 or rounding else 0
+    low, high = np.clip(clip or (0, 1), 0, 1).tolist()
+    is_8_bit = data.x.dtype == np.uint8
+    light = spec_jax.Lighting(request.change, pixels, norm, (low, high), is_8_bit, rounding)
+    return light, rules, []
+
+
+def _check_range(data: Dataset, clip: Clip, source: object) -> None:
+    least, most = as_floats(np.array([data.x.min(), data.x.max()]))
+    if clip is not None and (least < np.float32(clip[0]) or most > np.float32(clip[1])):
+        raise InputError(
+            f"{source}: its values run from {least:g} to {most:g}, outside --clip "
+            f"{clip[0]:g},{clip[1]:g}"
+        )

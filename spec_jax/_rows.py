@@ -1,0 +1,152 @@
+"""The region of a table's row: each feature with its own move, range and kind."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from spec_jax._regions import Box, Function, Limits, Region, in_norm, length, numpy_of
+
+#: How often an attack tries each category's values in turn.
+_PASSES = 2
+
+
+class Category(NamedTuple):
+    """One column with its values, or a one-hot group. `choices` is `[values, len(columns)]`."""
+
+    columns: np.ndarray
+    choices: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Rows(Region):
+    """The rows that a table of features allows. Bounds cover the box around them.
+
+    A point has only the features that move, so that few of them make a box of few dimensions.
+
+    Attributes:
+        moving: Their places in a row. The other fields go by the places in a point.
+        move: How far each may move; NaN for eps.
+        low: The least value of each.
+        high: The greatest.
+        is_whole: Which are whole numbers.
+        categories: Which take only some values.
+        has_fixed: Whether a row has other features too.
+        norm: With "l2" or "l1", all moves together also have a length of at most eps.
+    """
+
+    moving: np.ndarray
+    move: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    is_whole: np.ndarray
+    categories: Sequence[Category] = ()
+    has_fixed: bool = False
+    norm: str = "linf"
+
+    @property
+    def uses_eps(self) -> bool:  # type: ignore[override]
+        return self.norm != "linf" or bool(np.isnan(self.move).any())
+
+    def center(self, x: Any) -> Any:
+        return x.ravel()[self.moving]
+
+    def around(self, x: Any) -> Function:
+        source = len(self.moving) + np.arange(x.size)
+        source[self.moving] = np.arange(len(self.moving))
+        xp = numpy_of(x)
+        return lambda point: xp.concatenate([point, x.ravel()])[source].reshape(x.shape)
+
+    def radius(self, eps: float) -> np.ndarray:
+        return np.asarray(self._reach(eps) if self.norm == "linf" else eps, np.float32)
+
+    def limits(self, center: Any) -> Limits:
+        if self.norm == "linf":
+            return self.low, self.high
+        xp, reach = numpy_of(center), self._reach(np.inf).astype(np.float32)
+        # Four roundings: of the center, of the move, of their sum, and of the range's end.
+        ends = (
+            xp.maximum(center - reach, self.low.astype(np.float32)),
+            xp.minimum(center + reach, self.high.astype(np.float32)),
+        )
+        low, high = (2.0**-21 * (xp.abs(end) + xp.abs(center)) for end in ends)
+        return ends[0] - low, ends[1] + high
+
+    def contains(self, point: np.ndarray, center: np.ndarray, eps: float) -> bool:
+        wide = point.astype(np.float64)
+        is_near = np.abs(wide - center) <= self._reach(eps)
+        is_allowed = is_near & (self.low <= wide) & (wide <= self.high)
+        return bool(
+            (is_allowed | (point == center)).all()
+            and not (point[self.is_whole] % 1).any()
+            and all(_is_choice(category, point) for category in self.categories)
+            and (self.norm == "linf" or length(wide - center, self.norm) <= eps)
+        )
+
+    def snap(self, margin: Function, point: Any, center: Any, radius: Any) -> Any:
+        whole = jnp.rint(point)
+        if self.norm != "linf":
+            # Toward the center, so that the point stays in the ball and within each move.
+            whole = center + jnp.trunc(point - center)
+            point = center + (point - center) * (1 - 2.0**-10)
+        point = jnp.where(self.is_whole, whole, jnp.where(radius > 0, point, center))
+        if not self.categories:
+            return point
+        # A rounded one-hot group is seldom the worst, so the model is asked about each value.
+        tables = []
+        for columns, choices in self.categories:
+            tables.append(np.full((len(choices), len(self.moving)), np.nan, np.float32))
+            tables[-1][:, columns] = choices
+        trials = np.concatenate(tables * _PASSES)
+
+        def attempt(best: tuple[Any, Any], trial: Any) -> tuple[tuple[Any, Any], None]:
+            tried = jnp.where(jnp.isnan(trial), best[0], trial)
+            value = margin(tried)
+            is_better = value < best[1]
+            if self.norm != "linf":
+                is_better &= jnp.linalg.norm(tried - center, int(self.norm[1])) <= radius
+            return jax.tree.map(lambda a, b: jnp.where(is_better, a, b), (tried, value), best), None
+
+        point = jnp.where(np.isnan(trials).all(0), point, center)
+        return jax.lax.scan(attempt, (point, margin(point)), trials)[0][0]
+
+    def split(self, box: Box, point: np.ndarray) -> list[Box]:
+        lower, upper = box
+        for category in self.categories:
+            if not _is_choice(category, point):
+                columns, choices = category
+                inside = (lower[columns] <= choices) & (choices <= upper[columns])
+                halves = [half for half in np.array_split(choices[inside.all(1)], 2) if len(half)]
+                return [_within(box, columns, half.min(0), half.max(0)) for half in halves]
+        off = np.where(self.is_whole, np.abs(point - np.rint(point)), 0)
+        if not off.any():
+            return []
+        i = off.argmax()
+        # Where rounding widened the box, this narrows it to whole numbers again.
+        ends = (np.ceil(lower[i]), np.floor(point[i])), (np.ceil(point[i]), np.floor(upper[i]))
+        return [_within(box, i, low, high) for low, high in ends if low <= high]
+
+    def title(self, eps: float) -> str:
+        start = "With the moves of --features"
+        if self.norm != "linf":
+            return f"{start}, of up to {eps:.4g} together{in_norm(self.norm)}"
+        if self.uses_eps:
+            return f"{start}, and eps {eps:.4g} for the others"
+        return f"{start}, and the rest fixed" if self.has_fixed else start
+
+    def _reach(self, eps: float) -> np.ndarray:
+        move = np.where(np.isnan(self.move), eps, self.move)
+        return np.where(self.is_whole, np.floor(move), move)
+
+
+def _is_choice(category: Category, point: np.ndarray) -> bool:
+    return bool((category.choices == point[category.columns]).all(1).any())
+
+
+def _within(box: Box, columns: Any, low: Any, high: Any) -> Box:
+    lower, upper = np.array(box[0]), np.array(box[1])
+    lower[columns], upper[columns] = low, high
+    return lower, upper
