@@ -1,6 +1,8 @@
 """The rules that keep the cores pure, and the shell out of their insides."""
 
 import ast
+import importlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -21,6 +23,9 @@ SHELL = {
     "matplotlib",
     "jinja2",
     "requests",
+    "pandas",
+    "pooch",
+    "onnxruntime",
 }
 
 
@@ -73,6 +78,48 @@ def test_no_package_reaches_into_another(package):
         if not (file.parent.name == "pytorch" and name.startswith("torch."))
     ]
     assert private == []
+
+
+#: Each says how stages outside `jit` are compiled or watched, and changes no result.
+CONTEXTS = {"zono_jax/_engine/" + name for name in ("keeping.py", "progress.py", "stages.py")}
+
+
+def test_a_core_has_no_hidden_state_but_those_contexts():
+    holders = {
+        file.relative_to(ROOT).as_posix()
+        for core in ("spec_jax", *CORES)
+        for file, name in imports(core)
+        if name.split(".")[0] in ("contextvars", "threading")
+    }
+    assert holders <= CONTEXTS
+
+
+def insides(core):
+    """Each `field.member` that leads from a public class into one that is not."""
+    members = {}
+    for _, node in nodes(core):
+        if isinstance(node, ast.ClassDef):
+            members.setdefault(node.name, []).extend(node.body)
+    public = importlib.import_module(core).__all__
+    fields = [x for name in public for x in members.get(name, ()) if isinstance(x, ast.AnnAssign)]
+    return {
+        f"{field.target.id}.{inner.target.id if isinstance(inner, ast.AnnAssign) else inner.name}"
+        for field in fields
+        for kind in set(re.findall(r"\w+", ast.unparse(field.annotation))) - set(public)
+        for inner in members.get(kind, ())
+        if isinstance(inner, ast.AnnAssign | ast.FunctionDef)
+    }
+
+
+def test_the_shell_reads_nothing_inside_a_cores_private_classes():
+    private = set().union(*map(insides, CORES))
+    assert "queue.lost" in private
+    read = {
+        (f"{node.value.attr}.{node.attr}", file.name)
+        for file, node in nodes("brink_jax")
+        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Attribute)
+    }
+    assert {each for each in read if each[0] in private} == set()
 
 
 @pytest.mark.parametrize("core", CORES)

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import json
 import re
 import shlex
 import shutil
@@ -138,7 +139,7 @@ def test_a_pages_python_runs(workshop, page, tmp_path):
 
 @pytest.mark.examples
 @pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)])
-def test_a_pages_commands_run(workshop, page):
+def test_a_pages_commands_run(workshop, page, capsys):
     if page == "verify.md":
         graphs.save(graphs.dense([1, 2], classes=2), Path("model.onnx"))
         Path("query.vnnlib").write_text(*blocks(page, "smt"))
@@ -160,4 +161,15 @@ def test_a_pages_commands_run(workshop, page):
     else:
         np.savez("test.npz", x=TEST.x[:12], y=TEST.y[:12])
     for arguments in runnable(page):
-        assert main(arguments) in ((0, 1) if "--fail-under" in arguments else (0,)), arguments
+        assert_status_follows_the_summary(arguments, capsys)
+
+
+def assert_status_follows_the_summary(arguments, capsys):
+    if "--fail-under" not in arguments:
+        assert main(arguments) == 0, arguments
+        return
+    capsys.readouterr()
+    status, summary = main([*arguments, "--json"]), json.loads(capsys.readouterr().out)
+    passed, total = summary.get("passed", summary.get("verified")), summary["total"]
+    asked = float(arguments[arguments.index("--fail-under") + 1])
+    assert status == (not total or np.min(passed) / total < asked), arguments
