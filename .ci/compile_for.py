@@ -36,7 +36,7 @@ from slices import ON_SLICE  # noqa: E402
 #: What a v5e chip offers to programs.
 CHIP_BYTES = 15.75 * 2**30
 PASSED = Path(__file__).with_name("tpu_passed.json")
-MANUAL = Path(__file__).parents[1] / "docs" / "devices.md"
+MANUAL = Path(__file__).with_name("README.md")
 _HEADER = "| Entry point | MiB on a v5e |\n|---|---|\n"
 NAMES = [*ENTRIES, *ON_SLICE]
 

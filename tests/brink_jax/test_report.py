@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 import numpy as np
 from PIL import Image
 
-from brink_jax._results import Gallery, Outcome, Tile, sweep_plot
+from brink_jax._results import Gallery, Gate, Outcome, Tile, sweep_plot
 from brink_jax._results.report import render
 
 TEXT = '"><img src=x onerror=alert(1)> {{ 1 + 1 }} &amp;'
@@ -58,3 +58,9 @@ def test_a_sweep_plots_shares_of_all_inputs():
         "correct": [90, 90],
     }
     assert [label.get_text() for label in axes.get_xticklabels()] == ["1/255", "2/255", "4/255"]
+
+
+def test_a_missed_gate_is_shown_and_a_figure_with_no_value_is_not():
+    page = Page(Outcome("", {"zero": 0, "undefined": np.nan}, gate=Gate(missed="1 of 2 pass")))
+    assert {"Failed: 1 of 2 pass.", "zero", "0"} <= set(page.texts)
+    assert "undefined" not in page.texts
