@@ -1,4 +1,4 @@
-"""Trains the networks of docs/training.md with `brink train classifier`, and certifies each.
+"""Trains the networks of README.md's "Training" with `brink train classifier`, and certifies each.
 
     python benchmarks/training.py FOLDER [NAME ...] [--cifar10 DATA] [--plot FILE]
 

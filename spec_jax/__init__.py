@@ -6,7 +6,7 @@ Subclass `Region` or `Property` for one of your own, and pass it to `brink_jax.c
 
 from spec_jax._calling import TRAINING_MODE, stateless
 from spec_jax._lighting import Lighting
-from spec_jax._meshes import on_any_mesh
+from spec_jax._meshes import DIFFERS_BETWEEN_DEVICES, on_any_mesh
 from spec_jax._one_hot import one_hot_groups
 from spec_jax._properties import Property, SameLabel, SameTags, Within
 from spec_jax._ranges import Ranges
@@ -15,6 +15,7 @@ from spec_jax._rows import Category, Rows
 from spec_jax._verdicts import Counterexamples, Verdicts
 
 __all__ = [
+    "DIFFERS_BETWEEN_DEVICES",
     "TRAINING_MODE",
     "Ball",
     "Category",

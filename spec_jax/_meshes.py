@@ -21,6 +21,11 @@ from spec_jax._leaves import split_arrays
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+DIFFERS_BETWEEN_DEVICES = (
+    "inside shard_map, the model closes over an array that differs between devices. Bind it with "
+    "jax.tree_util.Partial, or give shard_map check_vma=False"
+)
+
 
 def on_any_mesh(function: Function) -> Function:
     """A decorator, under which `function` works inside `jax.shard_map` and on sharded arrays.
@@ -98,10 +103,7 @@ def _on_each_device(function: Callable[..., Any], *arrays: Array) -> Any:
     inputs = list(map(entering, arrays))
     traced, result = jax.make_jaxpr(function, return_shape=True)(*inputs)
     if _varying_axes(*traced.consts):
-        raise ValueError(
-            "inside shard_map, the model closes over an array that differs between devices. Bind "
-            "it with jax.tree_util.Partial, or give shard_map check_vma=False"
-        )
+        raise ValueError(DIFFERS_BETWEEN_DEVICES)
     program = jax.jit(functools.partial(jax.core.eval_jaxpr, traced.jaxpr))
     outputs = program(list(map(entering, traced.consts)), *inputs)
     outputs = [_RETYPE.bind(y, like=varying) for y in outputs]

@@ -41,6 +41,12 @@ def model(x):
     return jax.nn.relu(x.ravel() @ first) @ second
 
 
+def precise_model(x):
+    """An attack runs a model at that model's own precision."""
+    with jax.default_matmul_precision("highest"):
+        return model(x)
+
+
 def coarse_products(function):
     """The products of floats in the program that do not ask for the highest precision."""
     with jax.default_matmul_precision(None):
@@ -53,7 +59,7 @@ def coarse_products(function):
 REPORTING = {
     "certify": lambda _, x: zono_jax.certify(model, x, 0, 0.1),
     "tight": lambda _, x: zono_jax.bounds(model, x, x + 1, method="tight"),
-    "attack": lambda key, x: zono_jax.attack(key, model, x, 0, 0.1),
+    "attack": lambda key, x: zono_jax.attack(key, precise_model, x, 0, 0.1),
     "fuzz": lambda key, x: hdc_jax.fuzz(key, model, x.astype(np.uint8)),
     "shrink": lambda _, x: hdc_jax.shrink(model, x.astype(np.uint8), x.astype(np.uint8) + 1),
     "labels": lambda _, x: _logits(model, x),

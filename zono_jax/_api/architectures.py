@@ -73,8 +73,18 @@ class _Tower(nnx.Module):
 class Network(nnx.Module):
     """A classifier of one input of `shape`, which it first normalises as `(x - mean) / std`.
 
-    `mean` and `std` are numbers, or one for each channel. `activation` is "relu", "sigmoid" or
-    "tanh". `kernel_init` draws the weights of the hidden layers. Use one of the subclasses.
+    Use one of the subclasses.
+
+    Args:
+        shape: Of one input. A convolutional network takes (height, width, channels).
+        n_classes: The number of logits.
+        activation: "relu", "sigmoid" or "tanh".
+        mean, std: Numbers, or one for each channel.
+        kernel_init: Draws the weights of the hidden layers.
+        rngs: For all the weights.
+
+    Example:
+        >>> ConvSmall((28, 28, 1), 10, rngs=nnx.Rngs(0))
     """
 
     _branches: tuple[tuple[Convolution, ...], ...] = ((),)

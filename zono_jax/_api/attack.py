@@ -48,8 +48,19 @@ def attack(
 ) -> Attack:
     """Look for an input within `eps` of `x`, and within `clip`, that is not classified as `label`.
 
-    The region is that of `certify`. The first run lowers the margin to whichever class is nearest.
-    Each further one aims at one class, starting with the likeliest. Finding nothing proves nothing.
+    Finding nothing proves nothing. If `f` has a `tie_margin`, a rival has to lead by more.
+
+    Args:
+        key: For the starts.
+        f: The model, from one input to its logits.
+        x, label, eps, clip, norm: The region and its class, as for `certify`.
+        steps: The gradient steps of each run.
+        restarts: The runs. The first lowers the margin to whichever class is nearest. Each further
+            one aims at one class, starting with the likeliest.
+
+    Example:
+        >>> result = attack(key, model, x, label, 0.1)
+        >>> result.found, result.adversarial
     """
     if steps < 1 or restarts < 1:
         raise ValueError(f"steps and restarts must be at least 1, not {steps} and {restarts}")
@@ -64,25 +75,24 @@ def attack(
         logits = logits.ravel().astype(point.dtype)
         return jnp.where(classes == label, jnp.inf, logits[label] - logits)
 
-    with jax.default_matmul_precision("highest"):
-        rivals, quick = jnp.argsort(margins(x)), for_attack(f, x)
+    rivals, quick = jnp.argsort(margins(x)), for_attack(f, x)
 
-        def run(key: Array, index: Array) -> Array:
-            rival = rivals[(index - 1) % (len(rivals) - 1)]
+    def run(key: Array, index: Array) -> Array:
+        rival = rivals[(index - 1) % (len(rivals) - 1)]
 
-            def objective(point: Array) -> Array:
-                gaps = margins(point, quick)
-                return jnp.where(index == 0, gaps.min(), gaps[rival])
+        def objective(point: Array) -> Array:
+            gaps = margins(point, quick)
+            return jnp.where(index == 0, gaps.min(), gaps[rival])
 
-            if norm != "linf":
-                return descend_in_ball(key, objective, (x, eps, norm), (lower, upper), steps)
-            return descend(anywhere(key, lower, upper), objective, lower, upper, steps)[1]
+        if norm != "linf":
+            return descend_in_ball(key, objective, (x, eps, norm), (lower, upper), steps)
+        return descend(anywhere(key, lower, upper), objective, lower, upper, steps)[1]
 
-        points = jax.vmap(run)(jax.random.split(key, restarts), jnp.arange(restarts))
-        points = jnp.concatenate([x[None], points])
-        lowest = jax.vmap(lambda point: margins(point).min())(points)
-        best = lax.stop_gradient(points[jnp.argmin(jnp.where(jnp.isnan(lowest), jnp.inf, lowest))])
-        margin, predicted = margins(best).min(), f(best).argmax()
+    points = jax.vmap(run)(jax.random.split(key, restarts), jnp.arange(restarts))
+    points = jnp.concatenate([x[None], points])
+    lowest = jax.vmap(lambda point: margins(point).min())(points)
+    best = lax.stop_gradient(points[jnp.argmin(jnp.where(jnp.isnan(lowest), jnp.inf, lowest))])
+    margin, predicted = margins(best).min(), f(best).argmax()
     least, most = clip_limits(clip, x)
     valid = jnp.all((eps >= 0) & (x >= least) & (x <= most)) & (label >= 0) & (label < len(rivals))
     found = valid & (margin < -tie_margin) & (predicted.astype(label.dtype) != label)

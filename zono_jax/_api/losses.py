@@ -33,6 +33,13 @@ def certified_loss(
     """An upper bound on the cross-entropy within `eps` of `x`, as DiffAI trains with.
 
     It is inf where `certify` would report a fault, such as an input outside `clip`.
+
+    Args:
+        f, x, label, eps, clip, method, rules: As for `certify`.
+
+    Example:
+        >>> each = jax.vmap(certified_loss, (None, 0, 0, None))
+        >>> nnx.grad(lambda model: each(model, xs, labels, 0.1).mean())(model)
     """
     margins = certify(f, x, label, eps, clip=clip, method=method, rules=rules).margins
     return jax.nn.logsumexp(jnp.append(-margins, 0))
@@ -50,8 +57,16 @@ def interval_loss(
 ) -> Array:
     """The IBP loss: `certified_loss` without its rounding terms, and so quicker.
 
-    `warm_up` weighs the regularisers of Shi and others, who lower it from 0.5 to 0 as eps grows.
-    It is inf for a label that is no class, a negative eps or a region outside `clip`.
+    It is inf for a label that is no class, a negative eps or a region outside `clip`. A model with
+    more than linear layers, pools, ReLU, sigmoid and tanh gets `certified_loss`, with no warm-up.
+
+    Args:
+        f, x, label, eps, clip: As for `certify`.
+        warm_up: The weight of the regularisers of Shi and others, who lower it from 0.5 to 0 as
+            eps grows.
+
+    Example:
+        >>> interval_loss(model, x, label, ramp * 0.1, warm_up=0.5 * (1 - ramp))
     """
     x, label, eps = checked_query(x, label, eps)
     if (program := program_of(f, x)) is None:
@@ -81,8 +96,15 @@ def adversarial_loss(
 ) -> Array:
     """The cross-entropy at the worst input within `eps` of `x` that `steps` of PGD find.
 
-    PGD runs `restarts` times, each from a random place; the DeepZ paper has 22 steps, twice.
     It is inf for a label that is no class, a negative eps or a region outside `clip`.
+
+    Args:
+        key: For the random places from which PGD starts.
+        f, x, label, eps, clip: As for `certify`.
+        steps, restarts: The steps of each run of PGD, and the runs. The DeepZ paper has 22 and 2.
+
+    Example:
+        >>> adversarial_loss(key, model, x, label, 8 / 255)
     """
     x, label, eps = checked_query(x, label, eps)
     worst, valid = _worst(key, f, x, label, eps, clip, steps, restarts)
@@ -105,7 +127,13 @@ def sabr_loss(
 ) -> Array:
     """SABR (Müller and others): `interval_loss` on a small box around what PGD finds.
 
-    The box has `share` of the region's width, their λ, and is moved to lie within it.
+    Args:
+        key, f, x, label, eps, clip, steps, restarts: As for `adversarial_loss`.
+        share: The box's share of the region's width, their λ. It is moved to lie within the region.
+        warm_up: As for `interval_loss`.
+
+    Example:
+        >>> sabr_loss(key, model, x, label, 2 / 255, share=0.1)
     """
     x, label, eps = checked_query(x, label, eps)
     worst, valid = _worst(key, f, x, label, eps, clip, steps, restarts)
@@ -132,7 +160,13 @@ def mtl_ibp_loss(
 ) -> Array:
     """MTL-IBP (De Palma and others): `share` of `interval_loss`, and `adversarial_loss` the rest.
 
-    `share` is their α. It weighs the regularisers of `warm_up` too.
+    Args:
+        key, f, x, label, eps, clip, steps, restarts: As for `adversarial_loss`.
+        share: Their α. It weighs the regularisers of `warm_up` too.
+        warm_up: As for `interval_loss`.
+
+    Example:
+        >>> mtl_ibp_loss(key, model, x, label, 2 / 255, share=0.01)
     """
     attacked = adversarial_loss(key, f, x, label, eps, clip=clip, steps=steps, restarts=restarts)
     bounded = interval_loss(f, x, label, eps, clip=clip, warm_up=warm_up)

@@ -20,7 +20,7 @@ class Candidate(NamedTuple):
     excess: Array
 
 
-def hunted(
+def attacked(
     key: Array,
     f: Function,
     excess_of: Function,
@@ -39,8 +39,7 @@ def hunted(
     least, most = region
     lane_key, scale_key, polish_key = jax.random.split(key, 3)
 
-    with jax.default_matmul_precision("highest"):
-        quick = for_attack(f, least)
+    quick = for_attack(f, least)
 
     def excess(x: Array, model: Function = quick) -> Array:
         return excess_of(model(x).astype(x.dtype))
@@ -50,18 +49,17 @@ def hunted(
         start = _start(key, quick, lower, upper)
         return descend(start, lambda x: excess(x)[clause], lower, upper, steps, roams=True)
 
-    with jax.default_matmul_precision("highest"):
-        values, points = jax.vmap(lane)(jax.random.split(lane_key, len(clauses)), *boxes, clauses)
-        best = _better(best, Candidate(points[values.argmin()], values.min()))
-        reach = (most - least) * 10 ** jax.random.uniform(scale_key, (), least.dtype, -3, 0)
-        near = jnp.maximum(best.x - reach, least), jnp.minimum(best.x + reach, most)
-        value, point = descend(
-            anywhere(polish_key, *near), lambda x: excess(x).min(), *near, _POLISH_STEPS
-        )
-        x = _better(best, Candidate(point, value)).x
-        # What is reported is the model on this one input, and not on a batch.
-        inside = jnp.all((least <= x) & (x <= most))
-        return Candidate(x, jnp.where(inside, excess(x, f).min(), jnp.inf))
+    values, points = jax.vmap(lane)(jax.random.split(lane_key, len(clauses)), *boxes, clauses)
+    best = _better(best, Candidate(points[values.argmin()], values.min()))
+    reach = (most - least) * 10 ** jax.random.uniform(scale_key, (), least.dtype, -3, 0)
+    near = jnp.maximum(best.x - reach, least), jnp.minimum(best.x + reach, most)
+    value, point = descend(
+        anywhere(polish_key, *near), lambda x: excess(x).min(), *near, _POLISH_STEPS
+    )
+    x = _better(best, Candidate(point, value)).x
+    # What is reported is the model on this one input, and not on a batch.
+    inside = jnp.all((least <= x) & (x <= most))
+    return Candidate(x, jnp.where(inside, excess(x, f).min(), jnp.inf))
 
 
 def _start(key: Array, f: Function, lower: Array, upper: Array) -> Array:

@@ -92,8 +92,7 @@ def tried(
         share = 0.5 + 0.5 * point.reshape(lower.shape)
         x = jnp.asarray(lower + share * (upper - lower), box[0].dtype)
         x = jnp.clip(jnp.where(rounding.is_subnormal(x), 0, x), *inner)
-        with jax.default_matmul_precision("highest"):
-            excess = unsafe.excess(f(x).astype(x.dtype)).min()
+        excess = unsafe.excess(f(x).astype(x.dtype)).min()
         if excess < best.excess and jnp.all((inner[0] <= x) & (x <= inner[1])):
             best = Candidate(x, excess)
     return best

@@ -65,7 +65,11 @@ class Verdict:
     falsified: Array
     """The model, run on `witness`, gave an unsafe output."""
     margin: Array
-    """If verified, every output exceeds some limit of each clause by this much; otherwise -inf."""
+    """If verified, every output exceeds some limit of each clause by this much; otherwise -inf.
+
+    It is enough for the proof, and seldom the largest such number.
+    """
     witness: Any
     """The input that came nearest to an unsafe output, or furthest into one."""
     subproblems: Array
+    """How many were bounded. Bounds on the whole box before a search count as none."""

@@ -22,6 +22,10 @@ class Unsafe(NamedTuple):
     """The flat outputs y for which, in some clause, every atom has `coefficients @ y <= limits`.
 
     Like a model's weights, both arrays stand for the floats that they are in the analysis's dtype.
+    Repeat an atom to fill a short clause.
+
+    Example:
+        >>> Unsafe(jnp.array([[[-1.0, 0.0]]]), jnp.array([[-2.0]]))  # y[0] >= 2
     """
 
     coefficients: Any
@@ -39,7 +43,12 @@ class Unsafe(NamedTuple):
 def misclassified(label: ArrayLike, n_classes: int) -> Unsafe:
     """The logits in which some other class is at least as large as `label`.
 
-    For a label that is no class, every output is unsafe, so that nothing is verified.
+    Args:
+        label: One integer. If it is no class, every output is unsafe, so that nothing is verified.
+        n_classes: The number of logits.
+
+    Example:
+        >>> verify(key, model, lower, upper, misclassified(3, 10))
     """
     label = checked_label(label)
     others = (label + jnp.arange(1, n_classes)) % n_classes

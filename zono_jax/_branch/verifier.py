@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from spec_jax import on_any_mesh
-from zono_jax._attack.witness import Candidate, hunted
+from zono_jax._attack.witness import Candidate, attacked
 from zono_jax._branch import inputs, linear, neurons, operands
 from zono_jax._branch.queue import popped, pushed, queue_of
 from zono_jax._branch.refining import split_bound
@@ -26,8 +26,11 @@ from zono_jax._floats import rounding
 from zono_jax._graph.trees import Packed, packed_box, packed_end
 
 FEW_INPUTS = 16
+#: The subproblems that may wait, for each lane.
 _DEPTH = 128
+#: A search of neurons makes 16 descents of 40 steps, in its first 8 steps and then in every eighth.
 _ATTACK_LANES, _ATTACK_STEPS, _ATTACK_EVERY = 16, 40, 8
+#: The steps of the descent in each box of a search of inputs, and of those of `attack`.
 _LANE_STEPS, _LONG_STEPS = 5, 100
 
 
@@ -46,7 +49,18 @@ class _Branched(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Verifier:
-    """Branch and bound, a step at a time. Give every step the model that `init` had."""
+    """Branch and bound, a step at a time. Give every step the model that `init` had.
+
+    Each method but `solve` is a pure function, for `jit` and `vmap`.
+
+    Example:
+        >>> verifier = Verifier(split="inputs")
+        >>> state = verifier.init(key, model, lower, upper, unsafe)
+        >>> step = jax.jit(verifier.step)
+        >>> while not state.done:
+        ...     state = step(model, state)
+        >>> verifier.result(state).verified
+    """
 
     split: str = "auto"
     """"inputs", "neurons" for ReLUs, or "operands" for those of any nonlinear operation.
@@ -82,7 +96,7 @@ class Verifier:
         *,
         inner: tuple[Any, Any] | None = None,
     ) -> VerifierState:
-        """The start of a search of the box. A witness is sought in `inner`, by default the box."""
+        """The start of a search. The arguments are those of `verify`."""
         least, most = (lower, upper) if inner is None else inner
         lower, upper, packing = packed_box(lower, upper)
         least = packed_end("inner", least, packing, lower.dtype, np.inf)
@@ -213,6 +227,7 @@ class Verifier:
 
     @on_any_mesh
     def result(self, state: VerifierState) -> Verdict:
+        """The answer so far, which is unknown until the state is `done`."""
         falsified = state.best.excess <= -state.ties
         verified = (state.queue.length == 0) & ~state.queue.lost & ~(state.best.excess <= 0)
         # The weights of a clause's atoms add up to a little over 1 at most.
@@ -235,7 +250,7 @@ class Verifier:
         attack_key, cut_key = jax.random.split(key)
         hardest, boxes = bounds.argmax(1), (parts.lower, parts.upper)
         halves, split = jax.vmap(partial(inputs.halved, cut_key, f, unsafe, free))(parts, hardest)
-        best = hunted(
+        best = attacked(
             attack_key, f, unsafe.excess, state.inner, state.best, boxes, hardest, _LANE_STEPS
         )
         return _Branched(halves, jnp.where(split, 2, 0), bounds, best, margins)
@@ -245,14 +260,14 @@ class Verifier:
     ) -> _Branched:
         children, bounds, counts = bounded
 
-        def attacked() -> Candidate:
+        def descended() -> Candidate:
             lanes = min(_ATTACK_LANES, self.lanes)
             # Of the harder half, as copies fill the lanes while the queue is short.
             hard = parts.clause[jnp.argsort(-bounds)[jnp.arange(lanes) * self.lanes // (2 * lanes)]]
             return _descended(key, f, state, hard, _ATTACK_STEPS)
 
         due = (state.steps < _ATTACK_EVERY) | (state.steps % _ATTACK_EVERY == 0)
-        best = lax.cond(due, attacked, lambda: state.best)
+        best = lax.cond(due, descended, lambda: state.best)
         return _Branched(children, counts, bounds[:, None], best)
 
 
@@ -275,7 +290,7 @@ def _descended(
     """The best input after a descent in the whole box toward each of these clauses."""
     lower, upper = (jnp.broadcast_to(end, (len(clauses), *end.shape)) for end in state.box)
     excess = state.unsafe.excess
-    return hunted(key, f, excess, state.inner, state.best, (lower, upper), clauses, steps)
+    return attacked(key, f, excess, state.inner, state.best, (lower, upper), clauses, steps)
 
 
 def _within(least: Array, most: Array, lower: Array, upper: Array) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from spec_jax import DIFFERS_BETWEEN_DEVICES
 from zono_jax._engine import policy, progress
 from zono_jax._engine.analysis import Analysis
 from zono_jax._engine.carrying import Carrier
@@ -148,6 +149,8 @@ def _refuse_early(network: Network, custom: Custom) -> None:
     """Before any time is spent on the layers in front of what has no rule."""
     for call in network.calls:
         try:
+            if call.name == "pvary":
+                raise Refusal(DIFFERS_BETWEEN_DEVICES)
             if call.name not in custom and call.name not in RULES:
                 raise Refusal(no_rule(call.name))
             if call.name not in custom and call.name in kinds.CONTRACTIONS:

@@ -16,8 +16,13 @@ _MANY_OPERATIONS = 2e14
 def watching(watcher: Watcher) -> Iterator[None]:
     """Inside, each analysis that is not under `jit` calls `watcher(task, operations)` as it goes.
 
-    `task` says in words what is being compiled or bounded. `operations` is a rough count for the
-    whole analysis of one input.
+    Args:
+        watcher: Its `task` says in words what is being compiled or bounded, and `operations` is a
+            rough count for the whole analysis of one input. It may raise to stop the analysis.
+
+    Example:
+        >>> with watching(lambda task, operations: print(task)):
+        ...     certify(model, x, label, 0.1)
     """
     token = _WATCHER.set(watcher)
     try:

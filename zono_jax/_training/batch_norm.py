@@ -19,7 +19,25 @@ def with_batch_statistics(model: Module, xs: ArrayLike) -> Module:
 
     On `xs` it computes what training mode does, gradient included, but one example at a time. So
     it can be bounded and attacked, as Shi and others do with the statistics of the clean batch.
+
+    Args:
+        model: An NNX module of one input. It is left as it is.
+        xs: Inputs, along a first axis. If they are spread over devices, call it before `shard_map`.
+
+    Example:
+        >>> f = with_batch_statistics(model, xs)
+        >>> jax.vmap(interval_loss, (None, 0, 0, None))(f, xs, labels, 0.1).mean()
     """
+    copy = nnx.clone(model)
+    if norms := _norms(copy):
+        measured = _statistics(model, jnp.asarray(xs))
+        for norm, (mean, variance) in zip(norms, measured, strict=True):
+            norm.mean[...], norm.var[...], norm.use_running_average = mean, variance, True
+    return copy
+
+
+def _statistics(model: nnx.Module, xs: Array) -> Any:
+    """The mean and the variance at each norm."""
 
     def measure(x: Array) -> Any:
         probe = nnx.clone(model)
@@ -29,12 +47,16 @@ def with_batch_statistics(model: Module, xs: ArrayLike) -> Module:
         probe(x)  # type: ignore[operator]
         return [(norm.mean[...], norm.var[...]) for norm in _norms(probe)]
 
-    copy = nnx.clone(model)
-    if norms := _norms(copy):
-        measured = jax.vmap(measure, out_axes=None, axis_name=_AXIS)(jnp.asarray(xs))
-        for norm, (mean, variance) in zip(norms, measured, strict=True):
-            norm.mean[...], norm.var[...], norm.use_running_average = mean, variance, True
-    return copy
+    try:
+        return jax.vmap(measure, out_axes=None, axis_name=_AXIS)(xs)
+    except AssertionError as error:
+        # With check_vma, JAX cannot take a mean over the axis of a `vmap`.
+        if not jax.sharding.get_abstract_mesh().manual_axes:
+            raise
+        raise ValueError(
+            "call with_batch_statistics before shard_map, on the whole batch, or give shard_map "
+            "check_vma=False"
+        ) from error
 
 
 def _norms(model: nnx.Module) -> list[nnx.BatchNorm]:

@@ -111,8 +111,6 @@ def _bound(op: Op, given: list[Any]) -> Interval:
 def _apply(op: Op, *operands: Any) -> Any:
     if op.name == "store":
         return operands[0]
-    if op.name in kinds.CONTRACTIONS:  # The trace has the highest precision, which is for proofs.
-        return op.call.bind(*operands, precision=None)
     if _is_relu(op):
         return jax.nn.relu(operands[isinstance(op.inputs[0], Literal)])
     return op.call.bind(*operands)

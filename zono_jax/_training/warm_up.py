@@ -25,6 +25,13 @@ def interval_init(
     the mean size of a weight, and its ReLU halves that, so Shi and others draw with a deviation
     of sqrt(2π) / n. That is for a layer with `batch_norm`. Without, such weights lose the signal
     within a few layers, so each neuron also passes one of its inputs on, and the draw is smaller.
+
+    Args:
+        key, shape, dtype: As Flax gives them to any initialiser.
+        batch_norm: Whether batch norm follows the layer.
+
+    Example:
+        >>> nnx.Linear(784, 256, kernel_init=interval_init, rngs=rngs)
     """
     inputs, (drawing, picking) = math.prod(shape[:-1]), jax.random.split(key)
     draw = jax.random.normal(drawing, shape, dtype) / inputs
