@@ -16,11 +16,15 @@ def run(path: Path, *, save: bool) -> None:
         resources = {"metadata": {"path": folder}}
         NotebookClient(notebook, timeout=600, record_timing=False, resources=resources).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    pictures = sum("image/png" in output.get("data", ()) for output in outputs)
+    shown = [output.get("data", {}) for output in outputs]
+    pictures = sum(("image/png" in x) + x.get("text/html", "").count("<img") for x in shown)
     if not pictures:
         raise SystemExit(f"{path}: drew no picture")
     print(f"{path}: {pictures} pictures in {time.monotonic() - start:.0f} s")
     if save:
+        for cell in notebook.cells:
+            if cell.cell_type == "code":  # Progress depends on the machine.
+                cell.outputs = [x for x in cell.outputs if x.get("name") != "stderr"]
         nbformat.write(notebook, path)
 
 
