@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from ._formats.data import load_dataset
     from ._formats.store import save_model
     from ._models.black_box import black_box
-    from ._models.classifier import load_classifier
     from ._models.load import load_model
+    from ._models.opening import load_classifier
     from ._results.results import Results
     from ._runner import Runner, input_keys
 
@@ -50,7 +50,7 @@ _HOMES = {
     "Runner": "._runner",
     "black_box": "._models.black_box",
     "input_keys": "._runner",
-    "load_classifier": "._models.classifier",
+    "load_classifier": "._models.opening",
     "load_dataset": "._formats.data",
     "load_model": "._models.load",
     "save_model": "._formats.store",

@@ -4,7 +4,7 @@ Subclass `Region` or `Property` for one of your own, and pass it to `brink_jax.c
 `brink_jax.fuzz`.
 """
 
-from spec_jax._calling import TRAINING_MODE, stateless
+from spec_jax._calling import TRAINING_MODE, stateless, tie_margin_of
 from spec_jax._lighting import Lighting
 from spec_jax._meshes import DIFFERS_BETWEEN_DEVICES, on_any_mesh
 from spec_jax._one_hot import one_hot_groups
@@ -32,4 +32,5 @@ __all__ = [
     "on_any_mesh",
     "one_hot_groups",
     "stateless",
+    "tie_margin_of",
 ]

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend import core
 from jax.interpreters import partial_eval
 
@@ -107,3 +108,14 @@ def _computes(jaxpr: Any) -> bool:
         if any(map(_computes, bodies)) or not (bodies or is_move):
             return True
     return False
+
+
+def tie_margin_of(f: Any, x: Any) -> float:
+    """The lead that a logit of `f` needs at inputs like `x`, since a smaller one counts as a tie.
+
+    A model says so as its `tie_margin`. A classifier whose final softmax was dropped has one, since
+    that rounds near logits to equal probabilities. One that was a PyTorch module knows its last
+    operator only once `for_shape` has told it the shape of its inputs.
+    """
+    sized = f.for_shape(np.shape(x)) if hasattr(f, "for_shape") else f
+    return getattr(sized, "tie_margin", 0.0)

@@ -14,7 +14,6 @@ import hdc_jax
 import mimicry_jax
 import zono_jax
 from brink_jax import _bundled, load_model
-from brink_jax._models.predicting import _logits
 
 #: These run on the host, or are parts of `mimicry_jax.search`.
 COVERED_OTHERWISE = {
@@ -62,7 +61,6 @@ REPORTING = {
     "attack": lambda key, x: zono_jax.attack(key, precise_model, x, 0, 0.1),
     "fuzz": lambda key, x: hdc_jax.fuzz(key, model, x.astype(np.uint8)),
     "shrink": lambda _, x: hdc_jax.shrink(model, x.astype(np.uint8), x.astype(np.uint8) + 1),
-    "labels": lambda _, x: _logits(model, x),
     "search": lambda key, _: mimicry_jax.search(key, load_model(_bundled.GENERATOR), model, 0),
 }
 

@@ -66,7 +66,7 @@ def boundary(model: Any, options: Options) -> "Outcome":
     """
     from .._commands.boundary import work
     from .._commands.boundary.generators import load_generator
-    from .._models.classifier import open_classifier
+    from .._models.opening import open_classifier
 
     plan = work.Plan(**options.given(*(field.name for field in dataclasses.fields(work.Plan))))
     classifier = open_classifier(model, **options.of_model)

@@ -116,7 +116,7 @@ def certify(model: Any, data: Any, options: Options) -> "Outcome":
 def _open(model: Any, is_regressor: bool, flags: dict[str, Any]) -> Any:
     """Only a model that may be an HDC model waits for hdc_jax."""
     from .._formats.store import is_stored, package_of
-    from .._models.classifier import load_regressor, open_classifier
+    from .._models.opening import load_regressor, open_classifier
 
     if is_stored(Path(model)) if isinstance(model, str) else package_of(model) == "hdc_jax":
         from .._models.levels import open_models

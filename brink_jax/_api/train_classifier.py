@@ -57,7 +57,7 @@ def train_classifier(data: str, options: Options) -> "Outcome":
     """
     from .._commands.train import classifier
     from .._commands.train.plan import Plan
-    from .._models.classifier import open_classifier
+    from .._models.opening import open_classifier
 
     plan = Plan(**{field.name: getattr(options, field.name) for field in dataclasses.fields(Plan)})
     model, found = None, None

@@ -39,7 +39,7 @@ def train_generator(data: str, options: Options) -> "Outcome":
     resumes.
     """
     from .._commands.train import generator
-    from .._models.classifier import open_classifier
+    from .._models.opening import open_classifier
 
     critic = None
     if options.classifier is not None:

@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from .. import _bundled
 from .._formats.data import Dataset, load_dataset
-from .._models.classifier import Classifier, load_classifier
+from .._models.classifier import Classifier
 from .._models.levels import subject_of
 from .._models.load import load_model
+from .._models.opening import load_classifier
 from .._results import Gallery, Outcome, Section
 from .._runner import Runner
 from .boundary import work as boundary

@@ -1,12 +1,8 @@
 """Any model as a function from an HWC image in [0, 1], or a row of features, to logits."""
 
-import contextlib
-import functools
 import math
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -16,13 +12,10 @@ import numpy as np
 from .._base.blame import blame, one_line
 from .._base.errors import InputError
 from .._formats.data.pixels import as_floats, show
-from .._formats.store import package_of
 from .adapted import Adapted, Choices, Deferred, count_classes, pick
 from .black_box import BlackBox
-from .imported import as_model, import_model, is_pytorch, names_object
-from .layout import Layout, find_layout
-from .load import is_onnx, load_model
-from .outputs import Reading, answered, check_outputs, within_unit_range
+from .layout import Layout
+from .outputs import Reading, answered, within_unit_range
 from .probing import far_probes, near_probes, settle, stays_in_unit_range
 
 if TYPE_CHECKING:
@@ -34,7 +27,7 @@ _NOT_JAX = "\nWrap a model that is not JAX in brink_jax.black_box, or name a PyT
 
 
 @dataclass(frozen=True)
-class _Notes:
+class Notes:
     """What no compiled code reads. All notes are equal, so that they never cause a compilation."""
 
     source: str = field(compare=False)
@@ -61,7 +54,7 @@ class Classifier:
     reading: Reading = field(metadata={"static": True})
     #: For a model of tags or of values, how many it has.
     n_classes: int | None = field(metadata={"static": True})
-    notes: _Notes = field(metadata={"static": True})
+    notes: Notes = field(metadata={"static": True})
 
     @property
     def outputs(self) -> str | None:
@@ -108,12 +101,14 @@ class Classifier:
         return 2 * error * (1 + math.log(rivals))
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        if isinstance(self.model, Deferred):
-            with blame(self.notes.source), jax.core.eval_context():
-                adapted = self.model.adapt(jnp.shape(x))
-            return _assemble(adapted, self.mean, self.std, self.notes)(x)
+        sized = self.for_shape(jnp.shape(x))
         with blame(self.notes.source):
-            return self.reading.scores(_own_outputs(self, jnp.asarray(x)).reshape(-1))
+            y = _own_outputs(sized, jnp.asarray(x)).reshape(-1)
+            if sized.reading.lacks_threshold(y.size):
+                raise InputError(
+                    "it needs a threshold. Give one, or let for_inputs(shape) look for it."
+                )
+            return sized.reading.scores(y)
 
     def outputs_of(self, xs: np.ndarray) -> np.ndarray:
         """What it gives for each of a NumPy batch, by the model's own runtime.
@@ -163,7 +158,7 @@ class Classifier:
         choices = choices._replace(outputs="tags", threshold=threshold)
         with blame(self.notes.source):
             notes = replace(self.notes, choices=choices)
-            tagged = _assemble(notes.adapt(choices), self.mean, self.std, notes)
+            tagged = assemble(notes.adapt(choices), self.mean, self.std, notes)
         return tagged.for_inputs(self.input_shape or ())
 
     def for_inputs(self, shape: Sequence[int]) -> "Classifier":
@@ -172,13 +167,18 @@ class Classifier:
         A model that does not say what it returns is run on a few probes.
         """
         shape = tuple(shape)
+        bound = self.for_shape(shape)
         with blame(self.notes.source):
-            bound = self
-            if isinstance(self.model, Deferred):
-                bound = _assemble(self.model.adapt(shape), self.mean, self.std, self.notes)
             jax.eval_shape(bound._prepare, jax.ShapeDtypeStruct(shape, jnp.float32))
             bound = replace(bound, layout=bound.layout._replace(shape=shape))
             return bound if bound.reading.is_settled else bound._probed()
+
+    def for_shape(self, shape: tuple[int, ...]) -> "Classifier":
+        """This classifier, adapted now if that had to wait for the shape of its inputs."""
+        if not isinstance(self.model, Deferred):
+            return self
+        with blame(self.notes.source), jax.core.eval_context():
+            return assemble(self.model.adapt(shape), self.mean, self.std, self.notes)
 
     @property
     def _judge(self) -> "Judge | None":
@@ -259,118 +259,15 @@ class Classifier:
         return replace(self, reading=reading, n_classes=n_classes, notes=notes)
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class _Picked:
-    model: Any
-    output: str | None = field(metadata={"static": True})
-
-    def __call__(self, x: jax.Array) -> jax.Array:
-        return pick(self.model(x), self.output)
-
-
 def _own_outputs(classifier: Classifier, x: jax.Array) -> jax.Array:
-    # A file's products are float32 on any device. A JAX model's are as its user has set them.
-    is_file = classifier.notes.judge is not None
-    with jax.default_matmul_precision("highest") if is_file else contextlib.nullcontext():
-        return pick(classifier.model(classifier._prepare(x)), None)
+    return pick(classifier.model(classifier._prepare(x)), None)
 
 
 _outputs_of_batch = jax.jit(jax.vmap(_own_outputs, (None, 0)))
 
 
-def load_classifier(
-    path: str | os.PathLike[str],
-    *,
-    mean: float | Sequence[float] | None = None,
-    std: float | Sequence[float] | None = None,
-    layout: str | None = None,
-    outputs: str | None = None,
-    output: str | None = None,
-    threshold: float | None = None,
-) -> Classifier:
-    """A model as a callable pytree from one HWC image in [0, 1], or one row of features, to logits.
-
-    The result has `input_shape` and `n_classes`, which are None where the model does not say, and
-    `rules`, which tells how the rules of docs/models.md were applied. An ONNX file that cannot be
-    imported runs through onnxruntime, and `is_black_box` is then true. `labels(xs)` gives the
-    labels of a NumPy batch by the model's own runtime.
-
-    Args:
-        path: An ONNX file, a file from `save_model`, `module:name` or `file.py:name`. The name
-            is that of a JAX model or a PyTorch module, which may also be passed itself.
-        mean: Subtracted from the input: one number, or one for each channel.
-        std: Divides the input after that.
-        layout: `"hwc"` or `"chw"`: the order in which the model takes an image.
-        outputs: What the model returns: `"logits"`, `"probabilities"`, or `"tags"` for a yes or a
-            no on each output. The result then gives a score for each tag, above 0 where it is on.
-        output: The name of the output to use, for a model with several.
-        threshold: Above it, a lone output means class 1, and a tag is on.
-
-    Raises:
-        ValueError: The model or an option is unusable. The message names it and the cause.
-
-    Example:
-        model = load_classifier("model.onnx", mean=0.1307, std=0.3081)
-        logits = jax.vmap(model)(images)
-    """
-    check_outputs(outputs)
-    choices = {"layout": layout, "outputs": outputs, "output": output, "threshold": threshold}
-    return open_classifier(path, mean=mean, std=std, **choices)
-
-
-def load_regressor(model: Any, **options: Any) -> Classifier:
-    """As `load_classifier`, but its result returns the model's outputs as they are, in a row."""
-    for name in ("outputs", "threshold"):
-        if options.pop(name, None) is not None:
-            raise InputError(f"--tolerance takes the outputs as they are, so leave out --{name}")
-    return open_classifier(model, outputs="values", **options)
-
-
-def open_classifier(
-    model: Any,
-    *,
-    mean: float | Sequence[float] | None = None,
-    std: float | Sequence[float] | None = None,
-    layout: str | None = None,
-    **others: Any,
-) -> Classifier:
-    """`load_classifier`, with any of the `Choices`."""
-    choices = Choices(layout and layout.lower(), **others)
-    check_outputs(None if choices.outputs == "values" else choices.outputs, choices.threshold)
-    if isinstance(model, Classifier):
-        return _reopened(model, mean, std, choices)
-    source = os.fspath(model) if isinstance(model, str | os.PathLike) else "the model"
-    if choices.layout not in (None, "hwc", "chw"):
-        raise InputError(f"--layout is hwc or chw, not {choices.layout}.")
-    means, stds = _per_channel(mean, "--mean"), _per_channel(std, "--std")
-    if stds is not None and stds.min() < np.finfo(np.float32).tiny:
-        raise InputError(f"--std must be positive, not {stds.min():g}.")
-    steps = [
-        f"{verb} {', '.join(f'{x:g}' for x in values)}"
-        for verb, values in (("minus", means), ("divided by", stds))
-        if values is not None
-    ]
-    adapt = _adapter(model)
-    notes = _Notes(source, {"normalisation": "; then ".join(steps) or "none"}, choices, adapt)
-    with blame(source):
-        classifier = _assemble(adapt(choices), jax.device_put(means), jax.device_put(stds), notes)
-    return classifier.for_inputs(classifier.input_shape) if classifier.input_shape else classifier
-
-
-def _reopened(loaded: Classifier, mean: Any, std: Any, choices: Choices) -> Classifier:
-    """One that the user has loaded already, and so has made the choices for."""
-    if mean is not None or std is not None or choices._replace(outputs=None) != Choices():
-        raise InputError(f"{loaded.notes.source}: give its options to load_classifier.")
-    if choices.outputs in (None, loaded.outputs):
-        return loaded
-    raise InputError(
-        f"{loaded.notes.source}: it was loaded as a classifier. Pass its path, or the model itself."
-    )
-
-
-def _assemble(
-    adapted: Adapted, mean: jax.Array | None, std: jax.Array | None, notes: _Notes
+def assemble(
+    adapted: Adapted, mean: jax.Array | None, std: jax.Array | None, notes: Notes
 ) -> Classifier:
     if "pixels" in adapted.rules and (mean is not None or std is not None):
         raise InputError("it takes uint8 pixels, so --mean and --std cannot apply.")
@@ -383,76 +280,6 @@ def _assemble(
     is_known = reading.outputs in ("logits", "probabilities", "values") and n_classes is not None
     reading = reading._replace(is_settled=is_known and reading.threshold is None)
     return Classifier(model, mean, std, layout, reading, n_classes, notes)
-
-
-def _per_channel(values: float | Sequence[float] | None, flag: str) -> np.ndarray | None:
-    if values is None:
-        return None
-    with np.errstate(over="ignore"):
-        array = np.asarray(values, np.float32).reshape(-1)
-    if array.size == 0 or not np.isfinite(array).all():
-        raise InputError(f"{flag} needs finite numbers, not {values}.")
-    return array
-
-
-def _adapter(source: Any) -> Callable[[Choices], Adapted]:
-    """Opens a model, as far as that does not depend on the user's choices."""
-    if not isinstance(source, str | os.PathLike):
-        model = as_model(source, "the model")
-    elif names_object(source := os.fspath(source)):
-        with blame(source):
-            model = import_model(source)
-    elif is_onnx(Path(source)):
-        from .._formats.onnx import read_model
-        from .graphs import adapt_graph
-
-        with blame(source):
-            return functools.partial(adapt_graph, read_model(Path(source)))
-    else:
-        return functools.partial(_from_stored, load_model(source))
-    if is_pytorch(model):
-        from .pytorch import adapt_module
-
-        return functools.partial(adapt_module, model)
-    is_ours = package_of(model) in ("hdc_jax", "mimicry_jax") and hasattr(model, "n_classes")
-    return functools.partial(_from_stored if is_ours else _from_object, model)
-
-
-def _from_object(model: Any, choices: Choices) -> Adapted:
-    layout, reading = choices.layout, choices.reading
-    rules = {"layout": f"{layout.upper()}, as given" if layout else "HWC, the default"}
-    rules["outputs"] = choices.rule or "logits, the default"
-    if choices.output is not None:
-        model = _Picked(model, choices.output)
-    elif isinstance(model, BlackBox) and reading.outputs in ("tags", "values"):
-        model = BlackBox(model.fn, model.n_classes, Reading("values"))
-    elif isinstance(model, BlackBox):
-        model = BlackBox(model.fn, model.n_classes, reading) if reading.outputs else model
-        reading = Reading("logits")  # It turns whatever its function returns into those.
-    return Adapted(model, Layout(None, layout or "hwc", None), reading, None, rules)
-
-
-def _from_stored(model: Any, choices: Choices) -> Adapted:
-    if package_of(model) == "mimicry_jax":
-        raise InputError("it holds a generator, and not a classifier.")
-    if choices.output is not None:
-        raise InputError("it has one output, so leave --output out.")
-    reading = choices.reading if choices.rule else Reading("logits")
-    if choices.layout == "chw" or choices.outputs == "probabilities":
-        raise InputError("Brink's own models take HWC and return logits, so leave those flags out.")
-    arranged = Layout(None, "hwc", model.shape)
-    if package_of(model) != "hdc_jax":
-        return Adapted(
-            model, arranged, reading, model.n_classes, {"outputs": choices.rule or "logits"}
-        )
-    import hdc_jax
-
-    if len(model.shape) < 3:
-        arranged, _ = find_layout(model.shape, "hwc", "")
-    rules = {"outputs": "logits: the HDC model's cosines times 100"}
-    return Adapted(
-        hdc_jax.as_classifier(model, scale=100), arranged, reading, model.n_classes, rules
-    )
 
 
 def image_size(model: Any) -> tuple[int, ...] | None:

@@ -19,8 +19,9 @@ from .._formats.data.series import windows
 from .._formats.store import is_stored
 from .._runner import Runner
 from .black_box import BlackBox
-from .classifier import Classifier, open_classifier
+from .classifier import Classifier
 from .load import load_model
+from .opening import open_classifier
 from .outputs import Reading
 from .pairing import check_labels, pair
 

@@ -60,6 +60,12 @@ class Reading(NamedTuple):
         # The floor keeps a probability of zero from becoming -inf, and then NaN in a difference.
         return xp.log(xp.maximum(y, _TINY)) if is_share else y
 
+    def lacks_threshold(self, size: int) -> bool:
+        """Whether so many outputs are each a yes or a no, with nothing to say where that turns."""
+        if self.outputs == "tags":
+            return self.threshold is None and self.head is None
+        return self.outputs is None and size == 1
+
     def decide(self, final: np.ndarray) -> np.ndarray:
         """The label or the tags for each row that the model returns, its head included."""
         is_share = self.head == "Sigmoid" or self.outputs == "probabilities"

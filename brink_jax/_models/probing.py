@@ -41,7 +41,7 @@ def settle(
     if len(rows) == 0:
         raise InputError("it returns NaN.")
     if given.outputs == "tags":
-        if given.threshold is not None or given.head is not None:
+        if not given.lacks_threshold(size):
             return given, None
         if within_unit_range(rows) and is_proved_bounded():
             return Reading("tags", 0.5), "tags, each above 0.5, since they are probabilities"

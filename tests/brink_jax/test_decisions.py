@@ -199,3 +199,11 @@ def test_a_model_that_was_trained_since_is_no_longer_judged_by_its_file(tmp_path
     classifier = load_classifier(graphs.save(on_scores([], {"z": FLOAT}), tmp_path / "m.onnx"))
     negated = jax.tree.map(lambda weight: -weight, classifier)
     assert negated.labels(ROWS).tolist() == (ROWS @ THREE).argmin(1).tolist()
+
+
+def test_python_knows_the_head_of_a_model_whose_sizes_are_open(tmp_path):
+    nodes = [node("ReduceMax", ["x"], ["z"], axes=[2], keepdims=0), node("Softmax", ["z"], ["y"])]
+    path = graphs.save(graphs.model(nodes, ["N", 2, "T"]), tmp_path / "m.onnx")
+    x = np.float32([[0, 0, 0], [0, 1e-8, 0]])
+    assert graphs.run(path, x[None]).argmax() == 0
+    assert not zono_jax.certify(load_classifier(path), x, 1, 0.0).verified

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 import zono_jax
 from brink_jax import InputError, _cli, load_classifier, load_dataset, load_model
 from brink_jax._formats.onnx import import_network
-from brink_jax._models.classifier import load_regressor
+from brink_jax._models.opening import load_regressor
 from brink_jax._models.pairing import pair
 from tests.brink_jax import graphs
 from tests.brink_jax.graphs import ml, node, noise

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from spec_jax import on_any_mesh
+from spec_jax import on_any_mesh, tie_margin_of
 from zono_jax._api.certify import checked_query, count_classes
 from zono_jax._attack.balls import descend_in_ball
 from zono_jax._attack.descent import anywhere, descend
@@ -67,7 +67,7 @@ def attack(
     check_norm(norm)
     x, label, eps = checked_query(x, label, eps)
     lower, upper = inner_region(x, eps, clip)
-    tie_margin, f = getattr(f, "tie_margin", 0.0), stateless(f)
+    tie_margin, f = tie_margin_of(f, x), stateless(f)
 
     def margins(point: Array, model: Function = f) -> Array:
         logits = model(point)

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from spec_jax import on_any_mesh
+from spec_jax import on_any_mesh, tie_margin_of
 from zono_jax._engine.backward import swept
 from zono_jax._engine.forms import Value
 from zono_jax._engine.graph import Pass
@@ -87,11 +87,11 @@ def certify(
     three axes is taken for an image, and clipped to [0, 1]; no other input is clipped. An `eps` of
     the input's shape gives each element a radius of its own.
 
-    If `f` has a `tie_margin`, logits that are so near count as tied, and a margin up to it as 0. A
-    classifier whose final softmax was dropped has one, since near logits get equal probabilities.
+    For a model from `brink_jax.load_classifier`, a margin up to its `tie_margin` counts as 0,
+    since its dropped softmax rounds near logits to equal probabilities.
     """
     check_norm(norm)
-    tie_margin = getattr(f, "tie_margin", 0.0)
+    tie_margin = tie_margin_of(f, x)
     f, x = widened(f, x)
     x, label, eps = checked_query(x, label, eps)
     chosen = domains(method)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from spec_jax import on_any_mesh
+from spec_jax import on_any_mesh, tie_margin_of
 from zono_jax._attack.witness import Candidate, attacked
 from zono_jax._branch import inputs, linear, neurons, operands
 from zono_jax._branch.queue import popped, pushed, queue_of
@@ -98,10 +98,11 @@ class Verifier:
     ) -> VerifierState:
         """The start of a search. The arguments are those of `verify`."""
         least, most = (lower, upper) if inner is None else inner
+        tie_margin = tie_margin_of(f, lower)
         lower, upper, packing = packed_box(lower, upper)
         least = packed_end("inner", least, packing, lower.dtype, np.inf)
         most = packed_end("inner", most, packing, lower.dtype, -np.inf)
-        tie_margin, f = getattr(f, "tie_margin", 0.0), Packed(f, packing)
+        f = Packed(f, packing)
         least, most = _within(least, most, lower, upper)
         unsafe, ties = with_ties(checked(unsafe, f, lower), tie_margin)
 

@@ -67,7 +67,7 @@ class Chunks:
             def one(x: Any, reference: Any, radius: Any) -> tuple[jax.Array, jax.Array]:
                 f, center = region.over_points(model.with_weights(weights), x), region.center(x)
                 logits, label = goal.bounded(f, reference)
-                ball = {"clip": region.limits(center), "norm": region.norm}
+                ball: Any = {"clip": region.limits(center), "norm": region.norm}
                 result = zono_jax.certify(logits, center, label, radius, method=method, **ball)
                 return goal.bounds(result), result.status
 
@@ -109,7 +109,7 @@ class Chunks:
                 own = jax.random.fold_in(jax.random.wrap_key_data(key), index)
                 f, center = region.over_points(model.with_weights(weights), x), region.center(x)
                 logits, label = goal.attacked(f, reference)
-                ball = {"clip": region.limits(center), "norm": region.norm}
+                ball: Any = {"clip": region.limits(center), "norm": region.norm}
                 result = zono_jax.attack(own, logits, center, label, radius, **ball)
                 lead = functools.partial(lead_of, logits, label)
                 return region.snap(lead, result.adversarial, center, radius)

@@ -26,7 +26,7 @@ def fuzzed(
     shape = np.shape(region.center(examples[0][0]))
     size = int(np.prod(shape))
     # The fuzzer moves each entry's share of its radius, from -1 to 1.
-    ends = np.repeat(np.float32([[-1], [1]]), size, 1)
+    ends = np.repeat(np.array([[-1], [1]], np.float32), size, 1)
     shares = hdc_jax.Features.from_data(ends, kinds="real", levels=255)
     options: dict[str, Any] = {"strategy": "auto", "norm": "linf", "max_distance": shares.levels}
     options |= {"features": shares, "max_queries": request.max_queries or QUERIES}

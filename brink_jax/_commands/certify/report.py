@@ -17,7 +17,7 @@ from .question import Question
 
 _SHOWN = 24
 _MARGINS = {
-    spec_jax.SameLabel: "A lower bound on the label's logit less any other, across the region.",
+    spec_jax.SameLabel: "A lower bound on how far the label's logit leads, across the region.",
     spec_jax.SameTags: "A lower bound on how far each tag's score stays from its threshold.",
     spec_jax.Within: "The tolerance, less a bound on how far an output moves in the region.",
 }
@@ -75,7 +75,7 @@ def describe(verdicts: Verdicts, question: Question) -> Outcome:
     sections += own.sections
     if np.isfinite(margin).any():
         note = _MARGINS.get(type(goal.property), _OWN_MARGIN)
-        sections.append(_margin_plot(margin, states, note))
+        sections.append(_margin_plot(margin, states, f"An input right of 0 is proved. {note}"))
 
     found = _Found(verdicts, question, strengths)
     if strengths or not data.is_image:
@@ -95,6 +95,14 @@ def labels_of(logits: np.ndarray) -> np.ndarray:
 def _labels(verdicts: Verdicts, question: Question) -> Outcome:
     """The part that is particular to a classifier. Its headline ends the sentence."""
     goal, broken = question.goal, verdicts.broken
+    states = verdicts.verified[:, -1], verdicts.falsified[:, -1], ~goal.correct
+    header = ["class", "inputs", "verified", "falsified", "misclassified"]
+    rows: list[list[Any]] = []
+    for label in np.unique(goal.references):
+        own = goal.references == label
+        rows.append([_name(question, label), own.sum(), *(state[own].sum() for state in states)])
+    rows = sorted(rows, key=lambda row: row[2] / row[1])[:_SHOWN]
+    note = "Those with the smallest share verified come first."
     return Outcome(
         f"; the model misclassifies {np.sum(~goal.correct):,}.",
         {},
@@ -104,6 +112,7 @@ def _labels(verdicts: Verdicts, question: Question) -> Outcome:
             "counterexample_original": question.data.x[broken.index],
             "counterexample_true_label": goal.references[broken.index],
         },
+        [Table("Each class", header, rows, note)] if len(rows) > 1 else [],
     )
 
 
@@ -136,7 +145,14 @@ def _own_property(verdicts: Verdicts, question: Question) -> Outcome:
 _PARTS = {spec_jax.SameLabel: _labels, spec_jax.SameTags: _tags}
 
 
-def _name(question: Question, label: int) -> str:
+def _answer(question: Question, logits: np.ndarray) -> str:
+    """A label, with the confidence that a softmax gives it."""
+    if not np.isfinite(logits.max()):
+        return _name(question, labels_of(logits[None])[0])
+    return f"{_name(question, logits.argmax())} ({1 / np.exp(logits - logits.max()).sum():.0%})"
+
+
+def _name(question: Question, label: Any) -> str:
     classes = question.data.classes
     return "NaN" if label < 0 else str(label) if classes is None else classes[label]
 
@@ -222,7 +238,7 @@ class _Found:
         goal, index, after = question.goal, broken.index[row], broken.outputs[row]
         reference, before = goal.references[index], goal.outputs[index]
         if isinstance(goal.property, spec_jax.SameLabel):
-            return f"{_name(question, reference)} → {_name(question, labels_of(after[None])[0])}"
+            return " → ".join(_answer(question, logits) for logits in (before, after))
         if np.isnan(after).any():
             return "NaN"
         if isinstance(goal.property, spec_jax.SameTags):

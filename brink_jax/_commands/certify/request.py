@@ -58,9 +58,9 @@ class Request:
         return unused | {"norm": self.norm, **given, "method": self.method}
 
     def _bad_value(self) -> str | None:
-        for name, kind in (("region", spec_jax.Region), ("property", spec_jax.Property)):
-            if not isinstance(own := getattr(self, name), kind | None):
-                return f"{name}= takes an instance of a spec_jax.{kind.__name__}, not {own!r}"
+        for name, base in (("region", spec_jax.Region), ("property", spec_jax.Property)):
+            if not isinstance(own := getattr(self, name), base | None):
+                return f"{name}= takes an instance of a spec_jax.{base.__name__}, not {own!r}"
         if self.method not in _METHODS:
             return f"--method is one of {', '.join(_METHODS)}, not {self.method}"
         if self.norm not in _NORMS:

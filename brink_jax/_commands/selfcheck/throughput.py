@@ -13,8 +13,8 @@ import zono_jax
 
 from ... import _bundled
 from ..._formats.data import load_dataset
-from ..._models.classifier import load_classifier
 from ..._models.load import load_model
+from ..._models.opening import load_classifier
 from ..._runner import Runner, input_keys
 from .arithmetic import matmul
 

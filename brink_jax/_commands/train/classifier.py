@@ -16,6 +16,7 @@ from ..._formats.data import Dataset
 from ..._formats.data.pixels import as_floats, show
 from ..._formats.store.classifier import ARCHITECTURES
 from ..._models.classifier import Classifier
+from ..._models.opening import open_classifier
 from ..._models.pairing import (
     chance_warnings,
     check_held_out,
@@ -24,7 +25,6 @@ from ..._models.pairing import (
     pair,
     refuse_tags,
 )
-from ..._models.predicting import scores_of
 from ..._results import Outcome
 from ..._runner import Runner
 from .fitting import fit
@@ -72,9 +72,9 @@ def run(
         headline = f"Fine-tuned {Path(start.notes.source).name}"
         sample = data.first(_ROWS_FOR_CHECK)
         assert model.n_classes is not None
-        warnings = chance_warnings(_correct(runner, model, sample), len(sample), model.n_classes)
+        warnings = chance_warnings(_correct(model, sample), len(sample), model.n_classes)
         if test is not None:
-            before["test_accuracy_before"] = _correct(runner, model, test[0]) / len(test[0])
+            before["test_accuracy_before"] = _correct(model, test[0]) / len(test[0])
     taught = data if findings is None else _joined(data, *findings)
     trained, figures = fit(runner, trainee, taught, source, plan)
     trainee.save(out, trained)
@@ -83,10 +83,10 @@ def run(
     summary |= plan.settings | figures | before
     headline += f" on {len(data):,} examples"
     if test is not None:
-        summary["test_accuracy"] = accuracy = _correct(runner, trained, test[0]) / len(test[0])
+        summary["test_accuracy"] = accuracy = _correct(trained, test[0]) / len(test[0])
         headline += f"; it gets {accuracy:.1%} of the test data right"
     if findings is not None:
-        mended = _correct(runner, trained, findings[0])
+        mended = _correct(trained, findings[0])
         summary |= {"findings": len(findings[0]), "findings_right": mended}
         headline += f". It gets {mended:,} of the {len(findings[0]):,} findings right"
     rules = data.rules
@@ -111,8 +111,8 @@ def _joined(data: Dataset, findings: Dataset, source: str) -> Dataset:
     return Dataset(x, y)
 
 
-def _correct(runner: Runner, model: Any, data: Dataset) -> int:
-    return int(np.sum(scores_of(runner, model, data.x).argmax(1) == data.y))
+def _correct(model: Any, data: Dataset) -> int:
+    return int(np.sum(open_classifier(model).labels(data.x) == data.y))
 
 
 def _settled(plan: Plan, data: Dataset) -> Plan:
