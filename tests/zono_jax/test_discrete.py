@@ -61,7 +61,7 @@ def finite(x):
 def of_constants(x):
     inverse = jnp.linalg.inv(jnp.eye(4) + 0.1 * TABLE @ TABLE.T)
     drawn = jax.random.normal(jax.random.key(0), (4,))
-    doubled = lax.while_loop(lambda y: y < 5, lambda y: 2 * y, 1.0)
+    doubled = lax.while_loop(lambda y: y < 5, lambda y: 2 * y, 1).astype(x.dtype)
     return x @ inverse + drawn * doubled + jnp.abs(jnp.fft.fft(X)) * 2.0 ** jnp.arange(4)
 
 

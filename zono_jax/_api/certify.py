@@ -113,7 +113,7 @@ def certify(
             found.append((analysis.values[output], gains, analysis.ledger.underflow))
         return _certificate(found, x, label, eps, limits, tie)
 
-    tie = rounding.cast_outward(tie_margin, x.dtype, np.inf)
+    tie = jnp.asarray(tie_margin, x.dtype)
     return analysed(f, x, work, x, label, eps, clip_limits(clip, x), tie, rules=rules)
 
 

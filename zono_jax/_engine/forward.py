@@ -187,10 +187,13 @@ def _apply(op: Operation, args: list[Any], own_rule: Callable[..., Any] | None) 
         )
     else:
         results = computed(op, *args)
-    return (
-        [finished(op, y) for y in results] if isinstance(results, list) else finished(op, results)
-    )
+    return [finished(op, y) for y in (results if isinstance(results, list) else [results])]
 
 
 def no_rule(name: str) -> str:
+    if name in ("custom_linear_solve", "triangular_solve"):
+        return (
+            "there is no rule for solving a system that depends on the input; if its matrix is "
+            "constant, multiply by the inverse, as in jnp.linalg.inv(a) @ b"
+        )
     return f"there is no rule for it; pass one as rules={{'{name}': rule}}"

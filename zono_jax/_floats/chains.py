@@ -62,10 +62,10 @@ def added(x: Chain, y: Chain, most: Count) -> Chain:
 
 def in_units(target: Format, roundings: Count, dtype: Any) -> Array:
     """So many roundings to `target`, as a count of roundings to `dtype`."""
-    return jnp.asarray(roundings, dtype) * (target.unit / rounding.unit(dtype))
+    return jnp.asarray(roundings, dtype) * target.unit / rounding.unit(dtype)
 
 
-def narrowed(x: Chain, target: Format, more: Array, least: Any) -> Chain:
+def with_coarse(x: Chain, target: Format, more: Array, least: Any) -> Chain:
     """The chain after `more` roundings, from `in_units`, of values of size `least` at least."""
     # On this mass, a relative error covers an underflow too.
     mass = jnp.maximum(x.mass, jnp.maximum(least, target.underflow / target.unit))

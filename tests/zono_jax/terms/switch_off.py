@@ -2,7 +2,8 @@
 
     python -m tests.zono_jax.terms.switch_off [PART]
 
-PART keeps the terms that have it in their line of the table. The exit status is 1 if one survives.
+PART is a regular expression, and keeps the terms whose line of the table has it. The exit status is
+1 if one survives.
 
 The terms are found in the source: each use of a function of `rounding`, of the functions in
 `OTHERS`, of a chain's or a curve's `error`, and each place where the underflow bound enters a sum.
@@ -13,6 +14,7 @@ compiled program can hold on to a term.
 """
 
 import ast
+import re
 import sys
 import time
 from collections import defaultdict
@@ -46,13 +48,16 @@ WIDEN_NOTHING = {"halved", "is_subnormal"}
 OTHERS = {
     "link_slack": lambda deviation, roundings: jnp.zeros_like(deviation),
     "underflow_bound": lambda magnitudes, dtype: jnp.zeros((), dtype),
+    "coarsened": lambda op, x, *_: sys.modules["zono_jax._engine.forms"].lift(x),
+    "intermediate": lambda op, x: x,
+    "finished": lambda op, y: y,
     "rounded": lambda x: (
         replace(x, chain=None)
         if hasattr(x, "chain")
         else sys.modules["zono_jax._engine.forms"].lift(x)
     ),
 }
-COUNT_ARGUMENTS = {"gamma": 0, "up": 1, "error": 1, "link_slack": 1}
+COUNT_ARGUMENTS = {"gamma": 0, "up": 1, "error": 1, "link_slack": 1, "coarsened": 3}
 # Counts that are worked out apart from such a call: the function, the count, and a smaller one.
 COUNTS = {
     ("_in_blocks", "2 * terms"): "terms",
@@ -63,6 +68,11 @@ COUNTS = {
     ("contraction", "op.count(fan_in + 1)"): "op.count(1)",
     ("added", "x.roundings + y.roundings + 1"): "1",
     ("scaled", "x.roundings + 2 * (1 + factor.roundings)"): "2",
+    ("scaled", "2 * factor.coarse"): "0",
+    ("added", "_plus(x.coarse, y.coarse)"): "x.coarse",
+    ("with_coarse", "_plus(x.coarse, more)"): "more",
+    ("_product", "chain.gain * chain.roundings"): "0",
+    ("_moments", "3 * chain.coarse"): "0",
 }
 
 
@@ -181,7 +191,7 @@ class Board:
         found = {(term.function, term.text.removeprefix("count ")) for term in self.terms}
         if gone := set(COUNTS) - found:
             raise SystemExit(f"these COUNTS are no longer in the source: {sorted(gone)}")
-        self.chosen = [i for i, term in enumerate(self.terms) if part in str(term)]
+        self.chosen = [i for i, term in enumerate(self.terms) if re.search(part, str(term))]
         self.off = self.test = None
         self.depths = defaultdict(dict)
         self.catchers = {}

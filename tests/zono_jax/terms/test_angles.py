@@ -21,7 +21,6 @@ from tests.zono_jax.terms.arithmetic import (
 )
 from tests.zono_jax.terms.made import DRIFT, SIZE, cancelled, derived, drifting, operation
 from zono_jax._engine.rules import RULES
-from zono_jax._engine.rules.constants import computed
 from zono_jax._relaxations import angles, curves
 
 
@@ -64,13 +63,6 @@ def test_a_power_holds_where_it_is_an_exponential_of_a_logarithm():
     true = exact(x) ** 1.5
     found = curves.image(x, x, replace(curves.power(1.5), f=library(lambda z: z**1.5, 0)))
     assert_within(found, true * (1 + FUNCTION * each(mp.log, true)))
-
-
-def test_a_computed_constant_may_err_as_a_library_does():
-    x = signed(0)
-    op = operation(lax.neg, (N,))
-    assert_within(computed(op, x)[0].interval, -exact(x) * (1 + mp.mpf(FUNCTION)))
-    assert_within(computed(op, drifting(1, varies=False))[0].interval, -exact(1 + DRIFT))
 
 
 def test_a_rule_holds_for_each_evaluation_of_its_operand():

@@ -1,47 +1,94 @@
-"""Operations on constants that have no rule. They are run, and trusted as a library function is."""
+"""Operations that are covered on constants alone. They are run, and their results widened."""
 
 from functools import reduce
 from typing import Any
 
 import jax.numpy as jnp
+from jax import Array, lax
 
-from zono_jax._engine.forms import Form, box, rounded
+from zono_jax._engine.forms import Form, box, lift, rounded
 from zono_jax._engine.rules.operation import Operand, Operation, Refusal, Span
-from zono_jax._floats import rounding
+from zono_jax._floats import conditioning, rounding
+from zono_jax._graph import kinds
+
+_OUTSIDE = "compute its result outside the function, which makes that a weight"
+_ON_BITS = frozenset({"bitcast_convert_type", "nextafter"})
+# Over the few roundings by which an operand is uncertain, these are greatest and least at its ends.
+_FUNCTIONS = frozenset({"erf_inv", "asinh", "acosh", "atanh", "cbrt", "cumlogsumexp"})
+_FUNCTIONS |= {"lgamma", "digamma", "bessel_i0e", "bessel_i1e"}
+# No form holds a complex number and its error, so nothing that could cancel may follow these.
+_OF_SPECTRA = frozenset({"convert_element_type", "complex", "conj", "fft", "real", "imag", "abs"})
 
 
 def computed(op: Operation, *values: Operand) -> list[Operand]:
-    """Where rounding has made an operand uncertain, it is run at both ends too."""
-    if "callback" in op.call.name or op.call.name == "ffi_call":
-        raise Refusal("it runs code outside JAX; compute its result outside the function")
-    xs = [rounded(x) if isinstance(x, Form) else x for x in values]
-    for x in xs:
+    name = op.call.name
+    if "callback" in name or name == "ffi_call":
+        raise Refusal(f"it runs code outside JAX; {_OUTSIDE}")
+    for x in values:
         if isinstance(x, Span):
             op.require(x.lower == x.upper)
+    xs = [rounded(x) if isinstance(x, Form) else x for x in values]
+    is_certain = not any(isinstance(x, Form) for x in xs)
+    has_floats = any(jnp.issubdtype(dtype, jnp.inexact) for dtype in op.dtypes)
+    if not has_floats or (name in _ON_BITS and is_certain):
+        return _run(op, xs, "center")
+    if any(jnp.issubdtype(dtype, jnp.complexfloating) for dtype in op.dtypes):
+        if name in _OF_SPECTRA and is_certain:
+            return [_of_spectrum(op, xs[0], *_run(op, xs, "center"))]
+    elif name in _FUNCTIONS:
+        parts = ["center"] if is_certain else ["center", "lower", "upper"]
+        return [_of_function(op, *(_run(op, xs, part)[0] for part in parts))]
+    elif name in conditioning.ERRORS and (name != "custom_linear_solve" or _is_direct(op)):
+        return _of_matrix(op, xs, _run(op, xs, "center"))
+    raise Refusal(f"there is no bound on its rounding error; {_OUTSIDE}")
 
-    def run(part: str) -> list[Any]:
-        args = (
-            getattr(x, part) if isinstance(x, Form) else x.lower if isinstance(x, Span) else x
-            for x in xs
-        )
-        results = op.call.bind(*args)
-        return results if op.call.primitive.multiple_results else [results]
 
-    parts = ("center", "lower", "upper")[: 3 if any(isinstance(x, Form) for x in xs) else 1]
-    return [_joined(op, *results) for results in zip(*map(run, parts), strict=True)]
+def _run(op: Operation, xs: list[Any], part: str) -> list[Any]:
+    args = (
+        getattr(x, part) if isinstance(x, Form) else x.lower if isinstance(x, Span) else x
+        for x in xs
+    )
+    results = op.call.bind(*args)
+    return list(results) if op.call.primitive.multiple_results else [results]
 
 
-def _joined(op: Operation, first: Any, *others: Any) -> Operand:
-    if not jnp.issubdtype(first.dtype, jnp.inexact):
-        for other in others:
-            op.require(other == first)
-        return first
-    largest = jnp.abs(first).max(initial=0)
-    error = 2 * rounding.function_error(largest.dtype) * largest
-    if jnp.iscomplexobj(first):  # which no form holds, so the operands may hardly matter
-        for other in others:
-            op.require(jnp.abs(other - first) <= 64 * error)
-        return first
-    lower, upper = (reduce(join, others, first) for join in (jnp.minimum, jnp.maximum))
-    op.require(reduce(jnp.logical_and, map(jnp.isfinite, (first, *others))))
+def _within(op: Operation, lower: Array, upper: Array, error: Array) -> Form:
+    error = jnp.broadcast_to(lax.stop_gradient(error), lower.shape)
+    op.require(jnp.isfinite(lower + upper + error))
     return box(lower - error, upper + error, varies=False)
+
+
+def _of_function(op: Operation, *values: Array) -> Form:
+    op.require(jnp.isfinite(reduce(jnp.add, values)))
+    lower, upper = reduce(jnp.minimum, values), reduce(jnp.maximum, values)
+    # Once for our own evaluation, once for the model's, and once to spare.
+    error = 3 * rounding.function_error(lower.dtype) * (1 + jnp.maximum(-lower, upper))
+    return _within(op, lower, upper, error)
+
+
+def _of_spectrum(op: Operation, x: Any, y: Array) -> Operand:
+    """A Fourier transform errs in proportion to the length of its whole result."""
+    if jnp.iscomplexobj(y):
+        return y
+    length = conditioning.norm(jnp.abs(y if op.call.name == "fft" else x))
+    return _within(op, y, y, 3 * rounding.function_error(y.dtype) * length)
+
+
+def _of_matrix(op: Operation, xs: list[Any], results: list[Array]) -> list[Operand]:
+    forms = [lift(x) for x in xs if isinstance(x, Form) or x.dtype.kind == "f"]
+    given = [
+        conditioning.Given(x.center, jnp.zeros_like(x.center) if x.exact else x.deviation)
+        for x in forms
+    ]
+    errors = conditioning.ERRORS[op.call.name](*lax.stop_gradient((given, results)), **op.params)
+    return [y if e is None else _within(op, y, y, e) for y, e in zip(results, errors, strict=True)]
+
+
+def _is_direct(op: Operation) -> bool:
+    """Whether it solves by triangular factors, and its first operand is the matrix."""
+    jaxprs, shape = op.params["jaxprs"], op.operand_shape(0)
+    steps = [eqn.primitive.name for eqn in jaxprs.matvec.eqns]
+    multiplies = steps.count("dot_general") == 1 and set(steps) <= kinds.MOVES | {"dot_general"}
+    is_matrix = op.params["const_lengths"].matvec == 1 and shape[-2:] == shape[-1:] * 2
+    is_lone = len(op.call.results) == 1
+    return multiplies and is_matrix and is_lone and "triangular_solve" in str(jaxprs.solve)

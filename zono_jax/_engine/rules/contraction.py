@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from zono_jax._engine import maps
 from zono_jax._engine.forms import Ball, Form, Link, Slope, Symbol, lift, rounded, total
-from zono_jax._engine.rules.narrow import narrowed
+from zono_jax._engine.rules.narrow import coarsened
 from zono_jax._engine.rules.operation import Operation, Refusal
 from zono_jax._floats import rounding
 from zono_jax._floats.chains import Chain
@@ -121,17 +121,17 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
     reach = radius + rounding.error(box_mass, 4 + (fan_in - 1) + 2)
     chain = Chain(mass, op.count(fan_in + 1), gain)
     y = Form(center, middle - reach, middle + reach, terms, noise, chain)
-    y = narrowed(op, y, op.precision.sums, fan_in + 1)
+    y = coarsened(op, y, op.precision.sums, fan_in + 1)
     if (target := op.precision.result) is None:
         return y
     # A compiler may write it as products in the result's format, which are then summed. Their sizes
     # add up to twice the mass, and each may underflow. Then the result is rounded.
-    return narrowed(op, y, target, 3, fan_in * target.underflow / target.unit)
+    return coarsened(op, y, target, 3, fan_in * target.underflow / target.unit)
 
 
 def _as_multiplied(op: Operation, x: Form, target: Format | None) -> Form:
     """An operand is stored before it is rounded, so the rounding is relative to its own size."""
-    return x if target is None else narrowed(op, rounded(x), target, 1)
+    return x if target is None else coarsened(op, rounded(x), target, 1)
 
 
 def _mass_in_ball(

@@ -12,7 +12,7 @@ from jax import Array, lax
 from zono_jax._engine import maps
 from zono_jax._engine.forms import Form, combine, lift, negate, rounded
 from zono_jax._engine.rules.moves import mapped, operands
-from zono_jax._engine.rules.narrow import narrowed
+from zono_jax._engine.rules.narrow import coarsened
 from zono_jax._engine.rules.operation import Operand, Operation
 from zono_jax._floats import chains, rounding
 
@@ -49,7 +49,7 @@ def summed(
     # Likewise in a narrow format, where only the inner sums' narrow roundings count as terms.
     one = chains.in_units(target, 1, mass.dtype)
     inner = reduce(jnp.maximum, [1, *(x.coarse / one for x in before if x.coarse is not None)])
-    return narrowed(op, y, target, fan_in * inner)
+    return coarsened(op, y, target, fan_in * inner)
 
 
 def reduce_sum(op: Operation, x: Form | Array) -> Form:

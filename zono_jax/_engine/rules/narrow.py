@@ -26,7 +26,7 @@ _NEAR_ONE = frozenset({"logistic", "erfc", "expm1", "log1p"})
 """The formulas of these have a step whose result is about 1, however small their own is."""
 
 
-def narrowed(
+def coarsened(
     op: Operation, x: Any, target: Format | None, roundings: Count, least: Any = 0
 ) -> Form:
     """`x`, with so many more roundings to `target`, each of a value of size `least` at least."""
@@ -34,14 +34,14 @@ def narrowed(
     if target is None:
         return x
     more = op.count(chains.in_units(target, roundings, x.center.dtype))
-    chain = chains.narrowed(x.chain_so_far, target, more, least)
+    chain = chains.with_coarse(x.chain_so_far, target, more, least)
     op.require(chain.mass + chain.error <= target.largest)
     return replace(x, chain=chain)
 
 
-def step(op: Operation, x: Form) -> Form:
+def intermediate(op: Operation, x: Form) -> Form:
     """A value that the operation computes on the way to its result."""
-    return narrowed(op, x, op.precision.result, 1)
+    return coarsened(op, x, op.precision.result, 1)
 
 
 def finished(op: Operation, y: Any) -> Any:
@@ -56,8 +56,8 @@ def finished(op: Operation, y: Any) -> Any:
     if name in ("mul", "div"):
         return _product(op, lift(y), target)
     if name in _LIBRARY_FUNCTIONS - {"square", "integer_pow"}:
-        return narrowed(op, y, target, _LIBRARY_ROUNDINGS, name in _NEAR_ONE)
-    return narrowed(op, y, target, 1)
+        return coarsened(op, y, target, _LIBRARY_ROUNDINGS, name in _NEAR_ONE)
+    return coarsened(op, y, target, 1)
 
 
 def _product(op: Operation, y: Form, target: Format) -> Form:
@@ -73,4 +73,4 @@ def _product(op: Operation, y: Form, target: Format) -> Form:
         # With a sixteenth, its reciprocal is no subnormal either.
         op.require(chain.partial_product <= target.largest / 16)
     # Folded into each term it rounds them all, and their sizes add up to twice the mass at most.
-    return narrowed(op, y, target, 1 if chain.gain is None else 2, least)
+    return coarsened(op, y, target, 1 if chain.gain is None else 2, least)

@@ -101,19 +101,19 @@ def mul(op: Operation, x: Operand, y: Operand) -> Form:
 
 def div(op: Operation, x: Operand, y: Form | Array) -> Form:
     # The reciprocal's error also covers a true division, which rounds once.
-    return product(op, *operands(op, x, narrow.step(op, reciprocal(op, lift(y)))))
+    return product(op, *operands(op, x, narrow.intermediate(op, reciprocal(op, lift(y)))))
 
 
 def _power(op: Operation, x: Form, exponent: int) -> Form:
     if exponent < 0:
-        return reciprocal(op, narrow.step(op, _power(op, x, -exponent)))
+        return reciprocal(op, narrow.intermediate(op, _power(op, x, -exponent)))
     if exponent == 0:
         return lift(jnp.ones_like(x.center))
     if exponent == 1:
         return x
-    half = x if exponent < 4 else narrow.step(op, _power(op, x, exponent // 2))
+    half = x if exponent < 4 else narrow.intermediate(op, _power(op, x, exponent // 2))
     even = _curve(op, half, SQUARE)
-    return product(op, narrow.step(op, even), x) if exponent % 2 else even
+    return product(op, narrow.intermediate(op, even), x) if exponent % 2 else even
 
 
 def integer_pow(op: Operation, x: Form | Array) -> Form:

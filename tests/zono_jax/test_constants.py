@@ -1,0 +1,101 @@
+"""What a model computes from its weights alone is bounded, however ill-conditioned, or refused."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy
+from jax import lax
+
+import zono_jax
+
+pytestmark = pytest.mark.versions
+
+ONE = np.float32(1)
+
+
+def matrix(seed, values, *, symmetric=False):
+    rng = np.random.default_rng(seed)
+    left, right = (np.linalg.qr(rng.normal(size=(3, 3)))[0] for _ in range(2))
+    w = ((left * values) @ (left.T if symmetric else right)).astype(np.float32)
+    return np.tril(w) + np.tril(w, -1).T if symmetric else w
+
+
+def squares(arrays):
+    """The signs of vectors are the library's choice."""
+    return [x * x for x in arrays]
+
+
+# Each takes a module, and is run by NumPy in float64 for its reference.
+ALGEBRA = {
+    "svd": lambda np, w: squares(np.linalg.svd(w)),
+    "tall svd": lambda np, w: squares(np.linalg.svd(w[:, :2], full_matrices=False)),
+    "eigh": lambda np, w: squares(np.linalg.eigh(w)),
+    "cholesky": lambda np, w: [np.linalg.cholesky(w)],
+    "qr": lambda np, w: squares(np.linalg.qr(w)),
+    "inv": lambda np, w: [np.linalg.inv(w)],
+    "solve": lambda np, w: [np.linalg.solve(3 * w, w[0] + 1)],
+    "triangular": lambda np, w: [
+        (jax.scipy if np is jnp else scipy).linalg.solve_triangular(w, w[0], lower=True)
+    ],
+}
+
+
+@pytest.mark.parametrize("name", ALGEBRA)
+def test_linear_algebra_holds_the_exact_result(name):
+    def bound(w):
+        return zono_jax.bounds(lambda x: [x * y for y in ALGEBRA[name](jnp, w)], ONE, ONE)
+
+    spectra = [3, 2, 1], [1, 0.999, 0.1], [1, 0.5, 1e-3], [1, 1 - 1e-6, 1e-6]
+    for seed in range(5):
+        for values in spectra:
+            w = matrix(seed, values, symmetric=name in ("eigh", "cholesky"))
+            for lower, upper, exact in zip(
+                *bound(w), ALGEBRA[name](np, w.astype(float)), strict=True
+            ):
+                assert np.all((np.asarray(lower) <= exact) & (exact <= np.asarray(upper)))
+                if values == spectra[0] and name != "triangular":
+                    assert np.all(upper - lower < 2e-3 * (1 + np.abs(exact).max()))
+
+
+def test_special_functions_and_spectra_hold_the_exact_result():
+    w = np.float32([1e-3, 0.5, 0.9999, 1.0001, 1.4616, 2.0001, 30, 1e4])
+
+    def results(np, special, w):
+        spectrum = np.fft.fft(w)
+        functions = special.gammaln, special.digamma, special.i0e, special.i1e, np.arcsinh, np.cbrt
+        inverses = special.erfinv(w[:3]), np.arctanh(w[:3]), np.arccosh(w[3:])
+        return [*(f(w) for f in functions), *inverses, spectrum.imag, np.fft.ifft(spectrum).real]
+
+    found = zono_jax.bounds(lambda x: [x * y for y in results(jnp, jax.scipy.special, w)], ONE, ONE)
+    for lower, upper, exact in zip(
+        *found, results(np, scipy.special, w.astype(float)), strict=True
+    ):
+        assert np.all((np.asarray(lower) <= exact) & (exact <= np.asarray(upper)))
+        assert np.all(upper - lower < 1e-4 * (1 + np.abs(exact).max()))
+
+
+@pytest.mark.parametrize(
+    "constant",
+    [
+        lambda w: lax.while_loop(lambda z: z < 9, lambda z: z * 1.1, w[0, 0] ** 2 + 1),
+        lambda w: (jnp.fft.fft(w[0]) - jnp.fft.fft(w[1])).real[0],
+        lambda w: jnp.linalg.eigvals(w).real[0],
+        lambda w: jax.scipy.sparse.linalg.cg(w, w[0], maxiter=1)[0][0],
+    ],
+)
+def test_a_constant_whose_error_has_no_bound_is_refused(constant):
+    w = jnp.asarray(matrix(0, [3, 2, 1], symmetric=True))
+    with pytest.raises(zono_jax.UnsupportedOperation, match="outside the function"):
+        zono_jax.bounds(lambda x: x * constant(w), ONE, ONE)
+    weight = constant(w)
+    lower, upper = zono_jax.bounds(lambda x: x * weight, ONE, ONE)
+    assert lower <= weight <= upper
+
+
+def test_a_solve_for_the_input_says_what_to_do_instead():
+    a, box = jnp.array([[2.0, 0.5], [0.5, 1.5]]), (jnp.zeros(2), jnp.ones(2))
+    with pytest.raises(zono_jax.UnsupportedOperation, match="multiply by the inverse"):
+        zono_jax.bounds(lambda x: jnp.linalg.solve(a, x), *box)
+    found = zono_jax.bounds(lambda x: jnp.linalg.inv(a) @ x, *box)
+    np.testing.assert_allclose(found, np.array([[-2, -2], [6, 8]]) / 11, atol=1e-3)
