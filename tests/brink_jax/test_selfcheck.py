@@ -1,5 +1,6 @@
 """The self-check passes here, and fails on arithmetic that is made worse on purpose."""
 
+import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
@@ -7,7 +8,7 @@ from jax import lax
 import hdc_jax
 import zono_jax
 from brink_jax import Runner
-from brink_jax._commands.selfcheck import arithmetic, methods
+from brink_jax._commands.selfcheck import arithmetic, methods, narrow
 
 
 @pytest.mark.slow
@@ -24,6 +25,7 @@ def test_coarse_arithmetic_fails(brink, monkeypatch):
     rough = arithmetic.FUNCTIONS["tanh"]._replace(on_device=lambda x: coarse(jnp.tanh(x)))
     monkeypatch.setattr(arithmetic, "FUNCTIONS", {"tanh": rough})
     monkeypatch.setattr(arithmetic, "matmul", lambda a, b: coarse(a) @ coarse(b))
+    monkeypatch.setattr(narrow, "checks", lambda *_: [])
     monkeypatch.setattr(arithmetic, "_PRODUCTS", [(512, 16, 512)])
     monkeypatch.setattr(arithmetic, "_CONVOLUTIONS", [])
     for name in ("proof_checks", "hdc_checks"):
@@ -42,3 +44,16 @@ def test_one_wrong_sign_fails(monkeypatch):
     monkeypatch.setattr(hdc_jax, "encode", lambda model, x: encode(model, x).at[9].multiply(-1))
     failed = [check.name for check in methods.hdc_checks(Runner(), 0) if not check.passed]
     assert failed == ["HDC projection encoding", "HDC record encoding"]
+
+
+def test_a_default_precision_below_the_one_that_is_charged_fails():
+    class CoarseDevice:
+        """It rounds its input to bfloat16, and the analysis does not know."""
+
+        def jit(self, f):
+            return f if f.__name__ != "flat" else lambda x, w: f(lax.reduce_precision(x, 8, 7), w)
+
+    x = jnp.full((1, 2), 1 + 2.0**-8)
+    with jax.default_matmul_precision("highest"):
+        check = narrow._check(CoarseDevice(), "default", lambda x, w: [x @ w], x, x.T)
+    assert not check.passed

@@ -6,14 +6,14 @@ import jax
 
 from ..._results import Outcome, Section, Table
 from ..._runner import Runner
-from . import arithmetic, methods, throughput
+from . import arithmetic, methods, narrow, throughput
 
 
 def run(*, seed: int, timed: bool) -> Outcome:
     """Every check, on the default device, and with `timed` the rates of its work."""
     runner, device = Runner(), jax.local_devices()[0].device_kind
     print(f"Checking the arithmetic of {device}", file=sys.stderr)
-    checks = arithmetic.checks(runner, seed)
+    checks = arithmetic.checks(runner, seed) + narrow.checks(runner, seed)
     print("Checking DeepZ and HDC against NumPy", file=sys.stderr)
     checks += methods.proof_checks(runner, seed) + methods.hdc_checks(runner, seed)
     rates = {}
@@ -27,13 +27,6 @@ def run(*, seed: int, timed: bool) -> Outcome:
         headline = (
             f"{len(failed)} of {len(checks)} checks FAIL on {device}: {', '.join(failed)}. "
             "Do not rely on the results that depend on them."
-        )
-    warnings = []
-    if not (coarse := arithmetic.default_precision(runner, seed)).passed:
-        warnings.append(
-            f"by default this device multiplies matrices with {coarse.error:.3g} times the error "
-            "that a proof covers, so a proof holds for a model only when that runs under "
-            'jax.default_matmul_precision("highest")'
         )
     rows = [[check.name, check.error, "pass" if check.passed else "FAIL"] for check in checks]
     note = (
@@ -51,5 +44,4 @@ def run(*, seed: int, timed: bool) -> Outcome:
         summary | {"checks": dict(checks)} | rates | runner.timing,
         columns=dict(zip(("check", "error", "result"), zip(*rows, strict=True), strict=True)),
         sections=sections,
-        warnings=warnings,
     )

@@ -55,12 +55,6 @@ def checks(runner: Runner, seed: int) -> list[Check]:
     return [check for part in parts for check in part(runner, np.random.default_rng(seed))]
 
 
-def default_precision(runner: Runner, seed: int) -> Check:
-    """Whether a model that asks for no precision is the function that a proof speaks of."""
-    operands = [_spread(np.random.default_rng(seed), shape, 0) for shape in ((512, 16), (16, 256))]
-    return _bilinear(runner, "default precision", jnp.matmul, np.matmul, 16, [operands])
-
-
 def matmul(a: Any, b: Any) -> Any:
     """The product as the proofs ask for it."""
     return jnp.matmul(a, b, precision="highest")
