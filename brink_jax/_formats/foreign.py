@@ -21,8 +21,7 @@ _PICKLE = (
 )
 _DATA = _EITHER | {
     _HDF5: "it is an HDF5 file. Save its arrays as .npz.",
-    b"PAR1\x15": "it is a Parquet file. Save it as CSV or .npz.",
-    b"\xd0\xcf\x11\xe0": "it is a spreadsheet. Save it as CSV.",
+    b"\xd0\xcf\x11\xe0": "it is an old or encrypted spreadsheet. Save it as .xlsx or CSV.",
     **{bytes([0x80, protocol]): _PICKLE for protocol in range(2, 6)},
 }
 

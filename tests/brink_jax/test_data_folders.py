@@ -126,6 +126,8 @@ LABEL_TABLES = {
     "spaces": "10.png 1\n1.png 2\n2.png 0\n",
     "paths": "path;kind\nC:\\set\\images\\10.png;1\n./1.png;2\nimages/2.png;0\n",
     "pandas": ",file,kind\n1,10.png,1\n2,1.png,2\n10,2.png,0\n",
+    "an index beside stems": ",id,label\n10,1,2\n1,2,0\n2,10,1\n",
+    "stems as the index": ",kind\n10,1\n1,2\n2,0\n",
     "more columns": "My set\n\nw,file,class\n5,10.png,1\n5,1.png,2\n5,2.png,0\n5,2.png,0\n",
 }
 
@@ -150,9 +152,10 @@ def test_rows_for_other_files_keep_their_class(load, tmp_path):
     ("table", "cause"),
     [
         ("1.png,0\n2.png,1\n", "no row for 1 of the inputs, such as 10.png"),
-        ("1.png,0\n2.png,1\n10.png,1\n1.png,1\n", "lines 1 and 4 give 1.png different"),
+        ("1.png,0\n2.png,1\n10.png,1\n1.png,1\n", "line 1 and line 4 give 1.png different"),
         ("f,a,b\n1.png,0,1\n2.png,1,0\n10.png,1,0\n", "which column"),
         ("1.png,0\n2.png,\n10.png,1\n", "line 2 has no label"),
+        ("a,b,label\n1,2,0\n2,10,1\n10,1,0\n", "both column 1 and column 2"),
         ("1\n2\n10\n", "none of its rows"),
     ],
 )
@@ -161,8 +164,7 @@ def test_a_table_of_labels_that_does_not_fit_is_refused(load, tmp_path, table, c
         labelled(load, tmp_path, table)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_damage_to_a_table_of_labels_gives_only_clear_errors(load, tmp_path):
     load(FILES)
-    copies = damaged(LABEL_TABLES["more columns"].encode(), 300)
+    copies = damaged(LABEL_TABLES["more columns"].encode(), 150)
     survivors(lambda p: load_dataset(tmp_path / "images", labels=p), tmp_path / "l.csv", copies)

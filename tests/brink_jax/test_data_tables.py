@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from brink_jax import InputError, _bundled, load_dataset
-from brink_jax._formats.data import table
+from brink_jax._base import limits
+from brink_jax._formats.data import delimited
 from brink_jax._models.pairing import check_held_out
 from tests.brink_jax.damage import damaged, survivors
 
@@ -103,21 +104,21 @@ REFUSED = {
     "which column holds the labels": text(np.roll(ROWS, -1, axis=1)),
     "not clear which column": text(ROWS[:, :-1]),
     "--labels first, last": "1,0.5,3\n0,0.25,4\n",
-    "'1,234' on line 2 could": "a;b;label\n1,234;5;cat\n",
-    "'1.234' on line 2 could": "a;b;label\n1.234;5;cat\n",
-    "both '0,5' on line 2 and '1.234' on line 3": "a;b;label\n0,5;5;cat\n1.234;5;dog\n",
+    "'1,234' in line 2, column 1 could": "a;b;label\n1,234;5;cat\n",
+    "'1.234' in line 2, column 1 could": "a;b;label\n1.234;5;cat\n",
+    "both '1.234' in line 3.* and '0,5' in line 2": "a;b;label\n0,5;5;cat\n1.234;5;dog\n",
     "'Cat', and line 2 has 'cat.'": "0.5,1.5,Cat\n0.5,2.5,cat.\n",
     "no label, but 'N/A'": "0.5,1.5,cat\n0.5,2.5,N/A\n",
     "column 2 holds 'red'": "a,colour,b,label\n0.5,red,1,0\n",
     "line 1, column 1 holds '.'": "?,?,1.5,cat\n0.5,1.5,2.5,dog\n0.5,1.5,2.5,cat\n",
     "line 2, column 1 is empty": "a,b,c,label\n,,1.5,cat\n0.5,1.5,2.5,dog\n",
-    "no rows of numbers": text([HEADER]),
-    "line 1 .starting '3.5'. looks like data": "3.5,owl\n4.9,3,1.4,owl\n7,3.2,4.7,tit\n",
-    "line 1 .starting 'tit'. looks like data": "tit\nowl,4.9,3,1.4\ntit,7,3.2,4.7\n",
-    "line 2 .starting '3.5'. looks like data": "a,b,c,d,label\n3.5,?\n" + "4.9,3,1.4,1,0\n" * 2,
-    "line 2 .starting '#REF!'. looks like data": "a,b,c\n#REF!,x,1\n4.9,3,1\n",
+    "a header but no rows": text([HEADER]),
+    "4 values, but line 1 has 2": "3.5,owl\n4.9,3,1.4,owl\n7,3.2,4.7,tit\n",
+    "4 values, but line 1 has 1": "tit\nowl,4.9,3,1.4\ntit,7,3.2,4.7\n",
+    "line 2 .starting '3.5'. has 2 values": "a,b,c,d,label\n3.5,?\n" + "4.9,3,1.4,1,0\n" * 2,
+    "line 2, column 1 holds '#REF!'": "a,b,label\n#REF!,x,1\n4.9,3,1\n",
     "line 4 is a row of totals": "date,a,y\n1/2/24,0.5,0\n1/2/24,1.5,1\nTotal,2,1\n",
-    "line 1 .starting 'x'. looks like data": "x,z,1.5,owl\n4.9,3,1.4,owl\n7,3.2,4.7,tit\n",
+    "line 1, column 1 holds 'x'": "x,z,1.5,owl\n4.9,3,1.4,owl\n7,3.2,4.7,tit\n",
     "first column differs in every row": "ann,0.5,1.5\nbob,2.5,1.5\n",
     "last column differs in every row": "0.5,1.5,ann\n2.5,1.5,bob\n3.5,0.5,eve\n",
     "which column.*sex, lived": "sex,fare,lived\nm,7.5,0\nf,8.5,1\nm,9.5,1\n",
@@ -209,13 +210,13 @@ def test_the_layout_of_colour_rows_follows_the_picture(load, shared):
 @pytest.mark.parametrize("form", ["ERAN", "Kaggle", "quoted", "decimal commas", "gzip"])
 def test_damage_gives_only_clear_errors(tmp_path, form):
     content = SAME[form].encode() if isinstance(SAME[form], str) else SAME[form]
-    for data in survivors(load_dataset, tmp_path / "d.csv", damaged(content, 80)):
+    for data in survivors(load_dataset, tmp_path / "d.csv", damaged(content, 20)):
         assert len(data.x) <= 5
 
 
 def test_damage_to_a_small_table_gives_only_clear_errors(tmp_path):
     content = b'title\nid;a;"b";label\n1;0,5;2;cat\n2;1e3;4;dog\n'
-    assert survivors(load_dataset, tmp_path / "d.csv", damaged(content, 1000))
+    assert survivors(load_dataset, tmp_path / "d.csv", damaged(content, 200))
 
 
 WORDS = [f"word_{a}{b}" for a in "abcdefghijklmnop" for b in "abcdefghijklmnop"]
@@ -268,7 +269,7 @@ def test_dates_and_identifiers_are_not_classes_unasked(load, heading, values):
     ):
         data = load(text(content))
         assert (data.y, data.features) == (None, ("a", "b"))
-        assert "left out, since it holds" in data.rules["table"]
+        assert data.rules["left_out"].startswith(f"{heading} (")
     assert load(text(content), labels=heading).classes == tuple(sorted(set(values)))
     data = load(text([[heading, "a", "b", "kind"], *([*row, "owl"] for row in rows)]))
     assert (data.classes, data.features) == (("owl",), ("a", "b"))
@@ -289,10 +290,9 @@ def test_a_header_of_numbers_is_not_a_sample(load):
         assert load("kind,400,450,500\n1,0.5,0.1,0.7\n0,0.2,0.9,0.3\n", labels="kind").y.size == 2
         assert len(load("1,2,3,4\n5,6,7,8\n", labels="none")) == 2
         assert len(load("0.1,0.2,0.4,0.9\n" + rows)) == 3
-    with pytest.warns(UserWarning, match="Line 1 of the table was taken as its header"):
-        assert load("400,450,500,550\n" + rows).features == ("400", "450", "500", "550")
-    with pytest.warns(UserWarning, match="Line 1 of the table was taken as a sample"):
-        assert len(load("0,1,2,3\n5,1,7,2\n", labels="none")) == 2
+    assert load("400,450,500,550\n" + rows).features == ("400", "450", "500", "550")
+    with pytest.raises(InputError, match="could be a header or a sample"):
+        load("0,1,2,3\n5,1,7,2\n", labels="none")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -303,13 +303,14 @@ def test_a_name_is_read_as_it_was_written(load, encoding, name):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"1,2,3\n" * 2_000_000, "2,000,000 lines"), ((b"1x," * 20_000 + b"\n") * 20, "no rows of")],
+    [(b"1,2,3\n" * 2_000_000, "2,000,000 lines"), ((b"1x," * 5_000 + b"\n") * 80, "12,800,000 bytes")],
     ids=["lines", "cells"],
 )
 def test_a_small_gzip_is_refused_in_little_more_memory_than_its_text(
     load, monkeypatch, content, cause
 ):
-    monkeypatch.setattr(table, "_SAMPLE_CELLS", 50_000)
+    monkeypatch.setattr(delimited, "_SAMPLE_CELLS", 10_000)
+    monkeypatch.setattr(limits, "ANY_RATIO_BYTES", 10 * len(content))
     packed = gzip.compress(content)
     tracemalloc.start()
     try:

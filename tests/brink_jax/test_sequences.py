@@ -53,7 +53,7 @@ def test_what_is_above_the_header_is_no_text(tmp_path, above):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("label,text\na,one\nb,two, three\n", "line 3 has 3 values"),
+        ("label,text\na,one\nb,two, three\n", "line 3 .*has 3 values"),
         ('label,text\na,one\nb,"two\na,three\n', "quotes from line 3"),
         ("label,text\na,one\nb,\n", "line 3 has no text"),
         ("who,where,text\na,x,one\nb,y,two\n", "Name it with --labels"),

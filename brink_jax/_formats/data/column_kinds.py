@@ -1,9 +1,17 @@
-"""What a column's heading and values show it to be: pixels, dates or identifiers."""
+"""What a column's heading and values show it to be."""
 
 import re
 from collections.abc import Sequence
 
 from .cells import key_of
+
+LABEL_KEYS = {"label", "labels", "class", "classes", "target", "y", "digit", "category", "species"}
+TEXT_KEYS = {"text", "sentence", "message", "review", "tweet", "document", "sequence", "word"}
+TEXT_LABEL_KEYS = LABEL_KEYS | {"language", "lang", "sentiment", "topic"}
+#: Its heading is empty, and becomes "Unnamed: 0", "Unnamed: 0.1" as pandas reads it again.
+PANDAS_INDEX = re.compile(r"|unnamed0\d*")
+ROW_NUMBER = re.compile(r"id|index|idx|row|unnamed0\d*|imageid")
+REMARK = re.compile(r"(note|comment|remark|description)s?")
 
 #: From this many rows on, a column that hardly repeats a value holds no classes.
 _MANY_ROWS = 20
@@ -22,6 +30,10 @@ _DATE = re.compile(
 )
 _DATE_HEADING = re.compile(r"date|time|datetime|timestamp")
 _ID_HEADING = re.compile(r"(?i:(^|[\W_])(id|uuid|guid|key)|identifier)$|[a-z]I[dD]$|^(?i:id[\W_])")
+#: A number with a currency, a unit, a percent sign or thousands separators.
+_AMOUNT = re.compile(
+    r"[-+−(<>~]?([^\w\s#]|[A-Z]{3} )? ?-?\d[\d.,'’\s]*(\W{0,2}|\s?°?[^\W\d][^\W\d_]{0,2}(/\w+)?)"
+)
 _FILE = re.compile(r".+\.[A-Za-z][A-Za-z0-9]{1,3}")
 
 
@@ -52,6 +64,19 @@ def holds_identifiers(heading: str, texts: Sequence[str]) -> bool:
     if len(texts) >= _MANY_ROWS:
         return distinct > 0.9 * len(texts)
     return distinct == len(texts) > 1 and (all(map(_has_digit, texts)) or holds_files(texts))
+
+
+def holds_amounts(heading: str, texts: Sequence[str]) -> bool:
+    """Whether a column of text holds measurements, which must not pass for names of any kind."""
+    if _ID_HEADING.search(heading.strip()) or holds_dates(heading, texts):
+        return False
+    return 2 * sum(bool(_AMOUNT.fullmatch(text)) for text in texts) > len(texts)
+
+
+def holds_prose(texts: Sequence[str]) -> bool:
+    """Whether most cells differ, and have three words or more."""
+    wordy = {text for text in texts if sum(word[0].isalpha() for word in text.split()) >= 3}
+    return 2 * len(wordy) > len(texts)
 
 
 def holds_files(texts: Sequence[str]) -> bool:

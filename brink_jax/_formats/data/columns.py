@@ -7,15 +7,20 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..._base.errors import InputError
-from .cells import is_number, key_of, numbers_in
-from .column_kinds import holds_dates, holds_files, holds_identifiers, named_as
+from .cells import BOOLEANS, as_digit, is_number, key_of, value_of
+from .column_kinds import (
+    LABEL_KEYS,
+    REMARK,
+    ROW_NUMBER,
+    holds_amounts,
+    holds_dates,
+    holds_files,
+    holds_identifiers,
+    named_as,
+)
 from .dataset import Options
 from .pixels import square_shape
 
-LABEL_KEYS = {"label", "labels", "class", "classes", "target", "y", "digit", "category", "species"}
-#: pandas adds a column "Unnamed: 0.1" and so on each time that it reads and writes a file.
-ROW_NUMBER = re.compile(r"id|index|idx|row|unnamed0\d*|imageid")
-REMARK = re.compile(r"(note|comment|remark|description)s?")
 _FILE_NAME = {"file", "filename", "path", "filepath", "name"}
 
 
@@ -27,6 +32,7 @@ class Columns(NamedTuple):
     file_name: int | None
     features: tuple[str, ...] | None
     told: list[str]
+    left_out: list[str]
     why_label: str
     named_as: str | None
 
@@ -36,12 +42,13 @@ def find_columns(
 ) -> Columns:
     """`picked` names the input columns, between commas. Without it, the rules find them."""
     width, keys = len(header or sample[0]), [key_of(cell) for cell in header or ()]
+    sample = _with_digits(sample, header)
     file_name = _file_names(sample, keys, options)
     if picked is not None:
         inputs = _pick(header, picked)
         rest = [i for i in range(width) if i not in inputs]
         label, why = _named_label(header or [], rest, options)
-        told = []
+        told, left_out = [], []
     else:
         skipped = [0] if header and header[0].strip() in ("", "#") else []
         skipped += [i for i, key in enumerate(keys) if ROW_NUMBER.fullmatch(key)]
@@ -59,9 +66,13 @@ def find_columns(
         in_file_order, inputs = inputs, _in_pixel_order(inputs, header, options)
         if not inputs:
             raise InputError("it has no column of inputs.")
-        told = [f"column {i + 1} left out" for i in skipped if i != label]
-        told += [f"column {i + 1} left out, since it holds {kind}" for i, kind in apart.items()]
-        told += ["pixels put in the order of their numbers"] if inputs != in_file_order else []
+        names = [
+            (name.strip()[:30] or f"column {i + 1}")
+            for i, name in enumerate(header or [""] * width)
+        ]
+        left_out = [names[i] for i in skipped if i != label]
+        left_out += [f"{names[i]} ({kind})" for i, kind in apart.items()]
+        told = ["pixels put in the order of their numbers"] if inputs != in_file_order else []
 
     features, kind = None, named_as([header[i] for i in inputs]) if header else None
     if header and (picked is not None or kind != "pixels" or not square_shape(len(inputs))):
@@ -70,7 +81,24 @@ def find_columns(
     if features and (picked is not None or (len(options.shape or "F") == 1 and are_features)):
         order = "the file's order" if picked is None else "the order given"
         told.append(f"features in {order} ({_listed(features)})")
-    return Columns(inputs, label, file_name, features, told, why, kind)
+    return Columns(inputs, label, file_name, features, told, left_out, why, kind)
+
+
+def _with_digits(sample: list[list[str]], header: list[str] | None) -> list[list[str]]:
+    """The sample, in which amounts such as `5%` and dummies such as `True` count as numbers.
+
+    A lone column of True and False stays text, since it may hold the labels.
+    """
+    texts = {i: _texts(sample, i) for i in range(len(sample[0])) if _is_text(sample, i)}
+    dummies = [i for i, cells in texts.items() if all(c.lower() in BOOLEANS for c in cells)]
+    amounts = [i for i, cells in texts.items() if holds_amounts(header[i] if header else "", cells)]
+    sample = [list(cells) for cells in sample]
+    for cells in sample:
+        for i in dummies if len(dummies) > 1 else ():
+            cells[i] = as_digit(cells[i])
+        for i in amounts:
+            cells[i] = "0.5"  # Any fraction serves: the column is an input, and is refused if read.
+    return sample
 
 
 def _file_names(sample: list[list[str]], keys: list[str], options: Options) -> int | None:
@@ -163,7 +191,7 @@ def _texts(sample: list[list[str]], column: int) -> list[str]:
 
 
 def _is_text(sample: list[list[str]], column: int) -> bool:
-    return not any(numbers_in([cells[column]]) for cells in sample)
+    return not any(is_number(cells[column]) for cells in sample)
 
 
 def _is_blank(sample: list[list[str]], column: int) -> bool:
@@ -217,7 +245,7 @@ def _find_label(
 
     def values(column: int) -> list[float] | None:
         cells = [cells[column].strip() for cells in sample]
-        return [float(c.replace(",", ".")) for c in cells] if all(map(is_number, cells)) else None
+        return [value_of(c) for c in cells] if all(map(is_number, cells)) else None
 
     head, tail = values(first), values(last)
     # That 256 features have the width of an image says nothing of their labels.

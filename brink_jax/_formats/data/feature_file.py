@@ -3,14 +3,19 @@
 import csv
 import dataclasses
 import math
+import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ..._base.blame import blame
+from ..._base.blame import blame, listed
 from ..._base.errors import InputError
-from .cells import Numbers, read_lines, split_rows
+from .cells import read_numbers
 from .dataset import Dataset
+from .objects import is_frame
+from .table import Table, open_table, table_of
 
 _NUMBERS = ("move", "low", "high")
 _COLUMNS = ("feature", *_NUMBERS, "kind")
@@ -32,57 +37,73 @@ def feature_names(data: Dataset) -> tuple[str, ...]:
     return data.features or tuple(map(str, range(math.prod(data.x.shape[1:]))))
 
 
-def read_feature_file(path: Path, data: Dataset) -> FeatureTable:
-    """The table at `path`, checked against the data that it describes."""
-    with blame(path, csv.Error):
-        if data.x.dtype.kind != "f":
+def read_feature_file(source: Any, data: Dataset) -> FeatureTable:
+    """The table, checked against the data that it describes.
+
+    `source` is a file, a DataFrame, or a mapping such as `{"age": {"move": 2, "kind": "whole"}}`.
+    """
+    is_file = isinstance(source, str | os.PathLike)
+    with blame(source if is_file else "the features", csv.Error, EOFError):
+        if data.x.dtype.kind != "f" or data.is_image:
             raise InputError("--features describes numeric features, and the data has none.")
-        lines = read_lines(path)
-        first = next((line for line in lines if "feature" in line.lower()), "")
-        delimiter = max(",;\t", key=first.count)
-        rows = [
-            (line, [cell.strip() for cell in cells])
-            for line, cells in split_rows(lines, delimiter)
-            if not cells[0].startswith("#")
-        ]
-        header = [cell.lower() for cell in rows[0][1]] if rows else []
-        if "feature" not in header or not len(header) == len(set(header) & set(_COLUMNS)) > 1:
+        table = open_table(Path(source), needed="feature") if is_file else table_of(_frame(source))
+        header = [cell.strip().lower() for cell in table.header or ()]
+        columns = dict(zip(header, table.texts(), strict=True))
+        columns.pop("", None)  # pandas' index
+        if (
+            "feature" not in header
+            or not len(set(header)) == len(header) > 1
+            or columns.keys() - set(_COLUMNS)
+        ):
             raise InputError(
                 f"its header must name the column feature and some of {', '.join(_COLUMNS[1:])}, "
-                f"and it has {', '.join(header) or 'none'}."
+                f"and it has {listed(header)}."
             )
-        return _table(rows[1:], header, Numbers(delimiter, ""), data)
+        return _checked(
+            table, {key: [c.strip() for c in cells] for key, cells in columns.items()}, data
+        )
 
 
-def _table(
-    rows: list[tuple[int, list[str]]], header: list[str], numbers: Numbers, data: Dataset
-) -> FeatureTable:
-    names, columns = [name.strip() for name in feature_names(data)], data.x.reshape(len(data), -1).T
+def _frame(source: Any) -> Any:
+    import pandas as pd
+
+    if isinstance(source, Mapping) and all(isinstance(row, Mapping) for row in source.values()):
+        return pd.DataFrame([{"feature": name, **row} for name, row in source.items()])
+    if not is_frame(source):
+        raise InputError('expected a file, a DataFrame, or a mapping as {"age": {"move": 2}}.')
+    return source if "feature" in source.columns else source.reset_index(names="feature")
+
+
+def _checked(table: Table, columns: dict[str, list[str]], data: Dataset) -> FeatureTable:
+    names, values = [name.strip() for name in feature_names(data)], data.x.reshape(len(data), -1).T
+    places: list[int] = []
+    for row, name in enumerate(columns["feature"]):
+        if names.count(name) != 1:
+            raise InputError(
+                f"{table.place(row)} names {name!r}, which is not one feature of the data "
+                f"({listed(names)})."
+            )
+        if names.index(name) in places:
+            raise InputError(f"{table.place(row)} names {name!r} again.")
+        places.append(names.index(name))
+
     move, low, high = np.full((3, len(names)), np.nan)
-    table = FeatureTable(move, low, high, [None] * len(names))
-    seen: set[str] = set()
-    for line, cells in rows:
-        if len(cells) > len(header):
-            raise InputError(f"line {line} has {len(cells)} values, but the header has fewer.")
-        row = dict(zip(header, cells, strict=False))
-        if (name := row.get("feature", "")) in seen or names.count(name) != 1:
-            known = ", ".join(names[:8]) + ", …" * (len(names) > 8)
-            fault = (
-                " again" if name in seen else f", which is not one feature of the data ({known})"
-            )
-            raise InputError(f"line {line} names {name!r}{fault}.")
-        seen.add(name)
-        i = names.index(name)
-        for key in _NUMBERS:
-            if row.get(key):
-                numbers.read(line, [row[key]], [header.index(key)])
-                # With all its digits, since a proof has to round it outward.
-                getattr(table, key)[i] = float(numbers.plain(row[key]))
-        table.kinds[i] = row.get("kind", "").lower() or None
-        if fault := _fault(table, i, columns[i]):
-            raise InputError(f"line {line}, for {name}: {fault}.")
-    numbers.finish()
-    return table
+    features = FeatureTable(move, low, high, [None] * len(names))
+    given = [
+        (row, key) for key in _NUMBERS for row, cell in enumerate(columns.get(key, ())) if cell
+    ]
+    numbers = read_numbers(
+        [columns[key][row] for row, key in given],
+        lambda i: f"{table.place(given[i][0])}, column {given[i][1]}",
+        table.decimal_marks,
+    )
+    for (row, key), number in zip(given, numbers, strict=True):
+        getattr(features, key)[places[row]] = number
+    for row, i in enumerate(places):
+        features.kinds[i] = columns["kind"][row].lower() or None if "kind" in columns else None
+        if fault := _fault(features, i, values[i]):
+            raise InputError(f"{table.place(row)}, for {names[i]}: {fault}.")
+    return features
 
 
 def _fault(table: FeatureTable, i: int, column: np.ndarray) -> str:

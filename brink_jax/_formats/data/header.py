@@ -1,106 +1,151 @@
-"""Where a table's data starts, and which of the rows above it is its header."""
+"""Which of a table's first rows is its header, and where its data starts."""
 
 import itertools
 from collections import Counter
+from collections.abc import Collection
 
-from ..._base.doubts import doubt
 from ..._base.errors import InputError
-from .cells import MISSING, Row, is_number, key_of, numbers_in, value_of
-from .columns import LABEL_KEYS
+from .cells import MISSING, as_digit, is_number, key_of, numbers_in, value_of
+from .column_kinds import LABEL_KEYS, TEXT_KEYS, TEXT_LABEL_KEYS, holds_files, holds_prose
+
+Rows = list[list[str]]
+#: Titles and the like take no more rows than this above a table of text.
+_MOST_ABOVE = 10
 
 
-def find_start(early: list[Row]) -> tuple[int, list[str] | None]:
-    """The first row of data, and the header if there is one. Only text may come before them."""
-    widths = Counter(len(cells) for _, cells in early if 2 * numbers_in(cells) >= len(cells))
-    if not widths:
-        raise InputError("it holds no rows of numbers, so it is not data in a format that we read.")
-    width = widths.most_common(1)[0][0]
+def find_header(rows: Rows, headings: Collection[str]) -> tuple[list[str] | None, int]:
+    """The header if there is one, and the index of the first row of data.
 
-    def is_data(cells: list[str]) -> bool:
-        numbers = numbers_in(cells)
-        # A row is damaged data, and no title, if it is short but all numbers, or mostly gaps.
-        gaps = [cell.strip() for cell in cells if cell.strip().lower() in MISSING - {"-"}]
-        has_gaps = len(cells) == width < 2 * (numbers + len(gaps)) and bool(numbers or any(gaps))
-        return 2 * numbers >= width or numbers == len(cells) > 1 or has_gaps
-
-    start = next(i for i, (_, cells) in enumerate(early) if is_data(cells))
-    has_names = any(_as_header(cells, width) for _, cells in early[:start])
-    if (
-        _is_numbered_header(early[start][1])
-        or _heads_labels(early[start:])
-        or (not has_names and _is_axis(early[start:]))
-    ):
-        start += 1
-        if start == len(early):
-            raise InputError("it has a header but no rows.")
-    above = [(line, names) for line, cells in early[:start] if (names := _as_header(cells, width))]
-    named = [row for row in above if any(key_of(cell) in LABEL_KEYS for cell in row[1])]
-    # Of several, a header has all its cells, and a damaged row of data has numbers.
-    whole = [row for row in above if len(row[1]) == width and not numbers_in(row[1])]
-    has_numbers = bool(above) and is_data(above[-1][1])
-    candidates = named or (above if has_numbers else whole) or above
-    header_line, header = candidates[-1] if candidates else (0, None)
-    _check_skipped(early[:start], header_line, early[start:], width)
-    return start, header
-
-
-def _as_header(cells: list[str], width: int) -> list[str] | None:
-    """The names in a row above the data, unless it is a title or a comment."""
-    if cells[0].lstrip().startswith("#") and len(cells) != width:
-        return cells[1:] if cells[0] == "#" and len(cells) == width + 1 else None
-    return cells if 2 * len(cells) > width and len(cells) > 1 else None
-
-
-def _heads_labels(rows: list[Row]) -> bool:
-    """Whether the first row is a header of numbers, such as wavelengths, with a label's name."""
-    for i, cell in enumerate(rows[0][1]):
-        if (key := key_of(cell)) in LABEL_KEYS:
-            below = [cells[i] for _, cells in rows[1:] if i < len(cells)]
-            # These three could also be the name of a class.
-            return key not in ("y", "target", "digit") or 0 < numbers_in(below) == len(below)
-    return False
-
-
-def _is_numbered_header(cells: list[str]) -> bool:
-    """pandas names columns 0, 1, 2 and so on, perhaps beside a named column or two."""
-    numbers = [cell.strip() for cell in cells if is_number(cell.strip())]
-    counts = any(numbers == [str(i + first) for i in range(len(numbers))] for first in (0, 1))
-    named = any(key_of(cell) in LABEL_KEYS or not cell.strip() for cell in cells)
-    return counts and (named or len(numbers) >= 8)
-
-
-def _is_axis(rows: list[Row]) -> bool:
-    """Whether the first row names its columns by a count, years, wavelengths or the like."""
-    (line, first), below = rows[0], [cells for _, cells in rows[1:]]
-    places = [i for i, cell in enumerate(first) if numbers_in([cell])]
-    if len(places) < 2 or not below or any(len(cells) != len(first) for cells in below):
-        return False
-    top = [value_of(first[i]) for i in places]
-    counts = top == list(range(len(top)))
-    if not (counts or (len(top) > 2 and _is_monotone(top))):
-        return False
-    if any(numbers_in([cells[i] for i in places]) < len(places) for cells in below):
-        return False
-    values = [[value_of(cells[i]) for i in places] for cells in below]
-    unlike = sum(map(_stands_out, top, zip(*values, strict=True)))
-    heads_numbers = any(
-        numbers_in([cells[i] for cells in below]) == len(below)
-        for i, cell in enumerate(first)
-        if i not in places and cell.strip().lower() not in MISSING
+    Only what cannot be data is skipped, so that a damaged first row is refused with its line.
+    """
+    lower = rows[len(rows) // 2 :][:20]  # Titles stand in the upper half.
+    widths = Counter(map(len, lower))
+    width = max(widths, key=lambda each: (widths[each], each))
+    columns = zip(*(map(as_digit, cells) for cells in lower if len(cells) == width), strict=True)
+    numeric = [i for i, cells in enumerate(columns) if 2 * numbers_in([*cells]) >= len(cells)]
+    keys = {*TEXT_KEYS, *TEXT_LABEL_KEYS, *headings}
+    place = (
+        _above_numbers(rows, width, numeric, keys) if numeric else _above_text(rows, width, keys)
     )
-    steps = [b - a for a, b in itertools.pairwise(top)]
-    is_even = max(steps) - min(steps) <= 1e-6 * abs(steps[0])
-    if 2 * unlike > len(top) and (counts or heads_numbers or len(top) >= (4 if is_even else 8)):
-        if not (counts or heads_numbers):
-            doubt(
-                f"Line {line} of the table was taken as its header.",
-                "Its numbers run like an axis. If it is a sample, put a header above it.",
-            )
+    if place is None:
+        is_data = (len(cells) == width and not cells[0].startswith("# ") for cells in rows)
+        first_full = next((i for i, found in enumerate(is_data) if found), 0)
+        damaged = (i for i in range(first_full) if is_number(rows[i][0]) or _recurs(rows, i))
+        return None, next(damaged, first_full)
+
+    start = place + 1
+    while len(numeric) > 1 and start < len(rows) - 1 and _is_units(rows, start):
+        start += 1
+    return _uncommented(rows[place], width), start
+
+
+def find_heading(rows: Rows, heading: str) -> tuple[list[str], int]:
+    """`find_header` for a table that has to have this heading."""
+    for i, cells in enumerate(rows):
+        if heading in map(key_of, cells) and not cells[0].startswith("#"):
+            return cells, i + 1
+    raise InputError(f"its header must name the column {heading}.")
+
+
+def _above_numbers(rows: Rows, width: int, numeric: list[int], keys: set[str]) -> int | None:
+    def count(cells: list[str]) -> int:
+        return numbers_in([as_digit(cells[i]) for i in numeric if i < len(cells)])
+
+    whole = (
+        i for i, cells in enumerate(rows) if len(cells) >= width and count(cells) == len(numeric)
+    )
+    first = next(whole, len(rows) // 2)
+    above = [i for i in range(first) if _is_wide(rows[i], width) and not _recurs(rows, i)]
+    named = [i for i in above if not keys.isdisjoint(map(key_of, rows[i]))]
+    wordy = [i for i in above if _is_wordy(rows[i])]
+    # Of several, a header has all its cells, and a damaged row of data has numbers.
+    plain = [i for i in wordy if len(rows[i]) >= width and all(map(_is_word, rows[i][1:]))]
+    if named or plain:
+        return (named or plain)[-1]
+    numbered = (i for i in [*above[-1:], first] if _is_numbered(rows[i], rows[i + 1 :]))
+    return next(numbered, wordy[-1] if wordy else None)
+
+
+def _above_text(rows: Rows, width: int, keys: set[str]) -> int | None:
+    """Without numbers, a header shows by its names, or by being unlike the cells below it."""
+    wide = [i for i, cells in enumerate(rows[:_MOST_ABOVE]) if _is_wide(cells, width)] or [0]
+    known = {i: len(keys.intersection(map(key_of, rows[i]))) for i in wide if not _recurs(rows, i)}
+    if found := [i for i, count in known.items() if count >= (1 if i == wide[0] else 2)]:
+        return max(found, key=known.__getitem__)
+    if len(rows[0]) == 1 and key_of(rows[0][0]) in TEXT_KEYS:
+        return 0
+    below = [cells for cells in rows[wide[0] + 1 :] if len(cells) == width]
+    is_unlike = any(
+        holds(column) and not holds([top])
+        for top, *column in zip(rows[wide[0]], *below, strict=False)
+        for holds in (holds_files, holds_prose)
+        if column
+    )
+    return wide[0] if is_unlike and wide[0] in known else None
+
+
+def _uncommented(cells: list[str], width: int) -> list[str]:
+    """`np.savetxt` writes a header after `#`."""
+    if cells[0] == "#":
+        return cells[1:] if len(cells) == width + 1 else cells
+    return [cells[0].removeprefix("# "), *cells[1:]]
+
+
+def _is_wide(cells: list[str], width: int) -> bool:
+    """Whether a row is neither a title nor a comment."""
+    if cells[0].startswith("# ") or cells[0] == "#":
+        return len(_uncommented(cells, width)) == width
+    return 2 * len(cells) > width
+
+
+def _is_word(cell: str) -> bool:
+    return cell.strip().lower() not in MISSING and not is_number(as_digit(cell))
+
+
+def _is_wordy(cells: list[str]) -> bool:
+    return 2 * sum(map(_is_word, cells)) >= len(cells)
+
+
+def _is_units(rows: Rows, i: int) -> bool:
+    return _is_wordy(rows[i]) and not numbers_in(rows[i]) and not _recurs(rows, i)
+
+
+def _recurs(rows: Rows, i: int) -> bool:
+    """Whether a row starts or ends with a word that others do, as the name of a class does."""
+    others = [cells for cells in rows[i + 1 :] if cells != rows[i]]
+    return any(
+        rows[i][end].strip() and not is_number(rows[i][end]) and rows[i][end] == cells[end]
+        for end in (0, -1)
+        for cells in others
+    )
+
+
+def _is_numbered(top: list[str], below: Rows) -> bool:
+    """Whether a row of numbers is a header: pandas' count, years, wavelengths or the like."""
+    places = [i for i, cell in enumerate(top) if is_number(cell)]
+    below = [cells for cells in below[:50] if len(cells) == len(top)]
+    words = [i for i, cell in enumerate(top) if not is_number(cell)]
+    heads_numbers = any(
+        below and _is_word(top[i]) and all(is_number(c[i]) for c in below) for i in words
+    )
+    # These three could also be the name of a class.
+    label_keys = LABEL_KEYS if heads_numbers else LABEL_KEYS - {"y", "target", "digit"}
+    if any(key_of(top[i]) in label_keys for i in words):
         return True
-    if (is_even or 2 * unlike > len(top)) and not any(map(_is_monotone, values)):
-        doubt(
-            f"Line {line} of the table was taken as a sample.",
-            "Its numbers run like a header. If it is one, give its columns names with letters.",
+
+    values = [value_of(top[i]) for i in places]
+    counts = values in ([*range(len(values))], [*range(1, len(values) + 1)])
+    if counts and (len(values) >= 8 or not top[0].strip()):
+        return True
+    if len(values) < (2 if counts else 3) or not _is_monotone(values) or not below:
+        return False
+    rows = [[value_of(cells[i]) for i in places] for cells in below]
+    if 2 * sum(map(_stands_out, values, zip(*rows, strict=True))) > len(values):
+        is_even = len({round(b - a, 6) for a, b in itertools.pairwise(values)}) == 1
+        return counts or heads_numbers or len(values) >= (4 if is_even else 8)
+    if values[:4] == [0, 1, 2, 3] and counts and not any(map(_is_monotone, rows)):
+        raise InputError(
+            "its first row, 0, 1, 2, 3, could be a header or a sample. Give it a header of names."
         )
     return False
 
@@ -114,26 +159,3 @@ def _stands_out(value: float, column: tuple[float, ...]) -> bool:
     fractions = sum(not other.is_integer() for other in column)
     reach = 3 * max(map(abs, column))
     return (value.is_integer() and 2 * fractions > len(column)) or abs(value) > reach
-
-
-def _check_skipped(skipped: list[Row], header_line: int, data: list[Row], width: int) -> None:
-    """Refuses a damaged row of data that would pass for a title or for the header."""
-    ends = {cell.strip() for _, cells in data for cell in (cells[0], cells[-1])}
-    repeated = [cells for _, cells in data if any(cells == other for _, other in skipped)]
-    labels = {cell for cell in ends if not numbers_in([cell])} - {""}
-    labels -= {cell.strip() for cells in repeated for cell in cells}
-    for line, cells in skipped:
-        is_comment = cells[0].lstrip().startswith("#") and len(cells) != width
-        if line < header_line or is_comment:
-            continue
-        has_label = not labels.isdisjoint((cells[0].strip(), cells[-1].strip()))
-        if line == header_line:
-            is_data = has_label and 0 < numbers_in(cells) < len(cells) / 2
-        else:
-            is_data = has_label or bool(numbers_in(cells if header_line else cells[:1]))
-        if is_data:
-            raise InputError(
-                f"line {line} (starting {cells[0].strip()[:30]!r}) looks like data, but has "
-                f"{numbers_in(cells):,} numbers in {len(cells):,} values, and line {data[0][0]} "
-                f"has {numbers_in(data[0][1]):,} in {width:,}. If it is a title, put # before it."
-            )

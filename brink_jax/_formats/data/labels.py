@@ -1,12 +1,12 @@
 """The rules that turn stored labels into class numbers."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ..._base.errors import InputError
-from .cells import MISSING, is_number, key_of
+from .cells import MISSING, is_number, key_of, value_of
 
 MAX_LABEL = 1_000_000
 IN_SORTED_ORDER = "numbered in sorted order"
@@ -39,7 +39,7 @@ def settle_labels(
             raise InputError(f"input {texts.index('')} has an empty label.")
         numbers = None
         if all(map(is_number, texts)) and not set(texts) <= set(classes or ()):
-            numbers = _numbers(np.array([float(text.replace(",", ".")) for text in texts]))
+            numbers = _numbers(np.array([value_of(text) for text in texts]))
 
     if numbers is not None and not set(texts) <= set(classes or ()):
         if classes is not None and numbers.max() >= len(classes):
@@ -73,18 +73,20 @@ def _numbers(y: np.ndarray) -> np.ndarray:
     return values.astype(np.int32)
 
 
-def check_spelling(labels: list[tuple[int, str]]) -> None:
+def check_spelling(labels: list[str], place: Callable[[int], str]) -> None:
     """Refuses labels that would become classes of their own by accident."""
-    seen: dict[str, tuple[int, str]] = {}
-    for line, text in labels:
+    spellings: dict[str, str] = {}
+    for text in dict.fromkeys(labels):
         if text.lower() in MISSING:
-            raise InputError(f"line {line} has no label" + (f", but {text!r}." if text else "."))
-        other = labels[0] if is_number(text) != is_number(labels[0][1]) else None
-        if other is None and not is_number(text):
-            first = seen.setdefault(key_of(text) or text, (line, text))
-            other = None if first[1] == text else first
-        if other is not None:
+            instead = f", but {text!r}" if text else ""
+            raise InputError(f"{place(labels.index(text))} has no label{instead}.")
+        if is_number(text) != is_number(labels[0]):
+            other = labels[0]
+        else:
+            other = text if is_number(text) else spellings.setdefault(key_of(text) or text, text)
+        if other != text:
             raise InputError(
-                f"line {other[0]} has the label {other[1][:30]!r}, and line {line} has "
-                f"{text[:30]!r}. If both are classes, list all classes with --class-names."
+                f"{place(labels.index(other))} has the label {other[:30]!r}, and "
+                f"{place(labels.index(text))} has {text[:30]!r}. If both are classes, list all "
+                "classes with --class-names."
             )

@@ -16,6 +16,7 @@ from ..._base.limits import open_plain
 from ..foreign import refuse_foreign_data
 from . import cifar, folder, named
 from .arrays import ZIP_DAMAGE, read_npy_array, read_npz
+from .cells import key_of
 from .class_names import read_class_names
 from .dataset import Dataset, Options, Stored
 from .idx import is_idx, read_idx, read_idx_array
@@ -25,7 +26,8 @@ from .matlab import read_mat
 from .objects import as_array, read_object
 from .pixels import in_levels, settle_inputs, show
 from .results import is_result_folder, read_found
-from .table import read_table
+from .samples import read_samples
+from .table import is_spreadsheet, open_table
 
 _NPY = b"\x93NUMPY"
 _PLACES = (None, "none", "first", "last")
@@ -165,9 +167,7 @@ def _read(path: Path, part: str | None, options: Options) -> Stored:
     is_images = not is_results and (path.is_dir() or path.suffix.lower() in folder.SUFFIXES)
     if options.resize is not None and not is_images:
         raise InputError("--resize applies to image files only.")
-    if head.startswith(b"PK"):
-        if path.suffix.lower() in (".xlsx", ".ods"):
-            raise InputError("it is a spreadsheet. Save it as CSV.")
+    if head.startswith(b"PK") and not is_spreadsheet(path):
         return read_npz(path, part, options)
     if head.startswith(b"MATLAB "):
         return read_mat(path, part, options)
@@ -178,7 +178,9 @@ def _read(path: Path, part: str | None, options: Options) -> Stored:
     is_array = is_idx(head) or head.startswith(_NPY)
     if not (is_archive or is_batch or is_images or is_results or is_array):
         refuse_foreign_data(head)
-        return read_table(path, part, options)
+        headings = {key_of(name) for name in [*(part or "").split(","), options.labels or ""]}
+        table = open_table(path, headings - {"", "none", "first", "last"})
+        return read_samples(table, part, options)
 
     if part is not None and not (is_archive or is_batches):
         raise InputError(f"it has no parts, so leave out :{part}.")
@@ -217,11 +219,11 @@ def _read_labels(path: Path, stored: Stored, options: Options) -> None:
         if is_idx(head) or head.startswith(_NPY):
             stored.y = read_idx_array(path) if is_idx(head) else read_npy_array(path)
             stored.rules["labels"] = f"from {path.name}"
-        elif head.startswith(b"PK"):
-            raise InputError("a file of labels is IDX, .npy or CSV.")
+        elif head.startswith(b"PK") and not is_spreadsheet(path):
+            raise InputError("a file of labels is IDX, .npy or a table.")
         else:
             refuse_foreign_data(head)
-            read_label_table(path, stored, options)
+            read_label_table(open_table(path), path.name, stored, options)
 
 
 def _settle(stored: Stored, options: Options) -> Dataset:

@@ -7,20 +7,22 @@ import numpy as np
 
 from ..._base.errors import InputError
 from .dataset import Options, Stored
-from .table import read_frame
+from .samples import read_samples, text_array
+from .table import table_of
 
 
 def read_object(source: Any, options: Options) -> Stored:
     """An array, a DataFrame or a list of texts, as a file of the same content would be read."""
     if options.resize is not None:
         raise InputError("--resize applies to image files only.")
-    if _is_frame(source):
-        return read_frame(source, options)
+    if is_frame(source):
+        return read_samples(table_of(source), None, options)
     if options.labels not in (None, "none"):
         raise InputError(f"--labels {options.labels} is not a file, and an array has no columns.")
     x = as_array(source)
-    is_text = x.dtype.kind == "U" and x.ndim == 1
-    return Stored(x, settled=is_text)
+    if x.dtype.kind == "U" and x.ndim == 1:
+        return Stored(text_array(x.tolist()), settled=True)
+    return Stored(x)
 
 
 def as_array(source: Any) -> np.ndarray:
@@ -56,6 +58,6 @@ def _unboxed(array: np.ndarray) -> np.ndarray:
     return np.array(array.tolist()) if all(map(np.isscalar, array.flat)) else array
 
 
-def _is_frame(source: object) -> bool:
+def is_frame(source: object) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(source, pandas.DataFrame)

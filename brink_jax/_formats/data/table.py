@@ -1,101 +1,148 @@
-"""CSV files: which lines are data, and their values."""
+"""A table, from a DataFrame, a Parquet file, a spreadsheet or delimited text."""
 
-import itertools
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..._base.blame import one_line
 from ..._base.errors import InputError
-from .cells import DELIMITERS, Numbers, Row, find_delimiter, key_of, read_lines, split_rows
-from .columns import find_columns
-from .dataset import Options, Stored
-from .header import find_start
-from .labels import check_spelling
-from .texts import read_texts
+from ..._base.limits import check_size
+from .cells import read_lines, read_numbers
+from .delimited import SAMPLE_ROWS, Delimited
 
-#: How many rows decide the header and the label column, unless they have too many cells.
-_SAMPLE, _SAMPLE_CELLS = 200, 1_000_000
-_TOTALS = {"total", "totals", "grandtotal", "sum"}
+#: The memory that a cell takes while it is read, however short it is.
+_CELL_BYTES = 32
+_PARQUET = b"PAR1\x15"
 
 
-def read_table(path: Path, picked: str | None, options: Options) -> Stored:
-    """`picked` names the input columns, between commas."""
-    return _read_lines(read_lines(path), picked, options)
+@dataclass(frozen=True)
+class Table:
+    """The rows of a table. Its header and a sample of them show which columns to read as numbers.
+
+    Attributes:
+        header: The headings, if it has any.
+        sample: The cells of its first rows.
+        lines: Where each row is, counted in `unit`s.
+        parse: Gives the rows as a DataFrame, with these columns as numbers if they are.
+        form: How the file was read, for the summary.
+        decimal_marks: Those that cannot be thousands separators here.
+    """
+
+    header: list[str] | None
+    sample: list[list[str]]
+    lines: Sequence[int]
+    parse: Callable[[Collection[int]], Any]
+    form: str
+    unit: str = "line"
+    decimal_marks: str = "."
+
+    def place(self, row: int) -> str:
+        return f"{self.unit} {self.lines[row]}"
+
+    def texts(self) -> list[list[str]]:
+        """Each column's cells."""
+        return _cells(self.parse(())).T.tolist()
+
+    def read(self, numeric: list[int], hint: str) -> tuple[np.ndarray, dict[int, list[str]]]:
+        """The values of the `numeric` columns, and the cells of each other one."""
+        # pandas takes every point for a decimal one.
+        frame = self.parse(numeric if "." in self.decimal_marks else ())
+        others = frame.drop(columns=numeric)
+        texts = dict(zip(others.columns, _cells(others).T.tolist(), strict=True))
+        block = frame[numeric]
+        if all(dtype.kind in "biuf" for dtype in block.dtypes):
+            values = block.to_numpy(np.float64, na_value=np.nan)
+            if np.isfinite(values).all():
+                return values, texts
+        if "." in self.decimal_marks:
+            block = self.parse(())[numeric]
+
+        def place(cell: int) -> str:
+            row, column = divmod(cell, len(numeric))
+            return f"{self.place(row)}, column {numeric[column] + 1}"
+
+        values = read_numbers(_cells(block).ravel().tolist(), place, self.decimal_marks, hint)
+        return values.reshape(block.shape), texts
 
 
-def read_frame(frame: Any, options: Options) -> Stored:
-    return _read_lines(frame.to_csv(index=False).splitlines(), None, options)
+def open_table(path: Path, headings: Collection[str] = (), needed: str | None = None) -> Table:
+    """The table in a file.
+
+    Args:
+        path: Parquet, a spreadsheet or delimited text.
+        headings: Keys that show a row to be the header, beside the usual ones.
+        needed: A heading that a table of settings has to have. Its rows may leave out last cells.
+    """
+    with path.open("rb") as file:
+        head = file.read(len(_PARQUET))
+    if head == _PARQUET:
+        return table_of(_with_engine("pyarrow", _read_parquet, path))
+    is_sheet = head.startswith(b"PK\x03\x04")
+    lines = _with_engine("openpyxl", _read_sheet, path) if is_sheet else read_lines(path)
+    text = Delimited(lines, headings, needed)
+    check_size(_CELL_BYTES * len(text.lines) * len(text.sample[0]), path.stat().st_size)
+    marks = "" if text.delimiter == ";" else "."
+    return Table(text.header, text.sample, text.lines, text.parse, text.form, decimal_marks=marks)
 
 
-def _read_lines(lines: list[str], picked: str | None, options: Options) -> Stored:
-    if (texts := read_texts(lines, picked, options)) is not None:
-        return texts
-    delimiter = find_delimiter(lines)
-    rows = (row for row in split_rows(lines, delimiter) if not _is_comment(row))
-    early = _early(rows)
-    start, header = find_start(early)
-    first_line, width = early[start][0], len(header or early[start][1])
+def table_of(frame: Any) -> Table:
+    """A DataFrame's columns, without its index."""
+    if frame.empty:
+        raise InputError("it holds no inputs.")
+    header = [str(name) for name in frame.columns]
+    frame = frame.set_axis(range(len(header)), axis=1)
+    sample = _cells(frame.head(SAMPLE_ROWS)).tolist()
+    return Table(header, sample, range(len(frame)), lambda _: frame, "named columns", "row")
 
-    def whole(row: Row) -> Row:
-        line, cells = row
-        if header and len(cells) < width <= lines[line - 1].count(delimiter) + 1:
-            cells = cells + [""] * (width - len(cells))  # Its last cells are there, but empty.
-        if len(cells) != width:
-            raise InputError(
-                f"line {line} (starting {cells[0].strip()[:30]!r}) has {len(cells):,} values, "
-                f"but {'the header' if header else f'line {first_line}'} has {width:,}."
-            )
-        return line, cells
 
-    sample = [cells for _, cells in map(whole, early[start:]) if cells != header]
-    if not sample:
-        raise InputError("it has a header but no rows.")
-    columns = find_columns(sample, header, picked, options)
-    hint = "To leave a column out, name the others, as FILE:A,B,C." if columns.features else ""
-    numbers, xs, ys, names = Numbers(delimiter, hint), bytearray(), [], []
-    for line, cells in map(whole, itertools.chain(early[start:], rows)):
-        if cells == header:  # Files that were joined repeat it.
-            continue
-        if key_of(cells[0]) in _TOTALS and cells[0].strip() not in (options.classes or ()):
-            _check_total(line, cells[0], sample)
-        xs += numbers.read(line, [cells[i] for i in columns.inputs], columns.inputs).tobytes()
-        if columns.label is not None:
-            ys.append((line, cells[columns.label].strip()))
-        if columns.file_name is not None:
-            names.append(cells[columns.file_name].strip())
+def is_spreadsheet(path: Path) -> bool:
+    with zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+    if "content.xml" in names:
+        raise InputError("it is an OpenDocument spreadsheet. Save it as .xlsx or CSV.")
+    return "xl/workbook.xml" in names
 
-    form = [f"separated by {DELIMITERS[delimiter]}", f"data from line {first_line}"]
-    form += ["decimal commas"] if numbers.finish() else []
-    if ys and options.classes is None and not options.regression:
-        check_spelling(ys)
-    return Stored(
-        np.frombuffer(xs, np.float32).reshape(-1, len(columns.inputs)),
-        np.array([text for _, text in ys], object) if ys else None,
-        names=tuple(names) or None,
-        rules={"table": ", ".join(form + columns.told), "labels": columns.why_label},
-        features=columns.features,
-        named_as=columns.named_as,
+
+def _cells(frame: Any) -> np.ndarray:
+    """Strings, of which a missing value is the empty one."""
+    cells = frame.to_numpy(object, na_value="") if frame.columns.size else np.empty(frame.shape)
+    return np.frompyfunc(str, 1, 1)(cells)
+
+
+def _with_engine(engine: str, read: Callable[[Path], Any], path: Path) -> Any:
+    try:
+        return read(path)
+    except ImportError:
+        raise InputError(f"its format needs pip install {engine}. Or save it as CSV.") from None
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # The engines name no errors for a damaged file.
+        raise InputError(f"it is damaged or truncated ({one_line(error)}).") from error
+
+
+def _read_parquet(path: Path) -> Any:
+    import pandas as pd
+    from pyarrow import parquet
+
+    about = parquet.read_metadata(path)
+    check_size(_CELL_BYTES * about.num_rows * about.num_columns, path.stat().st_size)
+    return pd.read_parquet(path)
+
+
+def _read_sheet(path: Path) -> list[str]:
+    """The only sheet as lines of CSV, since it may have titles and blank rows as those do."""
+    import pandas as pd
+
+    with zipfile.ZipFile(path) as archive:
+        check_size(sum(entry.file_size for entry in archive.infolist()), path.stat().st_size)
+    sheets = pd.read_excel(
+        path, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
     )
-
-
-def _is_comment(row: Row) -> bool:
-    """A remark after `#`. A header after `#`, as `np.savetxt` writes it, is not one."""
-    cells = row[1]
-    return cells[0].lstrip().startswith("#") and len(cells) == 1
-
-
-def _check_total(line: int, name: str, sample: list[list[str]]) -> None:
-    if sum(cells[0] == name for cells in sample) < 2:
-        raise InputError(f"line {line} is a row of totals, and not a sample. Remove it.")
-
-
-def _early(rows: Iterator[Row]) -> list[Row]:
-    early, cells = [], 0
-    for row in itertools.islice(rows, _SAMPLE):
-        early.append(row)
-        cells += len(row[1])
-        if cells > _SAMPLE_CELLS and len(early) > 2:
-            break
-    return early
+    filled = [sheet for sheet in sheets.values() if not sheet.empty]
+    if len(filled) != 1:
+        raise InputError(f"it has {len(filled)} sheets with data. Save the one to read as CSV.")
+    return filled[0].to_csv(header=False, index=False, lineterminator="\n").split("\n")
