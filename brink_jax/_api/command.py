@@ -104,7 +104,7 @@ class Command:
                 journal = Journal(place.progress) if self.resumes else None
             try:
                 with run.running(), recording(journal), healing(), saving(lambda: None):
-                    outcome = _with_doubts(lambda: self.work(*arguments.values(), options))
+                    outcome = self.work(*arguments.values(), options)
                 record, folder = run.record, None
                 if place is not None:
                     if not is_file:
@@ -202,16 +202,3 @@ def _check_junit(path: Path, options: Any) -> None:
     if path.name in FILES:
         raise InputError(f"{path}: is named like a file of the results; give --junit an .xml file")
     check_writable(path)
-
-
-def _with_doubts(work: "Callable[[], Outcome]") -> "Outcome":
-    """The outcome, with each guess that could change it in its headline and its warnings."""
-    from .._base.doubts import noting_doubts
-
-    with noting_doubts() as doubts:
-        outcome = work()
-    return dataclasses.replace(
-        outcome,
-        headline=" ".join([outcome.headline, *(doubt.taken for doubt in doubts)]),
-        warnings=[*map(str, doubts), *outcome.warnings],
-    )

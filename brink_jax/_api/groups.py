@@ -17,6 +17,13 @@ MODEL = "An ONNX file, a file of Brink's, or module:name."
 DATA = "A file, a folder, or a name such as mnist:test."
 
 
+def _features(given: Any) -> Any:
+    from .._formats.data.feature_file import GivenFeatures
+
+    is_path = isinstance(given, str | os.PathLike) and not isinstance(given, GivenFeatures)
+    return Path(given) if is_path else GivenFeatures(given)
+
+
 def _shape(given: Any) -> Integers:
     try:
         return integers(given.replace("x", ",") if isinstance(given, str) else given)
@@ -128,8 +135,12 @@ class TestOptions(DataOptions):
 
 
 class FeatureOptions(Options):
-    features: Path | None = option(
-        None, "FILE", "A CSV table of each feature's move, range and kind.", role="input"
+    features: Any = option(
+        None,
+        "FILE",
+        "A table of each feature's move, range and kind.",
+        parse=_features,
+        role="input",
     )
 
 

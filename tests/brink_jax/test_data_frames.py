@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import brink_jax
 from brink_jax import InputError, load_dataset
-from brink_jax._formats.data.feature_file import read_feature_file
+from brink_jax._formats.data.feature_file import GivenFeatures, read_feature_file
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame({"age": RNG.integers(20, 80, 30), "income": RNG.uniform(1e4, 9e4, 30).round(1)})
@@ -58,9 +59,7 @@ def test_a_note_may_span_lines_and_later_lines_keep_their_numbers(path):
         load_dataset(path)
 
 
-@pytest.mark.parametrize(
-    "form", ["{:.1f}%", "${:,.2f}", "{:,.1f}", "{:.0f} kg", "{:.0f}€", "({:.1f})"]
-)
+@pytest.mark.parametrize("form", ["{:.1f}%", "${:,.2f}", "{:.0f} kg", "{:.0f}€", "({:.1f})"])
 @pytest.mark.parametrize("order", [["age", "income"], ["income", "age"]])
 def test_a_formatted_column_is_refused_and_not_dropped(path, form, order):
     X.assign(income=X.income.map(form.format))[order].assign(label=Y).to_csv(path, index=False)
@@ -68,11 +67,23 @@ def test_a_formatted_column_is_refused_and_not_dropped(path, form, order):
         load_dataset(path)
 
 
-@pytest.mark.parametrize("space", ["\N{NO-BREAK SPACE}", "\N{NARROW NO-BREAK SPACE}", "'"])
-def test_spaces_between_thousands(path, space):
-    written = [f"{value:,}".replace(",", space).replace(".", ",") for value in X.income]
+@pytest.mark.parametrize("marks", ["\N{NO-BREAK SPACE},", "'.", ",.", ".,"])
+def test_thousands_separators_that_can_mean_nothing_else(path, marks):
+    written = [f"{value:,}".translate(str.maketrans(",.", marks)) for value in X.income]
     X.assign(income=written, label=Y).to_csv(path, sep=";", index=False)
     assert_holds(load_dataset(path))
+
+
+def test_a_row_of_units_is_skipped(path):
+    head, rows = X.assign(label=Y).to_csv(index=False).split("\n", 1)
+    path.write_text(f"{head}\n-,EUR,\n{rows}")
+    assert_holds(load_dataset(path))
+
+
+def test_training_says_which_columns_it_left_out(brink):
+    X.assign(who=[f"p{i}" for i in range(30)], label=Y).to_csv("t.csv", index=False)
+    run = brink("train", "hdc", "t.csv", "--dim", 64, "--levels", 4, "--out", "m")
+    assert "no inputs of the model: who (identifiers)" in run.err
 
 
 def test_a_file_has_the_floats_that_python_reads(path):
@@ -128,7 +139,20 @@ def test_features_are_described_by_a_file_a_frame_or_a_mapping(path):
     given = {"income": {"move": 0.1, "low": 0}, "age": {"kind": "whole"}}
     frame = pd.DataFrame.from_dict(given, orient="index")
     path.write_text("# limits\nFeature;Move;Low;Kind\nage;;;whole\nincome;0,1;0\n")
-    for source in (given, frame, frame.reset_index(names="feature"), path):
+    for source in (*map(GivenFeatures, (given, frame, frame.reset_index(names="feature"))), path):
         table = read_feature_file(source, load_dataset((X, Y)))
         np.testing.assert_array_equal([table.move, table.low], [[np.nan, 0.1], [np.nan, 0]])
         assert table.kinds == ["whole", None]
+
+
+def test_a_question_takes_its_features_from_python():
+    def model(x):
+        return (x[:1] - 50) * np.float32([0, 1])
+
+    rows = pd.DataFrame({"age": [40.5, 48.5], "income": [0.5, 1.5]})
+    runs = [
+        brink_jax.certify(model, rows, features={"age": {"move": move}}, eps=0, outputs="logits")
+        for move in (1, 2)
+    ]
+    assert [run.summary["verified"] for run in runs] == [2, 1]
+    assert len({run.summary["run"]["inputs"]["features"]["source"] for run in runs}) == 2

@@ -1,5 +1,7 @@
 """Objects are read as files of the same content are."""
 
+from dataclasses import replace
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -53,6 +55,12 @@ def test_a_dataset_keeps_its_classes_unless_they_are_given_in_another_order():
     assert (again.y.tolist(), again.classes) == ([1, 0, 1], ("a", "b"))
     assert load_dataset(data, classes=["b", "a"]).y.tolist() == [0, 1, 0]
     assert data.y.tolist() == [1, 0, 1]
+
+
+def test_a_dataset_with_normalised_inputs_does_not_pass_for_pixels():
+    digits = load_dataset(_bundled.MNIST_TEST).first(4)
+    with pytest.raises(InputError, match="not normalised"):
+        load_dataset(replace(digits, x=digits.x / np.float32(127.5) - 1))
 
 
 @pytest.mark.parametrize(

@@ -303,7 +303,10 @@ def test_a_name_is_read_as_it_was_written(load, encoding, name):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"1,2,3\n" * 2_000_000, "2,000,000 lines"), ((b"1x," * 5_000 + b"\n") * 80, "12,800,000 bytes")],
+    [
+        (b"1,2,3\n" * 2_000_000, "2,000,000 lines"),
+        ((b"1x," * 5_000 + b"\n") * 80, "12,800,000 bytes"),
+    ],
     ids=["lines", "cells"],
 )
 def test_a_small_gzip_is_refused_in_little_more_memory_than_its_text(

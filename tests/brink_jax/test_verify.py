@@ -209,7 +209,7 @@ def test_a_deadline_stops_compiling_and_the_results_are_written(brink, files, mo
 def test_the_process_answers_at_its_deadline_from_within_a_library(brink, files):
     script = (
         "import sys, time; from brink_jax._cli import main; from brink_jax._api import command\n"
-        "command._with_doubts = lambda work: time.sleep(100)\n"
+        "command.Command._carried_out = lambda *_: time.sleep(100)\n"
         "sys.exit(main())"
     )
     arguments = "verify", "safe.vnnlib", "--network", "net.onnx", "--deadline", "0.1"

@@ -56,7 +56,7 @@ def run(
         raise InputError(f"{source}: has no labels, which training needs")
     if test is not None:
         check_held_out(data, *test)
-    runner, warnings, before = Runner(), [], {}
+    runner, warnings, before = Runner(), data.omissions, {}
     plan = dataclasses.replace(plan, batch_size=min(plan.batch_size, len(data)))
     if start is None:
         plan = _settled(plan, data)
@@ -72,7 +72,7 @@ def run(
         headline = f"Fine-tuned {Path(start.notes.source).name}"
         sample = data.first(_ROWS_FOR_CHECK)
         assert model.n_classes is not None
-        warnings = chance_warnings(_correct(model, sample), len(sample), model.n_classes)
+        warnings += chance_warnings(_correct(model, sample), len(sample), model.n_classes)
         if test is not None:
             before["test_accuracy_before"] = _correct(model, test[0]) / len(test[0])
     taught = data if findings is None else _joined(data, *findings)

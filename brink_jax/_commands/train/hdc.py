@@ -69,7 +69,8 @@ def run(
         summary["test_accuracy"] = accuracy(runner, subject_of(model, *test))
         headline += f"; it gets {summary['test_accuracy']:.1%} of the test data right"
     save_model(out, model)
-    return Outcome(f"{headline}.", summary | runner.timing | {"rules": subject.rules})
+    summary |= runner.timing | {"rules": subject.rules}
+    return Outcome(f"{headline}.", summary, warnings=data.omissions)
 
 
 def untrained(data: Dataset, source: str, plan: Plan) -> hdc_jax.Model:

@@ -21,6 +21,10 @@ _LINE_BYTES = 256
 _CONTROLS = [chr(code) for code in (*range(9), *range(14, 32))]
 #: Spaces and apostrophes between thousands can mean nothing else.
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([\s'’][0-9]{3})+([.,][0-9]+)?")
+_GROUPED_BY = {
+    ",": re.compile(r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?"),
+    ".": re.compile(r"[+-]?[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]+)?"),
+}
 _COULD_BE_THOUSANDS = re.compile(r"\s*[+\-−]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*")
 
 
@@ -85,6 +89,12 @@ def read_numbers(
         hint: Ends the message on a cell that is no number.
     """
     values = np.fromiter(map(value_of, cells), np.float64, len(cells))
+    unread = [cells[i].strip() for i in np.flatnonzero(np.isnan(values))]
+    for mark, grouped in _GROUPED_BY.items():
+        # A cell such as 1,234.5 shows which mark separates thousands.
+        if any("," in cell and "." in cell and grouped.fullmatch(cell) for cell in unread):
+            cells = [c.replace(mark, "") if grouped.fullmatch(c.strip()) else c for c in cells]
+            return read_numbers(cells, place, ".,", hint)
     for i in map(int, np.flatnonzero(~np.isfinite(values))):
         values[i], cell = value_of(as_digit(cells[i])), cells[i].strip()
         if not math.isfinite(values[i]):

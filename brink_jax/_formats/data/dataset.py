@@ -45,6 +45,13 @@ class Dataset:
         """What a report calls each input: its file's name, or its place."""
         return self.names or [f"#{index}" for index in range(len(self))]
 
+    @property
+    def omissions(self) -> list[str]:
+        """For the user of a new model, which has no inputs for these columns."""
+        if "left_out" not in self.rules:
+            return []
+        return [f"these columns are no inputs of the model: {self.rules['left_out']}."]
+
     def swapped(self) -> "Dataset":
         """Signals with their two axes the other way round."""
         x = np.ascontiguousarray(self.x.swapaxes(1, 2))

@@ -2,8 +2,8 @@
 
 import csv
 import dataclasses
+import hashlib
 import math
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ import numpy as np
 from ..._base.blame import blame, listed
 from ..._base.errors import InputError
 from .cells import read_numbers
+from .column_kinds import PANDAS_INDEX, REMARK
 from .dataset import Dataset
-from .objects import is_frame
 from .table import Table, open_table, table_of
 
 _NUMBERS = ("move", "low", "high")
@@ -32,24 +32,50 @@ class FeatureTable:
     kinds: list[str | None]
 
 
+class GivenFeatures(str):
+    """A table from Python. As a file does, it has a name for messages and for a resumed run.
+
+    It is made from a DataFrame, or a mapping such as `{"age": {"move": 2, "kind": "whole"}}`.
+    """
+
+    frame: Any
+
+    def __new__(cls, given: Any) -> "GivenFeatures":
+        import pandas as pd
+
+        if isinstance(given, cls):
+            return given
+        if isinstance(given, Mapping) and all(isinstance(row, Mapping) for row in given.values()):
+            frame = pd.DataFrame([{"feature": name, **row} for name, row in given.items()])
+        elif isinstance(given, pd.DataFrame):
+            frame = given.copy() if "feature" in given else given.reset_index(names="feature")
+        else:
+            raise ValueError('expected a file, a DataFrame, or a mapping as {"age": {"move": 2}}')
+        digest = hashlib.sha256(frame.to_csv().encode()).hexdigest()[:12]
+        named = super().__new__(cls, f"<features {digest}>")
+        named.frame = frame
+        return named
+
+
 def feature_names(data: Dataset) -> tuple[str, ...]:
     """The data's own names, or else each entry's place, from 0."""
     return data.features or tuple(map(str, range(math.prod(data.x.shape[1:]))))
 
 
-def read_feature_file(source: Any, data: Dataset) -> FeatureTable:
-    """The table, checked against the data that it describes.
-
-    `source` is a file, a DataFrame, or a mapping such as `{"age": {"move": 2, "kind": "whole"}}`.
-    """
-    is_file = isinstance(source, str | os.PathLike)
-    with blame(source if is_file else "the features", csv.Error, EOFError):
+def read_feature_file(source: Path | GivenFeatures, data: Dataset) -> FeatureTable:
+    """The table of a file or of `GivenFeatures`, checked against the data that it describes."""
+    with blame(source, csv.Error, EOFError):
         if data.x.dtype.kind != "f" or data.is_image:
             raise InputError("--features describes numeric features, and the data has none.")
-        table = open_table(Path(source), needed="feature") if is_file else table_of(_frame(source))
+        if isinstance(source, GivenFeatures):
+            table = table_of(source.frame)
+        else:
+            table = open_table(source, needed="feature")
         header = [cell.strip().lower() for cell in table.header or ()]
         columns = dict(zip(header, table.texts(), strict=True))
-        columns.pop("", None)  # pandas' index
+        for key in header:
+            if PANDAS_INDEX.fullmatch(key) or REMARK.fullmatch(key):
+                columns.pop(key, None)
         if (
             "feature" not in header
             or not len(set(header)) == len(header) > 1
@@ -62,16 +88,6 @@ def read_feature_file(source: Any, data: Dataset) -> FeatureTable:
         return _checked(
             table, {key: [c.strip() for c in cells] for key, cells in columns.items()}, data
         )
-
-
-def _frame(source: Any) -> Any:
-    import pandas as pd
-
-    if isinstance(source, Mapping) and all(isinstance(row, Mapping) for row in source.values()):
-        return pd.DataFrame([{"feature": name, **row} for name, row in source.items()])
-    if not is_frame(source):
-        raise InputError('expected a file, a DataFrame, or a mapping as {"age": {"move": 2}}.')
-    return source if "feature" in source.columns else source.reset_index(names="feature")
 
 
 def _checked(table: Table, columns: dict[str, list[str]], data: Dataset) -> FeatureTable:

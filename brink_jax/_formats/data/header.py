@@ -34,7 +34,7 @@ def find_header(rows: Rows, headings: Collection[str]) -> tuple[list[str] | None
         return None, next(damaged, first_full)
 
     start = place + 1
-    while len(numeric) > 1 and start < len(rows) - 1 and _is_units(rows, start):
+    while len(numeric) > 1 and start < len(rows) - 1 and _is_units(rows, start, numeric):
         start += 1
     return _uncommented(rows[place], width), start
 
@@ -106,8 +106,10 @@ def _is_wordy(cells: list[str]) -> bool:
     return 2 * sum(map(_is_word, cells)) >= len(cells)
 
 
-def _is_units(rows: Rows, i: int) -> bool:
-    return _is_wordy(rows[i]) and not numbers_in(rows[i]) and not _recurs(rows, i)
+def _is_units(rows: Rows, i: int, numeric: list[int]) -> bool:
+    """Whether a row has words, and no number, where the rows below have numbers."""
+    cells = [rows[i][place] for place in numeric if place < len(rows[i])]
+    return any(map(_is_word, cells)) and not numbers_in(rows[i]) and not _recurs(rows, i)
 
 
 def _recurs(rows: Rows, i: int) -> bool:

@@ -91,7 +91,11 @@ def read_dataset(source: Any, options: Options) -> Dataset:
         are_given = labels is not None and not isinstance(labels, str)
         are_in_file = not are_given and labels not in _PLACES and os.path.isfile(labels)
         options = replace(options, labels="none" if are_given or are_in_file else labels)
-        stored = _read_source(source, options)
+        stored = (
+            _read(*_locate(source), options)
+            if isinstance(source, str)
+            else read_object(source, options)
+        )
         if are_given:
             stored.y, stored.classes, stored.rules["labels"] = as_array(labels), None, "as given"
         elif are_in_file:
@@ -104,28 +108,6 @@ def read_dataset(source: Any, options: Options) -> Dataset:
 def _is_pair(source: Any) -> bool:
     """A tuple of two texts is data, as a list of them is."""
     return isinstance(source, tuple) and len(source) == 2 and not isinstance(source[1], str)
-
-
-def _read_source(source: Any, options: Options) -> Stored:
-    if isinstance(source, str):
-        return _read(*_locate(source), options)
-    if not isinstance(source, Dataset):
-        return read_object(source, options)
-    if options.labels not in (None, "none"):
-        raise InputError(f"--labels {options.labels} is not a file, and a Dataset has no columns.")
-    y, known = source.y, {*(options.classes or source.classes or ()), *options.aliases}
-    if y is not None and y.ndim == 1 and source.classes and set(source.classes) <= known:
-        y = np.array(source.classes, object)[y]  # By name, since the order given may be another.
-    return Stored(
-        source.x,
-        y,
-        source.names,
-        source.classes,
-        dict(source.rules),
-        settled=True,
-        features=source.features,
-        rounding=source.rounding,
-    )
 
 
 def _check(options: Options) -> None:

@@ -6,23 +6,48 @@ from typing import Any
 import numpy as np
 
 from ..._base.errors import InputError
-from .dataset import Options, Stored
+from .dataset import Dataset, Options, Stored
 from .samples import read_samples, text_array
 from .table import table_of
 
 
 def read_object(source: Any, options: Options) -> Stored:
-    """An array, a DataFrame or a list of texts, as a file of the same content would be read."""
+    """An array, a DataFrame, texts or a `Dataset`, as a file of the same content would be read."""
     if options.resize is not None:
         raise InputError("--resize applies to image files only.")
-    if is_frame(source):
+    if _is_frame(source):
         return read_samples(table_of(source), None, options)
     if options.labels not in (None, "none"):
-        raise InputError(f"--labels {options.labels} is not a file, and an array has no columns.")
+        raise InputError(f"--labels {options.labels} is not a file, and there are no columns.")
+    if isinstance(source, Dataset):
+        return _read_again(source, options)
     x = as_array(source)
     if x.dtype.kind == "U" and x.ndim == 1:
         return Stored(text_array(x.tolist()), settled=True)
     return Stored(x)
+
+
+def _read_again(data: Dataset, options: Options) -> Stored:
+    """Inputs that a program has replaced with others than a `Dataset` holds meet the rules anew."""
+    x, y = as_array(data.x), None if data.y is None else as_array(data.y)
+    if x.dtype == np.float32 and x.size:
+        is_valid = np.isfinite(x) if x.ndim < 4 else (x >= 0) & (x <= 1)
+        is_settled = 2 <= x.ndim <= 4 and bool(is_valid.all())
+    else:
+        is_settled = (x.dtype.kind, x.ndim) == ("U", 1) or (x.dtype, x.ndim) == (np.uint8, 4)
+    known = {*(options.classes or data.classes or ()), *options.aliases}
+    if y is not None and y.ndim == 1 and data.classes and set(data.classes) <= known:
+        y = np.array(data.classes, object)[y]  # By name, since the order given may be another.
+    return Stored(
+        x,
+        y,
+        data.names,
+        data.classes,
+        dict(data.rules),
+        is_settled,
+        data.features,
+        rounding=data.rounding,
+    )
 
 
 def as_array(source: Any) -> np.ndarray:
@@ -58,6 +83,6 @@ def _unboxed(array: np.ndarray) -> np.ndarray:
     return np.array(array.tolist()) if all(map(np.isscalar, array.flat)) else array
 
 
-def is_frame(source: object) -> bool:
+def _is_frame(source: object) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(source, pandas.DataFrame)

@@ -1,14 +1,13 @@
 """Opens a result folder that a command wrote earlier, to replay it or as data."""
 
-import csv
 import json
 from pathlib import Path
 
 import numpy as np
 
-from ..._base.blame import blame
 from ..._base.errors import InputError
 from ..._base.folders import FORMAT_VERSION, PROGRESS
+from ..earlier import labels_in_table
 from .arrays import read_arrays
 from .dataset import Options, Stored
 
@@ -75,7 +74,7 @@ def true_labels(path: Path, arrays: Arrays) -> np.ndarray | None:
     """Of the findings of `brink fuzz`, if its data had labels."""
     if "true_label" in arrays:
         return arrays["true_label"]
-    return _column(path, ("true_label",), arrays["index"])
+    return labels_in_table(path, ("true_label",), arrays["index"])
 
 
 def kept_labels(path: Path, arrays: Arrays) -> np.ndarray | None:
@@ -83,22 +82,7 @@ def kept_labels(path: Path, arrays: Arrays) -> np.ndarray | None:
     if "counterexample_true_label" in arrays:
         return arrays["counterexample_true_label"]
     index = arrays.get("counterexample_index")
-    return None if index is None else _column(path, ("label", "predicted"), index)
-
-
-def _column(path: Path, names: tuple[str, ...], index: np.ndarray) -> np.ndarray | None:
-    """The first of these that results.csv has. Release 0.1.0 has its labels there alone."""
-    table = path.with_name("results.csv")
-    if path.name != "arrays.npz" or not table.is_file():
-        return None
-    with blame(table, csv.Error, KeyError, TypeError, ValueError, OverflowError):
-        with table.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.DictReader(file)
-            name = next((name for name in names if name in (reader.fieldnames or ())), None)
-            if name is None:
-                return None
-            labels = {int(row["index"]): int(row[name]) for row in reader}
-        return np.array([labels[i] for i in index], np.int32)
+    return None if index is None else labels_in_table(path, ("label", "predicted"), index)
 
 
 def _check_whole(folder: Path) -> None:
