@@ -61,6 +61,9 @@ def init(
         n: The length of an n-gram.
         alphabet: For n-grams of text, the character of each symbol. It sets `levels`. If it holds
             U+FFFD, that stands for every other character.
+
+    Example:
+        >>> model = init(key, (28, 28, 1), 10, values="level")
     """
     shape = _checked_sizes(shape, n_classes, dim)
     _check_choice("values", values, tuple(_VALUES))
@@ -124,6 +127,9 @@ def from_arrays(
         high: Likewise, of the last level. A float between two levels is rounded as in Torchhd.
         n: The length of an n-gram, for a model of those.
         alphabet: For n-grams of text, the character of each row of `values`.
+
+    Example:
+        >>> model = from_arrays(positions, values, classes, shape=(28, 28))
     """
     if positions is None:
         positions = np.zeros((0, *np.shape(classes)[1:]), np.int8)

@@ -52,6 +52,15 @@ def certify(
     Give either or both. A pixel of an HWC image is all its channels. A float input is quantised
     first, and the region lies around its levels. For symbols, give `l0` alone: that many may be
     replaced by any others. For one, every replacement is tried, so the answer is exact.
+
+    Args:
+        model: One with a built-in encoder.
+        x: One input, as levels or floats.
+        linf: How many levels an entry may move; by default any number.
+        l0: How many pixels may change; by default all.
+
+    Example:
+        >>> certify(model, x, linf=2).verified
     """
     if not isinstance(model, Model) or not isinstance(model.encoder, BUILT_IN_ENCODERS):
         raise TypeError("only an HDC model with a built-in encoder can be certified")

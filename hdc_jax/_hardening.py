@@ -52,6 +52,9 @@ def harden(
         l0: Likewise.
         findings: A changed input for each of `xs`, which is to get its label too.
         steps: Of gradient descent, on 64 examples each.
+
+    Example:
+        >>> model = harden(key, model, xs, labels, linf=8)
     """
     if not isinstance(model, Model) or not isinstance(model.encoder, BUILT_IN_ENCODERS):
         raise TypeError("only an HDC model with a built-in encoder can be hardened")

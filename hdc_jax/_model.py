@@ -177,19 +177,43 @@ def are_models(model: Any, other: Any) -> bool:
 
 @entry_point
 def encode(model: Model, x: ArrayLike) -> Array:
-    """The bipolar hypervector of one input, int8 `[dim]`."""
+    """The bipolar hypervector of one input, int8 `[dim]`.
+
+    Args:
+        model: From `init`, `from_arrays` or `fit`.
+        x: One input, as levels or floats.
+
+    Example:
+        >>> vectors = jax.vmap(encode, (None, 0))(model, xs)
+    """
     return _encode(model, model.quantise(x))
 
 
 @entry_point
 def similarities(model: Model, x: ArrayLike) -> Array:
-    """The cosine between one input's hypervector and each class, float32 `[n_classes]`."""
+    """The cosine between one input's hypervector and each class, float32 `[n_classes]`.
+
+    Args:
+        model: From `init`, `from_arrays` or `fit`.
+        x: One input, as levels or floats.
+
+    Example:
+        >>> similarities(model, x).argmax()
+    """
     return _cosines(model, model.quantise(x))
 
 
 @entry_point
 def predict(model: Model, x: ArrayLike) -> Array:
-    """The label of one input, decided in integers."""
+    """The label of one input, decided in integers.
+
+    Args:
+        model: From `init`, `from_arrays` or `fit`.
+        x: One input, as levels or floats.
+
+    Example:
+        >>> labels = jax.vmap(predict, (None, 0))(model, xs)
+    """
     return jnp.argmax(scores(model, model.quantise(x))).astype(jnp.int32)
 
 
@@ -198,6 +222,13 @@ def as_classifier(model: Model, *, scale: ArrayLike = 100.0) -> Callable[[Array]
 
     The logits are the cosines times `scale`. Cosines of different classes lie close together, so
     that their own softmax would call every input undecided.
+
+    Args:
+        model: From `init`, `from_arrays` or `fit`.
+        scale: Multiplies the cosines.
+
+    Example:
+        >>> jax.nn.softmax(as_classifier(model)(pixels / 255))
     """
     return jax.tree_util.Partial(_logits, model, jnp.asarray(scale, jnp.float32))
 

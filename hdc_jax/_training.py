@@ -43,6 +43,9 @@ def fit(
         weighted: Weights every update, those of the first pass too, by 1 - cosine to the class,
             so that a class takes in little of what it knows already. Order then matters.
         batch_size: Examples between updates of the prototypes.
+
+    Example:
+        >>> model = fit(init(key, (28, 28, 1), 10), xs, labels, epochs=10)
     """
     trainer = Trainer(epochs=epochs, weighted=weighted, batch_size=batch_size)
     xs, labels = examples(model, xs, labels)

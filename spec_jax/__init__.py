@@ -8,7 +8,7 @@ from spec_jax._calling import TRAINING_MODE, stateless, tie_margin_of
 from spec_jax._lighting import Lighting
 from spec_jax._meshes import DIFFERS_BETWEEN_DEVICES, on_any_mesh
 from spec_jax._one_hot import one_hot_groups
-from spec_jax._properties import Property, SameLabel, SameTags, Within
+from spec_jax._properties import Property, SameLabel, SameTags, Unless, Within
 from spec_jax._ranges import Ranges
 from spec_jax._regions import Ball, Region
 from spec_jax._rows import Category, Rows
@@ -27,6 +27,7 @@ __all__ = [
     "Rows",
     "SameLabel",
     "SameTags",
+    "Unless",
     "Verdicts",
     "Within",
     "on_any_mesh",

@@ -1,7 +1,7 @@
 """What has to hold of a model's outputs throughout a region."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -110,3 +110,20 @@ class Within(Property):
         firm = _FIRM * (abs(reference) + abs(outputs) + tolerance)
         is_infinite = numpy_of(outputs).isinf(outputs)
         return (is_infinite | (abs(outputs - reference) > tolerance + firm)).any()
+
+
+@dataclasses.dataclass(frozen=True)
+class Unless(Property):
+    """It holds unless `fails(outputs, reference)` is true anywhere, for a function in JAX.
+
+    That does not say how near a failure is, so give the fuzzer an objective too.
+
+    Example:
+        >>> Unless(lambda price, before: price < 0.9 * before)
+    """
+
+    fails: Callable[[Any, Any], Any]
+
+    def margins(self, outputs: Any, reference: Any) -> Any:
+        xp = numpy_of(outputs)
+        return xp.where(xp.ravel(self.fails(outputs, reference)), -1, 1).astype(outputs.dtype)

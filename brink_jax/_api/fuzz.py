@@ -1,21 +1,42 @@
 """`brink_jax.fuzz`, and `brink fuzz`."""
 
+import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from .._base.blame import name_of
+from .._base.errors import InputError
 from . import groups
 from .command import command
-from .groups import DataOptions, FeatureOptions, Gated, ModelOptions, SearchOptions, Seeded
-from .options import option
+from .groups import (
+    DataOptions,
+    FeatureOptions,
+    Gated,
+    ModelOptions,
+    OwnQuestion,
+    SearchOptions,
+    Seeded,
+)
+from .options import Numbers, option
 
 if TYPE_CHECKING:
     from .._results import Outcome
 
 
-class Options(SearchOptions, FeatureOptions, ModelOptions, DataOptions, Seeded, Gated):
+class Options(SearchOptions, OwnQuestion, FeatureOptions, ModelOptions, DataOptions, Seeded, Gated):
     target: int | None = option(None, "C", "Count only this label as a finding.")
     against: Any = option(
         None, "MODEL2", "Find inputs on which this model and the first disagree.", role="input"
+    )
+    tolerance: Numbers | None = option(
+        None,
+        "T[,T..]",
+        "For a regressor: how far each output may move from its value at the input.",
+    )
+    objective: Any = option(
+        None,
+        None,
+        "A JAX function of a mutant's outputs and the original's, which the search raises.",
+        has_flag=False,
     )
     shrink: bool = option(
         False, None, "Reduce each finding to few changed pixels, or its mildest strength."
@@ -33,6 +54,8 @@ class Options(SearchOptions, FeatureOptions, ModelOptions, DataOptions, Seeded, 
 def fuzz(model: Any, data: Any, options: Options) -> "Outcome":
     """Find small mutations that change a classifier's label. No labels are needed.
 
+    With --tolerance, the model is a regressor.
+
     Args:
         model: The path of a model, a `black_box`, or a JAX, Flax, Equinox, PyTorch or HDC model.
         data: A path, a name such as "mnist:test", an array, a pair `(x, y)` or a DataFrame.
@@ -49,12 +72,60 @@ def fuzz(model: Any, data: Any, options: Options) -> "Outcome":
     from .._models.classifier import image_size
     from .._models.levels import open_models, second_model, subject_of
 
+    asked, name = _asked(options), name_of(data, "the data")
     sources = [model] if options.against is None else [model, options.against]
-    models, name = open_models(sources, **options.of_model), name_of(data, "the data")
-    inputs = options.read(data, fit=image_size(models[0]))
-    subject = with_features(subject_of(models[0], inputs, name, options.first), options.features)
+    models = open_models(sources, asked, **options.of_model)
+    is_regressor = asked is not None and not asked.is_about_labels
+    inputs = options.read(data, regression=is_regressor, fit=image_size(models[0]))
+    if options.region is not None:
+        return _in_region(models[0], inputs, name, options)
+    subject = subject_of(models[0], inputs, name, options.first, tags=options.against is None)
+    if options.tolerance is not None and len(options.tolerance) not in (1, subject.n_classes):
+        raise InputError(
+            f"--tolerance takes one value, or one for each of {subject.n_classes} outputs"
+        )
+    subject = dataclasses.replace(subject, asked=asked or subject.asked)
+    subject = with_features(subject, options.features)
     if inputs.y is None and (classes := options.classes()[0]):
         subject = subject.with_classes(classes)
     other = None if options.against is None else second_model(subject, models[1], name)
-    fuzzer = work.make_fuzzer(subject, **options.of_search, target=options.target, against=other)
+    goal = options.given("target", "objective")
+    fuzzer = work.make_fuzzer(subject, **options.of_search, **goal, against=other)
     return work.run(subject, fuzzer, **options.given("seed", "shrink", "batch_size", "fail_under"))
+
+
+def _in_region(model: Any, data: Any, name: str, options: Options) -> "Outcome":
+    """The search over the points of the user's own region, whose eps is `max_distance`."""
+    from .._commands.certify import work
+    from .._commands.certify.request import Request
+    from .._models.classifier import Classifier
+
+    others = options.of_search | options.given("features", "target", "against", "objective")
+    others |= {"shrink": True} if options.shrink else {}
+    if unused := set(others) - {"max_distance", "max_queries"}:
+        raise InputError(
+            f"a region of your own has a search of its own, so leave out {min(unused)}"
+        )
+    if not isinstance(model, Classifier):
+        raise InputError("an HDC model is fuzzed in levels, so it takes no region")
+    asked = options.given("region", "property", "tolerance", "max_queries")
+    asked |= options.given("first", "seed", "batch_size", "fail_under")
+    eps = (1.0 if options.max_distance is None else options.max_distance,)
+    return work.run(model, data, name, Request(eps=eps, method="fuzz", is_search=True, **asked))
+
+
+def _asked(options: Options) -> Any:
+    """The `spec_jax.Property` that the options give, or None for keeping the label."""
+    import spec_jax
+
+    if options.objective is not None and not callable(options.objective):
+        raise InputError("objective: expected a function of a mutant's outputs and the original's")
+    if options.tolerance is None:
+        if not isinstance(options.property, spec_jax.Property | None):
+            raise InputError("property: expected an instance of a spec_jax.Property")
+        return None if type(options.property) is spec_jax.SameLabel else options.property
+    if options.property is not None:
+        raise InputError("a tolerance is a property already, so give one of the two")
+    if not all(1e-37 <= each <= 1e38 for each in options.tolerance):
+        raise InputError("--tolerance must be a float32 above 0")
+    return spec_jax.Within(tuple(options.tolerance))

@@ -7,13 +7,16 @@ from .._base.blame import name_of
 from .._base.errors import InputError
 from .command import command
 from .groups import MODEL, Gated, ModelOptions
+from .options import option
 
 if TYPE_CHECKING:
     from .._results import Outcome
 
 
 class Options(ModelOptions, Gated):
-    pass
+    property: Any = option(
+        None, None, "The `spec_jax.Property` of your own that the findings broke.", has_flag=False
+    )
 
 
 @command(
@@ -43,11 +46,14 @@ def replay(results: Any, model: Any, options: Options) -> "Outcome":
     from .._models.levels import open_models
     from .._results.results import Results
 
-    (loaded,) = open_models([model], **options.of_model)
     if isinstance(results, Results):
         path, arrays = Path(name_of(results)), dict(results.arrays)
     elif isinstance(results, str):
         path, arrays = read_results(Path(results))
     else:
         raise InputError(f"{name_of(results)}: expected Results, or their folder, before the model")
+    asked = work.saved_property(path, arrays, options.property)
+    (loaded,) = open_models([model], asked, **options.of_model)
+    if asked is not None:
+        return work.run_property(path, arrays, loaded, asked, options.fail_under)
     return work.run(path, arrays, loaded, fail_under=options.fail_under)

@@ -100,6 +100,11 @@ def read_columns(
     if not moves.any():
         raise InputError(f"{path}: it lets no feature move, so there is nothing to test.")
     groups = [f"; one-hot: {some(names[columns])}" for columns, _ in categories if len(columns) > 1]
+    groups += [
+        f"; {names[columns[0]]} takes {some(np.char.mod('%g', choices[:, 0]))}"
+        for columns, choices in categories[:_LISTED]
+        if len(columns) == 1
+    ]
     warnings = []
     look_whole = moves & ~has_kind & ~(rows % 1).any(0)
     if look_whole.any() and len(rows) >= _ENOUGH_ROWS:
@@ -164,5 +169,6 @@ def _values(column: np.ndarray, low: np.float32, high: np.float32) -> np.ndarray
     if is_numbered and high - low < _MOST_NUMBERED:
         return np.arange(np.ceil(low), np.floor(high) + 1, dtype=np.float32)
     # Where a small sample has a value only once, it is likely to lack another altogether.
-    is_sparse = len(values) == 1 or (has_few_rows and counts.min() == 1)
+    is_flag = values.tolist() == [0, 1]
+    is_sparse = len(values) == 1 or (has_few_rows and counts.min() == 1 and not is_flag)
     return None if is_sparse or low < values[0] or high > values[-1] else values

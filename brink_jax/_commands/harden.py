@@ -20,7 +20,7 @@ from .._runner import Runner, input_keys, once
 from .._runner.rows import to_host
 from .fuzz import work as fuzz
 from .fuzz.confirming import confirm, has_witness
-from .fuzz.report import mean
+from .fuzz.findings import mean
 from .train.hdc import check_test_data, learn
 
 if TYPE_CHECKING:

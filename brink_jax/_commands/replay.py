@@ -1,6 +1,7 @@
 """`brink replay`: saved findings, counterexamples or boundary candidates, against a model."""
 
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,19 @@ import numpy as np
 
 import hdc_jax
 import mimicry_jax
+import spec_jax
 
 from .._base.blame import blame
 from .._base.errors import InputError
 from .._formats.data import Dataset
 from .._formats.data.pixels import as_floats
 from .._formats.data.results import Arrays, checked_inputs, kept_labels, true_labels
-from .._models.levels import check_repeatable, labels_of, paired
+from .._models.levels import check_repeatable, labels_of, paired, violations
+from .._models.pairing import pair
 from .._results import Gallery, Gate, Outcome, Section, Table, Tile, share_gate
 from .._runner import Runner
-from .fuzz.report import median, triptych
+from .fuzz.findings import median
+from .fuzz.report import triptych
 
 _FINDINGS = ("index", "original", "adversarial", "label_before", "label_after")
 _CANDIDATES = ("image", "origin", "target", "probabilities")
@@ -33,7 +37,8 @@ def run(path: Path, arrays: Arrays, model: Any, *, fail_under: float | None = No
         return _counterexamples(path, arrays, model, fail_under)
     for names, replay in ((_FINDINGS, _findings), (_CANDIDATES, _candidates)):
         if set(names) <= set(arrays):
-            if len({array.shape[:1] for array in arrays.values()}) > 1 or not arrays[names[0]].ndim:
+            rows = {array.shape[:1] for name, array in arrays.items() if name != "classes"}
+            if len(rows) > 1 or not arrays[names[0]].ndim:
                 raise InputError(f"{path}: its arrays have different numbers of rows")
             return replay(path, arrays, model, fail_under)
     raise InputError(
@@ -41,7 +46,55 @@ def run(path: Path, arrays: Arrays, model: Any, *, fail_under: float | None = No
     )
 
 
-def _findings(path: Path, arrays: Arrays, model: Any, fail_under: float | None) -> Outcome:
+def saved_property(
+    path: Path, arrays: Arrays, given: spec_jax.Property | None
+) -> spec_jax.Property | None:
+    """What the findings broke, unless that was a label. One of the user's own has to be `given`."""
+    if "property" not in arrays:
+        if given is not None:
+            raise InputError(f"{path}: its findings are about labels, so leave out the property")
+        return None
+    name = str(arrays["property"][0]) if arrays["property"].size else "SameTags"
+    if given is None and "tolerance" in arrays:
+        return spec_jax.Within(tuple(arrays["tolerance"].max(0, initial=0).tolist()))
+    if given is None and name != "SameTags":
+        raise InputError(f"{path}: its findings broke a {name}; pass that to brink_jax.replay")
+    return given or spec_jax.SameTags()
+
+
+def run_property(
+    path: Path, arrays: Arrays, model: Any, asked: spec_jax.Property, fail_under: float | None
+) -> Outcome:
+    """A finding passes if it and its original meet what was asked of the fuzzed model."""
+    original, adversarial, _ = _inputs(path, arrays)
+    index, wanted = arrays["index"], arrays["reference"]
+    tags = np.concatenate([wanted, wanted]) if isinstance(asked, spec_jax.SameTags) else None
+    model, data = pair(
+        model, Dataset(np.concatenate([original, adversarial]), tags), path, tags=True
+    )
+    check_repeatable(model, data.x[len(index) :])
+    before, after = np.split(model.outputs_of(data.x), 2)
+    if before.shape != arrays["output_before"].shape:
+        raise InputError(f"{path}: the fuzzed model had another number of outputs")
+    passed = (violations(asked, before, wanted) == 0) & (violations(asked, after, wanted) == 0)
+    reproduced = violations(asked, after, [asked.reference(row) for row in before]) != 0
+    passed &= ~reproduced
+    headline = f"{reproduced.sum():,} of {len(index):,} findings still break the property."
+    if moved := np.sum(~reproduced & ~passed):
+        headline += f" For {moved:,} others, it has left the fuzzed model's answer."
+    table = {"index": index, "reproduced": reproduced, "passed": passed}
+    summary = {"total": len(index), "reproduced": reproduced.sum(), "passed": passed.sum()}
+    return Outcome(
+        headline,
+        summary | Runner().timing | {"rules": model.rules},
+        columns=table,
+        arrays=table | {"output_before": before, "output_after": after},
+        gate=_gate(index, passed, reproduced, fail_under),
+    )
+
+
+def _inputs(path: Path, arrays: Arrays) -> tuple[np.ndarray, np.ndarray, str]:
+    """The originals and the findings of `brink fuzz`, and how their names end."""
     suffix = next(suffix for suffix in _FORMS if f"adversarial{suffix}" in arrays)
     original, adversarial = (arrays.get(name + suffix) for name in ("original", "adversarial"))
     dtype, ranks = _FORMS[suffix]
@@ -55,9 +108,14 @@ def _findings(path: Path, arrays: Arrays, model: Any, fail_under: float | None) 
         raise InputError(
             f"{path}: its findings are not uint8 NHWC images, float32 features or text"
         )
+    return original, adversarial, suffix
+
+
+def _findings(path: Path, arrays: Arrays, model: Any, fail_under: float | None) -> Outcome:
+    original, adversarial, suffix = _inputs(path, arrays)
     runner, truth = Runner(), true_labels(path, arrays)
     arrays = arrays if truth is None else arrays | {"true_label": truth}
-    before, after, rules = _labels(runner, model, original, adversarial, path, arrays)
+    before, after, rules, name = _labels(runner, model, original, adversarial, path, arrays)
     # Without true labels, the fuzzed model's label for the original is the one to keep.
     wanted = arrays["label_before"] if truth is None else truth
     is_kept = (before == wanted) & (after == wanted)
@@ -92,15 +150,15 @@ def _findings(path: Path, arrays: Arrays, model: Any, fail_under: float | None) 
     if truth is not None:
         table["true_label"] = truth
         summary |= {"correct": int(right.sum()), "regressed": int(np.sum(was_right & ~right))}
-        sections.append(_by_class(truth, was_right, right, reproduced, passed))
+        sections.append(_by_class(truth, name, was_right, right, reproduced, passed))
     if (lost := was_right & ~right).any():
         warnings.append(
             f"the model labels {lost.sum()} originals otherwise than the fuzzed model did "
-            f"({_classes(wanted[lost])}), "
+            f"({_classes(wanted[lost], name)}), "
             + ("which had them right" if truth is not None else "and there are no true labels")
         )
     tiles = [
-        triptych(original[i], adversarial[i], f"#{index[i]}: {_change(before[i], after[i])}")
+        triptych(original[i], adversarial[i], f"#{index[i]}: {name(before[i])} → {name(after[i])}")
         for i in np.flatnonzero(reproduced)[: 0 if suffix else _PICTURES]
     ]
     if tiles:
@@ -119,22 +177,22 @@ def _findings(path: Path, arrays: Arrays, model: Any, fail_under: float | None) 
 
 def _labels(
     runner: Runner, model: Any, original: np.ndarray, found: np.ndarray, path: Path, saved: Arrays
-) -> tuple[np.ndarray, np.ndarray, dict[str, str]]:
-    """The model's labels for both kinds of input, with -1 for NaN, and its rules."""
+) -> tuple[np.ndarray, np.ndarray, dict[str, str], Callable[[int], str]]:
+    """The model's labels for both kinds of input, with -1 for NaN; its rules; and their names."""
     model, data, rules = paired(model, Dataset(np.concatenate([original, found])), path)
     _check_labels(path, saved, model.n_classes)
     check_repeatable(model, data.x[len(original) :])
     before, after = np.split(labels_of(runner, model, data.x), 2)
-    return before, after, rules
-
-
-def _change(before: int, after: int) -> str:
-    return " → ".join(str(label) if label >= 0 else "NaN" for label in (before, after))
+    names = dict(enumerate(saved.get("classes", data.classes or ()))) | {-1: "NaN"}
+    return before, after, rules, lambda label: str(names.get(label, label))
 
 
 def _counterexamples(path: Path, arrays: Arrays, model: Any, fail_under: float | None) -> Outcome:
-    if "counterexample_output" in arrays:
-        raise InputError(f"{path}: its counterexamples are a regressor's, and have no labels")
+    if {"counterexample_output", "counterexample_tags"} & set(arrays):
+        raise InputError(
+            f"{path}: its counterexamples are a regressor's, or about tags or a property, and have "
+            "no labels. Those of brink fuzz replay."
+        )
     index, truth = arrays["counterexample_index"], kept_labels(path, arrays)
     if truth is None:
         raise InputError(f"{path}: its labels are in results.csv, so give the whole folder")
@@ -148,18 +206,20 @@ def _counterexamples(path: Path, arrays: Arrays, model: Any, fail_under: float |
         form = _as_pixels if isinstance(model, hdc_jax.Model) else as_floats
         original, found = form(original), form(found)
     runner = Runner()
-    before, after, rules = _labels(runner, model, original, found, path, {"true_label": truth})
+    before, after, rules, name = _labels(
+        runner, model, original, found, path, {"true_label": truth}
+    )
     reproduced = after != truth
     passed = ~reproduced & (before == truth)
     headline = f"The model still gets {reproduced.sum():,} of {len(index):,} counterexamples wrong."
     if wrong := np.sum(~reproduced & ~passed):
         headline += f" For {wrong:,} others, it gets the original wrong."
     tiles = [
-        Tile([found[i]], f"#{index[i]}: {_change(truth[i], after[i])}")
+        Tile([found[i]], f"#{index[i]}: {name(truth[i])} → {name(after[i])}")
         for i in np.flatnonzero(reproduced)[: _PICTURES if found.ndim == 4 else 0]
     ]
     counted = np.ones_like(passed), reproduced, passed
-    rows = [[c, *(each[truth == c].sum() for each in counted)] for c in np.unique(truth)]
+    rows = [[name(c), *(each[truth == c].sum() for each in counted)] for c in np.unique(truth)]
     sections: list[Section] = [Table("By class", ["class", "found", "reproduced", "passed"], rows)]
     if tiles:
         sections.append(Gallery("Counterexamples that reproduce", tiles))
@@ -180,19 +240,20 @@ def _as_pixels(images: np.ndarray) -> np.ndarray:
     return images if images.dtype == np.uint8 else np.rint(255 * images).astype(np.uint8)
 
 
-def _by_class(truth: np.ndarray, *counted: np.ndarray) -> Table:
+def _by_class(truth: np.ndarray, name: Callable[[int], str], *counted: np.ndarray) -> Table:
     header = ["originals right when fuzzed", "originals right now", "reproduced", "passed"]
     rows = [
-        [c, np.sum(truth == c), *(a[truth == c].sum() for a in counted)] for c in np.unique(truth)
+        [name(c), np.sum(truth == c), *(a[truth == c].sum() for a in counted)]
+        for c in np.unique(truth)
     ]
     note = "A finding passes if the model gets both it and its original right."
     return Table("By true class", ["class", "findings", *header], rows, note)
 
 
-def _classes(labels: np.ndarray) -> str:
+def _classes(labels: np.ndarray, name: Callable[[int], str]) -> str:
     """The commonest of these labels, with their counts."""
     counts = Counter(labels.tolist())
-    told = [f"{count} of class {label}" for label, count in counts.most_common(3)]
+    told = [f"{count} of class {name(label)}" for label, count in counts.most_common(3)]
     return ", ".join([*told, "…"] if len(counts) > 3 else told)
 
 

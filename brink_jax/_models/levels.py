@@ -1,15 +1,17 @@
 """A model and a data set as the fuzzer takes them."""
 
 import dataclasses
+import functools
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import hdc_jax
+import spec_jax
 
 from .._base.blame import name_of
 from .._base.errors import InputError
@@ -21,7 +23,7 @@ from .._runner import Runner
 from .black_box import BlackBox
 from .classifier import Classifier
 from .load import load_model
-from .opening import open_classifier
+from .opening import load_regressor, open_classifier
 from .outputs import Reading
 from .pairing import check_labels, pair
 
@@ -50,6 +52,7 @@ class Subject:
         n_classes: The model's.
         rules: How each open point of the model and the data was settled.
         features: What floats may become. With these, the fuzzer takes the floats themselves.
+        asked: What has to hold of the model's outputs, if not that the label stays.
         has_region: Whether the user said how far each feature moves.
         is_swapped: Whether a signal's two axes were swapped for the model.
         warnings: For the user, about what was settled.
@@ -63,6 +66,7 @@ class Subject:
     n_classes: int
     rules: dict[str, str]
     features: hdc_jax.Features | None = None
+    asked: spec_jax.Property | None = None
     has_region: bool = False
     is_swapped: bool = False
     warnings: Sequence[str] = ()
@@ -89,6 +93,23 @@ class Subject:
     def inputs(self) -> np.ndarray:
         """What the fuzzer starts from, and so the form of its findings."""
         return self.levels if self.features is None else self.data.x
+
+    @property
+    def truth(self) -> np.ndarray | None:
+        """The data's labels or tags, if it has any and the question is about those."""
+        return self.data.y if self.asked is None or self.asked.is_about_labels else None
+
+    @functools.cached_property
+    def outputs(self) -> np.ndarray:
+        """A classifier's for each input, by its own runtime."""
+        return self.model.outputs_of(self.inputs)
+
+    @functools.cached_property
+    def wanted(self) -> np.ndarray:
+        """For each input, what `asked` compares with, given any true labels."""
+        assert self.asked is not None
+        truth = [None] * len(self.data) if self.truth is None else self.truth
+        return np.stack(list(map(self.asked.reference, self.outputs, truth)))
 
     def take(self, index: np.ndarray) -> "Subject":
         """The same model, with some of the inputs."""
@@ -118,7 +139,11 @@ class Subject:
 
     def is_right(self, labels: np.ndarray) -> np.ndarray:
         """Which of these labels for the inputs are right, as far as the data shows."""
-        return np.asarray(labels >= 0 if self.data.y is None else labels == self.data.y)
+        if self.truth is None:
+            return labels >= 0
+        if self.asked is None:
+            return labels == self.truth
+        return violations(self.asked, self.outputs, self.wanted) == 0
 
     def class_name(self, label: int) -> str:
         """A label as the user knows it."""
@@ -127,9 +152,17 @@ class Subject:
         return str(label) if self.data.classes is None else self.data.classes[label]
 
 
-def open_models(sources: Sequence[Any], **flags: Any) -> list[Any]:
-    """From paths or objects: each HDC model as it is, and each other as a classifier."""
-    models = [_open(source, flags) for source in sources]
+def open_models(
+    sources: Sequence[Any], asked: spec_jax.Property | None = None, **flags: Any
+) -> list[Any]:
+    """From paths or objects: each HDC model as it is, and each other as a classifier.
+
+    For a property that is about values, a model is opened as a regressor.
+    """
+    opener = open_classifier if asked is None or asked.is_about_labels else load_regressor
+    models = [_open(source, opener, flags) for source in sources]
+    if asked is not None and isinstance(models[0], hdc_jax.Model):
+        raise InputError("an HDC model gives labels, so it takes no tolerance or property")
     given = [name for name, value in flags.items() if value not in (None, "hwc", "logits")]
     if given and all(isinstance(model, hdc_jax.Model) for model in models):
         raise InputError(
@@ -138,19 +171,26 @@ def open_models(sources: Sequence[Any], **flags: Any) -> list[Any]:
     return models
 
 
-def subject_of(model: Any, data: Dataset, source: object, first: int | None = None) -> Subject:
-    """The `first` inputs of `data`, fitted to a model from `open_models`."""
+def subject_of(
+    model: Any, data: Dataset, source: object, first: int | None = None, *, tags: bool = False
+) -> Subject:
+    """The `first` inputs of `data`, fitted to a model from `open_models`.
+
+    A model of independent tags is refused, unless `tags` is set.
+    """
     if isinstance(model, hdc_jax.Model):
         subject = _hdc_subject(model, sequences(model, data, source), source, first)
     else:
-        subject = _network_subject(model, data, source, first)
+        subject = _network_subject(model, data, source, first, tags)
     is_swapped = data.x.ndim == 3 and data.x.shape != subject.all_data.x.shape
     return dataclasses.replace(subject, is_swapped=is_swapped)
 
 
-def _network_subject(model: Any, data: Dataset, source: object, first: int | None) -> Subject:
+def _network_subject(
+    model: Any, data: Dataset, source: object, first: int | None, tags: bool
+) -> Subject:
     _refuse_text(data, source)
-    classifier, data = pair(model, data, source)
+    classifier, data = pair(model, data, source, tags=tags)
     assert classifier.n_classes is not None
     rules, some = data.rules | classifier.rules, data.first(first)
     grid, levels = _PIXELS, some.x
@@ -158,7 +198,8 @@ def _network_subject(model: Any, data: Dataset, source: object, first: int | Non
         low, high = feature_range(data.x.reshape(len(data), -1), 256)
         grid = np.linspace(low, high, 256, axis=1).astype(np.float32)
         levels = _quantised(classifier, grid, some.x)
-    return Subject(classifier, some, data, levels, grid, classifier.n_classes, rules)
+    asked = spec_jax.SameTags() if classifier.outputs == "tags" else None
+    return Subject(classifier, some, data, levels, grid, classifier.n_classes, rules, asked=asked)
 
 
 def as_it_runs(model: Any, xs: np.ndarray) -> Any:
@@ -169,9 +210,7 @@ def as_it_runs(model: Any, xs: np.ndarray) -> Any:
         model.check_import(xs[:_COMPARED])
     except InputError:
         assert model.n_classes is not None
-        box = BlackBox(model.outputs_of, model.n_classes, Reading("logits"))
-        wrapped = open_classifier(box).for_inputs(xs.shape[1:])
-        return dataclasses.replace(wrapped, notes=dataclasses.replace(model.notes, judge=None))
+        return BlackBox(model.outputs_of, model.n_classes, Reading("values"))
     return model
 
 
@@ -233,7 +272,7 @@ def sequences(model: hdc_jax.Model, data: Dataset, source: object) -> Dataset:
         return dataclasses.replace(data, x=data.x[..., None])
     if len(have) == 2 and have[0] == channels != have[1]:
         rules = data.rules | {"channels": f"the first axis, since the model has {channels}"}
-        return dataclasses.replace(data, x=np.ascontiguousarray(data.x.swapaxes(1, 2)), rules=rules)
+        return dataclasses.replace(data.swapped(), rules=rules)
     return data
 
 
@@ -251,6 +290,13 @@ def labels_of(runner: Runner, model: Any, xs: np.ndarray) -> np.ndarray:
     if isinstance(model, hdc_jax.Model):
         return runner.map(hdc_jax.predict, model, xs, chunk=_CHUNK, label="predicting")
     return model.labels(xs)
+
+
+def violations(asked: spec_jax.Property, outputs: np.ndarray, references: Any) -> np.ndarray:
+    """A label for each row of outputs: 0 if the property holds, 1 if not, and -1 if not finite."""
+    with np.errstate(all="ignore"):
+        fails = np.fromiter(map(asked.is_violated, outputs, references), bool, len(outputs))
+    return np.where(np.isfinite(outputs).all(1), fails, -1).astype(np.int32)
 
 
 class RandomModel(InputError):
@@ -319,10 +365,10 @@ def _symbols(model: hdc_jax.Model, x: np.ndarray, source: object) -> np.ndarray:
     return x.astype(np.int32)
 
 
-def _open(source: Any, flags: dict[str, Any]) -> Any:
+def _open(source: Any, opener: Callable[..., Classifier], flags: dict[str, Any]) -> Any:
     is_path = isinstance(source, str | os.PathLike)
     model = load_model(source) if is_path and is_stored(Path(source)) else source
-    return model if isinstance(model, hdc_jax.Model) else open_classifier(source, **flags)
+    return model if isinstance(model, hdc_jax.Model) else opener(source, **flags)
 
 
 def _quantised(model: Any, grid: np.ndarray, floats: np.ndarray) -> np.ndarray:

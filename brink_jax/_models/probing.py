@@ -1,11 +1,13 @@
 """Settles what a model's outputs mean, where neither its file nor the user says."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 
 from .._base.errors import InputError
+from .._formats.data.pixels import as_floats
 from .outputs import UNSETTLED, Reading, answered, are_distributions, within_unit_range
 
 #: How far from zero the inputs reach. Wider intervals would overflow in all but shallow models.
@@ -79,3 +81,10 @@ def stays_in_unit_range(f: Callable[[jax.Array], jax.Array], shape: tuple[int, .
         if np.isfinite([lower, upper]).all():
             return bool(lower.min() >= -_SLACK and upper.max() <= 1 + _SLACK)
     return False
+
+
+def ignores_its_input(classifier: Any, xs: np.ndarray, label: int) -> bool:
+    """Whether inputs far from these get their one label too. A pass then shows nothing."""
+    opposite = 1 - as_floats(xs) if xs.ndim == 4 else -xs
+    probes = near_probes(xs.shape[1:]), opposite, far_probes(xs.shape[1:])
+    return set(classifier.labels(np.concatenate(probes, dtype=np.float32)).tolist()) <= {label, -1}

@@ -22,7 +22,19 @@ def falsify(
     l0: ArrayLike | None = None,
     max_iterations: ArrayLike = 100,
 ) -> FuzzResult:
-    """Fuzzes for another label with at most `l0` pixels moved by at most `linf` levels."""
+    """Fuzzes for another label with at most `l0` pixels moved by at most `linf` levels.
+
+    Args:
+        key: Fixes the search.
+        model: An HDC model.
+        x: One input, as levels or floats.
+        linf: How many levels an entry may move; by default any number.
+        l0: How many pixels may change; by default all.
+        max_iterations: When to give up.
+
+    Example:
+        >>> falsify(key, model, x, linf=8).found
+    """
     original = read_input(model, x)[0].astype(jnp.int32)
     radius, pixels, valid = region(model, original, linf, l0)
     low, high = jnp.maximum(original - radius, 0), jnp.minimum(original + radius, model.levels - 1)

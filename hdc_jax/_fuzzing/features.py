@@ -80,8 +80,8 @@ class Features:
             levels: How many steps span an entry's reach.
 
         Example:
-            features = Features.from_data(rows, move=0.25)
-            result = fuzz(key, model, rows[0], features=features, strategy="auto")
+            >>> features = Features.from_data(rows, move=0.25)
+            >>> result = fuzz(key, model, rows[0], features=features, strategy="auto")
         """
         xs = np.asarray(xs, np.float32)
         if xs.ndim < 2 or not xs.size or not np.isfinite(xs).all():

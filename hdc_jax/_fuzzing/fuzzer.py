@@ -1,5 +1,6 @@
 """The loop that every search shares: it asks the oracle, counts queries and keeps the finding."""
 
+import builtins
 import dataclasses
 from typing import Any
 
@@ -7,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
+
+from spec_jax import Property
 
 from .._batching import either, lanes, until_done
 from .._entry import entry_point
@@ -17,7 +20,7 @@ from .evolution import GUIDES
 from .features import Features
 from .mutators import Strategy
 from .natural import Natural
-from .oracle import Oracle, Verdict
+from .oracle import Objective, Oracle, Verdict
 from .result import FuzzResult, Record
 from .search import FuzzState, Proposal, Search
 
@@ -29,7 +32,15 @@ _STEPS_A_QUERY, _FREE_STEPS = 4, 64
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Fuzzer:
-    """The search of `fuzz`, with the same options, as `init`, `step` and `result`."""
+    """The search of `fuzz`, with the same options, as `init`, `step` and `result`.
+
+    Example:
+        >>> fuzzer = Fuzzer(strategy="auto", norm="linf", max_distance=8)
+        >>> state = fuzzer.init(key, model, x)
+        >>> while not state.done:
+        ...     state = fuzzer.step(model, state)
+        >>> result = fuzzer.result(model, state)
+    """
 
     strategy: Strategy = dataclasses.field(default="gauss", metadata=_STATIC)
     max_distance: ArrayLike = 1.0
@@ -42,6 +53,8 @@ class Fuzzer:
     against: Any = None
     max_queries: ArrayLike | None = None
     features: Features | None = None
+    property: Property | None = dataclasses.field(default=None, metadata=_STATIC)
+    objective: Objective | None = dataclasses.field(default=None, metadata=_STATIC)
 
     def __post_init__(self) -> None:
         if isinstance(self.strategy, list):
@@ -52,7 +65,7 @@ class Fuzzer:
         if not 1 <= self.survivors <= self.mutants:
             raise ValueError(f"{self.survivors} cannot survive of {self.mutants} mutants")
 
-    @property
+    @builtins.property
     def width(self) -> int:
         """The most queries that one step makes."""
         return self.mutants if strategies.family(self.strategy) == "mutators" else 1
@@ -63,7 +76,7 @@ class Fuzzer:
         x, valid = spaces.read(model, x, self.features)
         search, limit = self._search(model, x), jnp.asarray(self.max_distance, jnp.float32)
         space, valid = search.space, valid & (self.max_queries is None or self._query_limit() >= 1)
-        verdict = Oracle(model, self.target, self.against).judge(x, None, valid)
+        verdict = self._oracle(model, None).judge(x, None, valid)
         status = jnp.select(
             [~(verdict.valid & (limit >= 0)), self._is_target(verdict.label), verdict.hit],
             [Status.INVALID, Status.ALREADY_TARGET, Status.FOUND],
@@ -75,12 +88,12 @@ class Fuzzer:
         budget = distances.budget(self.norm, space.scale, limit, space.levels)
         parents, memory = search.start(key, budget, verdict)
         done = (status != Status.UNTESTED) | self._is_spent(record)
-        return FuzzState(done, key, parents, budget, record, x, memory)
+        return FuzzState(done, key, parents, budget, record, x, memory, verdict.outputs)
 
     @entry_point
     def step(self, model: Any, state: FuzzState) -> FuzzState:
         """One iteration. A state that is done stays as it is."""
-        oracle, record = Oracle(model, self.target, self.against), state.record
+        oracle, record = self._oracle(model, state.outputs), state.record
         search = self._search(model, state.x)
         proposal = search.propose(state)
         asked = proposal.wanted & ~state.done
@@ -124,12 +137,15 @@ class Fuzzer:
         if self.max_queries is not None:
             limit = jnp.minimum(limit, self._query_limit())
         if not isinstance(search, Natural):
-            oracle = Oracle(model, self.target, self.against)
+            oracle = self._oracle(model, state.outputs)
             return state._replace(record=shrinking.put_back(oracle, search.space, record, limit))
         memory, found = search.shrinking(state.memory), record.status == Status.FOUND
         done = ~found | search.is_over(memory, found) | (record.queries >= limit)
         fuzzer = dataclasses.replace(self, max_queries=limit)
         return _finished(fuzzer, model, state._replace(done=done, memory=memory))
+
+    def _oracle(self, model: Any, original: Array | None) -> Oracle:
+        return Oracle(model, self.target, self.against, self.property, self.objective, original)
 
     def _search(self, model: Any, x: Array) -> Search:
         space, options = spaces.around(model, x, self.features), (self.mutants, self.survivors)
@@ -187,6 +203,8 @@ def fuzz(
     against: Any = None,
     max_queries: ArrayLike | None = None,
     features: Features | None = None,
+    property: Property | None = None,
+    objective: Objective | None = None,
     shrink: bool = False,
 ) -> FuzzResult:
     """Searches for a mutation of one input that changes its label. No true label is needed.
@@ -203,8 +221,8 @@ def fuzz(
             "rays". Or "natural", or some of its changes, as in "blur:2,rotation"; the result then
             also has `changes`, `alone` and `describe()`.
         max_distance: The limit on the distance from the original.
-        norm: "l1" or "l2", divided by the original's L2 norm; "l0", in pixels; or "linf", in
-            levels.
+        norm: "l1" or "l2", divided by the original's L2 norm, or with `features` by the distance
+            to the furthest row; "l0", in pixels; or "linf", in levels.
         max_iterations: When the paper's search gives up. Without `max_queries`, the others make
             as many queries as it could.
         guide: Who survives: the nearest to another class ("margin"); the least like the
@@ -216,7 +234,16 @@ def fuzz(
         against: A second model. A finding is then an input on which the two disagree.
         max_queries: The most inputs to predict, the original included.
         features: What each float of `x` may become. The finding is then floats too.
+        property: What has to hold of the model's outputs, in place of keeping the label: such as
+            `spec_jax.Within(tolerance)` for a regressor, or `spec_jax.Unless(fails)`. The result's
+            labels are then 0 where it holds, and 1 where it fails.
+        objective: A function of a mutant's outputs and the original's, which the search raises in
+            place of its guide.
         shrink: Whether to reduce the finding, as `Fuzzer.shrink` does.
+
+    Example:
+        >>> result = fuzz(key, model, x, strategy="auto", norm="linf", max_distance=8)
+        >>> result.found, result.adversarial
     """
     fuzzer = Fuzzer(
         strategy=strategy,
@@ -230,9 +257,12 @@ def fuzz(
         against=against,
         max_queries=max_queries,
         features=features,
+        property=property,
+        objective=objective,
     )
     # Anything else may be a closure, or be updated in place, so it is traced afresh.
     can_cache = isinstance(strategy, str) and are_models(model, against)
+    can_cache &= property is None and objective is None
     return (_cached_search if can_cache else _search)(key, model, x, fuzzer, shrink)
 
 

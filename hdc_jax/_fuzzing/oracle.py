@@ -1,6 +1,7 @@
 """The differential oracle: what counts as a finding, and how near a mutant is to being one."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +10,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from spec_jax import Property
+
 from .. import _memory
 from .._model import Model, scores
 from .masked_call import masked_call
@@ -16,6 +19,8 @@ from .masked_call import masked_call
 # Float logits differ in their last bits between batch sizes and devices. A label counts only if it
 # leads by this share of the largest logit, or of 1, so that a finding replays.
 _CLEAR_LEAD = 1e-4
+#: From a mutant's outputs and the original's to a number that rises towards a failure.
+Objective = Callable[[Array, Array], Array]
 _PIXELS = np.arange(256, dtype=np.float32) / np.float32(255)
 
 
@@ -32,6 +37,8 @@ class Verdict(NamedTuple):
     remoteness: Array
     #: Rises towards the goal: the margin that is left to cross, negated.
     progress: Array
+    #: The model's outputs, if the goal or the objective needs them.
+    outputs: Array | None = None
 
 
 class _Answer(NamedTuple):
@@ -43,6 +50,10 @@ class _Answer(NamedTuple):
 
     def has_class(self, label: Array) -> Array:
         return label < len(self.scores)
+
+    @property
+    def outputs(self) -> Array:
+        return self.scores * self.unit
 
     @property
     def label(self) -> Array:
@@ -81,6 +92,10 @@ class _Label(NamedTuple):
     unit: float = 1.0
     is_clear: bool = True
 
+    @property
+    def outputs(self) -> Array:
+        return self.label[None]
+
     def has_class(self, label: Array) -> Array:
         return jnp.bool_(True)
 
@@ -90,15 +105,24 @@ class _Label(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Oracle:
-    """A model and a goal: any other label, the label `target`, or not the label of `against`."""
+    """A model and a goal, which is any other label unless a field of `Fuzzer` gives another.
+
+    For a property, the label is 0 where it holds and 1 where it fails.
+    """
 
     model: Any
     target: ArrayLike | None = None
     against: Any = None
+    property: Property | None = None
+    objective: Objective | None = None
+    #: The original's `Verdict.outputs`, once it has been judged.
+    original: Array | None = None
 
     def __post_init__(self) -> None:
         if self.target is not None and self.against is not None:
             raise ValueError("give a target or a second model, not both")
+        if self.property is not None and (self.target is not None or self.against is not None):
+            raise ValueError("a target or a second model is about labels, so it takes no property")
         models = [model for model in (self.model, self.against) if model is not None]
         kinds = {
             (m.levels, m.alphabet) if isinstance(m, Model) and m.takes_symbols else None
@@ -112,7 +136,35 @@ class Oracle:
 
     def judge(self, x: Array, before: Array | None, live: Array) -> Verdict:
         """Judges an input against the original's label, or as the original if `before` is None."""
-        answer = self._ask(self.model, x, live)
+        if self.property is not None:
+            verdict = self._by_property(self.property, self._outputs(self.model, x, live), live)
+        else:
+            answer = self._ask(self.model, x, live)
+            verdict = self._by_label(answer, x, before, live)
+            if self.objective is not None:
+                verdict = verdict._replace(outputs=answer.outputs)
+        if self.objective is None or verdict.outputs is None:
+            return verdict
+        original = verdict.outputs if self.original is None else self.original
+        value = jnp.asarray(self.objective(verdict.outputs, original), jnp.float32)
+        if value.ndim:
+            raise ValueError(f"an objective must return one number, not the shape {value.shape}")
+        return verdict._replace(progress=value, remoteness=value)
+
+    def _by_property(self, asked: Property, outputs: Array, live: Array) -> Verdict:
+        outputs = outputs.ravel().astype(jnp.promote_types(outputs.dtype, jnp.float32))
+        reference = asked.reference(outputs if self.original is None else self.original)
+        valid = live & jnp.isfinite(outputs).all()
+        fails = valid & asked.is_violated(outputs, reference)
+        progress = -jnp.min(asked.margins(outputs, reference)).astype(jnp.float32)
+        label = fails.astype(jnp.int32)
+        # A tolerance is met at a margin of 0, and left only where the margin is below that.
+        is_past = fails | (valid & (progress > 0))
+        return Verdict(valid, label, label, fails, is_past, progress, progress, outputs)
+
+    def _by_label(
+        self, answer: _Answer | _Label, x: Array, before: Array | None, live: Array
+    ) -> Verdict:
         label, valid = answer.label, answer.valid
         before = label if before is None else before
         if self.against is not None:
@@ -146,8 +198,7 @@ class Oracle:
             is_own |= model.takes_symbols
             levels = x if is_own else model.quantise(self._floats(x))
             return _Answer(scores(model, levels), live, _memory.cosine_unit(model.prototypes))
-        with jax.default_matmul_precision("highest"):
-            logits = masked_call(model, self._floats(x), live)
+        logits = self._outputs(model, x, live)
         if logits.ndim == 0 and not jnp.issubdtype(logits.dtype, jnp.floating):
             return _Label(logits.astype(jnp.int32), live & (logits.astype(jnp.int32) >= 0))
         logits = logits.astype(jnp.float32)
@@ -157,6 +208,12 @@ class Oracle:
             )
         valid = live & jnp.isfinite(logits.max()) & ~jnp.isnan(logits).any()
         return _Answer(logits, valid, jnp.float32(1))
+
+    def _outputs(self, model: Any, x: Array, live: Array) -> Array:
+        if isinstance(model, Model):
+            return self._ask(model, x, live).outputs
+        with jax.default_matmul_precision("highest"):
+            return masked_call(model, self._floats(x), live)
 
     def _floats(self, x: Array) -> Array:
         if jnp.issubdtype(x.dtype, jnp.floating):

@@ -24,6 +24,8 @@ class FuzzState(NamedTuple):
     x: Array
     #: Whatever else the search remembers.
     memory: Any
+    #: The model's outputs at `x`, if a property or an objective needs them.
+    outputs: Array | None
 
 
 class Proposal(NamedTuple):

@@ -50,6 +50,17 @@ def shrink(
     `max_queries` runs out, no single pixel of the result can be put back. `target` and `against`
     state the goal as they do for `fuzz`; without them, the new label may be any but the original's.
     If `adversarial` does not meet the goal, nothing is found.
+
+    Args:
+        model: As for `fuzz`.
+        x: The original, as levels.
+        adversarial: A finding for it.
+        max_queries: The most inputs to predict.
+        target: As for `fuzz`.
+        against: Likewise.
+
+    Example:
+        >>> shrink(model, x, fuzz(key, model, x).adversarial).l0
     """
     run = _cached_shrink if are_models(model, against) else _shrink
     return run(model, x, adversarial, max_queries, target, against)

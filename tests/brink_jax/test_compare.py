@@ -62,7 +62,7 @@ def test_two_thresholds_compare_as_arithmetic_says(brink, files):
     assert summary["old_correct"] == summary["new_correct"] == 7
     assert {entry["class"] for entry in summary["regressions"]} == {name}
     assert run.status == 1
-    assert f"correct in class {name} fell from 4 to 3 of 4" in run.err
+    assert 'correct in class <b>&"\\x01]]>é fell from 4 to 3 of 4' in run.err
     failed = {case for case, outcome in cases_of("x/j.xml").items() if outcome == "failure"}
     assert failed == {f'{m} in class <b>&"\\x01]]>é' for m in ("correct", "verified", "unbroken")}
     assert "<b>" not in Path("r/report.html").read_text("utf-8")
@@ -100,6 +100,10 @@ def test_a_black_box_is_fuzzed_in_the_region_and_nothing_is_proved(brink, files)
     rows = rows_of("r")
     assert rows["new_verdict"][:7] == [word.replace("verified", "unknown") for word in NEW]
     assert rows["agreement"] == [word.replace("proved", "unknown") for word in AGREEMENT]
+    run = brink(
+        "compare", "old.onnx", "box.py:new", "d.npz", "--eps", 0.3, "--norm", "l2", "--out", "s"
+    )
+    assert rows_of("s")["new_verdict"] == rows["new_verdict"], run.err
 
 
 @pytest.mark.slow

@@ -119,7 +119,10 @@ def test_a_random_model_gives_no_findings_and_no_pass(brink):
 def test_a_column_that_the_file_leaves_out_stays_fixed(brink):
     Path("f.csv").write_text("feature,kind\nb,category")
     run = fuzz(brink, "good.onnx", "--features", "f.csv")
-    assert (run.status, run.summary["rules"]["features"]) == (0, "category: b; fixed: a")
+    assert (run.status, run.summary["rules"]["features"]) == (
+        0,
+        "category: b; fixed: a; b takes 0, 1, 2",
+    )
 
 
 @pytest.mark.slow

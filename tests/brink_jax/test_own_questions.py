@@ -55,6 +55,14 @@ def test_a_question_of_ones_own_is_proved_attacked_and_fuzzed(method):
     assert np.abs(moves).max() <= 0.5 + 1e-6
 
 
+def test_a_question_of_ones_own_is_fuzzed_by_the_fuzzer():
+    results = brink_jax.fuzz(
+        model, ROWS, region=Drift(), max_distance=0.5, property=Keeps(0.5), fail_under=0.5
+    )
+    assert results.arrays["falsified"].tolist() == breaks(0.5)
+    assert results.passed
+
+
 def test_a_kept_program_is_not_taken_for_another_property_of_the_same_class():
     for share in (0.5, 0.8):
         results = brink_jax.certify(model, ROWS, eps=0.5, region=Drift(), property=Keeps(share))

@@ -1,7 +1,7 @@
 """`brink certify` for an HDC model: each input ends as proved, broken or open."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,13 +10,12 @@ import hdc_jax
 
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
-from ..._formats.data.feature_file import feature_names
 from ..._models.levels import Subject, labels_of, subject_of
 from ..._models.pairing import chance_warnings
 from ..._results import Gallery, Outcome, Section, Table, share_gate
-from ..._results.changes import LISTED, by_input, changed_features
+from ..._results.changes import by_input
 from ..._runner import Runner, input_keys
-from ..fuzz.confirming import confirm
+from ..fuzz.features import changes
 from ..fuzz.report import triptych
 
 _CHUNK = 128
@@ -24,6 +23,26 @@ _PICTURES = 24
 _VERDICTS = ["misclassified", "verified", "falsified", "unknown"]
 # A decimal such as 0.00784314 means two levels, and neither a little more nor a little less.
 _TYPED = 1e-4
+
+
+class Verdicts(NamedTuple):
+    """What is known of each input.
+
+    Attributes:
+        label: The model's.
+        margin: The proved bound on its lead; -inf where the label is wrong.
+        radius: The levels that were proved, for `eps`.
+        broken: The inputs that have a counterexample.
+        witnesses: Those counterexamples: pixels, symbols or features.
+        witness_labels: The model's label for each.
+    """
+
+    label: np.ndarray
+    margin: np.ndarray
+    radius: int | None
+    broken: np.ndarray
+    witnesses: np.ndarray
+    witness_labels: np.ndarray
 
 
 def run(
@@ -37,111 +56,119 @@ def run(
     fail_under: float | None = None,
 ) -> Outcome:
     """Certifies each input of `data`, which `source` names, and attacks those left unproved."""
+    subject, runner = subject_of(model, data, source), Runner()
+    found, data = decide(runner, model, subject, eps, l0, seed), subject.data
+    total, correct, verified = len(data), subject.is_right(found.label), found.margin > 0
+    falsified = np.isin(np.arange(total), found.broken)
+    verdict = np.select([~correct, verified, falsified], _VERDICTS[:3], _VERDICTS[3])
+    counts = {name: int(np.sum(verdict == name)) for name in _VERDICTS[1:]}
+    columns: dict[str, Any] = {"index": np.arange(total)}
+    columns |= {k: v for k, v in (("name", data.names), ("label", data.y)) if v is not None}
+    columns |= {"predicted": found.label, "verdict": verdict, "margin": found.margin}
+    if not subject.is_image:
+        pairs = zip(found.broken, found.witnesses, strict=True)
+        done = [changes(subject, i, witness, None) for i, witness in pairs]
+        columns["change"] = by_input(total, found.broken, done)
+    witnesses = found.witnesses
+    if subject.is_text:
+        witnesses = np.array([subject.model.to_text(x) for x in witnesses], str)
+    return Outcome(
+        f"Proved {counts['verified']:,} and broke {counts['falsified']:,} of the "
+        f"{correct.sum():,} {'' if data.y is None else 'correctly classified '}inputs, for "
+        f"{_region(subject, found.radius, l0)}; {counts['unknown']:,} remain open.",
+        {"total": total, "correct": int(correct.sum()), **counts}
+        | {"eps": eps, "linf": found.radius, "l0": l0, **runner.timing, "rules": subject.rules},
+        columns=columns,
+        arrays={
+            "verified": verified,
+            "falsified": falsified,
+            "margin": found.margin,
+            "counterexample_index": found.broken,
+            "counterexample": witnesses,
+            "counterexample_original": data.x[falsified],
+            "counterexample_true_label": found.label[falsified],
+        },
+        sections=[_by_class(subject, found.label, verdict), *_counterexamples(subject, found)],
+        warnings=chance_warnings(int(correct.sum()), total, subject.n_classes),
+        gate=share_gate(data.input_names, np.where(verified, "", verdict), fail_under),
+    )
+
+
+def decide(
+    runner: Runner,
+    model: hdc_jax.Model,
+    subject: Subject,
+    eps: float | None,
+    l0: int | None,
+    seed: int,
+) -> Verdicts:
+    """`model` is the user's own, from which the subject was made."""
     if eps is None and l0 is None:
         raise InputError("an HDC model is certified for --eps, for --l0, or for both")
     if not (eps is None or 0 <= eps < math.inf) or (l0 or 0) < 0:
         raise InputError("--eps and --l0 cannot be negative")
-    subject, runner = subject_of(model, data, source), Runner()
-    data = subject.data
     if eps is not None and subject.has_symbols:
         raise InputError("symbols have no order, so give --l0 alone: how many may be replaced")
-    proved_radius, attacked_radius = (None, None) if eps is None else _radii(model, subject, eps)
-    radii = np.full(len(data), proved_radius or 0, np.int32)
+    # A model of 256 levels rounds an image to 8 bits itself, just as the reader did.
+    rounding = float(np.max(subject.data.rounding)) if subject.is_image else 0.0
+    if l0 is not None and 255 * rounding > 1e-3 and not np.array_equal(model.grid, subject.grid):
+        raise InputError("the images' values are not 8-bit levels, which --l0 needs")
+    proved = None if eps is None else _radii(model, subject, eps + rounding)[0]
+    attacked = None if eps is None else _radii(model, subject, max(eps - rounding, 0))[1]
+    radii = np.full(len(subject.data), proved or 0, np.int32)
     if eps is not None and not subject.is_image:
         radii = np.maximum(radii, _levels_reached(subject, eps))
 
     def certify(model: hdc_jax.Model, each: tuple[Any, Any]) -> hdc_jax.Certificate:
         return hdc_jax.certify(model, each[0], linf=None if eps is None else each[1], l0=l0)
 
+    def falsify(model: hdc_jax.Model, each: tuple[Any, Any]) -> hdc_jax.FuzzResult:
+        return hdc_jax.falsify(each[0], model, each[1], linf=attacked, l0=l0)
+
+    model, levels = subject.model, subject.levels
     try:
-        jax.eval_shape(certify, subject.model, (subject.levels[0], radii[0]))
+        jax.eval_shape(certify, model, (levels[0], radii[0]))
     except ValueError as error:
         raise InputError(str(error)) from error
-    proof = runner.map(
-        certify, subject.model, (subject.levels, radii), chunk=_CHUNK, label="certifying"
-    )
-    total = len(proof.label)
-    correct = np.ones(total, bool) if data.y is None else proof.label == data.y
-    verified, falsified = proof.verified & correct, np.zeros(total, bool)
+    proof = runner.map(certify, model, (levels, radii), chunk=_CHUNK, label="certifying")
+    correct = subject.is_right(proof.label)
+    known = proof.label, np.where(correct, proof.margin, -np.inf), proved
+    index = np.flatnonzero(correct & ~proof.verified)
+    if not index.size or attacked == 0 or l0 == 0:
+        none = levels if subject.is_text else subject.data.x
+        return Verdicts(*known, index[:0], none[:0], proof.label[:0])
+    keys = input_keys(seed, len(levels))[index]
+    attack = runner.map(falsify, model, (keys, levels[index]), chunk=_CHUNK, label="attacking")
+    index, witnesses = index[attack.found], np.asarray(attack.adversarial[attack.found])
+    if not (subject.is_image or subject.has_symbols):
+        witnesses = _in_own_units(subject, index, witnesses, eps)
+    labels = labels_of(runner, model, witnesses)
+    holds = labels != proof.label[index]
+    return Verdicts(*known, index[holds], witnesses[holds], labels[holds])
 
-    index, witnesses, tiles = np.flatnonzero(correct & ~verified), data.x[:0], []
-    if index.size and attacked_radius != 0 and l0 != 0:
-        attack = runner.map(
-            lambda m, each: hdc_jax.falsify(each[0], m, each[1], linf=attacked_radius, l0=l0),
-            subject.model,
-            (input_keys(seed, total)[index], subject.levels[index]),
-            chunk=_CHUNK,
-            label="attacking",
-        )
-        attack, _ = confirm(runner, subject.take(index), attack)
-        index, witnesses = index[attack.found], np.asarray(attack.adversarial[attack.found])
-        if subject.is_text:
-            witnesses = np.array([subject.model.to_text(x) for x in witnesses], str)
-        elif not (subject.is_image or subject.has_symbols):
-            index, witnesses = _in_own_units(runner, subject, proof.label, index, witnesses, eps)
-        falsified[index] = True
-        shown = zip(index[:_PICTURES], witnesses, attack.label_after[attack.found], strict=False)
-        for i, witness, label in shown if subject.is_image else ():
-            caption = f"#{i}: {subject.class_name(proof.label[i])} → {subject.class_name(label)}"
-            tiles.append(triptych(subject.levels[i], witness, caption))
 
-    verdict = np.select([~correct, verified, falsified], _VERDICTS[:3], _VERDICTS[3])
-    counts = {name: int(np.sum(verdict == name)) for name in _VERDICTS[1:]}
-    margin = np.where(correct, proof.margin, -np.inf)
-    columns: dict[str, Any] = {"index": np.arange(total)}
-    columns |= {k: v for k, v in (("name", data.names), ("label", data.y)) if v is not None}
-    columns |= {"predicted": proof.label, "verdict": verdict, "margin": margin}
-    sections: list[Section] = [_by_class(subject, proof.label, verdict)]
-    if not (subject.is_image or subject.is_text):
-        index, names = np.flatnonzero(falsified), feature_names(data)
-        pairs = list(zip(data.x[index], witnesses, strict=False))
-        columns["change"] = by_input(total, index, [changed_features(names, *p) for p in pairs])
-        rows = [
-            [f"#{i}", changed_features(names, *pair, LISTED)]
-            for i, pair in zip(index[:_PICTURES], pairs, strict=False)
-        ]
-        if rows:
-            sections.append(Table("Counterexamples", ["input", "features that changed"], rows))
-    if tiles:
-        sections.append(Gallery("Counterexamples", tiles, "Original, difference and result."))
-    return Outcome(
-        f"Proved {counts['verified']:,} and broke {counts['falsified']:,} of the "
-        f"{correct.sum():,} {'' if data.y is None else 'correctly classified '}inputs, for "
-        f"{_region(subject, proved_radius, l0)}; {counts['unknown']:,} remain open.",
-        {"total": total, "correct": int(correct.sum()), **counts}
-        | {"eps": eps, "linf": proved_radius, "l0": l0, **runner.timing, "rules": subject.rules},
-        columns=columns,
-        arrays={
-            "verified": verified,
-            "falsified": falsified,
-            "margin": margin,
-            "counterexample_index": np.flatnonzero(falsified),
-            "counterexample": witnesses,
-            "counterexample_original": data.x[falsified],
-            "counterexample_true_label": proof.label[falsified],
-        },
-        sections=sections,
-        warnings=chance_warnings(int(correct.sum()), total, subject.n_classes),
-        gate=share_gate(data.input_names, np.where(verified, "", verdict), fail_under),
-    )
+def _counterexamples(subject: Subject, found: Verdicts) -> list[Section]:
+    shown = list(zip(found.broken[:_PICTURES], found.witnesses, found.witness_labels, strict=False))
+    names, name = subject.data.input_names, subject.class_name
+    effects = {i: f"{name(found.label[i])} → {name(label)}" for i, _, label in shown}
+    if not shown:
+        return []
+    if subject.is_image:
+        tiles = [triptych(subject.levels[i], x, f"{names[i]}: {effects[i]}") for i, x, _ in shown]
+        return [Gallery("Counterexamples", tiles, "Original, difference and result.")]
+    rows = [[names[i], effects[i], changes(subject, i, x)] for i, x, _ in shown]
+    return [Table("Counterexamples", ["input", "label", "what changed"], rows)]
 
 
 def _in_own_units(
-    runner: Runner,
-    subject: Subject,
-    labels: np.ndarray,
-    index: np.ndarray,
-    levels: np.ndarray,
-    eps: float | None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The findings that hold as floats within `eps` of the user's own rows, and their inputs."""
+    subject: Subject, index: np.ndarray, levels: np.ndarray, eps: float | None
+) -> np.ndarray:
+    """The floats nearest to these levels that lie within `eps` of the user's own rows."""
     rows, floats = subject.data.x[index], subject.floats(levels)
     if eps is not None:
         reach = _reach(subject, eps).astype(np.float32)
         floats = np.clip(floats, np.nextafter(rows - reach, rows), np.nextafter(rows + reach, rows))
-    floats = np.where(levels == subject.levels[index], rows, floats)
-    holds = labels_of(runner, subject.model, floats) != labels[index]
-    return index[holds], floats[holds]
+    return np.where(levels == subject.levels[index], rows, floats)
 
 
 def _reach(subject: Subject, eps: float) -> np.ndarray:

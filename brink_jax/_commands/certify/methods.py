@@ -79,8 +79,10 @@ class Methods:
 
     def fuzz(self, verdicts: Verdicts) -> Verdicts:
         """The fuzzer, which needs no gradient, and so takes black boxes too."""
+        from ..._models.levels import check_repeatable
         from .fuzzing import fuzzed
 
+        check_repeatable(self.question.classifier, self.question.as_taken(self.question.data.x))
         search = functools.partial(fuzzed, self.runner, self.question, self.request)
         return self._refuted(search, verdicts)
 

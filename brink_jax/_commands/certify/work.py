@@ -11,7 +11,7 @@ from ..._base.errors import InputError
 from ..._formats.data import Dataset
 from ..._models.classifier import Classifier
 from ..._models.pairing import chance_warnings
-from ..._models.probing import far_probes, near_probes
+from ..._models.probing import ignores_its_input
 from ..._results import Outcome, share_gate
 from ..._runner import Runner
 from .methods import Methods
@@ -73,7 +73,8 @@ def outcome_of(
                 f"the model gives every input the label {name}, and the data has no labels to show "
                 "whether that is right"
             )
-            if not verdicts.falsified.any() and _ignores_its_input(question):
+            xs = question.as_taken(data.x[:_MANY])
+            if not verdicts.falsified.any() and ignores_its_input(question.classifier, xs, label):
                 faults = np.full(len(data), "the model has one label for all that it is given")
     is_usual = data.is_image and request.clip in (None, (0, 1)) and request.norm == "linf"
     if is_usual and request.region is None and (eps := question.eps[-1]) >= 1:
@@ -88,12 +89,3 @@ def outcome_of(
         warnings=warnings,
         gate=share_gate(data.input_names, faults, request.fail_under),
     )
-
-
-def _ignores_its_input(question: Question) -> bool:
-    """Whether inputs far from the data get its one label too. A proof then shows nothing."""
-    xs = question.as_taken(question.data.x[:_MANY])
-    near, far = near_probes(xs.shape[1:]), far_probes(xs.shape[1:])
-    probes = np.concatenate([near, 255 - xs if question.data.is_image else -xs], dtype=np.float32)
-    labels = question.classifier.labels(np.concatenate([probes, far]))
-    return set(labels.tolist()) <= {question.goal.references[0], -1}

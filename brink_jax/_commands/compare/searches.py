@@ -14,17 +14,18 @@ from ..._formats.data import Dataset
 from ..._formats.data.feature_file import read_feature_file
 from ..._formats.data.pixels import as_floats
 from ..._models.levels import Subject, labels_of, second_model
-from ..._results import Outcome
 from ..._runner import Runner, input_keys
-from ..certify import hdc as certify_hdc
-from ..certify import work as certify
+from ..certify import hdc
+from ..certify.question import ask
 from ..certify.request import Request
+from ..certify.work import decide
 from ..fuzz import work as fuzz
 from ..fuzz.confirming import confirm, has_witness
 from ..fuzz.features import with_features
 from .between import between
 
 _QUERIES = 1000
+_OF_THE_REGION = ("clip", "features", "rounding", "levels")
 #: A decimal such as 0.00784314 means two levels.
 _TYPED = 1e-4
 
@@ -57,7 +58,6 @@ class Evidence:
         others: Points at which the two may disagree.
         is_stable: Where that label is proved to stay. None if no proof was tried.
         is_tested: Where the search for such points was made, and can be trusted.
-        parts: The outcomes that it came from.
     """
 
     models: Sequence[Any]
@@ -69,26 +69,25 @@ class Evidence:
     is_tested: np.ndarray | bool = True
     rules: dict[str, str] = dataclasses.field(default_factory=dict)
     warnings: Sequence[str] = ()
-    parts: Sequence[Outcome] = ()
 
 
 def of_networks(
-    runner: Runner,
-    subjects: Sequence[Subject],
-    data: Dataset,
-    source: object,
-    request: Request,
-    seed: int,
+    runner: Runner, subjects: Sequence[Subject], data: Dataset, source: object, request: Request
 ) -> Evidence:
-    """Certifies each network for its own labels. `data` is all of it, as it was read."""
-    paired, models = subjects[0].data, [subject.model for subject in subjects]
-    unlabelled = dataclasses.replace(data, y=None)
-    asked = dataclasses.replace(request, first=len(paired), seed=seed)
-    parts = [certify.run(model, unlabelled, source, asked) for model in models]
-    found = _certified(models, as_floats(paired.x), parts)
-    if data.x.ndim == 3 and data.x.shape[1:] != paired.x.shape[1:]:
-        own = [Points(index, inputs.swapaxes(1, 2)) for index, inputs in found.own]
-        found = dataclasses.replace(found, own=own)
+    """Decides each network's own labels. `data` is all of it, as it was read."""
+    models, unlabelled = [subject.model for subject in subjects], dataclasses.replace(data, y=None)
+    questions = [ask(model, unlabelled, source, request) for model in models]
+    verdicts = [decide(runner, question, request) for question in questions]
+    question, proves = questions[0], request.method not in ("attack", "fuzz")
+    found = Evidence(
+        models,
+        as_floats(subjects[0].data.x),
+        np.stack([each.goal.references for each in questions]),
+        [Points(each.broken.index, question.as_taken(each.broken.inputs)) for each in verdicts],
+        is_stable=np.stack([each.verified[:, 0] for each in verdicts]) if proves else None,
+        rules={name: rule for name, rule in question.rules.items() if name in _OF_THE_REGION},
+        warnings=question.warnings,
+    )
 
     index, ends = joined(found.own)
     starts = found.inputs[index]
@@ -104,26 +103,39 @@ def of_networks(
 
 
 def of_hdc_models(
-    runner: Runner, subjects: Sequence[Subject], source: object, eps: float, **search: Any
+    runner: Runner,
+    given: Sequence[Any],
+    subjects: Sequence[Subject],
+    request: Request,
+    max_queries: int | None,
 ) -> Evidence:
     """Certifies each HDC model for its own labels, and fuzzes images for a disagreement."""
-    models, subject = [subject.model for subject in subjects], subjects[0]
-    unlabelled = dataclasses.replace(subject.data, y=None)
+    models, subject, (eps,) = [each.model for each in subjects], subjects[0], request.eps or [0]
     first, second = (each.grid for each in subjects)
     if not subject.is_image and not np.array_equal(first[:, [0, -1]], second[:, [0, -1]]):
         raise InputError(
             "the two HDC models quantise over other ranges, so one --eps would be two regions; "
             "give the moves with --features, or leave out --eps"
         )
-    parts = [
-        certify_hdc.run(model, unlabelled, source, eps=eps, seed=search["seed"]) for model in models
+    unlabelled = dataclasses.replace(subject.data, y=None)
+    verdicts = [
+        hdc.decide(
+            runner, model, dataclasses.replace(each, data=unlabelled), eps, None, request.seed
+        )
+        for model, each in zip(given, subjects, strict=True)
     ]
-    found = _certified(models, subject.data.x, parts)
-    if subject.is_image and (levels := _levels(eps)):
-        options = _within(levels, search["max_queries"]) | {"against": models[1]}
-        points, *_ = _fuzzed(runner, subject, search["seed"], options)
-        found = dataclasses.replace(found, others=[points])
-    return found
+    others = []
+    if subject.is_image and (levels := levels_within(eps)):
+        options = _within(levels, max_queries) | {"against": models[1]}
+        others.append(_fuzzed(runner, subject, request.seed, options)[0])
+    return Evidence(
+        models,
+        subject.data.x,
+        np.stack([each.label for each in verdicts]),
+        [Points(each.broken, each.witnesses) for each in verdicts],
+        others,
+        is_stable=np.stack([each.margin > 0 for each in verdicts]),
+    )
 
 
 def by_fuzzing(
@@ -141,15 +153,15 @@ def by_fuzzing(
     new = dataclasses.replace(old, model=second_model(old, subjects[1].model, source))
     models, inputs = [old.model, new.model], old.inputs
     predicted = np.stack([labels_of(runner, model, inputs) for model in models])
-    rules = {name: rule for name, rule in old.rules.items() if name in ("levels", "features")}
+    rules = {name: rule for name, rule in old.rules.items() if name in _OF_THE_REGION}
     options: dict[str, Any] = {} if max_queries is None else {"max_queries": max_queries}
     if request is not None:
         if eps == 0 and request.features is None:  # The region is the input alone.
             none = Points(np.zeros(0, int), inputs[:0])
             return Evidence(models, inputs, predicted, [none, none], rules=rules)
-        levels = _levels(eps or 0) if old.features is None else old.features.levels
+        levels = levels_within(eps or 0) if old.features is None else old.features.levels
         if not levels:
-            raise InputError("these models are fuzzed on 8-bit images, so --eps is 1/255 at least")
+            raise InputError("an HDC model is fuzzed on 8-bit images, so --eps is 1/255 at least")
         options = _within(levels, max_queries)
     runs = [
         _fuzzed(runner, subject, seed, options | more)
@@ -168,25 +180,8 @@ def by_fuzzing(
     )
 
 
-def _certified(models: Sequence[Any], inputs: np.ndarray, parts: Sequence[Outcome]) -> Evidence:
-    def points(part: Outcome) -> Points:
-        index, found = (np.asarray(part.arrays[f"counterexample{end}"]) for end in ("_index", ""))
-        return Points(index, found.astype(inputs.dtype))
-
-    rules = parts[0].summary["rules"]
-    return Evidence(
-        models,
-        inputs,
-        np.stack([part.columns["predicted"] for part in parts]),
-        [points(part) for part in parts],
-        is_stable=np.array([part.arrays["verified"] for part in parts]),
-        rules={name: rules[name] for name in ("clip", "features") if name in rules},
-        warnings=[warning for part in parts for warning in part.warnings],
-        parts=parts,
-    )
-
-
-def _levels(eps: float) -> int:
+def levels_within(eps: float) -> int:
+    """How many whole 8-bit levels a pixel may move."""
     return math.floor(255 * min(eps, 1) + _TYPED)
 
 

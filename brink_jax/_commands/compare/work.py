@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 import hdc_jax
+import zono_jax
 from spec_jax import Ball
 
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
 from ..._models.classifier import Classifier
-from ..._models.levels import Subject, subject_of
+from ..._models.levels import Subject, check_repeatable, subject_of
 from ..._models.pairing import chance_warnings
 from ..._results import Case, Gate, Outcome
 from ..._runner import Runner
@@ -22,6 +23,10 @@ from .comparison import Comparison, weigh
 from .regression import Measure
 
 _SIDES = ("OLD", "NEW")
+_NO_REGION = (
+    "Without --eps or --features nothing is proved. The findings are those of brink fuzz with its "
+    "defaults, and only NaN at one counts toward a regression."
+)
 
 
 def run(
@@ -40,8 +45,15 @@ def run(
     runner, request = Runner(), _request(asked)
     subjects = [subject_of(model, data, source, first) for model in models]
     _check_alike(*subjects)
+    for subject in subjects:
+        check_repeatable(subject.model, subject.data.x)
     search: dict[str, Any] = {"seed": seed, "max_queries": max_queries}
-    evidence, left_out = _evidence(runner, subjects, data, source, request, search)
+    if request is None:
+        evidence = searches.by_fuzzing(runner, subjects, source, None, **search)
+        left_out = [_NO_REGION]
+    else:
+        request = dataclasses.replace(request, first=first, seed=seed)
+        evidence, left_out = _evidence(runner, models, subjects, data, source, request, max_queries)
     subject, labels = subjects[0], subjects[0].data.y
     if labels is None and (evidence.predicted[0] < 0).all():
         raise InputError(f"{source}: it has no labels, and OLD returns NaN on all of it")
@@ -64,10 +76,6 @@ def run(
         "regressed": bool(worse),
         "regressions": [report.record(count) for count in worse],
     }
-    timing = {
-        name: seconds + sum(part.summary[name] for part in evidence.parts)
-        for name, seconds in runner.timing.items()
-    }
     region: dict[str, Any] = {"eps": request.eps[0] if request and request.eps else None}
     region |= {} if request is None else {"norm": request.norm}
     rules = _rules(subjects) | evidence.rules
@@ -75,7 +83,7 @@ def run(
     return dataclasses.replace(
         outcome,
         headline="\n".join([verdict, outcome.headline, *left_out]),
-        summary={**outcome.summary, **region, **gate, "not_done": left_out, **timing}
+        summary={**outcome.summary, **region, **gate, "not_done": left_out, **runner.timing}
         | {"rules": rules},
         warnings=list(dict.fromkeys([*evidence.warnings, *_warnings(comparison, subject)])),
         gate=Gate(cases + [count.case() for count in counts], missed),
@@ -113,44 +121,48 @@ def _check_alike(old: Subject, new: Subject) -> None:
 
 def _evidence(
     runner: Runner,
+    models: Sequence[Any],
     subjects: Sequence[Subject],
     data: Dataset,
     source: object,
-    request: Request | None,
-    search: dict[str, Any],
+    request: Request,
+    max_queries: int | None,
 ) -> tuple[searches.Evidence, list[str]]:
-    """The strongest that the models allow, and a sentence on what could not be done."""
-    if request is None:
-        return searches.by_fuzzing(runner, subjects, source, None, **search), [
-            "Without --eps or --features nothing is proved. The findings are those of brink fuzz "
-            "with its defaults, and only NaN at one counts toward a regression."
-        ]
-    if any(subject.has_symbols for subject in subjects):
-        raise InputError("characters and tokens have no order, so leave out --eps and --features")
-    are_hdc = [isinstance(subject.model, hdc_jax.Model) for subject in subjects]
-    boxes = [
-        side
-        for side, subject, is_hdc in zip(_SIDES, subjects, are_hdc, strict=True)
-        if not is_hdc and subject.model.is_black_box
-    ]
-    if not boxes and not any(are_hdc):
-        found = searches.of_networks(runner, subjects, data, source, request, search["seed"])
-        if request.method not in ("attack", "fuzz"):
-            return found, []
-        return dataclasses.replace(found, is_stable=None), [
-            f"--method {request.method} proves nothing."
-        ]
-    if request != Request(eps=request.eps, features=request.features):
-        raise InputError("--norm, --method and --clip apply only where both models are networks")
-    if all(are_hdc) and request.eps and request.features is None:
-        return searches.of_hdc_models(runner, subjects, source, request.eps[0], **search), []
-    if boxes:
-        cause = "both models are black boxes" if len(boxes) > 1 else f"{boxes[0]} is a black box"
-    elif all(are_hdc):
-        cause = "an HDC model has no proofs for --features"
-    else:
+    """The strongest that the models allow in a region, and a sentence on what was left out."""
+    if any(subject.has_symbols for subject in subjects) and request.features is None:
+        raise InputError("characters and tokens have no order, so leave out --eps")
+    are_hdc = [isinstance(model, hdc_jax.Model) for model in models]
+    is_box = request.norm == "linf" and request.clip is None
+    if any(are_hdc):
+        if not is_box or request.method != Request.method:
+            raise InputError("--norm, --method and --clip do not apply to an HDC model")
+        if all(are_hdc) and request.features is None:
+            return searches.of_hdc_models(runner, models, subjects, request, max_queries), []
         cause = f"only {_SIDES[are_hdc.index(True)]} is an HDC model"
-    found = searches.by_fuzzing(runner, subjects, source, request, **search)
+        cause = "an HDC model has no proofs for --features" if all(are_hdc) else cause
+    elif boxes := [side for side, s in zip(_SIDES, subjects, strict=True) if s.model.is_black_box]:
+        cause = "both models are black boxes" if len(boxes) > 1 else f"{boxes[0]} is a black box"
+    else:
+        limit = max_queries if request.method == "fuzz" else None
+        try:
+            asked = dataclasses.replace(request, max_queries=limit)
+            found = searches.of_networks(runner, subjects, data, source, asked)
+        except InputError as error:
+            if not isinstance(error.__cause__, zono_jax.UnsupportedOperation):
+                raise
+            cause = str(error).replace(": cannot", " cannot").partition(": ")[0]
+        else:
+            proves = found.is_stable is not None
+            return found, [] if proves else [f"--method {request.method} proves nothing."]
+    # The fuzzer's own search of a box is the stronger, but an image's has whole levels only.
+    has_levels = not subjects[0].is_image or searches.levels_within(max(request.eps or [0])) > 0
+    if any(are_hdc) or (is_box and has_levels):
+        found = searches.by_fuzzing(
+            runner, subjects, source, request, seed=request.seed, max_queries=max_queries
+        )
+    else:
+        asked = dataclasses.replace(request, method="fuzz", max_queries=max_queries)
+        found = searches.of_networks(runner, subjects, data, source, asked)
     return found, [f"No proofs are compared, since {cause}. The findings are from fuzzing."]
 
 

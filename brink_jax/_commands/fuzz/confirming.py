@@ -8,7 +8,7 @@ import numpy as np
 import hdc_jax
 from hdc_jax import FuzzResult, Status
 
-from ..._models.levels import Subject, check_repeatable, labels_of
+from ..._models.levels import Subject, check_repeatable, labels_of, violations
 from ..._runner import Runner
 from . import natural
 
@@ -25,8 +25,7 @@ def confirm(
     witnesses = np.asarray(result.adversarial)[index]
     for each in (model, against):
         check_repeatable(each, witnesses if index.size else subject.inputs)
-    labels = labels_of(runner, model, np.concatenate([subject.inputs, witnesses]))
-    before, after = np.split(labels, [len(subject.inputs)])
+    before, after, is_right_after = _labels(runner, subject, index, witnesses)
     saved = np.asarray(result.label_after)[index]
     is_lost = (before != result.label_before) & (result.status != Status.INVALID)
     if against is None:
@@ -45,9 +44,24 @@ def confirm(
             "gave other labels, as it may where two scores all but tie"
         )
     result = withdrawn(subject, result._replace(label_before=before), is_lost)
-    if subject.data.y is not None and against is None:
-        result = result._replace(found=result.found & (result.label_after != subject.data.y))
+    if against is None:
+        result.found[index[is_right_after]] = False
     return result, warnings
+
+
+def _labels(
+    runner: Runner, subject: Subject, index: np.ndarray, witnesses: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The labels of all inputs, those of the witnesses for `index`, and which of these are true."""
+    asked, truth = subject.asked, subject.truth
+    if asked is None:
+        labels = labels_of(runner, subject.model, np.concatenate([subject.inputs, witnesses]))
+        before, after = np.split(labels, [len(subject.inputs)])
+        return before, after, np.zeros(len(index), bool) if truth is None else after == truth[index]
+    own = np.stack([asked.reference(row) for row in subject.outputs])
+    outputs = subject.model.outputs_of(witnesses)
+    before, after = violations(asked, subject.outputs, own), violations(asked, outputs, own[index])
+    return before, after, violations(asked, outputs, subject.wanted[index]) == 0
 
 
 def withdrawn(subject: Subject, result: FuzzResult, which: np.ndarray) -> FuzzResult:

@@ -30,11 +30,13 @@ def withdraw(result: Any, index: np.ndarray) -> None:
         strengths[index], result.alone[kind][index] = 0, np.nan
 
 
-def figures(subject: Subject, result: Any) -> dict[str, dict[str, Any]]:
-    """For each kind, the inputs that it breaks alone, at what strength, and in a mixture."""
+def figures(result: Any, counts: np.ndarray) -> dict[str, dict[str, Any]]:
+    """For each kind, the inputs that it breaks alone, at what strength, and in a mixture.
+
+    A change of a wrong answer may be a correction, so `counts` leaves such inputs out.
+    """
     is_mixed = sum(strengths > 0 for strengths, _ in result.changes.values()) > 1
-    # A change of a wrong label may be a correction, so only the other inputs are counted.
-    table, counts = {}, subject.is_right(result.label_before)
+    table = {}
     for kind, alone in result.alone.items():
         broken = alone[~np.isnan(alone) & counts]
         table[kind] = {
@@ -55,19 +57,19 @@ def columns(result: Any) -> dict[str, Any]:
 
 def sections(subject: Subject, result: Any, caption: Callable[[int], str]) -> list[Section]:
     """A table by kind of change, and the findings beside their originals."""
-    total = subject.is_right(result.label_before).sum()
+    counts = subject.is_right(result.label_before)
     rows = [
         [
             kind,
-            f"{row['alone']} of {total}",
+            f"{row['alone']} of {counts.sum()}",
             _strength(kind, row["median_strength"]),
             row["in_a_mixture"],
         ]
-        for kind, row in figures(subject, result).items()
+        for kind, row in figures(result, counts).items()
     ]
     header = ["change", "inputs broken alone", "median mildest strength", "part of a mixture"]
     note = "Mixtures are tried only where no change is enough alone."
-    if total < len(result.found):
+    if not counts.all():
         note += " Inputs that the model gets wrong are left out."
     tiles = [
         Tile([subject.levels[i], result.adversarial[i]], f"{caption(i)}; {describe(result, i)}")

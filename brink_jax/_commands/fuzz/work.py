@@ -9,16 +9,18 @@ import jax
 import numpy as np
 
 import hdc_jax
-from hdc_jax import Fuzzer, FuzzResult, Status
+from hdc_jax import Fuzzer, FuzzResult
 
 from ..._base.errors import InputError
 from ..._formats.store import package_of
 from ..._models.levels import RandomModel, Subject, as_it_runs
 from ..._models.pairing import chance_warnings
+from ..._models.probing import ignores_its_input
 from ..._results import Outcome, share_gate
 from ..._runner import Runner, input_keys
 from . import natural, report
-from .confirming import confirm, has_witness, statuses, withdrawn
+from .confirming import confirm, withdrawn
+from .findings import Findings, median
 
 _SHRINK_CHUNK = 128
 #: With fewer inputs, one label for all says little.
@@ -27,9 +29,9 @@ _SYMBOL_DEFAULTS = {"strategy": "auto", "norm": "l0", "max_distance": 3.0}
 _FAULTS = {
     "found": "a finding",
     "undefined": "the model gives NaN near it",
-    "tied": "its label all but changes",
+    "tied": "it all but fails",
     "untested": "not tested: no mutant was within the limit",
-    "invalid": "not tested: its labels are unreliable",
+    "invalid": "not tested: its answers are unreliable",
 }
 
 
@@ -39,20 +41,22 @@ def make_fuzzer(subject: Subject, **options: Any) -> Fuzzer:
         options = _SYMBOL_DEFAULTS | options
         if options["norm"] != "l0":
             raise InputError("characters and tokens have no order, so the only --norm is l0")
-    elif subject.has_region and not {"norm", "max_distance"} & set(options):
-        options |= {"norm": "linf", "max_distance": math.inf}  # The moves are the limit.
+    elif subject.has_region:
+        options.setdefault("strategy", "auto")
+        if not {"norm", "max_distance"} & set(options):  # The moves are the limit.
+            options |= {"norm": "linf", "max_distance": math.inf}
     if "max_queries" in options:  # Only mutants inside the limit cost one.
         options.setdefault("max_iterations", 4 * options["max_queries"])
     norm, limit, target = (options.get(name) for name in ("norm", "max_distance", "target"))
     if limit is not None and not limit > 0:
         raise InputError(f"--max-distance must be positive, not {limit:g}")
-    if norm in ("l0", "linf") and limit not in (None, math.inf) and limit % 1:
+    if norm in ("l0", "linf") and limit is not None and limit < math.inf and limit % 1:
         unit = "pixels" if norm == "l0" else "levels"
         raise InputError(f"--max-distance counts {unit} with --norm {norm}, so cannot be {limit:g}")
     if target is not None and not 0 <= target < subject.n_classes:
         raise InputError(f"--target {target}: the model's classes are 0 to {subject.n_classes - 1}")
     try:
-        fuzzer = Fuzzer(features=subject.features, **options)
+        fuzzer = Fuzzer(features=subject.features, property=subject.asked, **options)
         result = jax.eval_shape(
             lambda both, example: _result(both, _step(both, _init(both, example))),
             (fuzzer, subject.model),
@@ -89,28 +93,26 @@ def run(
         result = search(runner, subject, fuzzer, keys, batch_size)
     searching = runner.seconds
     if shrink:
-        extra["median_l0_before_shrinking"] = report.median(result.l0[result.found])
+        extra["median_l0_before_shrinking"] = median(result.l0[result.found])
         result, extra["shrinking_queries"] = _shrink(runner, subject, fuzzer, result, states)
     try:
         result, warnings = confirm(runner, subject, result, fuzzer.against)
-        headline = report.headline(subject, fuzzer, result)
-        warnings += _warnings(subject, result)
+        found = Findings(subject, fuzzer, result)
+        headline, warnings = found.headline(), warnings + _warnings(found)
     except RandomModel as error:
-        result, warnings = withdrawn(subject, result, np.ones(total, bool)), []
-        headline = f"Nothing was tested, since {error}"
+        found = Findings(subject, fuzzer, withdrawn(subject, result, np.ones(total, bool)))
+        headline, warnings = f"Nothing was tested, since {error}", []
 
-    summary, faults = report.summary(subject, result, searching) | extra, _faults(subject, result)
-    if subject.data.y is not None:
-        summary["correct"] = int(np.sum(result.label_before == subject.data.y))
+    summary, faults = found.summary(searching) | extra, _faults(found)
     # An input that rightly has the target's label poses no question, so it counts neither way.
-    counts = (result.status != Status.ALREADY_TARGET) | (faults != "")
+    counts = (found.statuses != "already_target") | (faults != "")
     summary["passed"] = int(np.sum(counts & (faults == "")))
     return Outcome(
         headline,
         summary | runner.timing | {"rules": subject.rules},
-        columns=report.columns(subject, fuzzer, result),
-        arrays=_arrays(subject, fuzzer, result),
-        sections=report.sections(subject, fuzzer, result, summary),
+        columns=found.columns(),
+        arrays=found.arrays(),
+        sections=report.sections(found, summary),
         warnings=warnings,
         gate=share_gate(np.array(subject.data.input_names)[counts], faults[counts], fail_under),
     )
@@ -172,38 +174,47 @@ def _transposed(model: Any, axes: tuple[int, ...]) -> Any:
     return jax.tree.map(lambda leaf: leaf.transpose(axes) if np.ndim(leaf) == 4 else leaf, model)
 
 
-def _faults(subject: Subject, result: FuzzResult) -> np.ndarray:
+def _faults(found: Findings) -> np.ndarray:
     """Why each input does not pass, or "" if it does."""
-    faults = np.array([_FAULTS.get(word, "") for word in statuses(result)], object)
-    if subject.data.y is not None:
-        return np.where(result.label_before == subject.data.y, faults, "misclassified")
-    if _looks_constant(subject, result):
-        return np.where(faults == "", "unlabelled, and the model gave no other label", faults)
+    faults = np.array([_FAULTS.get(word, "") for word in found.statuses], object)
+    if found.subject.truth is not None:
+        return np.where(found.is_right, faults, "misclassified")
+    if _looks_constant(found):
+        return np.where(faults == "", "the model has one answer for all that it is given", faults)
     return faults
 
 
-def _looks_constant(subject: Subject, result: FuzzResult) -> bool:
-    """Whether nothing tells the model from one that always gives the same label."""
-    labels = np.unique([result.label_before, result.label_after])
-    return subject.data.y is None and len(labels) == 1 and len(result.found) >= _MANY
+def _looks_constant(found: Findings) -> bool:
+    """Whether nothing tells the model from one that ignores its input."""
+    subject, result = found.subject, found.result
+    if subject.truth is not None or len(result.found) < _MANY or result.found.any():
+        return False
+    if subject.asked is not None:
+        return not np.ptp(subject.wanted.astype(np.float64), axis=0).any()
+    label = result.label_before[0]
+    is_hdc = isinstance(subject.model, hdc_jax.Model)
+    return np.ptp(result.label_before) == 0 and (
+        is_hdc or ignores_its_input(subject.model, subject.data.x[:_MANY], label)
+    )
 
 
-def _warnings(subject: Subject, result: FuzzResult) -> list[str]:
+def _warnings(found: Findings) -> list[str]:
     """What to do about the inputs of which nothing was learnt."""
-    warnings = list(subject.warnings)
-    if untested := np.sum(result.status == Status.UNTESTED):
+    subject, warnings = found.subject, list(found.subject.warnings)
+    if untested := np.sum(found.statuses == "untested"):
         warnings.append(
             f"{untested:,} inputs were not tested, since no mutant of theirs was within the "
             "limit; try a larger --max-distance or --max-queries, or another --norm"
         )
-    if _looks_constant(subject, result):
-        warnings.append(
-            f"the model gives every input the label {subject.class_name(result.label_before[0])}, "
-            "so none passes; give --labels to show that this is right"
-        )
-    if subject.data.y is not None:
-        correct = int(np.sum(result.label_before == subject.data.y))
-        warnings += chance_warnings(correct, len(result.found), subject.n_classes)
+    if subject.truth is None and subject.asked is None and len(subject.data) >= _MANY:
+        first, *others = np.unique(found.result.label_before)
+        if not others:
+            warnings.append(
+                f"the model gives every input the label {subject.class_name(first)}, and the data "
+                "has no labels to show whether that is right"
+            )
+    if subject.truth is not None and subject.asked is None:
+        warnings += chance_warnings(int(found.is_right.sum()), len(subject.data), subject.n_classes)
     return warnings
 
 
@@ -244,32 +255,3 @@ def _shrink(
     for whole, part in zip(jax.tree.leaves(result), jax.tree.leaves(small), strict=True):
         whole[index] = part
     return result, spent
-
-
-def _arrays(subject: Subject, fuzzer: Fuzzer, result: FuzzResult) -> dict[str, np.ndarray]:
-    index = np.flatnonzero(has_witness(result))
-    arrays: dict[str, Any] = {
-        "index": index,
-        "original": subject.inputs[index],
-        "adversarial": result.adversarial[index],
-        "label_before": result.label_before[index],
-        "label_after": result.label_after[index],
-    }
-    if subject.data.y is not None:
-        arrays["true_label"] = subject.data.y[index]
-    if fuzzer.target is not None:
-        arrays["target"] = np.full(len(index), fuzzer.target, np.int32)
-    if fuzzer.against is not None:
-        arrays["other_label"] = result.other_label[index]
-    if natural.is_natural(result):
-        arrays["change"] = np.array([natural.describe(result, int(i)) for i in index], str)
-    if subject.is_text:
-        for name in ("original", "adversarial"):
-            arrays[f"{name}_text"] = np.array([subject.model.to_text(x) for x in arrays[name]], str)
-    elif subject.features is None and subject.has_symbols:
-        for name in ("original", "adversarial"):
-            arrays[f"{name}_features"] = arrays[name].astype(np.float32)
-    if subject.features is not None:
-        for name in ("original", "adversarial"):
-            arrays[f"{name}_features"], arrays[name] = arrays[name], subject.quantised(arrays[name])
-    return arrays

@@ -1,0 +1,207 @@
+"""The confirmed results of a fuzzing run, as a headline, a summary, rows and arrays."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+import spec_jax
+from hdc_jax import Fuzzer, FuzzResult
+
+from ..._models.levels import Subject
+from . import features, natural
+from .confirming import has_witness, statuses
+
+_VULNERABLE = 12
+_LIMITS = {
+    "l0": "at most {limit:g} {entries}",
+    "l1": "normalised L1 < {limit:g}",
+    "l2": "normalised L2 < {limit:g}",
+    "linf": "±{limit:g} levels",
+}
+#: The headline's sentence for each status that is neither a finding nor a pass.
+_OTHERS = {
+    "corrected": "For {:,} of those a change gave the right answer, which is no finding.",
+    "undefined": "Near {:,} more the model gives NaN.",
+    "tied": "Near {:,} more it fails by less than rounding could undo.",
+    "untested": "{:,} could not be tested within the limit.",
+    "invalid": "For {:,} the model's answers are NaN or unreliable.",
+}
+
+
+def mean(values: np.ndarray | Array) -> float:
+    """The mean, or NaN of nothing."""
+    return float(np.mean(values, dtype=np.float64)) if len(values) else math.nan
+
+
+def median(values: np.ndarray | Array) -> float:
+    """The median, or NaN of nothing."""
+    return float(np.median(values)) if len(values) else math.nan
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Findings:
+    """`result` has a row for each input of the subject."""
+
+    subject: Subject
+    fuzzer: Fuzzer
+    result: FuzzResult
+
+    @functools.cached_property
+    def statuses(self) -> np.ndarray:
+        return statuses(self.result)
+
+    @functools.cached_property
+    def is_right(self) -> np.ndarray:
+        """Where the model has the input itself right, as far as the data shows."""
+        return self.subject.is_right(np.asarray(self.result.label_before))
+
+    @functools.cached_property
+    def outputs_after(self) -> np.ndarray:
+        """For a property, the model's outputs at each finding, or else at the input."""
+        outputs, index = self.subject.outputs.copy(), np.flatnonzero(has_witness(self.result))
+        outputs[index] = self.subject.model.outputs_of(self.result.adversarial[index])
+        return outputs
+
+    @functools.cached_property
+    def most_vulnerable(self) -> list[int]:
+        """By L2, with those that the model had right first."""
+        order = np.lexsort((self.result.l2, ~self.is_right))
+        return order[self.result.found[order]][:_VULNERABLE].tolist()
+
+    def headline(self) -> str:
+        subject, result = self.subject, self.result
+        what = "natural change" if natural.is_natural(result) else "mutation"
+        counted = f"{result.found.sum():,} of {len(result.found):,} inputs"
+        sentences = [f"Found a {what} that {self._goal()} for {counted}{self._limits()}."]
+        if subject.truth is not None and (wrong := np.sum(~self.is_right)):
+            sentences.append(f"The model gets {wrong:,} of the inputs wrong to begin with.")
+        counts = {word: np.sum(self.statuses == word) for word in _OTHERS}
+        sentences += [_OTHERS[word].format(count) for word, count in counts.items() if count]
+        if "cropped" in subject.rules.get("shape", ""):
+            sentences.append("The photos were cropped to the model's size.")
+        return " ".join(sentences)
+
+    def summary(self, seconds: float) -> dict[str, Any]:
+        """The figures of the paper's Table II, over all inputs and in each class."""
+        subject, result, found = self.subject, self.result, int(self.result.found.sum())
+        summary = self._figures(np.ones_like(result.found))
+        summary |= {word: int(np.sum(self.statuses == word)) for word in _OTHERS}
+        if subject.truth is not None:
+            summary["correct"] = int(self.is_right.sum())
+        if natural.is_natural(result):
+            summary["per_change"] = natural.figures(result, self.is_right)
+        if subject.asked is None:
+            summary["per_class"] = {
+                subject.class_name(label): self._figures(result.label_before == label)
+                for label in np.unique(result.label_before)
+            }
+        return summary | {
+            "queries": int(result.queries.sum(dtype=np.int64)),
+            "median_queries": median(result.queries[result.found]),
+            "median_l0": median(result.l0[result.found]),
+            "seconds_per_1000_findings": 1000 * seconds / found if found else math.nan,
+            "most_vulnerable": self.most_vulnerable,
+        }
+
+    def columns(self) -> dict[str, Any]:
+        """A row for each input."""
+        subject, result = self.subject, self.result
+        table: dict[str, Any] = {"index": np.arange(len(result.found))}
+        if subject.data.names is not None:
+            table["name"] = subject.data.names
+        if subject.asked is None and subject.truth is not None:
+            table["true_label"] = subject.truth
+        table |= {"status": self.statuses.tolist(), "found": result.found}
+        if subject.asked is None:
+            table |= {"label_before": result.label_before, "label_after": result.label_after}
+        else:
+            place, before, after = self.furthest_output()
+            table |= {"output": place, "output_before": before, "output_after": after}
+        if self.fuzzer.against is not None:
+            table["other_label"] = result.other_label
+        names = "iterations", "queries", "l0", "l1", "l2", "linf"
+        table |= {name: getattr(result, name) for name in names}
+        if natural.is_natural(result):
+            table |= natural.columns(result)
+        elif not subject.is_image:
+            pairs = enumerate(np.asarray(result.adversarial))
+            table["change"] = [features.changes(subject, i, x, None) for i, x in pairs]
+        return table
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """A row for each finding, and for each input at which the model gives NaN."""
+        subject, result, asked = self.subject, self.result, self.subject.asked
+        index = np.flatnonzero(has_witness(result))
+        arrays: dict[str, Any] = {"index": index, "original": subject.inputs[index]}
+        for name in ("adversarial", "label_before", "label_after"):
+            arrays[name] = getattr(result, name)[index]
+        if asked is not None:
+            arrays |= {"output_before": subject.outputs[index], "reference": subject.wanted[index]}
+            arrays["output_after"] = self.outputs_after[index]
+            arrays["property"] = np.full(len(index), type(asked).__name__)
+        elif subject.truth is not None:
+            arrays["true_label"] = subject.truth[index]
+        if subject.data.classes is not None:
+            arrays["classes"] = np.array(subject.data.classes, str)
+        if isinstance(asked, spec_jax.Within):
+            arrays["tolerance"] = np.broadcast_to(asked.tolerance, arrays["output_after"].shape)
+        if self.fuzzer.target is not None:
+            arrays["target"] = np.full(len(index), self.fuzzer.target, np.int32)
+        if self.fuzzer.against is not None:
+            arrays["other_label"] = result.other_label[index]
+        if natural.is_natural(result):
+            arrays["change"] = np.array([natural.describe(result, int(i)) for i in index], str)
+        for name in ("original", "adversarial"):
+            inputs = arrays[name]
+            if subject.is_text:
+                arrays[f"{name}_text"] = np.array([subject.model.to_text(x) for x in inputs], str)
+            elif not subject.is_image:
+                arrays[f"{name}_features"] = inputs.astype(np.float32)
+            if subject.features is not None:
+                arrays[name] = subject.quantised(inputs)
+        return arrays
+
+    def furthest_output(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each input, the output that tells most of its finding, and that output's values."""
+        before, after, asked = self.subject.outputs, self.outputs_after, self.subject.asked
+        with np.errstate(all="ignore"):
+            moved = np.abs(after - before) / np.asarray(getattr(asked, "tolerance", 1))
+        if isinstance(asked, spec_jax.SameTags):
+            moved = (before > 0) != (after > 0)
+        place, rows = moved.argmax(1), np.arange(len(before))
+        return place, before[rows, place], after[rows, place]
+
+    def _goal(self) -> str:
+        asked, target = self.subject.asked, self.fuzzer.target
+        if isinstance(asked, spec_jax.Within):
+            return "moves an output beyond the tolerance"
+        if isinstance(asked, spec_jax.SameTags):
+            return "changes a tag"
+        if asked is not None:
+            return "breaks the property"
+        if target is not None:
+            return f"changes the label to {self.subject.class_name(int(np.asarray(target)))}"
+        if self.fuzzer.against is not None:
+            return "makes the two models disagree"
+        return "changes the label"
+
+    def _limits(self) -> str:
+        subject, fuzzer = self.subject, self.fuzzer
+        entries = "changed pixels" if subject.is_image else "changed features"
+        if subject.has_symbols:
+            entries = "typos" if subject.is_text else "changed tokens"
+        limits = ["the moves of --features"] if subject.has_region else []
+        if fuzzer.max_distance != math.inf:
+            limits.append(_LIMITS[fuzzer.norm].format(limit=fuzzer.max_distance, entries=entries))
+        if fuzzer.max_queries is not None:
+            limits.append(f"{fuzzer.max_queries} queries")
+        return f", within {' and '.join(limits)}" if limits else ""
+
+    def _figures(self, among: np.ndarray) -> dict[str, Any]:
+        found, names = among & self.result.found, ("iterations", "l1", "l2")
+        means = {f"mean_{name}": mean(getattr(self.result, name)[found]) for name in names}
+        return {"total": int(among.sum()), "found": int(found.sum()), **means}
