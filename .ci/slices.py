@@ -8,7 +8,7 @@ import numpy as np
 from entry_points import MNIST, SEEDS, hdc
 
 import hdc_jax
-from brink_jax._runner.devices import Team
+from brink_jax._runner.devices import DeviceGroup
 from brink_jax._runner.lanes import Search
 from brink_jax._runner.rows import Batch
 from brink_jax._runner.runner import input_keys, trace_map, trace_turn
@@ -19,16 +19,16 @@ def seeds() -> Batch:
 
 
 def predicting(devices: Sequence[Any]) -> Any:
-    team = Team(devices, SEEDS // len(devices))
-    return trace_map(lambda model, each: hdc_jax.predict(model, each[1]), hdc(), seeds(), team)
+    group = DeviceGroup(devices, SEEDS // len(devices))
+    return trace_map(lambda model, each: hdc_jax.predict(model, each[1]), hdc(), seeds(), group)
 
 
 def fuzzing(devices: Sequence[Any]) -> Any:
-    fuzzer, team = hdc_jax.Fuzzer(), Team(devices, 64)
+    fuzzer, group = hdc_jax.Fuzzer(), DeviceGroup(devices, 64)
     search = Search(
         lambda model, each: fuzzer.init(each[0], model, each[1]), fuzzer.step, fuzzer.result, 1
     )
-    return trace_turn(search, hdc(), trace_map(search.init, hdc(), seeds(), team), team)
+    return trace_turn(search, hdc(), trace_map(search.init, hdc(), seeds(), group), group)
 
 
 ON_SLICE: dict[str, Callable[[Sequence[Any]], jax.stages.Traced]] = {

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._base.atomic import check_writable, write_bytes
-from .._base.blame import name_of
 from .._base.errors import InputError, ResourceError
 from .._base.escapes import Escaping
 from .._base.folders import FILES
@@ -66,29 +65,18 @@ class Command:
         from .._runner import hosts
 
         arguments = {name: source(given) for name, given in arguments.items()}
-        declared = options.declared()
-        run = Provenance(
-            self.name,
-            typed or self._as_python(arguments, options),
-            arguments | {name: getattr(options, name) for name in declared},
-            inputs=[*arguments, *(name for name in declared if declared[name].role == "input")],
-            settings={name: each for name, each in declared.items() if each.role == "setting"},
-            start=start,
-            head_start=head_start,
-        )
+        run = Provenance(self.name, typed, arguments, options, start, head_start)
         _check_inputs_survive(run, options.out)
         if junit := getattr(options, "junit", None):
             _check_junit(junit, options)
-        results = self._carried_out(run, arguments, options, writes)
+        results = self._carried_out(run, writes)
         if junit and hosts.is_first():
             outcome, seconds = results._outcome, time.monotonic() - start
             said = [outcome.headline, *outcome.warnings]
             write_bytes(junit, junit_xml(outcome.gate, self.name, said, seconds))
         return results
 
-    def _carried_out(
-        self, run: "Provenance", arguments: Mapping[str, Any], options: Any, writes: bool
-    ) -> "Results":
+    def _carried_out(self, run: "Provenance", writes: bool) -> "Results":
         """Of several processes, only the first writes."""
         from .._results.destination import Destination
         from .._results.folder import write_folder
@@ -96,6 +84,7 @@ class Command:
         from .._runner import Journal, hosts, recording
         from .._runner.cache import healing
 
+        options = run.options
         is_file, place, journal = isinstance(options, ToFile), None, None
         with contextlib.ExitStack() as stack, hosts.together():
             if writes and hosts.is_first():
@@ -104,7 +93,7 @@ class Command:
                 journal = Journal(place.progress) if self.resumes else None
             try:
                 with run.running(), recording(journal), healing(), saving(lambda: None):
-                    outcome = self.work(*arguments.values(), options)
+                    outcome = self.work(*run.arguments.values(), options)
                 record, folder = run.record, None
                 if place is not None:
                     if not is_file:
@@ -115,18 +104,6 @@ class Command:
                     error.add_note(_RESUME)
                 raise
         return Results(outcome, run, folder)
-
-    def _as_python(self, arguments: Mapping[str, Any], options: Options) -> str:
-        def shown(value: Any) -> str:
-            is_plain = isinstance(value := source(value), str | int | float | tuple | dict)
-            return repr(value) if is_plain and len(repr(value)) < 1000 else name_of(value)
-
-        parts = [repr(x) if isinstance(x, str) else name_of(x) for x in arguments.values()]
-        for name, declared in options.declared().items():
-            value = getattr(options, name)
-            if value is not None and (declared.default is None or value != declared.default):
-                parts.append(f"{name}={shown(value)}")
-        return f"brink_jax.{self.name}({', '.join(parts)})"
 
 
 def command(

@@ -64,9 +64,9 @@ def harden(model: str, data: str, options: Options) -> "Outcome":
     elif options.l0 is not None:
         raise InputError("--l0 applies only to an HDC model; give a network --eps")
     else:
-        from .._commands.train.mending import Mending
+        from .._commands.train.fine_tuning import FineTuner
 
-        mending = Mending(
+        mending = FineTuner(
             subject.model,
             eps=options.eps,
             learning_rate=options.learning_rate,

@@ -70,12 +70,3 @@ def check_writable(path: Path) -> None:
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise InputError(f"{path}: cannot write in {folder}: {error.strerror}") from error
-
-
-def check_new_file(path: Path, *, overwrite: bool) -> None:
-    """Fail now if the file `path` could not be written, or would replace one unasked."""
-    if path.is_dir():
-        raise InputError(f"{path}: is a folder; --out names a file here")
-    if path.exists() and not overwrite:
-        raise InputError(f"{path}: exists; pass --overwrite to replace it")
-    check_writable(path)

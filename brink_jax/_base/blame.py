@@ -29,7 +29,7 @@ def one_line(error: BaseException) -> str:
 def listed(names: Iterable[object]) -> str:
     """The first few names, for a message."""
     texts = list(map(str, names))
-    return ", ".join(texts[:8] + ["…"] * (len(texts) > 8))
+    return ", ".join([*texts[:8], "…"] if len(texts) > 8 else texts)
 
 
 def name_of(given: object, otherwise: str = "") -> str:

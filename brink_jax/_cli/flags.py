@@ -1,6 +1,7 @@
 """A command's flags, made from the options that `_api` declares."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -33,9 +34,19 @@ def with_flags(command: Command, run: Callable[[Invocation], None]) -> Callable[
     for name, help in _OF_THE_TERMINAL.items():
         parameters.append(_flag(Option(None, help, name=name, kind=bool, default=False)))
     invoked.__doc__ = (inspect.getdoc(command.work) or "").partition("\nArgs:")[0]
-    invoked.__annotations__ = {each.name: each.annotation for each in parameters}
-    vars(invoked)["__signature__"] = inspect.Signature(parameters)
-    return invoked
+    return _taking(parameters, invoked)
+
+
+def with_switches(*flags: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a function of keywords these flags, which take no value."""
+    options = (Option(None, "", name=f.replace("-", "_"), kind=bool, default=False) for f in flags)
+    return functools.partial(_taking, list(map(_flag, options)))
+
+
+def _taking(parameters: list[inspect.Parameter], function: Any) -> Callable[..., None]:
+    function.__annotations__ = {each.name: each.annotation for each in parameters}
+    function.__signature__ = inspect.Signature(parameters)
+    return function
 
 
 def _flag(option: Option) -> inspect.Parameter:

@@ -24,7 +24,7 @@ from .fuzz.findings import mean
 from .train.hdc import check_test_data, learn
 
 if TYPE_CHECKING:
-    from .train.mending import Mending
+    from .train.fine_tuning import FineTuner
 
 _EPS = 8 / 255
 
@@ -69,7 +69,7 @@ def run(
     seed: int = 0,
     test: tuple[Dataset, str] | None = None,
     rounds: Rounds | None = None,
-    mending: "Mending | None" = None,
+    mending: "FineTuner | None" = None,
 ) -> Outcome:
     """Stores `model`, retrained on half of the findings for a subject that was made from it.
 

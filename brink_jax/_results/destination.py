@@ -1,19 +1,19 @@
 """Where a command's results go, and where its unfinished work waits until they are written."""
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
 from pathlib import Path
 from typing import Any
 
-from .._base.atomic import check_new_file, remove_partials, write_bytes
+from .._base.atomic import check_writable, remove_partials, write_bytes
 from .._base.errors import InputError
 from .._base.folders import PROGRESS
 from .._base.lock import NAME as LOCK
 from .._base.lock import FolderLock, Held
 from .._formats.earlier import settings_of_run
-from .folder import choose_folder, default_folders
 from .outcome import plain, show
 from .provenance import Provenance
 
@@ -35,8 +35,10 @@ class Destination:
         self._out, self._run, self._overwrite, self._is_file = out, run, overwrite, is_file
         self._claimed: Path | None = None
         self._lock: FolderLock | None = None
+        if out is None and overwrite and Path(f"brink-{run.name}").is_file():
+            raise InputError(f"brink-{run.name}: is a file; name a folder with --out")
         if out is None:
-            choose_folder(None, run.name, overwrite=overwrite)
+            check_writable(Path(f"brink-{run.name}"))
             return
         try:
             self._check(out, with_inputs=False)
@@ -106,9 +108,10 @@ class Destination:
                     self._lock = FolderLock(progress)
                     return progress.parent
         if self._overwrite:
-            self._hold(place := next(default_folders(name)))
+            self._hold(place := Path(f"brink-{name}"))
             return place
-        for place in default_folders(name):
+        for number in itertools.count(1):
+            place = Path(f"brink-{name}-{number}" if number > 1 else f"brink-{name}")
             with contextlib.suppress(Held):
                 if _is_unused(place):
                     self._lock = FolderLock(place / PROGRESS)
@@ -129,11 +132,15 @@ class Destination:
                 "finish it, choose another --out, or pass --overwrite to drop it"
             )
         overwrite = self._overwrite or difference == ""
-        if self._is_file:
-            # Once the work has begun, a file at that place is this run's own.
-            check_new_file(out, overwrite=overwrite or with_inputs)
-        else:
-            choose_folder(out, self._run.name, overwrite=overwrite)
+        if out.exists() and out.is_dir() == self._is_file:
+            found, wanted = ("folder", "file") if self._is_file else ("file", "folder")
+            raise InputError(f"{out}: is a {found}; --out names a {wanted} here")
+        # Once the work has begun, a file at that place is this run's own.
+        if self._is_file and out.exists() and not (overwrite or with_inputs):
+            raise InputError(f"{out}: exists; pass --overwrite to replace it")
+        if out.is_dir() and not overwrite and any(x.name != PROGRESS for x in out.iterdir()):
+            raise InputError(f"{out}: is not empty; pass --overwrite to replace the results in it")
+        check_writable(out if self._is_file else out / "summary.json")
 
     def _identity(self, *, with_inputs: bool) -> dict[str, Any]:
         inputs = self._run.hashes() if with_inputs else {}

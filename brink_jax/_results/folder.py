@@ -3,17 +3,16 @@
 import contextlib
 import csv
 import io
-import itertools
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
-from .._base.atomic import check_writable, replacing, sync_folder, write_bytes
-from .._base.errors import InputError, ResourceError
+from .._base.atomic import replacing, sync_folder, write_bytes
+from .._base.errors import ResourceError
 from .._base.folders import FILES, FORMAT_VERSION, PROGRESS
 from .outcome import Outcome, plain
 from .pictures import to_png
@@ -23,26 +22,6 @@ _STALE = (
     *("images/candidate-*.png", "answers/instance-*.txt"),
     *(f".{name}.*.partial" for name in FILES),
 )
-
-
-def default_folders(name: str) -> Iterator[Path]:
-    """brink-NAME, brink-NAME-2 and so on."""
-    return (Path(f"brink-{name}" + (f"-{n}" if n > 1 else "")) for n in itertools.count(1))
-
-
-def choose_folder(out: Path | None, name: str, *, overwrite: bool) -> Path:
-    """The folder for the command `name`, checked before any work is done.
-
-    Without `out` it is brink-NAME, or the first of brink-NAME-2 and so on that is free.
-    """
-    if out is None:
-        out = next(path for path in default_folders(name) if overwrite or not path.exists())
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out}: is a file; --out names a folder here")
-    if out.exists() and any(path.name != PROGRESS for path in out.iterdir()) and not overwrite:
-        raise InputError(f"{out}: is not empty; pass --overwrite to replace the results in it")
-    check_writable(out / "summary.json")
-    return out
 
 
 def summary_of(outcome: Outcome, name: str, run: Mapping[str, Any]) -> dict[str, Any]:

@@ -34,7 +34,7 @@ def to_svg(histogram: Histogram) -> str:
     path = f"M{_LEFT} {_TOP}V{_BOTTOM}H{_RIGHT}M{x(0):.1f} {_TOP}V{_BOTTOM}"
     for tick in _ticks(low, high):
         path += f"M{x(tick):.1f} {_BOTTOM}v5"
-        parts.append(_text(x(tick), _BOTTOM + 20, f"{tick:g}".replace("-", "−", tick < 0)))
+        parts.append(_text(x(tick), _BOTTOM + 20, f"−{-tick:g}" if tick < 0 else f"{tick:g}"))
     for tick in filter(float.is_integer, _ticks(0, most)):
         path += f"M{_LEFT} {y(tick):.1f}h-5"
         parts.append(_text(_LEFT - 8, y(tick) + 4, f"{tick:g}", "end"))

@@ -9,7 +9,7 @@ import importlib.metadata
 import os
 import platform
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,23 +26,42 @@ class Provenance:
     """One run of a command. Its inputs are hashed on first use, which follows their loading.
 
     Attributes:
-        command: The command line, or the call from Python.
-        values: Of each argument and option.
-        inputs: The names of those that are models, data or other files.
-        settings: The declaration of each option that a resumed run has to share.
+        typed: The command line, if there is one.
+        arguments: The positional ones, by name.
+        options: The command's `Options`.
         start: The `time.monotonic()` at which the command began.
         head_start: The seconds that a process of our own had used by then.
     """
 
     name: str
-    command: str
-    values: Mapping[str, Any]
-    inputs: Sequence[str]
-    settings: Mapping[str, Any]
+    typed: str | None
+    arguments: Mapping[str, Any]
+    options: Any
     start: float
     head_start: float = 0.0
     _datasets: dict[str, str] = dataclasses.field(default_factory=dict)
     _files: dict[Path, str] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        declared = self.options.declared()
+        self.values = {**self.arguments, **{name: getattr(self.options, name) for name in declared}}
+        #: The names of the models, the data and the other files.
+        self.inputs = [*self.arguments, *(k for k in declared if declared[k].role == "input")]
+        #: The options that a resumed run has to share.
+        self.settings = {name: each for name, each in declared.items() if each.role == "setting"}
+
+    @property
+    def command(self) -> str:
+        """The command line, or the call from Python."""
+        parts, declared = [], self.options.declared()
+        for name in self.values:
+            value = self.described(name)
+            shown = value if str(value).startswith("<") else repr(value)
+            if name in self.arguments:
+                parts.append(shown)
+            elif value != declared[name].default:
+                parts.append(f"{name}={shown}")
+        return self.typed or f"brink_jax.{self.name}({', '.join(parts)})"
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -78,10 +97,8 @@ class Provenance:
         value = self.values[name]
         if isinstance(value, Path):
             return str(value)
-        if name in self.inputs and isinstance(value, tuple) and all(map(_is_text, value)):
-            return value
-        is_plain = isinstance(value, int | float | tuple | dict) and name not in self.inputs
-        return value if value is None or is_plain else name_of(value)
+        may_be_object = name in self.arguments or self.options.declared()[name].kind is Any
+        return name_of(value) if may_be_object and value is not None else value
 
     def hashes(self) -> dict[str, dict[str, str]]:
         """The source and the hashes of each input that was given."""
@@ -118,10 +135,6 @@ def version(package: str) -> str:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
         return "not installed"
-
-
-def _is_text(value: Any) -> bool:
-    return isinstance(value, str)
 
 
 def _file_behind(name: str, source: str) -> Path | None:

@@ -35,7 +35,7 @@ def sweep_plot(
         axes.set_xticks(eps, [f"{level:.0f}/255" if level else "0" for level in 255 * eps])
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
     note = "The three add up to the inputs that the model classifies correctly."
-    return Plot("Verdicts against eps", figure, note * has_labels)
+    return Plot("Verdicts against eps", figure, note if has_labels else "")
 
 
 def _are_levels(eps: np.ndarray) -> bool:

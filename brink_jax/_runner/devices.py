@@ -19,7 +19,7 @@ _AXIS = "examples"
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
-class Team:
+class DeviceGroup:
     """Devices that each take `width` examples of a chunk."""
 
     def __init__(self, devices: Sequence[Any], width: int) -> None:
@@ -51,25 +51,25 @@ def assemble(
     count: int,
     limit: int,
     memory: int | None,
-    build: Callable[[Team], Programs],
-) -> tuple[Team, Programs]:
-    """The widest team for `count` examples whose programs, from `build`, fit in memory."""
+    build: Callable[[DeviceGroup], Programs],
+) -> tuple[DeviceGroup, Programs]:
+    """The widest group for `count` examples whose programs, from `build`, fit in memory."""
     budget = memory or _budget(devices)
     while True:
-        team = team_for(devices, count, limit)
+        group = group_for(devices, count, limit)
         try:
-            programs = build(team)
+            programs = build(group)
             need = max(map(_bytes_needed, programs))
         except jax.errors.JaxRuntimeError as error:
             # A TPU's compiler refuses a program that is too large.
-            if not is_out_of_memory(error) or team.width == 1:
+            if not is_out_of_memory(error) or group.width == 1:
                 raise
-            limit = team.width // 2
+            limit = group.width // 2
             continue
         # The budget is cautious, so a single example is tried in any case.
-        if need <= budget or team.width == 1:
-            return team, programs
-        limit = max(1, int(0.9 * team.width * budget / need))
+        if need <= budget or group.width == 1:
+            return group, programs
+        limit = max(1, int(0.9 * group.width * budget / need))
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -89,12 +89,12 @@ def allocating(label: str) -> Iterator[None]:
         raise
 
 
-def team_for(devices: Sequence[Any], count: int, limit: int) -> Team:
+def group_for(devices: Sequence[Any], count: int, limit: int) -> DeviceGroup:
     # As many chunks as the limit asks for, but evenly filled, so that little is padding. While
     # each device gets a chunk, their number does not change the width, nor therefore the rounding.
     chunks = max(-(-count // limit), len(devices) * jax.process_count())
     width = -(-count // chunks)
-    return Team(devices[: -(-count // (width * jax.process_count()))], width)
+    return DeviceGroup(devices[: -(-count // (width * jax.process_count()))], width)
 
 
 def _bytes_needed(program: Any) -> int:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .devices import Team
+from .devices import DeviceGroup
 from .journal import Arrays
 from .ledger import Ledger, Round
 from .rows import Batch, Form, PyTree, pack, to_host, unpack
@@ -64,18 +64,18 @@ class Queue:
         self,
         todo: np.ndarray,
         batch: Batch,
-        team: Team,
+        group: DeviceGroup,
         begin: Callable[[Any], PyTree],
         saved: Arrays,
     ) -> None:
-        self._todo, self._batch, self._team, self._begin = todo, batch, team, begin
+        self._todo, self._batch, self._group, self._begin = todo, batch, group, begin
         self._saved, self._taken, self._base = saved, 0, 0
         first = self._pool(0, None)
-        self.pools = first, self._pool(team.size, first)
+        self.pools = first, self._pool(group.size, first)
 
     def deal(self, owner: np.ndarray) -> np.ndarray:
         """Gives each free lane an example, while they last. Returns their rows in `pools`."""
-        size = self._team.size
+        size = self._group.size
         if self._taken >= self._base + size:
             self._base += size
             self.pools = self.pools[1], self._pool(self._base + size, self.pools[1])
@@ -96,24 +96,27 @@ class Queue:
         return pack(index, leaves)
 
     def _pool(self, start: int, filler: PyTree) -> PyTree:
-        index = self._todo[start : start + self._team.size]
+        index = self._todo[start : start + self._group.size]
         if not index.size:
             return filler
-        states = self._begin(self._batch.chunk(index, self._team.size))
+        states = self._begin(self._batch.chunk(index, self._group.size))
         _, here, there = np.intersect1d(index, self._saved["index"], return_indices=True)
         if here.size:
             leaves = [leaf.copy() for leaf in to_host(states)]
             for leaf, saved in zip(leaves, unpack(self._saved, leaves), strict=True):
                 leaf[here] = saved[there]
             states = Form(states).tree(leaves)
-        return jax.device_put(states, self._team.whole)
+        return jax.device_put(states, self._group.whole)
 
 
 def in_lanes(
-    queue: Queue, team: Team, ledger: Ledger, turn: Callable[[PyTree, PyTree, np.ndarray], PyTree]
+    queue: Queue,
+    group: DeviceGroup,
+    ledger: Ledger,
+    turn: Callable[[PyTree, PyTree, np.ndarray], PyTree],
 ) -> Iterator[Round]:
     """Runs the search of each example in the queue."""
-    owner, state = np.full(team.size, -1), jax.device_put(queue.pools[0], team.split)
+    owner, state = np.full(group.size, -1), jax.device_put(queue.pools[0], group.split)
     while True:
         source = queue.deal(owner)
         if (owner < 0).all():

@@ -1,4 +1,4 @@
-"""Resuming work that Python drives, such as a search under a time limit."""
+"""Stages that Python drives, such as bounds in several programs, or a search with a time limit."""
 
 import functools
 import time
@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from . import journal
-from .devices import Team
+from .devices import DeviceGroup
 from .fingerprint import our_code
 from .ledger import Identity, Ledger, Round, in_turn
 from .meter import ticking
@@ -22,21 +22,34 @@ def in_chunks(
     runner: Runner,
     work: Callable[[PyTree, Callable[[str], None]], PyTree],
     batch: PyTree,
-    team: Team,
+    group: DeviceGroup | None,
     *,
     label: str,
-    **identity: Any,
+    like: PyTree,
+    model: Any,
+    x: Any,
+    settings: Any,
 ) -> PyTree:
-    """`work(chunk, tell)` for chunks of the team's size, which lie on its devices.
+    """`work(chunk, tell)` for chunks of the group's size, which lie on its devices.
 
     The work compiles what it needs as it goes, and may `tell` the progress line what it is doing.
-    The rest is as for `one_by_one`.
-    """
-    examples = Batch(batch)
-    ledger = _ledger(runner, examples, label, **identity)
+    Each example's result has the structure, shapes and dtypes of `like`. It may depend on the
+    example, on `settings`, and on what `model` computes from inputs like `x`.
 
-    def timed(tell: Callable[[str], None], index: np.ndarray) -> PyTree:
-        chunk = examples.form.tree(jax.device_put(examples.chunk(index, team.size), team.split))
+    Without a group, the work gets one example at a time on the host, and keeps its own time.
+    """
+    examples, like = Batch(batch), jax.tree.map(np.asarray, like)
+
+    def identify() -> Identity:
+        traced = jax.make_jaxpr(lambda x: model(x))(x)
+        shapes = [(leaf.shape, leaf.dtype) for leaf in to_host(like)]
+        return Identity.of(traced, examples.leaves, settings, shapes, our_code(), like=like)
+
+    def results_of(index: np.ndarray, tell: Callable[[str], None]) -> PyTree:
+        if group is None:
+            result = work(examples.example(index[0]), tell)
+            return jax.tree.map(lambda a, b: np.asarray(b, a.dtype)[None], like, result)
+        chunk = examples.form.tree(jax.device_put(examples.chunk(index, group.size), group.split))
         start, compiling = time.perf_counter(), compile_seconds()
         results = jax.device_get(work(chunk, tell))
         compiling = compile_seconds() - compiling
@@ -47,45 +60,12 @@ def in_chunks(
     def rounds(todo: np.ndarray) -> Iterator[Round]:
         with ticking(ledger.start()) as bar:
             tell = functools.partial(bar.set_postfix_str, refresh=False)
-            yield from in_turn(todo, team.size, functools.partial(timed, tell))
+            yield from in_turn(todo, group.size if group else 1, lambda i: results_of(i, tell))
 
+    ledger = Ledger(examples.count, label, journal.current(), identify, stopwatch=runner, show=True)
     return ledger.run(rounds)
 
 
-def one_by_one(
-    runner: Runner,
-    work: Callable[[PyTree], PyTree],
-    batch: PyTree,
-    *,
-    like: PyTree,
-    label: str,
-    **identity: Any,
-) -> PyTree:
-    """`work(example)` for each example, shared between hosts and kept in the command's journal.
-
-    Each result has the structure, shapes and dtypes of `like`. It may depend on the example, on
-    `settings`, and on what `model` computes from inputs like `x`.
-    """
-    examples, like = Batch(batch), jax.tree.map(np.asarray, like)
-    ledger = _ledger(runner, examples, label, like=like, **identity)
-
-    def as_row(index: np.ndarray) -> PyTree:
-        result = work(examples.example(index[0]))
-        return jax.tree.map(lambda a, b: np.asarray(b, a.dtype)[None], like, result)
-
-    def rounds(todo: np.ndarray) -> Iterator[Round]:
-        ledger.start()
-        return in_turn(todo, 1, as_row)
-
-    return ledger.run(rounds)
-
-
-def _ledger(
-    runner: Runner, examples: Batch, label: str, *, like: PyTree, model: Any, x: Any, settings: Any
-) -> Ledger:
-    def identify() -> Identity:
-        traced = jax.make_jaxpr(lambda x: model(x))(x)
-        shapes = [(leaf.shape, leaf.dtype) for leaf in to_host(like)]
-        return Identity.of(traced, examples.leaves, settings, shapes, our_code(), like=like)
-
-    return Ledger(examples.count, label, journal.current(), identify, stopwatch=runner, show=True)
+def one_by_one(runner: Runner, work: Callable[[Any], Any], batch: PyTree, **stage: Any) -> PyTree:
+    """`work(example)` for each example. The rest is as for `in_chunks`."""
+    return in_chunks(runner, lambda example, _: work(example), batch, None, **stage)

@@ -17,7 +17,7 @@ from .._base.atomic import check_writable
 from . import hosts, journal
 from .cache import healing, keep_programs
 from .contents import OnHost
-from .devices import Team, allocating, assemble
+from .devices import DeviceGroup, allocating, assemble
 from .fingerprint import callbacks_of
 from .lanes import Function, Queue, Search, in_lanes
 from .ledger import Identity, Ledger, Round, in_turn
@@ -114,14 +114,14 @@ class Runner:
         """
         examples = Batch(batch)
 
-        def build(team: Team) -> tuple[Any]:
-            return (trace_map(function, shared, examples, team).lower().compile(),)
+        def build(group: DeviceGroup) -> tuple[Any]:
+            return (trace_map(function, shared, examples, group).lower().compile(),)
 
         def rounds(todo: np.ndarray) -> Iterator[Round]:
-            team, (program,) = self._assemble(shared, examples, chunk, build)
-            run = functools.partial(self._run, program, jax.device_put(shared, team.whole))
+            group, (program,) = self._assemble(shared, examples, chunk, build)
+            run = functools.partial(self._run, program, jax.device_put(shared, group.whole))
             ledger.start()
-            return in_turn(todo, team.size, lambda index: run(examples.chunk(index, team.size)))
+            return in_turn(todo, group.size, lambda index: run(examples.chunk(index, group.size)))
 
         ledger = self._ledger(lambda *args: (function(*args), ()), shared, examples, label)
         return ledger.run(rounds)
@@ -148,19 +148,19 @@ class Runner:
             raise ValueError(f"cannot refill lanes every {steps} steps")
         examples, search = Batch(batch), Search(init, step, result, steps)
 
-        def build(team: Team) -> tuple[Any, Any]:
-            begin = trace_map(init, shared, examples, team)
-            turn = trace_turn(search, shared, begin, team)
+        def build(group: DeviceGroup) -> tuple[Any, Any]:
+            begin = trace_map(init, shared, examples, group)
+            turn = trace_turn(search, shared, begin, group)
             return begin.lower().compile(), turn.lower().compile()
 
         def rounds(todo: np.ndarray) -> Iterator[Round]:
-            team, (begin, turn) = self._assemble(shared, examples, lanes, build)
-            placed = jax.device_put(shared, team.whole)
+            group, (begin, turn) = self._assemble(shared, examples, lanes, build)
+            placed = jax.device_put(shared, group.whole)
             ledger.start()
             first = functools.partial(self._run, begin, placed)
-            queue = Queue(todo, examples, team, first, ledger.saved_halfway())
+            queue = Queue(todo, examples, group, first, ledger.saved_halfway())
             return in_lanes(
-                queue, team, ledger, lambda pools, *split: self._run(turn, (placed, pools), split)
+                queue, group, ledger, lambda pools, *split: self._run(turn, (placed, pools), split)
             )
 
         ledger = self._ledger(search.once, shared, examples, label)
@@ -190,8 +190,8 @@ class Runner:
         return ledger
 
     def _assemble(
-        self, shared: PyTree, examples: Batch, limit: int, build: Callable[[Team], Any]
-    ) -> tuple[Team, Any]:
+        self, shared: PyTree, examples: Batch, limit: int, build: Callable[[DeviceGroup], Any]
+    ) -> tuple[DeviceGroup, Any]:
         if limit < 1:
             raise ValueError(f"cannot work on {limit} examples at a time")
         # Several devices would call a black box from several threads at once.
@@ -218,21 +218,21 @@ def _on_host(tree: PyTree) -> list[OnHost]:
     return [part for part in parts if isinstance(part, OnHost)]
 
 
-def trace_map(function: Function, shared: PyTree, examples: Batch, team: Team) -> Traced:
-    """`function` on a chunk of examples, which the team's devices share."""
+def trace_map(function: Function, shared: PyTree, examples: Batch, group: DeviceGroup) -> Traced:
+    """`function` on a chunk of examples, which the group's devices share."""
 
     def mapped(shared: PyTree, leaves: list[jax.Array]) -> PyTree:
         return jax.vmap(function, (None, 0))(shared, examples.form.tree(leaves))
 
     chunk = [
-        jax.ShapeDtypeStruct((team.size, *x.shape[1:]), jax.dtypes.canonicalize_dtype(x.dtype))
+        jax.ShapeDtypeStruct((group.size, *x.shape[1:]), jax.dtypes.canonicalize_dtype(x.dtype))
         for x in examples.leaves
     ]
-    return team.jit(mapped).trace(shared, chunk)
+    return group.jit(mapped).trace(shared, chunk)
 
 
-def trace_turn(search: Search, shared: PyTree, begin: Traced, team: Team) -> Traced:
-    """A turn of the team's lanes, on states like those that `begin` gives."""
+def trace_turn(search: Search, shared: PyTree, begin: Traced, group: DeviceGroup) -> Traced:
+    """A turn of the group's lanes, on states like those that `begin` gives."""
     state = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), begin.out_info)
-    source = jax.ShapeDtypeStruct((team.size,), np.int32)
-    return team.jit(search.turn).trace((shared, (state, state)), (state, source))
+    source = jax.ShapeDtypeStruct((group.size,), np.int32)
+    return group.jit(search.turn).trace((shared, (state, state)), (state, source))

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 import signal
 import subprocess
 import sys
@@ -15,8 +16,10 @@ import pytest
 
 import brink_jax
 from brink_jax._commands.train.trainer import Trainer
-from brink_jax._runner import Journal, Runner, ledger
+from brink_jax._formats import store
+from brink_jax._runner import Journal, Runner, Snapshot, ledger
 from brink_jax._runner.contents import contents_of
+from brink_jax._runner.fingerprint import fingerprint
 from tests.brink_jax import graphs
 from tests.brink_jax.test_long_runs import fail, files  # noqa: F401
 
@@ -179,3 +182,39 @@ def test_a_call_from_python_is_saved_likewise(brink, monkeypatch, capsys, how):
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert brink_jax.fuzz(live_function(1), (X, Y), **FUZZ).passed
     assert "were saved" in capsys.readouterr().err
+
+
+def test_unfinished_training_of_the_last_release_is_taken_up(brink, files, monkeypatch):  # noqa: F811
+    """Its record has the flags as they were typed, and its state lies in a checkpoint."""
+    words = [
+        "train",
+        "classifier",
+        "labelled.npz",
+        "--architecture",
+        "FFNN",
+        "--mean",
+        "1/2",
+        "--out",
+        "m",
+    ]
+    with monkeypatch.context() as patch:
+        saved = []
+        patch.setattr(Snapshot, "save", lambda self, state: saved.append((self._inputs, state)))
+        patch.setattr(ledger, "INTERVAL", (0, 0))
+        whole = brink(*words, "--json").summary
+    Path("m").unlink()
+    inputs, state = saved[3]
+    progress = Path("m.brink-progress")
+    leaves = {str(place): leaf for place, leaf in enumerate(jax.tree.leaves(state))}
+    name = f"checkpoint-{fingerprint(*inputs)[:32]}.safetensors"
+    store.write(progress / name, "training checkpoint", {"settings": {}, "history": []}, leaves)
+    settings = {"architecture": "FFNN", "mean": "1/2", "epochs": 10, "method": "plain"}
+    record = {"format_version": 1, "kind": "train classifier", "arguments": words}
+    record |= {"settings": settings, "inputs": whole["run"]["inputs"]}
+    (progress / "run.json").write_text(json.dumps(record))
+
+    assert "unfinished run with --mean 0.5" in brink(*words, "--mean", 0.4).err
+    started, start = [], Trainer._start
+    monkeypatch.setattr(Trainer, "_start", lambda *args: started.append(start(*args)))
+    assert brink(*words, "--json").summary["loss"] == whole["loss"]
+    assert len(started) == 6

@@ -9,7 +9,7 @@ from PIL import Image
 from brink_jax import InputError
 from brink_jax._base.atomic import replacing
 from brink_jax._results import Gallery, Outcome, Table, Tile
-from brink_jax._results.folder import choose_folder, write_folder
+from brink_jax._results.folder import write_folder
 
 RUN = {"command": "brink fuzz <a>", "device": "cpu", "versions": {"jax": "0"}}
 PIXELS = np.arange(12, dtype=np.uint8).reshape(3, 4, 1)
@@ -47,25 +47,30 @@ def test_users_text_stays_text(tmp_path):
     assert not any(tag in page for tag in ("<script>", "<b>", "<a>"))
 
 
-def test_results_are_replaced_only_when_asked(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    first = choose_folder(None, "fuzz", overwrite=False)
-    write_folder(first, OUTCOME, "fuzz", RUN)
-    (first / "notes.txt").write_text("mine")
-    assert choose_folder(None, "fuzz", overwrite=False) == Path("brink-fuzz-2")
-    with pytest.raises(InputError, match="--overwrite"):
-        choose_folder(first, "fuzz", overwrite=False)
-    write_folder(choose_folder(first, "fuzz", overwrite=True), Outcome("", {}), "fuzz", RUN)
-    assert (first / "notes.txt").read_text() == "mine"
-    assert not list(first.glob("images/*"))
+def test_new_results_replace_the_old_and_no_other_file(tmp_path):
+    write_folder(tmp_path, OUTCOME, "fuzz", RUN)
+    (tmp_path / "notes.txt").write_text("mine")
+    write_folder(tmp_path, Outcome("", {}), "fuzz", RUN)
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+    assert not list(tmp_path.glob("images/*"))
 
 
-def test_an_unusable_folder_is_refused_before_the_work(tmp_path):
-    (tmp_path / "file").touch()
-    with pytest.raises(InputError, match="is a file"):
-        choose_folder(tmp_path / "file", "fuzz", overwrite=True)
-    with pytest.raises(InputError, match="cannot write"):
-        choose_folder(tmp_path / "file" / "below", "fuzz", overwrite=False)
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("fuzz m d --out full", "is not empty; pass --overwrite"),
+        ("fuzz m d --out full/file --overwrite", "is a file"),
+        ("fuzz m d --out full/file/below", "cannot write"),
+        ("train hdc d --out full --overwrite", "is a folder"),
+        ("train hdc d --out full/file", "exists; pass --overwrite"),
+    ],
+)
+def test_an_unusable_place_is_refused_before_the_work(brink, command, cause):
+    Path("full").mkdir()
+    Path("full/file").touch()
+    refused = brink(*command.split())
+    assert (refused.status, cause in refused.err) == (2, True)
+    assert sorted(map(str, Path().rglob("*"))) == ["full", "full/file"]
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

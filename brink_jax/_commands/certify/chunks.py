@@ -20,7 +20,7 @@ import zono_jax
 
 from ..._formats.data.pixels import as_floats
 from ..._runner import Runner
-from ..._runner.devices import Team, team_for
+from ..._runner.devices import DeviceGroup, group_for
 from ..._runner.meter import waiting
 from ..._runner.programs import Flat, keeping_stages, prepared
 from ..._runner.python import in_chunks
@@ -57,11 +57,11 @@ class Chunks:
         """The goal's bounds and the status of each."""
         # Tuning costs so much more that it is given no padding, and fewer at a time.
         is_tuned, left = method == "tight", len(examples[0])
-        team = (
-            self._team(left, _MOST_ATTACKED) if is_tuned else self._team(self._count, self._limit)
+        group = (
+            self._group(left, _MOST_ATTACKED) if is_tuned else self._group(self._count, self._limit)
         )
         model, region, goal = self._model, self._region, self._goal
-        weights = jax.device_put(model.weights, team.whole)
+        weights = jax.device_put(model.weights, group.whole)
 
         def bounded(weights: Any, chunk: Examples) -> tuple[jax.Array, jax.Array]:
             def one(x: Any, reference: Any, radius: Any) -> tuple[jax.Array, jax.Array]:
@@ -86,7 +86,7 @@ class Chunks:
         def in_stages(chunk: Examples, tell: Callable[[str], None]) -> Any:
             def watch(task: str, operations: float) -> None:
                 nonlocal left
-                _warn_if_long(operations * left / len(team.devices))
+                _warn_if_long(operations * left / len(group.devices))
                 left = 0
                 tell(task)
 
@@ -96,12 +96,12 @@ class Chunks:
         compiles_slowly = is_tuned or is_heavy(model) or "scan" in model.operations
         work = in_stages if self._count < _MANY or compiles_slowly else whole
         like = goal.bounds_like, np.int32(0)
-        return self._mapped(work, examples, team, f"certifying by {method}", like, ())
+        return self._mapped(work, examples, group, f"certifying by {method}", like, ())
 
     @contextlib.contextmanager
     def attacker(self, seed: int) -> Iterator[Attacker]:
         """Its program compiles in the background until it is called."""
-        model, team = self._model, self._team(self._count, _MOST_ATTACKED)
+        model, group = self._model, self._group(self._count, _MOST_ATTACKED)
         region, goal = self._region, self._goal
 
         def attack(weights: Any, key: Any, chunk: Any) -> jax.Array:
@@ -117,11 +117,12 @@ class Chunks:
             return jax.vmap(one)(*chunk)
 
         shared = jax.device_put(
-            (model.weights, jax.random.key_data(jax.random.key(seed))), team.whole
+            (model.weights, jax.random.key_data(jax.random.key(seed))), group.whole
         )
         kinds = np.int32(0), self._x, goal.references[0], region.radius(0)
         chunk = tuple(
-            jax.ShapeDtypeStruct((team.size, *x.shape), x.dtype, sharding=team.split) for x in kinds
+            jax.ShapeDtypeStruct((group.size, *x.shape), x.dtype, sharding=group.split)
+            for x in kinds
         )
         with ThreadPoolExecutor(1) as pool:
             identity = model.identity, self._question
@@ -137,18 +138,20 @@ class Chunks:
                 )
                 like = np.asarray(region.center(self._x))
                 return self._mapped(
-                    lambda part, _: run(*shared, part), batch, team, "attacking", like, seed
+                    lambda part, _: run(*shared, part), batch, group, "attacking", like, seed
                 )
 
             yield attacker
 
-    def _team(self, count: int, most: int) -> Team:
-        return team_for(jax.local_devices(), count, min(self._limit, most))
+    def _group(self, count: int, most: int) -> DeviceGroup:
+        return group_for(jax.local_devices(), count, min(self._limit, most))
 
-    def _mapped(self, work: Any, batch: Any, team: Team, label: str, like: Any, seed: Any) -> Any:
+    def _mapped(
+        self, work: Any, batch: Any, group: DeviceGroup, label: str, like: Any, seed: Any
+    ) -> Any:
         model = self._model.with_weights(self._model.weights)
         identity = {"like": like, "model": model, "x": self._x, "settings": (self._question, seed)}
-        return in_chunks(self._runner, work, batch, team, label=label, **identity)
+        return in_chunks(self._runner, work, batch, group, label=label, **identity)
 
 
 def lead_of(logits: Callable[[Any], Any], label: Any, point: jax.Array) -> jax.Array:

@@ -101,7 +101,7 @@ def fit(
         model = _with_final_statistics(
             runner, model, data.x[order(0)[: -(-_ROWS_FOR_NORMS // batch_size)]]
         )
-    devices = len(trainer.team.devices)
+    devices = len(trainer.group.devices)
     return model, {"steps": steps, "devices": devices, "loss": float(state.total) / per_epoch}
 
 

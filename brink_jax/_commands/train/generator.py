@@ -23,8 +23,7 @@ from ..._results import Outcome
 from ..._results.outcome import show
 from ..._results.pictures import sheet, to_png
 from ..._runner import Runner, progress
-from .checkpoint import load_checkpoint, save_checkpoint
-from .generator_state import from_arrays, to_arrays
+from .checkpoint import from_arrays, load_checkpoint, save_checkpoint, to_arrays
 from .trainer import Trainer
 
 _SHEET = (10, 16)
@@ -120,7 +119,7 @@ def run(
     save_model(out, trainer.state.average)
     return Outcome(
         f"Trained a generator on {steps * plan.batch_size:,} images; its samples are in {folder}.",
-        {**last, "n_classes": n_classes, "devices": len(trainer.team.devices)}
+        {**last, "n_classes": n_classes, "devices": len(trainer.group.devices)}
         | {"history": history, **runner.timing},
     )
 

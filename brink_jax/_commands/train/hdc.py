@@ -19,7 +19,7 @@ from ..._models.levels import Subject, feature_range, fitted, labels_of, sequenc
 from ..._models.pairing import check_held_out, classes_to_learn
 from ..._results import Outcome
 from ..._runner import Runner, Snapshot, progress
-from ..._runner.devices import Team
+from ..._runner.devices import DeviceGroup
 from ..._runner.rows import to_host
 
 #: Examples between two chances to save.
@@ -129,9 +129,9 @@ def _add(
     runner: Runner, model: hdc_jax.Model, levels: np.ndarray, labels: np.ndarray
 ) -> hdc_jax.Model:
     """The single pass, in chunks of one size. Its sums are exact, so the chunks change nothing."""
-    team = Team(jax.local_devices()[: len(levels)], 1)
-    size = team.size * math.ceil(len(levels) / math.ceil(len(levels) / CHUNK) / team.size)
-    fit = runner.jit(functools.partial(_fit_together, team))
+    group = DeviceGroup(jax.local_devices()[: len(levels)], 1)
+    size = group.size * math.ceil(len(levels) / math.ceil(len(levels) / CHUNK) / group.size)
+    fit = runner.jit(functools.partial(_fit_together, group))
     snapshot = Snapshot("training", (to_host(model), levels, labels))
     done, sums = snapshot.restore((np.int64(0), np.asarray(model.accumulators)))
     with snapshot, progress(len(levels), "training", initial=int(done)) as bar:
@@ -149,15 +149,15 @@ def _add(
 
 
 def _fit_together(
-    team: Team, model: hdc_jax.Model, sums: jax.Array, xs: jax.Array, labels: jax.Array
+    group: DeviceGroup, model: hdc_jax.Model, sums: jax.Array, xs: jax.Array, labels: jax.Array
 ) -> hdc_jax.Model:
-    """The model of `sums` and of these examples, which the team's devices share."""
+    """The model of `sums` and of these examples, which the group's devices share."""
     trainer = hdc_jax.Trainer()
 
     def share(model: hdc_jax.Model, examples: tuple[jax.Array, jax.Array]) -> Any:
         return jax.tree.map(lambda leaf: leaf[None], trainer.init(model, *examples)[1])
 
-    states = team.jit(share)(dataclasses.replace(model, accumulators=0 * sums), (xs, labels))
+    states = group.jit(share)(dataclasses.replace(model, accumulators=0 * sums), (xs, labels))
     total = sums + states.accumulators.sum(axis=0, dtype=sums.dtype)
     return trainer.result(model, states._replace(accumulators=total))
 

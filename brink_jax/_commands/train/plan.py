@@ -38,8 +38,8 @@ class Plan:
             raise InputError(f"--method is one of {', '.join(METHODS)}, not {self.method}")
         if (self.method == "plain") != (self.eps is None):
             raise InputError("--eps goes with every --method but plain, and each of those needs it")
-        if self.eps is not None and self.eps < 0:
-            raise InputError(f"--eps must not be negative, but is {self.eps:g}")
+        if self.eps is not None and not 0 <= self.eps < math.inf:
+            raise InputError(f"--eps must not be negative or infinite, but is {self.eps:g}")
         if not 0 < self.learning_rate < math.inf:
             raise InputError(f"--learning-rate must be positive, not {self.learning_rate:g}")
         if (self.pgd_steps or self.pgd_restarts) and self.method not in _ATTACKING:

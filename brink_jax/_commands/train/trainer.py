@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._base.interrupts import raise_if_interrupted, saving
 from ..._runner import Runner, progress
-from ..._runner.devices import Team, allocating
+from ..._runner.devices import DeviceGroup, allocating
 from ..._runner.ledger import Clock
 from ..._runner.meter import waiting
 
@@ -43,9 +43,9 @@ class Trainer:
     ) -> None:
         devices = jax.local_devices()
         count = max(n for n in range(1, len(devices) + 1) if batch_size % n == 0)
-        self.team = Team(devices[:count], batch_size // count)
+        self.group = DeviceGroup(devices[:count], batch_size // count)
         with allocating("training"):
-            self.state, self._data = jax.device_put((state, data), self.team.whole)
+            self.state, self._data = jax.device_put((state, data), self.group.whole)
         self.losses: dict[str, Any] = {}
         self._runner, self._step, self._options = runner, step, dict(compiler_options or {})
         self._programs: dict[Hashable, Any] = {}
@@ -112,5 +112,5 @@ class Trainer:
             return self._step(state, xs, labels, variant)
 
         # The compiler follows the indices' split, and sums gradients over the devices.
-        whole, split = self.team.whole, self.team.split
+        whole, split = self.group.whole, self.group.split
         return jax.jit(train, in_shardings=(whole, whole, split), out_shardings=whole)

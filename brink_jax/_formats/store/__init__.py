@@ -53,13 +53,19 @@ def load_stored(path: Path) -> Any:
 
 def is_stored(path: Path) -> bool:
     """Whether this is a safetensors file that Brink wrote."""
+    return stored_kind(path) is not None
+
+
+def stored_kind(path: Path) -> str | None:
+    """What it holds, if so."""
     if not os.path.isfile(path):  # Opening a pipe would wait for its writer.
-        return False
+        return None
     try:
         with safetensors.safe_open(path, "np") as file:
-            return (file.metadata() or {}).get("format") == "brink"
+            metadata = file.metadata() or {}
     except (safetensors.SafetensorError, OSError):
-        return False
+        return None
+    return metadata.get("kind", "") if metadata.get("format") == "brink" else None
 
 
 def write(path: Path, kind: str, config: dict[str, Any], arrays: dict[str, Any]) -> None:

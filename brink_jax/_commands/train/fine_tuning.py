@@ -21,7 +21,7 @@ _LEAST_STEPS = 200
 _LEARNING_RATE = 0.001
 
 
-class Mending:
+class FineTuner:
     """Fine-tunes on inputs and their findings, and with an `eps` on the bounds around those."""
 
     def __init__(
