@@ -107,7 +107,9 @@ def test_a_table_of_features_gives_proofs_and_rows_that_could_exist(brink, table
     linear(np.column_stack([w, 0 * w]), [-6.45, 0])
     flags = "--labels", "none", "--features", "f.csv", "--eps", "0.05,0.2"
     summary, arrays, results = certify(brink, "d.csv", *flags)
-    assert summary["rules"]["features"].endswith("fixed: age; one-hot: north, south, west")
+    assert summary["rules"]["features"].endswith(
+        "fixed: age; one-hot: north, south, west; plan takes 0, 0.5, 2"
+    )
     assert summary["warnings"] == []
     for level, eps in enumerate([0.05, 0.2]):
         signs = np.sign(table @ w - 6.45)

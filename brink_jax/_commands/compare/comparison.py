@@ -107,10 +107,19 @@ def weigh(runner: Runner, evidence: Evidence, labels: np.ndarray | None) -> Comp
     rows = _one_each(pool, (answered[0] != answered[1]) & is_firm.all(0) & ~differs[pool.index])
     splits = joined([Points(np.flatnonzero(differs), evidence.inputs[differs]), pool.take(rows)])
     split_labels = np.concatenate([predicted[:, differs], answered[:, rows]], 1)
-    found = findings, finding_labels, splits, split_labels
     is_tested = np.broadcast_to(evidence.is_tested, predicted.shape)
-    known = evidence.is_stable, is_tested, is_defined
-    return Comparison(evidence.inputs, truth, predicted, *known, *found)
+    return Comparison(
+        evidence.inputs,
+        truth,
+        predicted,
+        evidence.is_stable,
+        is_tested,
+        is_defined,
+        findings,
+        finding_labels,
+        splits,
+        split_labels,
+    )
 
 
 def _one_each(points: Points, wanted: np.ndarray) -> np.ndarray:

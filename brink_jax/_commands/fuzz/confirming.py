@@ -43,7 +43,8 @@ def confirm(
             f"the results for {is_lost.sum():,} inputs were withdrawn: the model's own runtime "
             "gave other labels, as it may where two scores all but tie"
         )
-    result = withdrawn(subject, result._replace(label_before=before), is_lost)
+    result = withdrawn(subject, result, is_lost)
+    result.label_before[is_lost] = result.label_after[is_lost] = before[is_lost]
     if against is None:
         result.found[index[is_right_after]] = False
     return result, warnings

@@ -191,7 +191,7 @@ def _looks_constant(found: Findings) -> bool:
         return False
     if subject.asked is not None:
         return not np.ptp(subject.wanted.astype(np.float64), axis=0).any()
-    label = result.label_before[0]
+    label = int(result.label_before[0])
     is_hdc = isinstance(subject.model, hdc_jax.Model)
     return np.ptp(result.label_before) == 0 and (
         is_hdc or ignores_its_input(subject.model, subject.data.x[:_MANY], label)
