@@ -20,13 +20,15 @@ _saving = threading.Event()
 
 
 @contextlib.contextmanager
-def interruptions(numbers: Sequence[int] = (signal.SIGINT,)) -> Iterator[list[int]]:
-    """Makes these signals interrupt, and gives a list of those that came.
+def interruptions(numbers: Sequence[int] | None = None) -> Iterator[list[int]]:
+    """Makes these signals interrupt, unless they are ignored, and gives a list of those that came.
 
-    A signal that is ignored, or for which the program has a handler, is left as it is.
+    By default it is Ctrl-C, if the program has no handler of its own for that.
     """
-    usual = (signal.SIG_DFL, signal.default_int_handler)
-    numbers = [number for number in numbers if signal.getsignal(number) in usual]
+    if numbers is None:
+        is_usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        numbers = [signal.SIGINT] if is_usual else []
+    numbers = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
     if threading.current_thread() is not threading.main_thread() or not numbers:
         yield _came
         return
@@ -50,7 +52,7 @@ def interruptions(numbers: Sequence[int] = (signal.SIGINT,)) -> Iterator[list[in
     finally:
         sys.unraisablehook = report
         for number, handler in previous.items():
-            signal.signal(number, handler)
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
         _came.clear()
 
 
