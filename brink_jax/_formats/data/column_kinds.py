@@ -1,9 +1,9 @@
-"""What a column's heading and values show it to be."""
+"""What a column's heading and first cells show it to be."""
 
 import re
 from collections.abc import Sequence
 
-from .cells import key_of
+from .cells import BOOLEANS, is_number, key_of, value_of
 
 LABEL_KEYS = {"label", "labels", "class", "classes", "target", "y", "digit", "category", "species"}
 TEXT_KEYS = {"text", "sentence", "message", "review", "tweet", "document", "sequence", "word"}
@@ -37,6 +37,60 @@ _AMOUNT = re.compile(
 _FILE = re.compile(r".+\.[A-Za-z][A-Za-z0-9]{1,3}")
 
 
+class Column:
+    """A column's place, its heading if the table has a header, and a sample of its cells.
+
+    Attributes:
+        values: The cells as numbers, or nothing unless they all are.
+        is_text: It holds names of some kind: neither numbers nor amounts such as `5%`.
+    """
+
+    def __init__(self, place: int, heading: str, cells: Sequence[str]) -> None:
+        self.place, self.heading, self.key = place, heading.strip(), key_of(heading)
+        self.cells = [cell.strip() for cell in cells]
+        numbers = {cell: value_of(cell) for cell in set(self.cells) if is_number(cell)}
+        self.values = [numbers[c] for c in self.cells] if numbers.keys() >= set(self.cells) else []
+        self.is_text = not (numbers or self._holds_amounts())
+
+    def __str__(self) -> str:
+        return self.heading[:30] or f"column {self.place + 1}"
+
+    @property
+    def is_boolean(self) -> bool:
+        return all(cell.lower() in BOOLEANS for cell in self.cells)
+
+    @property
+    def is_whole(self) -> bool:
+        return bool(self.values) and all(value.is_integer() for value in self.values)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it holds small whole numbers, as labels are and most pixels are not."""
+        return self.is_whole and 0 < max(self.values) < 50
+
+    @property
+    def holds_dates(self) -> bool:
+        if _DATE_HEADING.fullmatch(self.key) and any(map(_has_digit, self.cells)):
+            return True
+        return any(self.cells) and all(_DATE.match(cell.lower()) for cell in self.cells if cell)
+
+    @property
+    def holds_identifiers(self) -> bool:
+        """Whether its text names the rows, and not their classes."""
+        distinct, count = len(set(self.cells)), len(self.cells)
+        if _ID_HEADING.search(self.heading) and self.key not in ("classid", "labelid"):
+            return True
+        if count >= _MANY_ROWS:
+            return distinct > 0.9 * count
+        are_numbered = all(map(_has_digit, self.cells))
+        return distinct == count > 1 and (are_numbered or holds_files(self.cells))
+
+    def _holds_amounts(self) -> bool:
+        if _ID_HEADING.search(self.heading) or self.holds_dates:
+            return False
+        return 2 * sum(bool(_AMOUNT.fullmatch(cell)) for cell in self.cells) > len(self.cells)
+
+
 def named_as(names: Sequence[str]) -> str | None:
     """What columns of these names hold: "pixels", "features" or "either". A count is no name."""
     if any(
@@ -47,30 +101,6 @@ def named_as(names: Sequence[str]) -> str | None:
     if all(_PIXEL.fullmatch(form) for form in forms):
         return "pixels" if forms != {"#"} else "either"
     return "either" if all(_UNNAMED.fullmatch(form) for form in forms) else "features"
-
-
-def holds_dates(heading: str, texts: Sequence[str]) -> bool:
-    """Whether a column of text holds dates or times of day."""
-    if _DATE_HEADING.fullmatch(key_of(heading)) and any(map(_has_digit, texts)):
-        return True
-    return any(texts) and all(_DATE.match(text.lower()) for text in texts if text)
-
-
-def holds_identifiers(heading: str, texts: Sequence[str]) -> bool:
-    """Whether a column of text names its rows, and not their classes."""
-    distinct = len(set(texts))
-    if _ID_HEADING.search(heading.strip()) and key_of(heading) not in ("classid", "labelid"):
-        return True
-    if len(texts) >= _MANY_ROWS:
-        return distinct > 0.9 * len(texts)
-    return distinct == len(texts) > 1 and (all(map(_has_digit, texts)) or holds_files(texts))
-
-
-def holds_amounts(heading: str, texts: Sequence[str]) -> bool:
-    """Whether a column of text holds measurements, which must not pass for names of any kind."""
-    if _ID_HEADING.search(heading.strip()) or holds_dates(heading, texts):
-        return False
-    return 2 * sum(bool(_AMOUNT.fullmatch(text)) for text in texts) > len(texts)
 
 
 def holds_prose(texts: Sequence[str]) -> bool:

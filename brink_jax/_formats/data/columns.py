@@ -3,302 +3,212 @@
 import itertools
 import math
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..._base.blame import listed
 from ..._base.errors import InputError
-from .cells import BOOLEANS, as_digit, is_number, key_of, value_of
+from .cells import key_of, numbers_in
 from .column_kinds import (
     LABEL_KEYS,
     REMARK,
     ROW_NUMBER,
-    holds_amounts,
-    holds_dates,
+    TEXT_KEYS,
+    TEXT_LABEL_KEYS,
+    Column,
     holds_files,
-    holds_identifiers,
+    holds_prose,
     named_as,
 )
 from .dataset import Options
 from .pixels import square_shape
 
 _FILE_NAME = {"file", "filename", "path", "filepath", "name"}
+#: A table with more columns is one of features.
+_MOST_BESIDE_TEXT = 16
 
 
-class Columns(NamedTuple):
-    """Places in a row. `told` and `why_label` say how they were chosen."""
-
-    inputs: list[int]
-    label: int | None
-    file_name: int | None
-    features: tuple[str, ...] | None
-    told: list[str]
-    left_out: list[str]
-    why_label: str
-    named_as: str | None
+class Roles(NamedTuple):
+    inputs: list[Column]
+    label: Column | None
+    file_name: Column | None = None
+    left_out: tuple[str, ...] = ()
 
 
-def find_columns(
-    sample: list[list[str]], header: list[str] | None, picked: str | None, options: Options
-) -> Columns:
-    """`picked` names the input columns, between commas. Without it, the rules find them."""
-    width, keys = len(header or sample[0]), [key_of(cell) for cell in header or ()]
-    sample = _with_digits(sample, header)
-    file_name = _file_names(sample, keys, options)
+def text_roles(columns: list[Column], picked: str | None, options: Options) -> Roles | None:
+    """A text and its label, unless there are numbers that could be inputs."""
+    if len(columns) > _MOST_BESIDE_TEXT or options.shape is not None:
+        return None
+    words = [c for c in columns if 2 * numbers_in(c.cells) < len(c.cells)]
+    prose = [c for c in words if holds_prose(c.cells) and not REMARK.fullmatch(c.key)]
+    texts = [c for c in words if c.key in TEXT_KEYS] or prose
     if picked is not None:
-        inputs = _pick(header, picked)
-        rest = [i for i in range(width) if i not in inputs]
-        label, why = _named_label(header or [], rest, options)
-        told, left_out = [], []
-    else:
-        skipped = [0] if header and header[0].strip() in ("", "#") else []
-        skipped += [i for i, key in enumerate(keys) if ROW_NUMBER.fullmatch(key)]
-        if not header:
-            skipped = list(itertools.takewhile(lambda i: _is_blank(sample, i), range(width)))
-        skipped += _remarks(sample, keys, options)
-        inputs = [i for i in range(width) if i != file_name and i not in skipped]
-        apart = _dates_and_identifiers(sample, header, inputs, options)
-        inputs = [i for i in inputs if i not in apart]
-        label, why = _find_label(sample, header, inputs, options)
-        inputs = [i for i in inputs if i != label]
-        texts = [i for i in inputs if _is_text(sample, i)]
-        if header and _is_input(len(inputs) - len(texts), options):
-            skipped, inputs = skipped + texts, [i for i in inputs if i not in texts]
-        in_file_order, inputs = inputs, _in_pixel_order(inputs, header, options)
-        if not inputs:
-            raise InputError("it has no column of inputs.")
-        names = [
-            (name.strip()[:30] or f"column {i + 1}")
-            for i, name in enumerate(header or [""] * width)
-        ]
-        left_out = [names[i] for i in skipped if i != label]
-        left_out += [f"{names[i]} ({kind})" for i, kind in apart.items()]
-        told = ["pixels put in the order of their numbers"] if inputs != in_file_order else []
-
-    features, kind = None, named_as([header[i] for i in inputs]) if header else None
-    if header and (picked is not None or kind != "pixels" or not square_shape(len(inputs))):
-        features = tuple(header[i].strip() for i in inputs)
-    are_features = kind == "features" or not square_shape(len(inputs))
-    if features and (picked is not None or (len(options.shape or "F") == 1 and are_features)):
-        order = "the file's order" if picked is None else "the order given"
-        told.append(f"features in {order} ({_listed(features)})")
-    return Columns(inputs, label, file_name, features, told, left_out, why, kind)
+        texts = [c for c in words if c.key == key_of(picked)]
+    if len(texts) != 1:
+        return None
+    rest = [c for c in columns if c not in texts and c not in _row_numbers(columns)]
+    named = [c for c in rest if c.key in TEXT_LABEL_KEYS]
+    if options.labels not in (None, "none"):
+        named = _asked_for(rest, options)
+    elif not named and len(rest) == 1:
+        named = [c for c in rest if c in words or len(set(c.cells)) < len(c.cells)]
+    if picked is None and not set(rest) <= {*named, *words}:
+        return None
+    if options.labels == "none" or not (rest or options.labels):
+        return Roles(texts, None)
+    if len(named) != 1:
+        raise InputError("it does not show which column labels its texts. Name it with --labels.")
+    return Roles(texts, named[0])
 
 
-def _with_digits(sample: list[list[str]], header: list[str] | None) -> list[list[str]]:
-    """The sample, in which amounts such as `5%` and dummies such as `True` count as numbers.
+def number_roles(columns: list[Column], picked: str | None, options: Options) -> Roles:
+    """`picked` names the input columns, between commas. Without it, the rules find them."""
+    file_name = _file_names(columns, options)
+    if picked is not None:
+        inputs = _pick(columns, picked)
+        named = [c for c in _asked_for(columns, options) if c not in inputs]
+        if len(named) > 1 or (not named and options.labels not in (None, "none")):
+            raise InputError("name one of the columns left unpicked with --labels.")
+        return Roles(inputs, named[0] if named else None, file_name)
 
-    A lone column of True and False stays text, since it may hold the labels.
-    """
-    texts = {i: _texts(sample, i) for i in range(len(sample[0])) if _is_text(sample, i)}
-    dummies = [i for i, cells in texts.items() if all(c.lower() in BOOLEANS for c in cells)]
-    amounts = [i for i, cells in texts.items() if holds_amounts(header[i] if header else "", cells)]
-    sample = [list(cells) for cells in sample]
-    for cells in sample:
-        for i in dummies if len(dummies) > 1 else ():
-            cells[i] = as_digit(cells[i])
-        for i in amounts:
-            cells[i] = "0.5"  # Any fraction serves: the column is an input, and is refused if read.
-    return sample
-
-
-def _file_names(sample: list[list[str]], keys: list[str], options: Options) -> int | None:
-    """The column that names each input. At either end, one headed `name` may be the labels."""
-    place = next((i for i, key in enumerate(keys) if key in _FILE_NAME), None)
-    if place is None or keys[place] != "name" or holds_files(texts := _texts(sample, place)):
-        return place
-    if options.labels is not None:
-        return None if (options.labels, place) == ("last", len(keys) - 1) else place
-    is_last = all(REMARK.fullmatch(key) for key in keys[place + 1 :])
-    at_an_end = is_last or (place == 0 and 2 * len(set(texts)) <= len(texts))
-    is_free = LABEL_KEYS.isdisjoint(keys) and _is_text(sample, place)
-    return None if at_an_end and is_free and not holds_identifiers("", texts) else place
-
-
-def _dates_and_identifiers(
-    sample: list[list[str]], header: list[str] | None, columns: list[int], options: Options
-) -> dict[int, str]:
-    """The columns of text that are neither inputs nor classes, unless they are asked for."""
-    wanted = LABEL_KEYS if options.labels is None else {key_of(options.labels)}
-    asked = {"first": columns[:1], "last": columns[-1:]}.get(options.labels or "", [])
-    found = {}
-    for i in columns:
-        heading = header[i] if header else ""
-        if not _is_text(sample, i) or i in asked or key_of(heading) in wanted:
-            continue
-        if set(texts := _texts(sample, i)) <= set(options.classes or ()):
-            continue
-        if holds_dates(heading, texts):
-            found[i] = "dates"
-        elif holds_identifiers(heading, texts):
-            found[i] = "identifiers"
-    return found
-
-
-def _remarks(sample: list[list[str]], keys: list[str], options: Options) -> list[int]:
-    """The columns that are headed like remarks and hold text, unless that could be the labels."""
-    if options.labels in ("first", "last"):
-        return []
-    has_label = options.labels is not None or not LABEL_KEYS.isdisjoint(keys)
-    found = []
-    for i, key in enumerate(keys):
-        if REMARK.fullmatch(key) and key != key_of(options.labels or "") and _is_text(sample, i):
-            texts = {cells[i].strip() for cells in sample}
-            found += [i] * (has_label or len(texts) == 1 or "" in texts)
-    return found
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(name.strip()[:30] for name in names[:8]) + ", …" * (len(names) > 8)
-
-
-def _pick(header: list[str] | None, picked: str) -> list[int]:
-    if not header:
-        raise InputError("it has no header, so its columns cannot be picked by name.")
-    places = []
-    for name in picked.split(","):
-        exact = [i for i, cell in enumerate(header) if cell.strip() == name.strip()]
-        found = exact or [i for i, cell in enumerate(header) if key_of(cell) == key_of(name)]
-        if len(found) != 1:
-            raise InputError(
-                f"it has {len(found) or 'no'} columns called {name!r} ({_listed(header)})."
+    # A lone column of True and False may hold the labels. Several are dummies.
+    if len(dummies := [c for c in columns if c.is_boolean]) > 1:
+        for column in dummies:
+            column.is_text, column.values = (
+                False,
+                [float(c.lower() == "true") for c in column.cells],
             )
-        places += found
-    if len(set(places)) < len(places):
-        raise InputError("a column is picked twice.")
-    return places
+    aside = {c: str(c) for c in _row_numbers(columns) + _remarks(columns, options)}
+    inputs = [c for c in columns if c is not file_name and c not in aside]
+    asked = _asked_for(inputs, options)
+    for column in inputs:
+        is_free = column not in asked and not set(column.cells) <= set(options.classes or ())
+        if column.is_text and is_free and (column.holds_dates or column.holds_identifiers):
+            aside[column] = f"{column} ({'dates' if column.holds_dates else 'identifiers'})"
+    label = _find_label(columns, [c for c in inputs if c not in aside], options)
+    inputs = [c for c in inputs if c not in aside and c is not label]
+    numbers = [c for c in inputs if not c.is_text]
+    if any(c.heading for c in columns) and _is_input(len(numbers), options):
+        aside |= {c: str(c) for c in inputs if c.is_text}
+        inputs = _in_pixel_order(numbers, options)
+    if not inputs:
+        raise InputError("it has no column of inputs.")
+    return Roles(inputs, label, file_name, tuple(aside[c] for c in aside if c is not label))
 
 
-def _named_label(header: list[str], rest: list[int], options: Options) -> tuple[int | None, str]:
-    """The label among the columns that were not picked as inputs."""
-    if options.labels == "none":
-        return None, "none, as given"
-    if options.labels in ("first", "last"):
-        named = [i for i in rest if i == (0 if options.labels == "first" else len(header) - 1)]
-    else:
-        wanted = LABEL_KEYS if options.labels is None else {key_of(options.labels)}
-        named = [i for i in rest if key_of(header[i]) in wanted]
-    if len(named) == 1:
-        return named[0], f"the column {header[named[0]].strip()}"
+def _asked_for(columns: list[Column], options: Options) -> list[Column]:
+    """Those that `--labels` names, or without it those that are headed like labels."""
+    if options.labels is None:
+        return [c for c in columns if c.key in LABEL_KEYS]
+    places = {"first": columns[:1], "last": columns[-1:], "none": []}
+    return places.get(options.labels, [c for c in columns if c.key == key_of(options.labels)])
+
+
+def _row_numbers(columns: list[Column]) -> list[Column]:
+    if not any(c.heading for c in columns):
+        return list(itertools.takewhile(lambda c: not any(c.cells), columns))
+    index = columns[:1] if columns[0].heading in ("", "#") else []
+    return index + [c for c in columns if ROW_NUMBER.fullmatch(c.key)]
+
+
+def _remarks(columns: list[Column], options: Options) -> list[Column]:
+    """The columns that are headed like remarks and hold text, unless that could be the labels."""
+    asked = _asked_for(columns, options)
+    remarks = [c for c in columns if REMARK.fullmatch(c.key) and c.is_text and c not in asked]
+    if options.labels is not None or asked:
+        return remarks
+    return [c for c in remarks if len(set(c.cells)) == 1 or "" in c.cells]
+
+
+def _file_names(columns: list[Column], options: Options) -> Column | None:
+    """The column that names each input. At either end, one headed `name` may be the labels."""
+    found = next((c for c in columns if c.key in _FILE_NAME), None)
+    if found is None or found.key != "name" or holds_files(found.cells):
+        return found
     if options.labels is not None:
-        raise InputError(f"--labels {options.labels} is not one of the columns left unpicked.")
-    if named:
-        raise InputError("several columns could hold the labels. Name one with --labels.")
-    return None, "none, since no other column is headed like a label"
+        return None if options.labels == "last" and found is columns[-1] else found
+    is_last = all(REMARK.fullmatch(c.key) for c in columns[found.place + 1 :])
+    is_first = found.place == 0 and 2 * len(set(found.cells)) <= len(found.cells)
+    is_free = found.is_text and not (_asked_for(columns, options) or found.holds_identifiers)
+    return None if is_free and (is_first or is_last) else found
 
 
-def _texts(sample: list[list[str]], column: int) -> list[str]:
-    return [cells[column].strip() for cells in sample]
-
-
-def _is_text(sample: list[list[str]], column: int) -> bool:
-    return not any(is_number(cells[column]) for cells in sample)
-
-
-def _is_blank(sample: list[list[str]], column: int) -> bool:
-    return not any(cells[column].strip() for cells in sample)
+def _pick(columns: list[Column], picked: str) -> list[Column]:
+    if not any(c.heading for c in columns):
+        raise InputError("it has no header, so its columns cannot be picked by name.")
+    inputs = []
+    for name in picked.split(","):
+        exact = [c for c in columns if c.heading == name.strip()]
+        found = exact or [c for c in columns if c.key == key_of(name)]
+        if len(found) != 1:
+            count = len(found) or "no"
+            raise InputError(f"it has {count} columns called {name!r} ({listed(columns)}).")
+        inputs += found
+    if len(set(inputs)) < len(inputs):
+        raise InputError("a column is picked twice.")
+    return inputs
 
 
 def _is_input(width: int, options: Options) -> bool:
     return width == math.prod(options.shape) if options.shape else bool(square_shape(width))
 
 
-def _in_pixel_order(columns: list[int], header: list[str] | None, options: Options) -> list[int]:
+def _are_named_features(columns: list[Column], options: Options) -> bool:
+    """That they have the width of an image then says nothing."""
+    headings = [c.heading for c in columns]
+    return any(headings) and not options.shape and named_as(headings) == "features"
+
+
+def _in_pixel_order(columns: list[Column], options: Options) -> list[Column]:
     """Undoes a shuffle of columns such as pixel0, pixel1 or 1x1, 1x2. Sorting by name makes one."""
-    if not header or not _is_input(len(columns), options) or len(options.shape or "HW") == 1:
+    forms = {re.sub(r"[0-9]{1,9}", "#", c.heading.lower()) for c in columns}
+    is_numbered = len(forms) == 1 and re.fullmatch(r"[^#]*#|#x#", forms.pop())
+    if not is_numbered or len(options.shape or ()) == 1 or _are_named_features(columns, options):
         return columns
-    names = {i: header[i].strip().lower() for i in columns}
-    forms = {re.sub(r"[0-9]{1,9}", "#", name) for name in names.values()}
-    if named_as(list(names.values())) == "features" and not options.shape:
-        return columns
-    if len(forms) > 1 or not re.fullmatch(r"[^#]*#|#x#", forms.pop()):
-        return columns
-    return sorted(columns, key=lambda i: [int(n) for n in re.findall(r"[0-9]{1,9}", names[i])])
+    return sorted(columns, key=lambda c: [int(n) for n in re.findall(r"[0-9]{1,9}", c.heading)])
 
 
-def _find_label(
-    sample: list[list[str]], header: list[str] | None, columns: list[int], options: Options
-) -> tuple[int | None, str]:
-    """The label's column, and the reason for choosing it."""
-    if not columns or options.labels == "none":
-        return None, "none, as given"
-    first, last = columns[0], columns[-1]
-    if options.labels in ("first", "last"):
-        return (
-            first if options.labels == "first" else last,
-            f"the {options.labels} column, as given",
-        )
-    wanted = LABEL_KEYS if options.labels is None else {key_of(options.labels)}
-    named = [i for i, cell in enumerate(header or ()) if key_of(cell) in wanted]
-    if header and options.labels is None and "x" in map(key_of, header) and len(columns) > 2:
-        named = [i for i in named if key_of(header[i]) != "y"]  # Beside x, it is a coordinate.
-    if header and len(named) == 1:
-        return named[0], f"the column {header[named[0]].strip()}"
+def _find_label(columns: list[Column], free: list[Column], options: Options) -> Column | None:
+    """Any of the `columns` may be named as the label. Only one of the `free` ends is guessed."""
+    if not free or options.labels == "none":
+        return None
+    named = _asked_for(free if options.labels in ("first", "last") else columns, options)
+    if options.labels is None and len(free) > 2 and any(c.key == "x" for c in columns):
+        named = [c for c in named if c.key != "y"]  # Beside x, it is a coordinate.
+    if len(named) == 1:
+        return named[0]
     if options.labels is not None:
         raise InputError(f"--labels {options.labels} is neither a file nor the name of one column.")
-    ends = f" ({_listed([header[first], header[last]])})" if header and not named else ""
-    unclear = InputError(
-        "it is not clear which column holds the labels. Give --labels first, last, none or a "
-        f"column's name{ends}."
-    )
-    if named:
-        raise unclear
-
-    def values(column: int) -> list[float] | None:
-        cells = [cells[column].strip() for cells in sample]
-        return [value_of(c) for c in cells] if all(map(is_number, cells)) else None
-
-    head, tail = values(first), values(last)
-    # That 256 features have the width of an image says nothing of their labels.
-    is_named = bool(header) and not options.shape
-    is_named = is_named and named_as([(header or [])[i] for i in columns[1:-1]]) == "features"
-    has_text = _is_text(sample, first) or _is_text(sample, last)
-    if _is_input(len(columns), options) and not (is_named and has_text):
-        # Labels and an image that has lost its last column are as wide as an image.
-        second = values(columns[1]) if len(columns) > 1 else None
-        if (
-            head
-            and not is_named
-            and second
-            and not any(second)
-            and _is_small(head)
-            and 2 * head.count(0) < len(head)
-        ):
-            raise unclear
-        return None, "none, since the columns make a whole input"
-    for column, place in ((first, "first"), (last, "last")):
-        if _is_text(sample, column):
-            _check_classes(_texts(sample, column), place, options)
-            # Beside measurements, a last column of 0 and 1 is as likely to be the label.
-            if tail and _is_small(tail) and any(not _is_whole(values(i)) for i in columns[1:-1]):
-                raise unclear
-            return column, f"the {place} column, since it holds text"
-    if _is_input(len(columns) - 1, options) and not is_named:
-        if head and tail and _looks_like_pixels_then_label(head, tail):
-            raise unclear
-        return first, "the first column, since the others make a whole input"
-    if any(v and all(x >= 0 and x.is_integer() for x in v) for v in (head, tail)):
-        raise unclear
-    return None, "none, since neither the first nor the last column holds whole numbers"
-
-
-def _check_classes(texts: list[str], place: str, options: Options) -> None:
-    """Two rows with a word at the end of each are the smallest table of classes."""
-    if len(set(texts)) == len(texts) > (2 if place == "last" else 1) and not options.classes:
+    label, is_clear = (None, False) if named else _label_at_an_end(free, options)
+    if not is_clear:
         raise InputError(
-            f"its {place} column differs in every row, so it could hold identifiers. If it holds "
-            f"the labels, give --labels {place}; if not, --labels none or the label's column."
+            "it is not clear which column holds the labels. Give --labels first, last, none or a "
+            f"column's name ({listed(named or [free[0], free[-1]])})."
         )
+    return label
 
 
-def _is_whole(values: list[float] | None) -> bool:
-    return values is not None and all(value.is_integer() for value in values)
-
-
-def _is_small(values: list[float]) -> bool:
-    return all(value.is_integer() for value in values) and 0 < max(values) < 50
-
-
-def _looks_like_pixels_then_label(head: list[float], tail: list[float]) -> bool:
-    """A corner pixel is blank throughout, or bright, or a fraction; a label is a small number."""
-    blank, fraction = max(head) == 0, not all(value.is_integer() for value in head)
-    return _is_small(tail) and (blank or fraction or max(head) >= 100)
+def _label_at_an_end(free: list[Column], options: Options) -> tuple[Column | None, bool]:
+    """The label that the values show, if any, and whether they leave no doubt."""
+    first, last = free[0], free[-1]
+    is_named = _are_named_features(free[1:-1], options)
+    if _is_input(len(free), options) and not (is_named and (first.is_text or last.is_text)):
+        # Labels and an image that has lost its last column are as wide as an image.
+        is_like_labels = first.is_small and 2 * first.values.count(0) < len(first.values)
+        is_corner = len(free) > 1 and set(free[1].values) == {0}
+        return None, is_named or not (is_like_labels and is_corner)
+    if first.is_text or last.is_text:
+        label, end = (first, "first") if first.is_text else (last, "last")
+        # Two rows with a word at the end of each are the smallest table of classes.
+        is_long = len(label.cells) > (2 if end == "last" else 1)
+        if len(set(label.cells)) == len(label.cells) and is_long and not options.classes:
+            raise InputError(
+                f"its {end} column differs in every row, so it could hold identifiers. If it "
+                f"holds the labels, give --labels {end}; if not, --labels none or their column."
+            )
+        # Beside measurements, a last column of 0 and 1 is as likely to be the label.
+        return label, not last.is_small or all(c.is_whole for c in free[1:-1])
+    if _is_input(len(free) - 1, options) and not is_named:
+        # A corner pixel is blank throughout, or bright, or a fraction.
+        is_pixel = bool(first.values) and not (first.is_whole and 0 < max(first.values) < 100)
+        return first, not (is_pixel and last.is_small)
+    return None, not any(c.is_whole and min(c.values) >= 0 for c in (first, last))

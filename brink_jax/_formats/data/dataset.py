@@ -67,6 +67,13 @@ class Dataset:
         )
 
 
+def are_settled(x: np.ndarray) -> bool:
+    """Whether these are inputs as a `Dataset` holds them."""
+    if x.dtype != np.float32:
+        return (x.dtype.kind, x.ndim) == ("U", 1) or (x.dtype, x.ndim) == (np.uint8, 4)
+    return 2 <= x.ndim <= 4 and bool((np.isfinite(x) if x.ndim < 4 else (x >= 0) & (x <= 1)).all())
+
+
 @dataclass(frozen=True)
 class Options:
     """The user's answers to what a file leaves open. `load_dataset` describes them."""

@@ -14,7 +14,7 @@ from .header import find_header, find_heading
 
 MAX_COLUMNS = 1_000_000
 #: How many rows decide the header and the columns' roles, unless they have too many cells.
-SAMPLE_ROWS, _SAMPLE_CELLS = 200, 200_000
+SAMPLE_ROWS, _SAMPLE_CELLS = 200, 50_000
 #: Of two that cut the lines equally well, the earlier is the less likely to be part of a cell.
 _DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 

@@ -65,15 +65,8 @@ def load_dataset(
         ValueError: The source is unusable or ambiguous. The message names it and the cause.
     """
     names, aliases = read_class_names(classes) if isinstance(classes, Path) else (classes, {})
-    options = Options(
-        None if shape is None else tuple(shape),
-        None if layout is None else layout.lower(),
-        scale,
-        labels,
-        names,
-        resize,
-        aliases,
-    )
+    sizes, order = None if shape is None else tuple(shape), layout and layout.lower()
+    options = Options(sizes, order, scale, labels, names, resize, aliases)
     return read_dataset(source, options)
 
 

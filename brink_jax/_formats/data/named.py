@@ -4,7 +4,7 @@ import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import Any
 
 from ..._base.errors import InputError
 from ..._base.limits import open_plain
@@ -109,9 +109,6 @@ def _same_contents(name: str, path: Path) -> bool:
     return name in _CONTENTS and _md5(open_plain(path)) == _CONTENTS[name][path.name]
 
 
-def _md5(file: IO[bytes]) -> str:
-    digest = hashlib.md5(usedforsecurity=False)
+def _md5(file: Any) -> str:
     with file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()

@@ -1,12 +1,13 @@
 """Data that a program already holds: arrays, tables and texts."""
 
 import sys
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ..._base.errors import InputError
-from .dataset import Dataset, Options, Stored
+from .dataset import Dataset, Options, Stored, are_settled
 from .samples import read_samples, text_array
 from .table import table_of
 
@@ -30,24 +31,11 @@ def read_object(source: Any, options: Options) -> Stored:
 def _read_again(data: Dataset, options: Options) -> Stored:
     """Inputs that a program has replaced with others than a `Dataset` holds meet the rules anew."""
     x, y = as_array(data.x), None if data.y is None else as_array(data.y)
-    if x.dtype == np.float32 and x.size:
-        is_valid = np.isfinite(x) if x.ndim < 4 else (x >= 0) & (x <= 1)
-        is_settled = 2 <= x.ndim <= 4 and bool(is_valid.all())
-    else:
-        is_settled = (x.dtype.kind, x.ndim) == ("U", 1) or (x.dtype, x.ndim) == (np.uint8, 4)
     known = {*(options.classes or data.classes or ()), *options.aliases}
     if y is not None and y.ndim == 1 and data.classes and set(data.classes) <= known:
         y = np.array(data.classes, object)[y]  # By name, since the order given may be another.
-    return Stored(
-        x,
-        y,
-        data.names,
-        data.classes,
-        dict(data.rules),
-        is_settled,
-        data.features,
-        rounding=data.rounding,
-    )
+    stored = Stored(x, y, data.names, data.classes, dict(data.rules), are_settled(x))
+    return replace(stored, features=data.features, rounding=data.rounding)
 
 
 def as_array(source: Any) -> np.ndarray:

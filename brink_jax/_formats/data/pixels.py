@@ -80,7 +80,7 @@ def in_levels(stored: Stored, white: int, *, keep_floats: bool, may_round: bool)
     if x.dtype.kind != "f" or (white == 255 and _are_whole(x)):
         return replace(stored, x=x.astype(np.uint8, copy=False) * np.uint8(255 // white))
     floats = x.astype(np.float32, copy=False) / np.float32(white)
-    held = np.rint(floats * np.float32(255)).astype(np.uint8)
+    held: np.ndarray = np.rint(floats * np.float32(255)).astype(np.uint8)
     if keep_floats and not np.array_equal(as_floats(held), floats):
         held = floats
     elif not (may_round or _are_near_levels(floats)):
@@ -242,7 +242,7 @@ def _from_rows(rows: np.ndarray, options: Options) -> tuple[np.ndarray, dict[str
     if layout is None:
         smoother, rougher = sorted(readings, key=lambda name: _roughness(readings[name]))
         is_clear = _roughness(readings[smoother]) < 0.9 * _roughness(readings[rougher])
-        if not is_clear and not np.array_equal(*readings.values()):
+        if not is_clear and not np.array_equal(hwc, readings["chw"]):
             return hwc, rules
         layout, why = smoother, "since the images are smoother when read so"
     return readings[layout], rules | {"data_layout": f"{layout.upper()}, {why}"}

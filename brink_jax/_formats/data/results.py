@@ -9,7 +9,7 @@ from ..._base.errors import InputError
 from ..._base.folders import FORMAT_VERSION, PROGRESS
 from ..earlier import labels_in_table
 from .arrays import read_arrays
-from .dataset import Options, Stored
+from .dataset import Options, Stored, are_settled
 
 Arrays = dict[str, np.ndarray]
 _BESIDE_ARRAYS = ("results.csv", "report.html", PROGRESS)
@@ -60,13 +60,11 @@ def read_found(folder: Path, options: Options) -> Stored:
 
 def checked_inputs(x: np.ndarray) -> np.ndarray:
     """Saved texts, images as uint8 or in [0, 1], or float32 rows or signals."""
-    if (x.dtype.kind, x.ndim) == ("U", 1) or (x.dtype, x.ndim) == (np.uint8, 4):
-        return x
-    if x.dtype.kind in "iuf" and 2 <= x.ndim <= 4:
+    if x.dtype.kind in "iuf" and not are_settled(x):
         with np.errstate(over="ignore"):
             x = x.astype(np.float32)
-        if (np.isfinite(x) if x.ndim < 4 else (x >= 0) & (x <= 1)).all():
-            return x
+    if are_settled(x):
+        return x
     raise InputError("what it holds are not texts, images in [0, 1], or finite features.")
 
 

@@ -110,7 +110,7 @@ def is_spreadsheet(path: Path) -> bool:
 def _cells(frame: Any) -> np.ndarray:
     """Strings, of which a missing value is the empty one."""
     cells = frame.to_numpy(object, na_value="") if frame.columns.size else np.empty(frame.shape)
-    return np.frompyfunc(str, 1, 1)(cells)
+    return np.asarray(np.frompyfunc(str, 1, 1)(cells))
 
 
 def _with_engine(engine: str, read: Callable[[Path], Any], path: Path) -> Any:
@@ -126,7 +126,7 @@ def _with_engine(engine: str, read: Callable[[Path], Any], path: Path) -> Any:
 
 def _read_parquet(path: Path) -> Any:
     import pandas as pd
-    from pyarrow import parquet
+    from pyarrow import parquet  # type: ignore[import-untyped,import-not-found,unused-ignore]
 
     about = parquet.read_metadata(path)
     check_size(_CELL_BYTES * about.num_rows * about.num_columns, path.stat().st_size)
