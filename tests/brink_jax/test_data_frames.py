@@ -135,6 +135,21 @@ def test_each_row_of_a_table_of_texts_is_read(path, header, texts):
     assert (data.x.tolist(), data.y.tolist()) == (texts, [0, 1, 0, 1])
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",a,y\n0,0.5,y\n1,1.5,n\n2,2.5,y\n",
+        "2019,a,class,notes\n0.5,1,y,\n1.5,2,n,\n2.5,3,y,torn\n",
+        "My data\n\n9.5,wild cat\n4,small dog\n2,wild cat\n",
+        "y,review\ny,a very fine film\nn,not at all good\ny,I liked it\n",
+        "Author,Ann\nmood,Free comment\nup,a very fine film\ndown,not at all good\nup,I liked it\n",
+    ],
+)
+def test_no_row_is_lost_to_a_header_and_no_header_is_a_row(path, text):
+    path.write_text(text)
+    assert load_dataset(path).y.tolist() == [1, 0, 1]
+
+
 def test_features_are_described_by_a_file_a_frame_or_a_mapping(path):
     given = {"income": {"move": 0.1, "low": 0}, "age": {"kind": "whole"}}
     frame = pd.DataFrame.from_dict(given, orient="index")

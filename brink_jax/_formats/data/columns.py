@@ -46,6 +46,7 @@ def text_roles(columns: list[Column], picked: str | None, options: Options) -> R
     if len(texts) != 1:
         return None
     rest = [c for c in columns if c not in texts and c not in _row_numbers(columns)]
+    rest = [c for c in rest if c.heading or not texts[0].heading]
     named = [c for c in rest if c.key in TEXT_LABEL_KEYS]
     if options.labels not in (None, "none"):
         named = _asked_for(rest, options)

@@ -138,7 +138,7 @@ def _find_delimiter(lines: list[str]) -> str:
     A decimal comma loses, since it leaves cells such as `5;0` that are not numbers.
     """
     sample = [line for line in lines[:SAMPLE_ROWS] if line.strip()][:30]
-    scores = {}
+    scores: dict[str, tuple[float, float]] = {}
     for delimiter in _DELIMITERS:
         reader = csv.reader(sample, delimiter=delimiter, skipinitialspace=True)
         try:
@@ -152,6 +152,8 @@ def _find_delimiter(lines: list[str]) -> str:
         cells = [cell for _, some in lower for cell in some if cell.strip()]
         numbers = numbers_in(cells) / max(len(cells), 1)
         alike = [width for width, _ in rows].count(widths.most_common(1)[0][0]) / len(rows)
-        if delimiter != " " or numbers > 0.5 or alike == 1:
-            scores[delimiter] = (numbers if numbers > 0.5 else 0, alike)
+        if numbers > 0.5:
+            scores[delimiter] = (numbers, alike)
+        elif alike > 0.5 and (delimiter != " " or (alike == 1 and not scores)):
+            scores[delimiter] = (0, alike)
     return max(scores, key=scores.__getitem__, default=",")

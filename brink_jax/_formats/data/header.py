@@ -28,13 +28,12 @@ def find_header(rows: Rows, headings: Collection[str]) -> tuple[list[str] | None
         _above_numbers(rows, width, numeric, keys) if numeric else _above_text(rows, width, keys)
     )
     if place is None:
-        is_data = (len(cells) == width and not cells[0].startswith("# ") for cells in rows)
-        first_full = next((i for i, found in enumerate(is_data) if found), 0)
-        damaged = (i for i in range(first_full) if is_number(rows[i][0]) or _recurs(rows, i))
-        return None, next(damaged, first_full)
+        return None, next((i for i in range(len(rows)) if _may_be_data(rows, i, width, numeric)), 0)
 
     start = place + 1
-    while len(numeric) > 1 and start < len(rows) - 1 and _is_units(rows, start, numeric):
+    while len(numeric) > 1 and start < len(rows) - 1 and _heads(rows[start], numeric):  # units
+        if _recurs(rows, start):
+            break
         start += 1
     return _uncommented(rows[place], width), start
 
@@ -48,14 +47,10 @@ def find_heading(rows: Rows, heading: str) -> tuple[list[str], int]:
 
 
 def _above_numbers(rows: Rows, width: int, numeric: list[int], keys: set[str]) -> int | None:
-    def count(cells: list[str]) -> int:
-        return numbers_in([as_digit(cells[i]) for i in numeric if i < len(cells)])
-
-    whole = (
-        i for i, cells in enumerate(rows) if len(cells) >= width and count(cells) == len(numeric)
-    )
+    wide = [i for i, cells in enumerate(rows) if _is_wide(cells, width)]
+    whole = (i for i in wide if numbers_in(_cells_at(rows[i], numeric)) == len(numeric))
     first = next(whole, len(rows) // 2)
-    above = [i for i in range(first) if _is_wide(rows[i], width) and not _recurs(rows, i)]
+    above = [i for i in wide if i < first and (_heads(rows[i], numeric) or not _recurs(rows, i))]
     named = [i for i in above if not keys.isdisjoint(map(key_of, rows[i]))]
     wordy = [i for i in above if _is_wordy(rows[i])]
     # Of several, a header has all its cells, and a damaged row of data has numbers.
@@ -69,19 +64,38 @@ def _above_numbers(rows: Rows, width: int, numeric: list[int], keys: set[str]) -
 def _above_text(rows: Rows, width: int, keys: set[str]) -> int | None:
     """Without numbers, a header shows by its names, or by being unlike the cells below it."""
     wide = [i for i, cells in enumerate(rows[:_MOST_ABOVE]) if _is_wide(cells, width)] or [0]
-    known = {i: len(keys.intersection(map(key_of, rows[i]))) for i in wide if not _recurs(rows, i)}
-    if found := [i for i, count in known.items() if count >= (1 if i == wide[0] else 2)]:
-        return max(found, key=known.__getitem__)
+    first_prose = next((i for i in wide if _has_prose(rows[i])), 0)
+    for i in wide:
+        count = len(keys.intersection(map(key_of, rows[i])))
+        is_on_top = i == wide[0] or i < first_prose
+        if count > 1 or (count and is_on_top and not _recurs(rows, i)):
+            return i
     if len(rows[0]) == 1 and key_of(rows[0][0]) in TEXT_KEYS:
         return 0
-    below = [cells for cells in rows[wide[0] + 1 :] if len(cells) == width]
+    place = max([i for i in wide if i < first_prose and width > 1], default=wide[0])
+    below = [cells for cells in rows[place + 1 :] if len(cells) == width]
     is_unlike = any(
         holds(column) and not holds([top])
-        for top, *column in zip(rows[wide[0]], *below, strict=False)
+        for top, *column in zip(rows[place], *below, strict=False)
         for holds in (holds_files, holds_prose)
         if column
     )
-    return wide[0] if is_unlike and wide[0] in known else None
+    skips_data = any(_recurs(rows, i) for i in range(place + 1)) or any(
+        map(_has_prose, rows[:place])
+    )
+    return place if is_unlike and not skips_data else None
+
+
+def _may_be_data(rows: Rows, i: int, width: int, numeric: list[int]) -> bool:
+    """False for a comment or a title above a table without a header."""
+    if rows[i][0].startswith("# "):
+        return False
+    is_text = len(numeric) < 2 and _has_prose(rows[i]) and any(map(_has_prose, rows[i + 1 :]))
+    return len(rows[i]) == width or is_number(rows[i][0]) or is_text or _recurs(rows, i)
+
+
+def _has_prose(cells: list[str]) -> bool:
+    return any(holds_prose([cell]) for cell in cells)
 
 
 def _uncommented(cells: list[str], width: int) -> list[str]:
@@ -106,10 +120,13 @@ def _is_wordy(cells: list[str]) -> bool:
     return 2 * sum(map(_is_word, cells)) >= len(cells)
 
 
-def _is_units(rows: Rows, i: int, numeric: list[int]) -> bool:
+def _heads(cells: list[str], numeric: list[int]) -> bool:
     """Whether a row has words, and no number, where the rows below have numbers."""
-    cells = [rows[i][place] for place in numeric if place < len(rows[i])]
-    return any(map(_is_word, cells)) and not numbers_in(rows[i]) and not _recurs(rows, i)
+    return any(map(_is_word, _cells_at(cells, numeric))) and not numbers_in(cells)
+
+
+def _cells_at(cells: list[str], places: list[int]) -> list[str]:
+    return [as_digit(cells[i]) for i in places if i < len(cells)]
 
 
 def _recurs(rows: Rows, i: int) -> bool:
