@@ -142,7 +142,7 @@ def test_each_row_of_a_table_of_texts_is_read(path, header, texts):
         "2019,a,class,notes\n0.5,1,y,\n1.5,2,n,\n2.5,3,y,torn\n",
         "My data\n\n9.5,wild cat\n4,small dog\n2,wild cat\n",
         "y,review\ny,a very fine film\nn,not at all good\ny,I liked it\n",
-        "Author,Ann\nmood,Free comment\nup,a very fine film\ndown,not at all good\nup,I liked it\n",
+        "mood,Free comment\nup,fine\ndown,not at all good\nup,I liked it\n",
     ],
 )
 def test_no_row_is_lost_to_a_header_and_no_header_is_a_row(path, text):

@@ -3,13 +3,14 @@
 import csv
 import io
 import itertools
+import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from ..._base.errors import InputError
-from .cells import numbers_in
+from .cells import key_of, numbers_in
 from .header import find_header, find_heading
 
 MAX_COLUMNS = 1_000_000
@@ -25,7 +26,9 @@ class Delimited:
     def __init__(self, lines: list[str], headings: Collection[str], needed: str | None) -> None:
         if max(lines[0].count(mark) for mark in _DELIMITERS) > MAX_COLUMNS:
             raise InputError(f"line 1 has more than the limit of {MAX_COLUMNS:,} columns.")
-        self.delimiter = _find_delimiter(lines)
+        filled = (line for line in lines[:SAMPLE_ROWS] if line.strip() and line[:2] != "# ")
+        telling = [line for line in filled if needed is None or needed in _words(line)]
+        self.delimiter = _find_delimiter(telling[: 1 if needed else 30])
         self._dialect: dict[str, Any] = {"delimiter": self.delimiter, "skipinitialspace": True}
         if self._has_plain_quotes(lines):
             self._dialect["quoting"] = csv.QUOTE_NONE
@@ -125,6 +128,11 @@ class Delimited:
         return False
 
 
+def _words(line: str) -> list[str]:
+    """What stands between any of the delimiters but spaces."""
+    return [key_of(cell) for cell in re.split("[,;|\t]", line)]
+
+
 def _trimmed(cells: list[str]) -> list[str]:
     end = len(cells)
     while end > 1 and not cells[end - 1].strip():
@@ -132,12 +140,11 @@ def _trimmed(cells: list[str]) -> list[str]:
     return cells[:end]
 
 
-def _find_delimiter(lines: list[str]) -> str:
+def _find_delimiter(sample: list[str]) -> str:
     """The one that cuts the first rows into numbers, or else into equally many cells.
 
     A decimal comma loses, since it leaves cells such as `5;0` that are not numbers.
     """
-    sample = [line for line in lines[:SAMPLE_ROWS] if line.strip()][:30]
     scores: dict[str, tuple[float, float]] = {}
     for delimiter in _DELIMITERS:
         reader = csv.reader(sample, delimiter=delimiter, skipinitialspace=True)

@@ -72,7 +72,7 @@ def _above_text(rows: Rows, width: int, keys: set[str]) -> int | None:
             return i
     if len(rows[0]) == 1 and key_of(rows[0][0]) in TEXT_KEYS:
         return 0
-    place = max([i for i in wide if i < first_prose and width > 1], default=wide[0])
+    place = wide[0]
     below = [cells for cells in rows[place + 1 :] if len(cells) == width]
     is_unlike = any(
         holds(column) and not holds([top])
@@ -80,9 +80,7 @@ def _above_text(rows: Rows, width: int, keys: set[str]) -> int | None:
         for holds in (holds_files, holds_prose)
         if column
     )
-    skips_data = any(_recurs(rows, i) for i in range(place + 1)) or any(
-        map(_has_prose, rows[:place])
-    )
+    skips_data = _recurs(rows, place) or any(map(_has_prose, rows[:place]))
     return place if is_unlike and not skips_data else None
 
 
