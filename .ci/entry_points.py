@@ -259,6 +259,20 @@ def _() -> Program:
     return search, arguments
 
 
+@entry("search_near: diffusion model of 36M parameters, ConvSmall, 32 photos")
+def _() -> Program:
+    config = mimicry_jax.DiffusionConfig(
+        shape=CIFAR, channels=(128, 256, 256, 256), down_attention=(1,), up_attention=(1,)
+    )
+    generator = jax.eval_shape(lambda: mimicry_jax.Diffusion(config, rngs=nnx.Rngs(0)))
+    return over(
+        lambda models, key, photo: mimicry_jax.search_near(key, *models, photo),
+        (generator, network(zono_jax.ConvSmall, CIFAR)),
+        keys(32),
+        shaped(32, *CIFAR),
+    )
+
+
 @entry("StyleGAN3 synthesis: StyleGAN-XL of 165M parameters, 2 images of 256×256")
 def _() -> Program:
     sizes = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "mimicry_xl_config.py"))

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ._api.fuzz import fuzz
     from ._api.replay import replay
     from ._api.verify import verify
+    from ._commands.boundary.generators import load_generator
     from ._formats.data import load_dataset
     from ._formats.store import save_model
     from ._models.black_box import black_box
@@ -32,6 +33,7 @@ __all__ = [
     "input_keys",
     "load_classifier",
     "load_dataset",
+    "load_generator",
     "load_model",
     "replay",
     "save_model",
@@ -52,6 +54,7 @@ _HOMES = {
     "input_keys": "._runner",
     "load_classifier": "._models.opening",
     "load_dataset": "._formats.data",
+    "load_generator": "._commands.boundary.generators",
     "load_model": "._models.load",
     "save_model": "._formats.store",
 }

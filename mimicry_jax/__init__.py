@@ -1,14 +1,21 @@
 """Mimicry: StyleGANs, and a search for realistic inputs on a classifier's decision boundary."""
 
+from ._diffusion.config import DiffusionConfig
+from ._diffusion.generator import Diffusion
+from ._search.adapters import as_generator
 from ._search.images import fit_rule, to_pixels
+from ._search.inversion import invert
 from ._search.measures import measures
+from ._search.near import near_init, search_near
 from ._search.objectives import (
     Candidate,
     balanced_distance,
     boundary_distance,
     confidence_balance,
+    near_photo,
     novelty,
 )
+from ._search.ranking import Front
 from ._search.result import search_result
 from ._search.search import search, search_init
 from ._search.searcher import Searcher
@@ -27,7 +34,10 @@ from ._training.step import TrainConfig, TrainState, train_init, train_step
 
 __all__ = [
     "Candidate",
+    "Diffusion",
+    "DiffusionConfig",
     "Discriminator",
+    "Front",
     "Generator",
     "GeneratorConfig",
     "Guide",
@@ -40,16 +50,21 @@ __all__ = [
     "StyleGAN3Config",
     "TrainConfig",
     "TrainState",
+    "as_generator",
     "balanced_distance",
     "boundary_distance",
     "confidence_balance",
     "fit_rule",
     "frechet_distance",
+    "invert",
     "measures",
+    "near_init",
+    "near_photo",
     "novelty",
     "preset",
     "search",
     "search_init",
+    "search_near",
     "search_result",
     "search_step",
     "to_pixels",

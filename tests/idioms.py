@@ -143,6 +143,9 @@ ROWS = {
     "mimicry_jax": {
         "search": lambda f, x, y: mimicry_jax.search(key(), Styles(), f, y, max_queries=20),
         "search_init search_step search_result": searched_in_steps,
+        "search_near near_init invert": lambda f, x, y: mimicry_jax.search_near(
+            key(), Styles(), f, x, others=(XS, LABELS)
+        ),
         "to_pixels": lambda f, x, y: mimicry_jax.to_pixels(x, shape=(4, 4, 3)),
         "boundary_distance": lambda f, x, y: mimicry_jax.boundary_distance(x.ravel(), y, 3),
     },

@@ -18,7 +18,8 @@ from brink_jax import _bundled, load_model
 #: These run on the host, or are parts of `mimicry_jax.search`.
 COVERED_OTHERWISE = {
     *("allowances", "watching", "from_arrays", "preset", "fit_rule", "to_pixels"),
-    *("search_init", "search_step", "search_result"),
+    *("search_init", "search_step", "search_result", "as_generator"),
+    *("near_init", "invert", "near_photo"),
     *("balanced_distance", "boundary_distance", "confidence_balance", "novelty"),
 }
 
@@ -62,6 +63,9 @@ REPORTING = {
     "fuzz": lambda key, x: hdc_jax.fuzz(key, model, x.astype(np.uint8)),
     "shrink": lambda _, x: hdc_jax.shrink(model, x.astype(np.uint8), x.astype(np.uint8) + 1),
     "search": lambda key, _: mimicry_jax.search(key, load_model(_bundled.GENERATOR), model, 0),
+    "search_near": lambda key, x: mimicry_jax.search_near(
+        key, load_model(_bundled.GENERATOR), model, x
+    ),
 }
 
 

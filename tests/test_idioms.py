@@ -19,7 +19,7 @@ TABLE = Path(__file__).with_name("idioms.py")
 OTHERS = {
     *("allowances", "watching", "with_batch_statistics", "from_arrays"),
     *("preset", "fit_rule", "measures", "frechet_distance", "train_init", "train_step"),
-    *("balanced_distance", "confidence_balance", "novelty"),
+    *("balanced_distance", "confidence_balance", "novelty", "near_photo", "as_generator"),
 }
 
 
@@ -31,7 +31,7 @@ def test_the_table_has_every_public_function(core):
 
 
 @pytest.mark.versions
-@pytest.mark.parametrize("core", ["zono_jax", "hdc_jax"])
+@pytest.mark.parametrize("core", ["zono_jax", "hdc_jax", "mimicry_jax"])
 def test_each_function_under_each_idiom(core):
     devices = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
     done = subprocess.run(

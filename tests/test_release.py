@@ -11,6 +11,7 @@ RELEASES = sorted((Path(__file__).parent / "released").glob("*.json"))
 #: Breaks that were made on purpose. CHANGELOG.md has the upgrade step of each.
 DELIBERATE = {
     "zono_jax.keeping is gone",
+    *(f"mimicry_jax.{name} has another value or length" for name in ("Candidate", "SearchResult")),
     *(f"brink_jax.load_model().{name} is gone" for name in ("last_operator", "without_head")),
     *(
         f"zono_jax.{name} has another default for clip"

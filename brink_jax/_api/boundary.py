@@ -4,8 +4,9 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from .._base.blame import name_of
+from .._base.errors import InputError
 from .command import command
-from .groups import MODEL, ModelOptions, Seeded, ToFolder
+from .groups import MODEL, DataOptions, ModelOptions, Seeded, ToFolder
 from .options import Integers, integers, option
 
 if TYPE_CHECKING:
@@ -16,15 +17,23 @@ def _classes(given: Any) -> Integers:
     return tuple(sorted(set(integers(given))))
 
 
-class Options(ModelOptions, Seeded, ToFolder):
+class Options(ModelOptions, DataOptions, Seeded, ToFolder):
     generator: Any = option(
         None,
-        "mnist|cifar10|FILE|module:name",
-        "One of ours, a StyleGAN's file, or your own in JAX or PyTorch; by default mnist.",
+        "G",
+        "mnist (the default) or cifar10, which are ours; a StyleGAN's file; a diffusion model, as "
+        "a folder or hf://OWNER/NAME; or your own in JAX or PyTorch, as module:name.",
         role="input",
     )
-    per_class: int = option(10, "N", "Candidates a class.", low=1)
-    max_queries: int = option(15_000, "N", "Predictions a candidate.", low=2, high=2**31 - 1)
+    near: Any = option(None, "DATA", "Seek the boundary nearest to each image.", role="input")
+    per_class: int | None = option(None, "N", "Candidates a class; by default 10.", low=1)
+    max_queries: int | None = option(
+        None,
+        "N",
+        "Predictions a candidate; by default 15,000, or 60 with --near or a diffusion model.",
+        low=2,
+        high=2**31 - 1,
+    )
     tolerance: float | None = option(
         None, "D", "Stop at this distance; by default 0.0005, and in the paper 0.", low=0
     )
@@ -51,7 +60,7 @@ class Options(ModelOptions, Seeded, ToFolder):
 
 @command(model=MODEL, figures=("escape_ratio", "label_coverage", "distinct_images"))
 def boundary(model: Any, options: Options) -> "Outcome":
-    """Generate realistic inputs on which a classifier is undecided (Mimicry).
+    """Generate inputs on which a classifier is undecided (Mimicry).
 
     Args:
         model: The path of a model, a `black_box`, or a JAX, Flax, Equinox or PyTorch model.
@@ -65,11 +74,32 @@ def boundary(model: Any, options: Options) -> "Outcome":
         (4, 28, 28, 1)
     """
     from .._commands.boundary import work
-    from .._commands.boundary.generators import load_generator
+    from .._commands.boundary.generators import open_generator
+    from .._commands.boundary.plan import Plan
+    from .._models.classifier import image_size
     from .._models.opening import open_classifier
+    from .._models.pairing import pair
 
-    plan = work.Plan(**options.given(*(field.name for field in dataclasses.fields(work.Plan))))
+    plan = Plan(**options.given(*(field.name for field in dataclasses.fields(Plan))))
     classifier = open_classifier(model, **options.of_model)
     judge = None if options.judge is None else open_classifier(options.judge)
-    generator, warnings = load_generator(options.generator, classifier, name_of(model, "the model"))
-    return work.search(generator, classifier, plan, judge, warnings)
+    photos = None
+    if options.near is not None:
+        source = name_of(options.near, "the data")
+        data = options.read(options.near, "near", fit=image_size(classifier))
+        if data.x.ndim != 4:
+            raise InputError(f"{source}: holds no images, which --near needs")
+        classifier, data = pair(classifier, data, source)
+        photos = work.Photos(data, options.first)
+    elif stray := options.given(*DataOptions.declared()).keys() - {"class_names"}:
+        raise InputError(f"--{min(stray).replace('_', '-')} is about the data of --near")
+    generator, warnings = open_generator(options.generator, classifier, name_of(model, "the model"))
+    return work.search(
+        generator,
+        classifier,
+        plan,
+        photos=photos,
+        judge=judge,
+        class_names=options.named_classes()[0],
+        warnings=warnings,
+    )

@@ -86,7 +86,7 @@ def fuzz(model: Any, data: Any, options: Options) -> "Outcome":
         )
     subject = dataclasses.replace(subject, asked=asked or subject.asked)
     subject = with_features(subject, options.features)
-    if inputs.y is None and (classes := options.classes()[0]):
+    if inputs.y is None and (classes := options.named_classes()[0]):
         subject = subject.with_classes(classes)
     other = None if options.against is None else second_model(subject, models[1], name)
     goal = options.given("target", "objective")

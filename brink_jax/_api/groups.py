@@ -98,7 +98,7 @@ class DataOptions(Options):
         from .._formats.data.load import read_dataset
         from .._results.provenance import current_run
 
-        classes, aliases = self.classes()
+        classes, aliases = self.named_classes()
         reading = Reading(
             shape=self.shape,
             layout=self.data_layout,
@@ -112,7 +112,7 @@ class DataOptions(Options):
         current_run().note_dataset(name, dataset)
         return dataset
 
-    def classes(self) -> tuple[list[str] | None, dict[str, str]]:
+    def named_classes(self) -> tuple[list[str] | None, dict[str, str]]:
         """The class names that were given, and their other spellings."""
         from .._formats.data.class_names import read_class_names
 

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from .mixing import mixing
 from .objectives import Candidate, odds_against_tie
+from .ranking import empty_front, is_enough
 from .result import is_better, search_result
 from .state import Attempts, Champion, Phase, SearchState, select
 
@@ -102,8 +103,10 @@ def persevere(state: SearchState, attempts: Attempts) -> SearchState:
         generation=attempts.generation,
         line=line,
         anchor=anchor,
+        front=state.front and empty_front(state.best, state.front.objectives.shape[1]),
         attempts=attempts._replace(earlier=result, centre=attempts.champion.genome),
     )
     # A class that has never given a seed would only waste the rest of the budget.
-    wanted = jnp.isfinite(result.distance) & ~(result.found & (result.distance <= state.tolerance))
+    is_met = result.found & is_enough(result.objectives, result.distance, state.tolerance)
+    wanted = jnp.isfinite(result.distance) & ~is_met
     return select(state.done & wanted & (left >= _FEWEST), fresh, state)

@@ -4,6 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
+
+from spec_jax import on_any_mesh
 
 # A table, since XLA would turn a division by 255 into a product that differs in the last bit.
 _LEVELS = np.arange(256, dtype=np.float32) / np.float32(255)
@@ -30,12 +33,17 @@ def fit_rule(source: tuple[int, ...], shape: tuple[int, ...], fit: str = "auto")
     return fit if fit != "auto" else "crop" if source[:2] == (padded, padded) else "resize"
 
 
+@on_any_mesh
 def to_pixels(drawn: Array, *, shape: tuple[int, ...] | None = None, fit: str = "auto") -> Array:
     """A generator's output as an image of `shape` in [0, 1], on the 8-bit grid.
 
     The size changes by `fit_rule`. Grey is repeated to make colour, and colour becomes its luma.
     """
-    shape = drawn.shape if shape is None else tuple(shape)
+    return quantize(to_shape(drawn, shape=drawn.shape if shape is None else tuple(shape), fit=fit))
+
+
+def to_shape(drawn: Array, *, shape: tuple[int, ...], fit: str) -> Array:
+    """`to_pixels`, before the rounding."""
     rule = fit_rule(drawn.shape, shape, fit)
     image = jnp.clip((drawn + 1) / 2, 0, 1)
     if rule == "crop":
@@ -44,6 +52,28 @@ def to_pixels(drawn: Array, *, shape: tuple[int, ...] | None = None, fit: str = 
     elif rule == "resize":
         image = jax.image.resize(image, (*shape[:2], image.shape[2]), "bilinear")
     if image.shape[2] > shape[2]:
-        image = image @ _LUMA[:, None]
-    levels = jnp.clip(jnp.round(255 * image), 0, 255).astype(jnp.int32)
-    return jnp.broadcast_to(jnp.asarray(_LEVELS)[levels], shape)
+        image = image @ _LUMA[:, None].astype(image.dtype)
+    return jnp.broadcast_to(image, shape)
+
+
+def from_pixels(image: Array, *, shape: tuple[int, ...], fit: str) -> Array:
+    """An image in [0, 1] as a generator of `shape` would draw it. A crop is padded."""
+    if fit_rule(shape, image.shape, fit) == "crop":
+        spare = (shape[0] - image.shape[0], shape[1] - image.shape[1], 0)
+        image = jnp.pad(image, [(n // 2, n - n // 2) for n in spare], mode="edge")
+    return 2 * to_shape(2 * image - 1, shape=shape, fit="resize") - 1
+
+
+def quantize(image: Array) -> Array:
+    """The nearest image on the 8-bit grid in [0, 1]."""
+    return jnp.asarray(_LEVELS)[jnp.clip(jnp.round(255 * image), 0, 255).astype(jnp.int32)]
+
+
+def to_floats(images: ArrayLike) -> Array:
+    """Images of uint8, or of floats in [0, 1], as the latter."""
+    images = jnp.asarray(images)
+    if images.dtype == jnp.uint8:
+        return images.astype(jnp.float32) / 255
+    if not jnp.issubdtype(images.dtype, jnp.floating):
+        raise ValueError(f"an image is of uint8, or of floats in [0, 1], and not {images.dtype}")
+    return images.astype(jnp.float32)

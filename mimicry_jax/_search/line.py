@@ -32,6 +32,11 @@ def start(shift: Array, slope: Array) -> Line:
     return Line(shift, slope, low, high, nothing, nothing, jnp.int32(0))
 
 
+def between(origin_margin: Array, target_margin: Array) -> Line:
+    """A search from the middle, between two seeds with these margins. Sigmoid's slope is 1/4."""
+    return start(jnp.float32(0), jnp.maximum(origin_margin - target_margin, 1e-3) / 4)
+
+
 def observe(line: Line, margin: Array) -> Line:
     """Take in the margin at `line.shift`, and choose the next point."""
     low = jnp.where(margin > 0, line.low, line.shift)

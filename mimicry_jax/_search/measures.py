@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .._promotion import standard_promotion
 from .._shapes import expect_shape
 from .state import SearchResult, Status
 
@@ -14,6 +15,7 @@ def laplacian_variance(a: Array, b: Array) -> Array:
     return jnp.var(d[:-2, 1:-1] + d[2:, 1:-1] + d[1:-1, :-2] + d[1:-1, 2:] - 4 * d[1:-1, 1:-1])
 
 
+@standard_promotion()
 def measures(results: SearchResult, *, classes: Array | None = None) -> dict[str, Array]:
     """Sum up a batch of results. `classes` are the possible targets; by default all.
 
@@ -26,6 +28,7 @@ def measures(results: SearchResult, *, classes: Array | None = None) -> dict[str
         label_coverage_ks: eq. 8, as 1 less the Kolmogorov–Smirnov distance from the targets found
             to a uniform choice, and 0 for an origin with none.
         laplacian_variance: the median of eq. 10 between the candidates found and their seeds.
+        median_seed_distance: the median Euclidean distance between the same, in [0, 1] units.
         layer_use: for each style, the mean weight of the targets' seeds in the candidates found.
         mean_queries: predictions for a candidate.
     """
@@ -46,6 +49,7 @@ def measures(results: SearchResult, *, classes: Array | None = None) -> dict[str
     tested, overlap, closeness = jax.vmap(coverage)(every)
     escaped = results.status == Status.ESCAPED
     variance = jax.vmap(laplacian_variance)(results.seed_images[:, 0], results.image)
+    gaps = jnp.sqrt(jnp.sum((results.image - results.seed_images[:, 0]) ** 2, (1, 2, 3)))
     middle = jnp.sort(results.distance)[jnp.array([len(escaped) - 1, len(escaped)]) // 2]
     return {
         "median_boundary_distance": middle.mean(),
@@ -53,6 +57,7 @@ def measures(results: SearchResult, *, classes: Array | None = None) -> dict[str
         "label_coverage": overlap.mean(where=tested),
         "label_coverage_ks": closeness.mean(where=tested),
         "laplacian_variance": jnp.nanmedian(jnp.where(results.found, variance, jnp.nan)),
+        "median_seed_distance": jnp.nanmedian(jnp.where(results.found, gaps, jnp.nan)),
         "layer_use": jnp.mean(
             1 - (results.kappa if is_pair else results.kappa[:, 0]), 0, where=results.found[:, None]
         ),

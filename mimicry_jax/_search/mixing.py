@@ -54,9 +54,8 @@ class TwoSeeds:
 
     def accept(self, state: SearchState, seed: Candidate, w: Array, rival: Array) -> SearchState:
         """Keep the seed that was due. `rival` becomes the target, unless there is one."""
-        # Over the line, the margin goes from this seed's to the origin's; sigmoid's slope is 1/4.
         first = jax.tree.map(lambda x: x[0], state.sides)
-        slope = jnp.maximum(margin(first) - margin(seed), 1e-3) / 4
+        line = lines.between(margin(first), margin(seed))
         return replace(
             state,
             phase=state.phase + 1,
@@ -64,8 +63,8 @@ class TwoSeeds:
             styles=state.styles.at[state.phase].set(w),
             seed_images=state.seed_images.at[state.phase].set(seed.image),
             sides=put(state.sides, state.phase, seed),
-            line=lines.start(jnp.float32(0), slope),
-            anchor=jnp.array([jnp.inf, 0, slope], jnp.float32),
+            line=line,
+            anchor=jnp.array([jnp.inf, 0, line.slope], jnp.float32),
         )
 
     def observe(self, line: Any, candidate: Candidate) -> Any:

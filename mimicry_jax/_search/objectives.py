@@ -8,6 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from .._promotion import standard_promotion
+
+#: The boundary distance that is as bad as going all the way from a photo to its rival.
+CLOSENESS = 0.03
+
 
 class Candidate(NamedTuple):
     """An image that the classifier has seen.
@@ -20,6 +25,8 @@ class Candidate(NamedTuple):
         origin: the class under test.
         target: its strongest rival on this image, or the fixed target. For a boundary among three
             or more classes, a vector of them.
+        change: the image's Euclidean distance from the origin's seed, as a share of the distance
+            from that seed to the target's.
     """
 
     kappa: Array
@@ -27,11 +34,13 @@ class Candidate(NamedTuple):
     probabilities: Array
     origin: Array
     target: Array
+    change: ArrayLike = 0.0
 
 
 Objective = Callable[[Candidate, Array], Array]
 
 
+@standard_promotion()
 def boundary_distance(probabilities: Array, origin: ArrayLike, target: ArrayLike) -> Array:
     """Eq. 7: the Euclidean distance to equal shares for origin and target, and none elsewhere.
 
@@ -67,6 +76,11 @@ def balanced_distance(candidate: Candidate, parents: Array) -> Array:
     logits = logits_of(candidate.probabilities)
     balanced = jax.nn.softmax(logits.at[tied].set(logits[tied].mean()))
     return boundary_distance(balanced, candidate.origin, candidate.target)
+
+
+def near_photo(candidate: Candidate, parents: Array) -> Array:
+    """The objective of a search near a photo: `balanced_distance`, and a little for `change`."""
+    return balanced_distance(candidate, parents) + CLOSENESS * candidate.change
 
 
 def distance(candidate: Candidate) -> Array:

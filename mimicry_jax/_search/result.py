@@ -3,11 +3,17 @@
 import jax.numpy as jnp
 from jax import Array
 
+from spec_jax import on_any_mesh
+
+from .._promotion import standard_promotion
 from .mixing import MoreSeeds
 from .objectives import distance
-from .state import Phase, SearchResult, SearchState, Status, select
+from .ranking import ranks_before
+from .state import Phase, SearchResult, SearchState, Status, placing, select
 
 
+@on_any_mesh
+@standard_promotion()
 def search_result(state: SearchState) -> SearchResult:
     """The best candidate so far."""
     result = _of_these_seeds(state)
@@ -18,22 +24,18 @@ def search_result(state: SearchState) -> SearchResult:
 
 
 def is_better(a: SearchResult, b: SearchResult) -> Array:
-    """Any candidate that is found beats any that is not, and then the nearer one wins."""
-    return jnp.where(a.found == b.found, a.distance < b.distance, a.found)
+    """Any candidate that is found beats any that is not."""
+    wins = ranks_before(a.objectives, a.distance, b.objectives, b.distance)
+    return jnp.where(a.found == b.found, wins, a.found)
 
 
 def _of_these_seeds(state: SearchState) -> SearchResult:
     best, seeded, ways = state.best, state.phase >= Phase.SEARCH, len(state.styles)
-    ahead = jnp.sum(best.probabilities > best.probabilities[state.origin])
     status = jnp.select(
-        [~state.valid, state.phase == Phase.ORIGIN, state.phase == Phase.TARGET, ahead > ways - 1],
-        [Status.INVALID, Status.NO_ORIGIN_SEED, Status.NO_TARGET_SEED, Status.ESCAPED],
-        Status.FOUND,
+        [~state.valid, state.phase == Phase.ORIGIN, state.phase == Phase.TARGET],
+        [Status.INVALID, Status.NO_ORIGIN_SEED, Status.NO_TARGET_SEED],
+        placing(best.probabilities, state.origin, best.target),
     ).astype(jnp.int32)
-    if not (state.settings.dynamic and all(state.settings.rivals)):
-        ahead = jnp.sum(best.probabilities > best.probabilities[best.target].min())
-        status = jnp.where((status == Status.FOUND) & (ahead >= ways), Status.OFF_TARGET, status)
-        status = status.astype(jnp.int32)
     return SearchResult(
         found=status == Status.FOUND,
         status=status,
@@ -48,4 +50,6 @@ def _of_these_seeds(state: SearchState) -> SearchResult:
         seed_images=state.seed_images,
         pair=state.sides.image,
         pair_probabilities=state.sides.probabilities,
+        objectives=state.score,
+        front=state.front,
     )

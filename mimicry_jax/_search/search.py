@@ -10,18 +10,25 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from spec_jax import on_any_mesh, stateless
+
+from .._promotion import standard_promotion
+from .adapters import as_generator
+from .asking import Classifier
 from .attempts import first_attempt
 from .images import to_pixels
 from .mixing import mixing
 from .objectives import Candidate
+from .ranking import empty_front
 from .result import search_result
 from .state import Phase, SearchResult, SearchState, Settings, StyleGenerator
-from .step import Classifier, search_step
+from .step import search_step
 from .strategy import Strategy, check, first_generation, named
 
 _DRAWS = 32
 
 
+@on_any_mesh
 def search(
     key: Array,
     generator: StyleGenerator,
@@ -37,6 +44,11 @@ def search(
     their styles are mixed. `jax.vmap` runs many searches at once.
     """
     state = search_init(key, generator, classifier, origin, max_queries=max_queries, **options)
+    return run(generator, classifier, state)
+
+
+def run(generator: StyleGenerator, classifier: Classifier, state: SearchState) -> SearchResult:
+    """The result of a search, once it is done."""
     return search_result(
         jax.lax.while_loop(
             lambda s: ~s.done, lambda s: search_step(generator, classifier, s), state
@@ -44,6 +56,8 @@ def search(
     )
 
 
+@on_any_mesh
+@standard_promotion()
 def search_init(
     key: Array,
     generator: StyleGenerator,
@@ -58,6 +72,7 @@ def search_init(
     dynamic: bool | None = None,
     patience: ArrayLike | None = None,
     classes: Sequence[int] | None = None,
+    seeds: ArrayLike | None = None,
     psi: ArrayLike = 1.0,
     shape: tuple[int, int, int] | None = None,
     fit: str = "auto",
@@ -67,11 +82,11 @@ def search_init(
 
     Args:
         key: fixes the seeds, which are the same for every strategy, and the search.
-        generator: anything with `z_dim`, `n_classes`, `map` and `synthesize`.
+        generator: in any form that `as_generator` takes.
         classifier: from one HWC image in [0, 1] to logits or probabilities.
         origin: the class under test.
         max_queries: the most predictions to make.
-        tolerance: stop at this boundary distance.
+        tolerance: stop at this boundary distance, or this value of an objective of your own.
         strategy: "project", "paper", "balance", or a `Strategy`.
         ways: how many classes are to tie. Each has a seed.
         target: the class of the second seed, or with more than two ways a vector of the other
@@ -82,6 +97,8 @@ def search_init(
             not reached then yields to the runner-up, unless `dynamic` is False. By default the
             first seeds stay.
         classes: the only classes that may be origin or target.
+        seeds: your own in place of drawn ones, as styles `[1 or 2, num_ws, w_dim]`: the origin's,
+            and that of `target`. The classifier has to agree with their classes.
         psi: the truncation of the seeds.
         shape: of the classifier's input; by default its `input_shape`, or else the generator's.
         fit: how to get there: "crop", "resize" or "auto" (see `fit_rule`).
@@ -95,15 +112,24 @@ def search_init(
         raise ValueError(f"ways is a whole number of classes from 2 up, not {ways!r}")
     unknown, count = (-1, None) if ways == 2 else ([-1] * (ways - 1), ways - 1)
     target = _label(unknown if target is None else target, "target", count)
-    w = jax.eval_shape(lambda: generator.map(jnp.zeros(generator.z_dim), origin, psi=psi))
+    generator, psi = as_generator(generator), jnp.asarray(psi, jnp.float32)
+    z = jnp.zeros(generator.z_dim, jnp.float32)
+    w = jax.eval_shape(lambda: stateless(generator.map)(z, origin, psi=psi))
     shape = shape or getattr(classifier, "input_shape", None)
-    image = jax.eval_shape(lambda w: to_pixels(generator.synthesize(w), shape=shape, fit=fit), w)
-    scores = jax.eval_shape(lambda x: classifier(x), image)
+    image = jax.eval_shape(
+        lambda w: to_pixels(stateless(generator.synthesize)(w), shape=shape, fit=fit), w
+    )
+    scores = jax.eval_shape(lambda x: stateless(classifier)(x), image)
     if w.ndim != 2 or scores.ndim != 1 or scores.size < 2:
         raise ValueError(
             f"expected styles [num_ws, w_dim] and a score for each of two or more classes, "
             f"got the shapes {w.shape} and {scores.shape}"
         )
+
+    if seeds is not None:
+        if ways > 2 or patience is not None:
+            raise ValueError("seeds of your own go with neither more ways nor patience")
+        seeds = _checked_seeds(seeds, w, has_target=fixed)
 
     every = np.arange(scores.size)
     if classes is not None and not np.isin(classes, every).all():
@@ -133,7 +159,9 @@ def search_init(
         jnp.full(scores.size, jnp.nan, jnp.float32),
         origin,
         target,
+        jnp.float32(0),
     )
+    objectives = len(strategy.objectives)
     sides = jax.tree.map(lambda x: jnp.stack([x, x]), nothing)
     state = SearchState(
         settings=Settings(strategy, tuple(allowed.tolist()), dynamic, image.shape, fit, outputs),
@@ -142,13 +170,14 @@ def search_init(
         queries=zero,
         origin=origin,
         target=target,
-        psi=jnp.asarray(psi, jnp.float32),
+        psi=psi,
         max_queries=jnp.asarray(max_queries, jnp.int32),
         # An unconditional generator draws the class that is wanted only now and then.
         max_draws=jnp.int32(_DRAWS * (1 if generator.n_classes else scores.size)),
         tolerance=jnp.asarray(tolerance, jnp.float32),
         valid=valid,
-        gives_probabilities=jnp.asarray(outputs == "probabilities"),
+        # Computed, since under shard_map a literal boolean belongs to no mesh.
+        gives_probabilities=zero < int(outputs == "probabilities"),
         phase=jnp.int32(Phase.ORIGIN),
         phase_queries=zero,
         styles=jnp.zeros((ways, *w.shape), w.dtype),
@@ -159,10 +188,22 @@ def search_init(
         best=nothing,
         best_genome=jnp.zeros(styles, jnp.float32),
         sides=sides,
+        score=jnp.full(objectives, jnp.inf, jnp.float32) if strategy.has_own_objective else None,
+        front=empty_front(nothing, objectives) if objectives > 1 else None,
+        given=seeds,
     )
     if patience is None:
         return state
     return replace(state, attempts=first_attempt(state, patience, generator.z_dim, insists=insists))
+
+
+def _checked_seeds(seeds: ArrayLike, like: Any, *, has_target: bool) -> Array:
+    seeds = jnp.asarray(seeds, like.dtype)
+    if seeds.shape not in ((1, *like.shape), (2, *like.shape)):
+        raise ValueError(f"seeds are one or two styles of {like.shape}, not {seeds.shape}")
+    if len(seeds) == 2 and not has_target:
+        raise ValueError("pass the class of the second seed as target")
+    return seeds
 
 
 def _label(value: Any, name: str, count: int | None = None) -> Array:

@@ -7,10 +7,11 @@ import jax
 from jax import Array
 from jax.typing import ArrayLike
 
+from .asking import Classifier
 from .result import search_result
 from .search import search_init
 from .state import SearchResult, SearchState, StyleGenerator
-from .step import Classifier, search_step
+from .step import search_step
 from .strategy import Strategy
 
 _STATIC = {"static": True}
@@ -29,6 +30,7 @@ class Searcher:
     dynamic: bool | None = dataclasses.field(default=None, metadata=_STATIC)
     patience: ArrayLike | None = None
     classes: Sequence[int] | None = dataclasses.field(default=None, metadata=_STATIC)
+    seeds: ArrayLike | None = None
     psi: ArrayLike = 1.0
     shape: tuple[int, int, int] | None = dataclasses.field(default=None, metadata=_STATIC)
     fit: str = dataclasses.field(default="auto", metadata=_STATIC)

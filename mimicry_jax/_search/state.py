@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from .objectives import Candidate
+from .objectives import Candidate, boundary_distance
+from .ranking import Front
 from .strategy import Generation, Strategy
 
 
@@ -59,6 +60,13 @@ class Settings:
     shape: tuple[int, ...]
     fit: str
     outputs: str | None
+
+
+class Photos(NamedTuple):
+    """The images that the two seeds stand for, and what the generator misses of each."""
+
+    images: Array
+    residuals: Array
 
 
 class Champion(NamedTuple):
@@ -114,10 +122,14 @@ class SearchState:
     best_genome: Array
     sides: Candidate  # Two of them, on either side of the boundary.
     attempts: Attempts | None = None
+    score: Array | None = None  # That of `best`, if the strategy has objectives of its own.
+    front: Front | None = None
+    given: Array | None = None  # The first one or two seeds, if they are not to be drawn.
+    photos: Photos | None = None
 
 
 class SearchResult(NamedTuple):
-    """The candidate nearest to the boundary among all that a search evaluated.
+    """The best candidate that a search evaluated: by default, the nearest to the boundary.
 
     For a boundary among `ways` > 2 classes, `target` is a vector of `ways - 1`, there are `ways`
     seeds, and `kappa` holds each seed's share in each style, `[ways, num_ws]`.
@@ -136,6 +148,9 @@ class SearchResult(NamedTuple):
         seed_images: their images.
         pair: an image on the origin's side of the boundary, and one just across it.
         pair_probabilities: the classifier's answers on those.
+        objectives: with objectives of your own, their values, each plus the distance that is due
+            to an uneven split. They are infinite if no candidate came within 1% of an even one.
+        front: with several objectives, the Pareto `Front` of the candidates from these seeds.
     """
 
     found: Array
@@ -151,6 +166,32 @@ class SearchResult(NamedTuple):
     seed_images: Array
     pair: Array
     pair_probabilities: Array
+    objectives: Array | None = None
+    front: Front | None = None
+
+    def with_answers(self, probabilities: Array) -> "SearchResult":
+        """This result, given another runtime's probabilities for `image` and the two of `pair`."""
+        status = placing(probabilities[0], self.origin, self.target)
+        distance = boundary_distance(probabilities[0], self.origin, self.target)
+        answered = self._replace(
+            found=status == Status.FOUND,
+            status=status,
+            probabilities=probabilities[0],
+            distance=jnp.where(jnp.isnan(distance), jnp.inf, distance),
+            pair_probabilities=probabilities[1:],
+        )
+        return select(jnp.isfinite(self.distance), answered, self)
+
+
+def placing(probabilities: Array, origin: Array, target: Array) -> Array:
+    """The status of a candidate with usable seeds: whether its classes are the likeliest."""
+
+    def is_behind(labels: Array) -> Array:
+        # NaN counts as likelier.
+        return jnp.sum(~(probabilities <= probabilities[labels].min())) > target.size
+
+    off_target = jnp.where(is_behind(target), Status.OFF_TARGET, Status.FOUND)
+    return jnp.where(is_behind(origin), Status.ESCAPED, off_target).astype(jnp.int32)
 
 
 def put(sides: Candidate, side: Array, candidate: Candidate) -> Candidate:

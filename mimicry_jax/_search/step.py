@@ -4,7 +4,6 @@ Seeds, proposals and line searches all pass through this one step. So every pred
 and the compiled program holds the generator and the classifier once.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import jax
@@ -12,15 +11,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from spec_jax import on_any_mesh, stateless
+
+from .._bands import weigh_bands
+from .._promotion import standard_promotion
+from . import ranking
+from .adapters import as_generator
+from .asking import Classifier, are_probabilities, ask, to_probabilities
 from .attempts import latent, persevere, take_note
-from .images import to_pixels
+from .images import quantize, to_shape
 from .layout import call_channels_last
 from .mixing import mixing
 from .objectives import Candidate, balanced_distance, distance, margin
 from .state import Phase, SearchState, StyleGenerator, put, select
 from .strategy import next_generation
-
-Classifier = Callable[[Array], Array]
 
 # The shifts that are tried in turn at the end, to step from the best candidate over the boundary.
 _CROSSING = 0.0005 * 4.0 ** np.arange(8, dtype=np.float32)
@@ -28,18 +32,18 @@ _CROSSING = 0.0005 * 4.0 ** np.arange(8, dtype=np.float32)
 _NEAR = 1.0
 
 
+@on_any_mesh
+@standard_promotion()
 def search_step(
     generator: StyleGenerator, classifier: Classifier, state: SearchState
 ) -> SearchState:
     """Make one prediction, unless the search is done."""
+    generator = as_generator(generator)
     key_z, key_strategy = jax.random.split(jax.random.fold_in(state.key, state.queries))
     with jax.default_matmul_precision("highest"):
         genome, z, w = _propose(key_z, generator, state)
-        drawn = call_channels_last(generator.synthesize, w)
-        image = to_pixels(drawn, shape=state.settings.shape, fit=state.settings.fit)
-        # An input of NaN tells a classifier outside JAX that this lane needs no answer.
-        output = call_channels_last(classifier, jnp.where(state.done, jnp.nan, image))
-        new, probabilities = _read(state, output)
+        new, image = _draw(generator, state, genome, w)
+        new, probabilities = _read(new, ask(classifier, image, unless=state.done))
 
     rivals = np.array(state.settings.rivals) & (jnp.arange(len(probabilities)) != state.origin)
     strongest = mixing(len(state.styles)).strongest(jnp.where(rivals, probabilities, -1))
@@ -48,7 +52,10 @@ def search_step(
         if state.settings.dynamic
         else jnp.where(state.target < 0, strongest, state.target)
     )
-    candidate = Candidate(jax.nn.sigmoid(genome), image, probabilities, state.origin, target)
+    candidate = Candidate(
+        jax.nn.sigmoid(genome), image, probabilities, state.origin, target, _change(state, image)
+    )
+    fitness = ranking.evaluate(state.settings.strategy, candidate, state.generation.parents)
 
     new = replace(new, queries=state.queries + 1, phase_queries=state.phase_queries + 1)
     new = select(
@@ -56,9 +63,9 @@ def search_step(
         _after_seed(
             new, candidate, w, np.arange(len(rivals)) < (generator.n_classes or np.inf), rivals
         ),
-        _after_mix(new, candidate),
+        _after_mix(new, candidate, fitness),
     )
-    new = _keep_best(new, candidate, genome, was=state.phase)
+    new = _keep_best(new, candidate, fitness, genome, was=state.phase)
     new = _renew(key_strategy, _move_on(new, was=state.phase))
     if state.attempts is not None:
         new = persevere(new, take_note(state, state.attempts, z, genome, candidate))
@@ -78,21 +85,45 @@ def _propose(key: Array, generator: StyleGenerator, state: SearchState) -> tuple
     label = way.wanted(state)
     z = jax.random.normal(key, (generator.z_dim,), jnp.float32)
     z = z if state.attempts is None else latent(state, state.attempts, z)
-    seed = generator.map(z, label, psi=state.psi)
+    seed = stateless(generator.map)(z, label, psi=state.psi)
+    if state.given is not None:
+        seed = jnp.where(_is_given(state), state.given[state.phase], seed)
     mixed = way.mix(genome, state.styles)
     return genome, z, jnp.where(state.phase < Phase.SEARCH, seed, mixed)
 
 
+def _is_given(state: SearchState) -> Array:
+    """Whether the seed that is due is the user's own."""
+    return state.phase < (0 if state.given is None else len(state.given))
+
+
+def _draw(
+    generator: StyleGenerator, state: SearchState, genome: Array, w: Array
+) -> tuple[SearchState, Array]:
+    """The image of some styles, as the classifier is to see it."""
+    drawn = call_channels_last(stateless(generator.synthesize), w)
+    image = to_shape(drawn, shape=state.settings.shape, fit=state.settings.fit)
+    if state.photos is None:
+        return state, quantize(image)
+    # What the generator misses of each photo is mixed in too, so that the ends are the photos.
+    missed = (state.photos.images[state.phase] - image).astype(jnp.float32)
+    residuals = state.photos.residuals.at[state.phase].set(missed, mode="drop")
+    ours, theirs = residuals
+    image += theirs + weigh_bands(ours - theirs, jax.nn.sigmoid(genome))
+    return replace(state, photos=state.photos._replace(residuals=residuals)), quantize(image)
+
+
+def _change(state: SearchState, image: Array) -> Array:
+    start, end = state.seed_images[:2]
+    return jnp.sqrt(jnp.sum((image - start) ** 2) / jnp.maximum(jnp.sum((end - start) ** 2), 1e-12))
+
+
 def _read(state: SearchState, output: Array) -> tuple[SearchState, Array]:
     """The classifier's output as probabilities. Its first one settles what kind it is."""
-    output = output.astype(jnp.float32)
     if state.settings.outputs is None:
-        sums_to_one = (output >= 0).all() & (jnp.abs(output.sum() - 1) < 1e-3)
-        kind = jnp.where(state.queries == 0, sums_to_one, state.gives_probabilities)
+        kind = jnp.where(state.queries == 0, are_probabilities(output), state.gives_probabilities)
         state = replace(state, gives_probabilities=kind)
-    probabilities = jnp.where(state.gives_probabilities, output, jax.nn.softmax(output))
-    # XLA's fused softmax on the CPU does not always pass NaN on.
-    return state, jnp.where(jnp.isnan(output).any(), jnp.nan, probabilities)
+    return state, to_probabilities(output, state.gives_probabilities)
 
 
 def _after_seed(
@@ -104,21 +135,18 @@ def _after_seed(
     usable = (jnp.argmax(seed.probabilities) == wanted) & jnp.isfinite(distance(seed))
     runner_up = way.strongest(jnp.where(rivals & drawable, seed.probabilities, -1))
     accepted = way.accept(state, seed, w, runner_up)
-    return select(usable, accepted, replace(state, done=state.phase_queries >= state.max_draws))
+    gives_up = _is_given(state) | (state.phase_queries >= state.max_draws)
+    return select(usable, accepted, replace(state, done=gives_up))
 
 
-def _after_mix(state: SearchState, candidate: Candidate) -> SearchState:
+def _after_mix(state: SearchState, candidate: Candidate, fitness: Array) -> SearchState:
     """Go on along the line, or judge the proposal here and take the next one."""
     strategy, generation = state.settings.strategy, state.generation
     way = mixing(len(state.styles))
     line = way.observe(state.line, candidate)
-    floor, record = balanced_distance(candidate, generation.parents), distance(state.best)
-    # Closing in further pays only if it can beat the record, and while imbalance is what is left.
-    promising = (floor < 0.9 * record) & (distance(candidate) > 1.1 * floor)
-    goes_on = (line.steps < strategy.line_search) & (promising | (way.imbalance(candidate) > _NEAR))
+    is_wanted = _is_promising(state, candidate, fitness) | (way.imbalance(candidate) > _NEAR)
+    goes_on = (line.steps < strategy.line_search) & is_wanted
 
-    fitness = jnp.stack([f(candidate, generation.parents) for f in strategy.objectives])
-    fitness = jnp.nan_to_num(fitness.astype(jnp.float32), nan=1e30, posinf=1e30)
     anchor = way.anchored(state.anchor, line, fitness) if strategy.line_search > 1 else state.anchor
     judged = replace(
         state,
@@ -137,12 +165,31 @@ def _after_mix(state: SearchState, candidate: Candidate) -> SearchState:
     )
 
 
+def _is_promising(state: SearchState, candidate: Candidate, fitness: Array) -> Array:
+    """Closing in further pays only if it can set a record, and while imbalance is what is left."""
+    if state.score is None:
+        floor = balanced_distance(candidate, state.generation.parents)
+        return (floor < 0.9 * distance(state.best)) & (distance(candidate) > 1.1 * floor)
+    if state.front is None:
+        can_win = fitness[0] < state.score[0]
+    else:
+        can_win = ~ranking.is_dominated(state.front, fitness)
+    return can_win & ~ranking.is_tied(candidate, ranking.TIE / 3)
+
+
 def _keep_best(
-    state: SearchState, candidate: Candidate, genome: Array, *, was: Array
+    state: SearchState, candidate: Candidate, fitness: Array, genome: Array, *, was: Array
 ) -> SearchState:
-    """Remember the nearest candidate, and the latest such on each side."""
+    """Remember the best candidate, the latest such on each side, and the Pareto front."""
+    score = None if state.score is None else ranking.score(candidate, fitness)
+    wins = ranking.ranks_before(score, distance(candidate), state.score, distance(state.best))
+    if state.front is not None:
+        # Without a line search, the objectives have to value the boundary themselves.
+        counts = ranking.is_tied(candidate) | (state.settings.strategy.line_search == 1)
+        counts &= (was >= Phase.SEARCH) & jnp.isfinite(distance(candidate))
+        state = replace(state, front=ranking.extend(state.front, candidate, fitness, counts=counts))
     rejected = (was < Phase.SEARCH) & (state.phase == was)
-    better = (was == Phase.ORIGIN) | (~rejected & (distance(candidate) < distance(state.best)))
+    better = (was == Phase.ORIGIN) | (~rejected & wins)
     side = jnp.where(margin(candidate) > 0, 0, 1)
     # Of the steps towards the other side, only the one that gets there joins the pair.
     across = (was == Phase.CROSS) & ((margin(candidate) > 0) != (margin(state.best) > 0))
@@ -150,6 +197,7 @@ def _keep_best(
     return replace(
         state,
         best=select(better, candidate, state.best),
+        score=select(better, score, state.score),
         best_genome=jnp.where(better, genome, state.best_genome),
         sides=select(joins, put(state.sides, side, candidate), state.sides),
     )
@@ -158,8 +206,11 @@ def _keep_best(
 def _move_on(state: SearchState, *, was: Array) -> SearchState:
     """End the search proper at the tolerance, or in time to cross; end all at the budget."""
     left = state.max_queries - state.queries
-    reserve = jnp.minimum(len(_CROSSING), state.max_queries // 8)
-    enough = (distance(state.best) <= state.tolerance) | (left <= reserve)
+    # Near a photo, half of the budget has gone into the choice of the rival.
+    reserve = jnp.minimum(len(_CROSSING), state.max_queries // (8 if state.photos is None else 16))
+    enough = ranking.is_enough(state.score, distance(state.best), state.tolerance) | (
+        left <= reserve
+    )
     phase = jnp.where((state.phase == Phase.SEARCH) & enough, state.phase + 1, state.phase)
     return replace(
         state,

@@ -12,7 +12,7 @@ from evosax.algorithms.base import EvolutionaryAlgorithm
 from evosax.algorithms.population_based.base import PopulationBasedAlgorithm
 from jax import Array
 
-from .objectives import Objective, balanced_distance, confidence_balance, novelty
+from .objectives import Objective, balanced_distance, confidence_balance, near_photo, novelty
 from .pareto import ParetoGA
 
 # evosax keeps no bounds, so an algorithm moves x freely and κ = sigmoid(_SCALE · x). With this
@@ -37,7 +37,9 @@ class Strategy:
         population_size: proposals in a generation. None, which is the default once an `algorithm`
             is given, is the first size from 4 + 3 ln(dimensions) up that it accepts.
         params: replacements for fields of the algorithm's default parameters.
-        objectives: functions of a `Candidate` and of its parents' κ, to minimise.
+        objectives: functions of a `Candidate` and of its parents' κ, to minimise. With any but
+            the paper's and `balanced_distance`, the result is the candidate on the boundary with
+            the least first objective, and the search stops once all are within `tolerance` of 0.
         line_search: the most predictions spent on moving one proposal onto the boundary. With 1,
             proposals are judged where they are.
     """
@@ -60,6 +62,16 @@ class Strategy:
             raise ValueError("a strategy needs a population, an objective and line_search >= 1")
         if len(self.objectives) > 1 and self.algorithm is not None:
             raise ValueError("evosax's algorithms minimise one objective; leave algorithm out")
+
+    @property
+    def has_own_objective(self) -> bool:
+        """Whether its objectives choose the result, and not the boundary distance."""
+        ours = (balanced_distance, confidence_balance, novelty)
+        return any(objective not in ours for objective in self.objectives)
+
+
+#: "project", near a photo. The budget is small and the start is good, so the steps are shorter.
+NEAR = Strategy(objectives=[near_photo], params={"radius_max": 1.0})
 
 
 def named(strategy: str | Strategy) -> Strategy:
@@ -155,7 +167,7 @@ def _is_lost(genomes: Array) -> Array:
 
 def _is_ours(strategy: Strategy) -> bool:
     """Whether it is one of the built-in algorithms as they come, which cannot break down."""
-    return strategy.algorithm is None and not strategy.params
+    return strategy.algorithm is None and strategy.params in ((), NEAR.params)
 
 
 def _name(strategy: Strategy) -> str:

@@ -21,6 +21,8 @@ class GeneratorConfig:
         embed_dim: size of the label's embedding; by default a style's.
         hidden_dims: the widths between the mapping network's layers; by default a style's.
         label_concat: normalise the latent and the embedding together, as before ADA, and not each.
+        base: (height, width) of the learned constant, which each later resolution doubles. Only
+            a generator that starts from 4×4 can be trained.
     """
 
     shape: tuple[int, int, int]
@@ -35,11 +37,13 @@ class GeneratorConfig:
     embed_dim: int | None = None
     hidden_dims: tuple[int, ...] | None = None
     label_concat: bool = False
+    base: tuple[int, int] = (4, 4)
 
     def __post_init__(self) -> None:
         # A configuration is static under jit, so lists have to become hashable.
         object.__setattr__(self, "shape", tuple(self.shape))
         object.__setattr__(self, "channels", tuple(self.channels))
+        object.__setattr__(self, "base", tuple(self.base))
         if self.hidden_dims is not None:
             object.__setattr__(self, "hidden_dims", tuple(self.hidden_dims))
             if len(self.hidden_dims) != self.mapping_layers - 1:
@@ -50,7 +54,7 @@ class GeneratorConfig:
             )
         if len(self.shape) != 3 or not self.channels:
             raise ValueError("shape is (height, width, colours), and channels cannot be empty")
-        sizes = (*self.shape, *self.channels, *self.mapping_widths, self.w_dim)
+        sizes = (*self.shape, *self.channels, *self.base, *self.mapping_widths, self.w_dim)
         counts = (self.z_dim, self.n_classes, self.mapping_layers)
         if min(sizes) < 1 or min(counts) < 0 or (self.embed_dim is not None and self.embed_dim < 1):
             raise ValueError(f"sizes have to be positive: {self}")
@@ -58,10 +62,10 @@ class GeneratorConfig:
             raise ValueError("without mapping layers, the latent and the embedding are the style")
         if not (self.mapping_rate > 0 and (self.clamp is None or self.clamp > 0)):
             raise ValueError("mapping_rate and clamp have to be positive")
-        if max(self.shape[:2]) > self.resolution:
+        if min(min(margin) for margin in self.margins) < 0:
             raise ValueError(
                 f"{len(self.channels)} entries in channels reach a resolution of "
-                f"{self.resolution}, which is too small for the shape {self.shape}"
+                f"{self.size_at(len(self.channels) - 1)}, which is too small for {self.shape}"
             )
 
     @property
@@ -74,11 +78,17 @@ class GeneratorConfig:
 
     @property
     def resolution(self) -> int:
-        """The side of the square that the network draws."""
+        """The side of the square that the network draws from a constant of 4×4."""
         return 2 << len(self.channels)
+
+    def size_at(self, level: int) -> tuple[int, int]:
+        """The height and width of the feature maps that have `channels[level]`."""
+        height, width = self.base
+        return height << level, width << level
 
     @property
     def margins(self) -> tuple[tuple[int, int], ...]:
-        """What lies before and after the image in that square, for each axis of HWC."""
-        spare = (self.resolution - self.shape[0], self.resolution - self.shape[1], 0)
+        """What lies before and after the image in what is drawn, for each axis of HWC."""
+        height, width = self.size_at(len(self.channels) - 1)
+        spare = (height - self.shape[0], width - self.shape[1], 0)
         return tuple((n // 2, n - n // 2) for n in spare)

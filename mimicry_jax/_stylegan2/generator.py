@@ -33,7 +33,7 @@ class Block(nnx.Module):
 
     def __init__(self, config: GeneratorConfig, level: int, *, rngs: nnx.Rngs) -> None:
         inputs, outputs = config.channels[max(level - 1, 0)], config.channels[level]
-        sizes = (outputs, config.w_dim, 4 << level)
+        sizes = (outputs, config.w_dim, config.size_at(level))
         resnet = config.architecture == "resnet"
         self.up = StyledConv(inputs, *sizes, rngs=rngs) if level else None
         self.conv = StyledConv(outputs, *sizes, rngs=rngs)
@@ -58,7 +58,7 @@ class Generator(Network):
             ]
         )
         self.w_avg = Buffer(jnp.zeros(config.w_dim, jnp.float32))
-        self.const = nnx.Param(normal(rngs, 4, 4, config.channels[0]))
+        self.const = nnx.Param(normal(rngs, *config.base, config.channels[0]))
         self.blocks = nnx.data([Block(config, i, rngs=rngs) for i in range(len(config.channels))])
 
     @classmethod
@@ -130,7 +130,7 @@ class Generator(Network):
             )
             return clamp(layer(x, w[index], noise=noise, key=fresh), config.clamp)
 
-        x, image = self.const[...], jnp.zeros((4, 4, config.shape[2]), jnp.float32)
+        x, image = self.const[...], jnp.zeros((*config.base, config.shape[2]), jnp.float32)
         for level, block in enumerate(self.blocks):
             y = x if block.up is None else styled(block.up, x, 2 * level - 1)
             y = styled(block.conv, y, 2 * level)

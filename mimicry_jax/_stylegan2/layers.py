@@ -98,12 +98,12 @@ class StyledConv(nnx.Module):
     """A modulated and demodulated 3×3 convolution (eq. 1 to 3 of the paper), noise and bias."""
 
     def __init__(
-        self, inputs: int, outputs: int, w_dim: int, resolution: int, *, rngs: nnx.Rngs
+        self, inputs: int, outputs: int, w_dim: int, size: tuple[int, int], *, rngs: nnx.Rngs
     ) -> None:
         self.affine = Dense(w_dim, inputs, bias=1.0, rngs=rngs)
         self.weight = nnx.Param(normal(rngs, 3, 3, inputs, outputs))
         self.bias = nnx.Param(jnp.zeros(outputs, jnp.float32))
-        self.noise = Buffer(normal(rngs, resolution, resolution))
+        self.noise = Buffer(normal(rngs, *size))
         self.noise_strength = nnx.Param(jnp.zeros((), jnp.float32))
 
     def __call__(self, x: Array, w: Array, *, noise: str, key: Array | None) -> Array:

@@ -28,15 +28,27 @@ def convolve(x: Array, kernel: Array) -> Array:
 
     The kernel and each 6×6 tile are transformed, multiplied point by point, and transformed back.
     """
+    return convolve_transformed(x, transform_kernel(kernel))
+
+
+def transform_kernel(kernel: Array) -> Array:
+    """An HWIO kernel as `[36, inputs, outputs]`."""
+    return _transform(_FROM_KERNEL, kernel.reshape(_TAPS**2, *kernel.shape[2:]))
+
+
+def convolve_transformed(x: Array, kernel: Array) -> Array:
+    """`convolve`, with a kernel from `transform_kernel`."""
     height, width, channels = x.shape
     rows, columns = -(-height // _OUTPUTS), -(-width // _OUTPUTS)
-    i, j, row, column = np.indices((_TILE, _TILE, rows, columns)).reshape(4, _TILE**2, -1)
-    down, across = _OUTPUTS * row + i - 1, _OUTPUTS * column + j - 1
-    inside = (down >= 0) & (down < height) & (across >= 0) & (across < width)
-    tiles = x.reshape(-1, channels)[np.where(inside, down * width + across, 0)]
-
-    tiles = _transform(_FROM_TILE, jnp.where(inside[..., None], tiles, 0))
-    kernel = _transform(_FROM_KERNEL, kernel.reshape(_TAPS**2, channels, -1))
+    spare = (1, 1 + _OUTPUTS * rows - height), (1, 1 + _OUTPUTS * columns - width)
+    tiles = jnp.pad(x, (*spare, (0, 0)))
+    # Slices, since XLA would fuse the layer before into a gather, and compute it without vectors.
+    for count in (columns, rows):
+        last = _OUTPUTS * (count - 1)
+        tiles = jnp.stack(
+            [lax.slice_in_dim(tiles, i, i + last + 1, _OUTPUTS, axis=1) for i in range(_TILE)]
+        )
+    tiles = _transform(_FROM_TILE, tiles.reshape(_TILE**2, -1, channels))
     y = _transform(_TO_OUTPUTS, jnp.einsum("pti,pio->pto", tiles, kernel))
     y = y.reshape(_OUTPUTS, _OUTPUTS, rows, columns, -1).transpose(2, 0, 3, 1, 4)
     return y.reshape(_OUTPUTS * rows, _OUTPUTS * columns, -1)[:height, :width]

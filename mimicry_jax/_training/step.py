@@ -10,6 +10,7 @@ import optax
 from flax import nnx
 from jax import Array
 
+from .._promotion import standard_promotion
 from .._stylegan2.config import GeneratorConfig
 from .._stylegan2.discriminator import Discriminator
 from .._stylegan2.generator import Generator
@@ -67,6 +68,8 @@ def train_init(
     key: Array, architecture: GeneratorConfig, *, guide: Guide | None = None
 ) -> TrainState:
     """Fresh networks of this architecture. A `guide` lends the discriminator its features."""
+    if architecture.base != (4, 4):
+        raise ValueError(f"training starts from a constant of 4×4, and not {architecture.base}")
     key, key_weights = jax.random.split(key)
     rngs = nnx.Rngs(key_weights)
     generator = Generator(architecture, rngs=rngs)
@@ -87,6 +90,7 @@ def train_init(
     )
 
 
+@standard_promotion()
 def train_step(
     state: TrainState,
     images: Array,

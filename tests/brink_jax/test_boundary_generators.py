@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from brink_jax._commands.boundary.generators import load_generator
+from brink_jax._commands.boundary.generators import open_generator
 from tests.mimicry_jax import toy
 
 CODE = """
@@ -115,7 +115,7 @@ def test_a_pytorch_generator(boundary, name):
 
 
 def test_images_in_the_wrong_range_bring_a_warning(boundary):
-    assert "2 * image - 1" in load_generator("mine.py:unit", None, "")[1][0]
+    assert "2 * image - 1" in open_generator("mine.py:unit", None, "")[1][0]
 
 
 @pytest.mark.parametrize(

@@ -313,3 +313,21 @@ def test_convert_takes_the_arrays_of_an_hdc_model(brink):
     assert (summary["kind"], summary["n_classes"], summary["levels"]) == ("hdc", 3, 2)
     np.testing.assert_array_equal(np.sign(load_model("m.safetensors").prototypes), signs[8:])
     assert brink("convert", "m.npz", "--out", "other", "--clamp", "1").status == 2
+
+
+def test_a_wide_generator_draws_the_transpose_of_a_tall_one(load, tmp_path):
+    def widened(name, array):
+        is_map = name.endswith("const")
+        return np.concatenate([array, array[..., ::-1] / 2], -1) if is_map else array
+
+    def transposed(name, array):
+        is_spatial = name.endswith("const") or array.ndim == 4
+        return np.ascontiguousarray(array.swapaxes(-1, -2)) if is_spatial else array
+
+    wide = {name: widened(name, array) for name, array in ARRAYS.items()}
+    tall = {name: transposed(name, array) for name, array in wide.items()}
+    save_model(tmp_path / "g.safetensors", load(FORMS["zip"](wide))[0])
+    draw = jax.jit(lambda generator: generator(np.arange(4.0), 1))
+    image = draw(load_model(tmp_path / "g.safetensors"))
+    assert image.shape[1] == 2 * image.shape[0]
+    np.testing.assert_allclose(image.swapaxes(0, 1), draw(load(FORMS["zip"](tall))[0]), atol=1e-5)

@@ -90,6 +90,7 @@ def test_measures_on_a_worked_example():
         "label_coverage": (1 + 1 / 3 * 1 / 3) / 2,
         "label_coverage_ks": (1 + 1 / 2) / 2,
         "laplacian_variance": np.median(variances),
+        "median_seed_distance": np.median([np.linalg.norm(d) for d in differences]),
         "layer_use": [0.2, 0.7],
         "mean_queries": 30,
     }

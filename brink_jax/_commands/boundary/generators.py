@@ -1,7 +1,7 @@
 """The generator of `brink boundary`: a bundled one, a file, or the user's own code."""
 
 import functools
-import sys
+import os
 from pathlib import Path
 from typing import Any
 
@@ -12,35 +12,51 @@ import numpy as np
 import mimicry_jax
 
 from ... import _bundled
-from ..._base.blame import blame, one_line
+from ..._base.blame import blame, name_of, one_line
 from ..._base.errors import InputError
+from ..._formats.diffusers import HUB, load_diffusion
 from ..._models.classifier import Classifier
 from ..._models.imported import _import, names_object
 from ..._models.load import load_model
-from .adapters import from_jax, from_torch
 
 _MNIST_SHAPES = ((28, 28, 1), (784,))
 _BUNDLED = {"mnist": _bundled.GENERATOR, "cifar10": _bundled.CIFAR10_GENERATOR}
 
 
-def load_generator(name: str | None, classifier: Classifier, model: str) -> tuple[Any, list[str]]:
-    """The generator of that name, and any warnings. By default it is the bundled one of MNIST."""
-    if name is None:
-        _check_mnist(classifier, model)
-    elif names_object(name):
-        with blame(name):
-            return _imported(_object(name))
-    # A folder of that name is likelier to hold the data set.
-    is_file = name is not None and (name not in _BUNDLED or Path(name).is_file())
-    path = Path(str(name)) if is_file else _BUNDLED[name or "mnist"]
+def load_generator(source: str | os.PathLike[str]) -> Any:
+    """A generator for `mimicry_jax.search`.
+
+    Args:
+        source: "mnist" or "cifar10" for a bundled one; a StyleGAN's file; or a diffusion model as
+            diffusers saves it, in a folder or as `hf://OWNER/NAME`.
+    """
+    name = os.fspath(source)
+    # A folder that has a bundled generator's name is likelier to hold the data set.
+    path = _BUNDLED[name] if name in _BUNDLED and not Path(name).is_file() else Path(name)
+    if name.startswith(HUB) or path.is_dir():
+        return load_diffusion(name)
     if not path.exists():
         raise InputError(
-            f"{path}: no such file; --generator is mnist, cifar10, FILE or module:name"
+            f"{path}: no such file; --generator is mnist, cifar10, FILE or module:name, or for a "
+            "diffusion model a folder or hf://OWNER/NAME"
         )
     generator = load_model(path)
     if not isinstance(generator, mimicry_jax.Generator | mimicry_jax.StyleGAN3):
         raise InputError(f"{path}: holds no generator")
-    return generator, []
+    return generator
+
+
+def open_generator(source: Any, classifier: Classifier, model: str) -> tuple[Any, list[str]]:
+    """The generator that `--generator` stands for, and any warnings. By default it is MNIST's."""
+    if source is None:
+        _check_mnist(classifier, model)
+        return load_generator("mnist"), []
+    if isinstance(source, str) and not names_object(source):
+        return load_generator(source), []
+    if isinstance(source, mimicry_jax.Generator | mimicry_jax.StyleGAN3 | mimicry_jax.Diffusion):
+        return source, []
+    with blame(name_of(source, "the generator")):
+        return _imported(_object(source) if isinstance(source, str) else source)
 
 
 def _check_mnist(classifier: Classifier, model: str) -> None:
@@ -52,7 +68,7 @@ def _check_mnist(classifier: Classifier, model: str) -> None:
     if classifier.input_shape not in _MNIST_SHAPES:
         raise InputError(
             f"{model}: takes inputs of {classifier.input_shape}, and the default generator draws "
-            "MNIST digits; pass --generator cifar10, or a generator of your own"
+            "MNIST digits; pass --generator, which for CIFAR-10 is hf://google/ddpm-cifar10-32"
         )
 
 
@@ -67,21 +83,10 @@ def _object(source: str) -> Any:
 
 def _imported(thing: Any) -> tuple[Any, list[str]]:
     """The user's object in the form that the search takes, after a trial on two latents."""
-    if isinstance(thing, type):
-        raise InputError("it is a class. Name a generator that has been built.")
-    z_dim = getattr(thing, "z_dim", None)
-    n_classes = getattr(thing, "n_classes", getattr(thing, "c_dim", 0))
-    if not all(isinstance(n, int | np.integer) for n in (z_dim, n_classes)):
-        raise InputError(
-            "a generator needs the attribute z_dim, the size of its latent, and if it is "
-            "conditional n_classes, both as whole numbers."
-        )
-    sizes, torch = (int(z_dim or 0), int(n_classes)), sys.modules.get("torch")
     try:
-        is_torch = torch is not None and isinstance(thing, torch.nn.Module)
-        generator = (from_torch if is_torch else from_jax)(thing, *sizes)
+        generator = mimicry_jax.as_generator(thing)
         draw = jax.jit(lambda g, z: g.synthesize(g.map(z, jnp.int32(0), psi=jnp.float32(1))))
-        zs = np.random.default_rng(0).standard_normal((2, sizes[0]), np.float32)
+        zs = np.random.default_rng(0).standard_normal((2, generator.z_dim), np.float32)
         first, again, second = (np.asarray(draw(generator, zs[i])) for i in (0, 0, 1))
     except Exception as error:  # The user's code may raise anything.
         raise InputError(

@@ -85,10 +85,10 @@ def build(
         layer(theirs, name, 2, 3, 1, 0)
         layer(f"{theirs}.affine", f"{name}.affine", 1, 0)
 
-    def styled(theirs: str, name: str, side: int) -> None:
+    def styled(theirs: str, name: str, level: int) -> None:
         modulated(theirs, name)
         if not {f"{theirs}.noise_const", f"{theirs}.noise_strength"} & left.keys():
-            ours[f"{name}.noise"] = np.zeros((side, side), np.float32)
+            ours[f"{name}.noise"] = np.zeros(config.size_at(level), np.float32)
             ours[f"{name}.noise_strength"] = np.zeros((), np.float32)
         else:
             move(f"{theirs}.noise_const", f"{name}.noise")
@@ -108,8 +108,8 @@ def build(
     for level in range(len(config.channels)):
         theirs, name = f"synthesis.b{4 << level}", f"blocks.{level}"
         if level:
-            styled(f"{theirs}.conv0", f"{name}.up", 4 << level)
-        styled(f"{theirs}.conv1", f"{name}.conv", 4 << level)
+            styled(f"{theirs}.conv0", f"{name}.up", level)
+        styled(f"{theirs}.conv1", f"{name}.conv", level)
         if level and config.architecture == "resnet":
             move(f"{theirs}.skip.weight", f"{name}.skip.weight", 2, 3, 1, 0)
         if config.architecture == "skip" or level == len(config.channels) - 1:
@@ -140,8 +140,10 @@ def _config(
     while (name := f"synthesis.b{4 << len(channels)}.conv1.weight") in arrays:
         channels.append(shape(name)[0])
     side = 2 << len(channels)
-    if side > MAX_SIDE:
-        raise InputError(f"its resolution of {side} is over the limit of {MAX_SIDE}.")
+    _, *base = shape("synthesis.b4.const")
+    height, width = (n * side // 4 for n in base)
+    if (longer := max(height, width, side)) > MAX_SIDE:
+        raise InputError(f"its resolution of {longer} is over the limit of {MAX_SIDE}.")
     architecture = "skip" if "synthesis.b4.torgb.weight" in arrays else "orig"
     embedding, n_classes = 0, 0
     if LABEL_TABLE in arrays:
@@ -152,7 +154,7 @@ def _config(
     w_dim = shape("synthesis.b4.conv1.affine.weight")[1]
     first, *hidden = [shape(f"mapping.fc{i}.weight")[1] for i in range(depth)] or [w_dim]
     return mimicry_jax.GeneratorConfig(
-        shape=(side, side, shape(f"synthesis.b{side}.torgb.weight")[0]),
+        shape=(height, width, shape(f"synthesis.b{side}.torgb.weight")[0]),
         channels=tuple(channels),
         n_classes=n_classes,
         z_dim=first - embedding,
@@ -164,4 +166,5 @@ def _config(
         embed_dim=None if embedding in (0, w_dim) else embedding,
         hidden_dims=None if set(hidden) <= {w_dim} else tuple(hidden),
         label_concat=LABEL_TABLE in arrays,
+        base=(base[0], base[1]),
     )

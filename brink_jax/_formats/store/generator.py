@@ -9,7 +9,7 @@ import mimicry_jax
 
 KIND = "generator"
 #: Written only where they are set, so that every release can read the other generators.
-_OPTIONAL = ("embed_dim", "hidden_dims", "label_concat")
+_OPTIONAL = {"embed_dim": None, "hidden_dims": None, "label_concat": False, "base": (4, 4)}
 
 
 def owns(model: Any) -> bool:
@@ -20,7 +20,7 @@ def owns(model: Any) -> bool:
 def pack(model: mimicry_jax.Generator) -> tuple[dict[str, Any], dict[str, Any]]:
     """Its configuration and its arrays."""
     fields = dataclasses.asdict(model.config).items()
-    return {name: value for name, value in fields if value or name not in _OPTIONAL}, model.arrays()
+    return dict(field for field in fields if field not in _OPTIONAL.items()), model.arrays()
 
 
 def unpack(config: dict[str, Any], arrays: dict[str, np.ndarray]) -> mimicry_jax.Generator:

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
+
+from spec_jax import stateless
+
+from .state import StyleGenerator
 
 _STATIC = {"static": True}
 _CHUNKS = 8
@@ -55,22 +60,52 @@ class Chunked:
         return self.draw(z, w[-1, : self.n_classes]) if self.n_classes else self.draw(z)
 
 
-def from_jax(thing: Any, z_dim: int, n_classes: int) -> Styled | Chunked:
+def as_generator(thing: Any) -> StyleGenerator:
+    """A generator in any form as a pytree with `z_dim`, `n_classes`, `map` and `synthesize`.
+
+    It needs `z_dim`, and if it is conditional `n_classes` or `c_dim`. In JAX it has `map` and
+    `synthesize`, or is called as `g(z)` or `g(z, c)`, on one example. A PyTorch module has
+    `mapping` and `synthesis`, or is called likewise, on batches. The search calls this itself.
+    """
+    if isinstance(thing, type):
+        raise ValueError("the generator is a class. Pass one that has been built")
+    z_dim = getattr(thing, "z_dim", None)
+    n_classes = getattr(thing, "n_classes", getattr(thing, "c_dim", 0))
+    if not (isinstance(z_dim, int | np.integer) and isinstance(n_classes, int | np.integer)):
+        raise ValueError(
+            "a generator needs the attribute z_dim, the size of its latent, and if it is "
+            "conditional n_classes, both as whole numbers"
+        )
+    if (torch := sys.modules.get("torch")) and isinstance(thing, torch.nn.Module):
+        return _from_torch(thing, int(z_dim), int(n_classes))
+    has_styles = hasattr(thing, "map") and hasattr(thing, "synthesize")
+    if not (has_styles or callable(thing)):
+        raise ValueError("a generator has the methods map and synthesize, or can be called")
+    if has_styles and hasattr(thing, "n_classes") and _holds_only_arrays(thing):
+        return thing
+    return _from_jax(thing, int(z_dim), int(n_classes), has_styles=has_styles)
+
+
+def _holds_only_arrays(thing: Any) -> bool:
+    return all(isinstance(leaf, jax.Array | np.ndarray) for leaf in jax.tree.leaves(thing))
+
+
+def _from_jax(thing: Any, z_dim: int, n_classes: int, *, has_styles: bool) -> Styled | Chunked:
     """An object of JAX functions on one example."""
 
     def bound(function: Callable[..., Array]) -> Partial:
         # Weights are arguments where they can be, since constants slow the compiler down.
-        if all(isinstance(leaf, jax.Array | np.ndarray) for leaf in jax.tree.leaves(thing)):
+        if _holds_only_arrays(thing):
             return Partial(function, thing)
-        return Partial(lambda *args: function(thing, *args))
+        return Partial(lambda *args: stateless(Partial(function, thing))(*args))
 
-    if not hasattr(thing, "synthesize"):
+    if not has_styles:
         return Chunked(bound(lambda g, *args: g(*args)), z_dim, n_classes)
     to_styles = bound(lambda g, z, label, psi: g.map(z, label, psi=psi))
     return Styled(to_styles, bound(lambda g, w: g.synthesize(w)), z_dim, n_classes)
 
 
-def from_torch(module: Any, z_dim: int, n_classes: int) -> Styled | Chunked:
+def _from_torch(module: Any, z_dim: int, n_classes: int) -> Styled | Chunked:
     """A PyTorch module on batches, with NCHW images. It runs in PyTorch, on its own device."""
     import torch  # type: ignore[import-not-found, unused-ignore]
 
