@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +12,7 @@ from .._base.atomic import check_writable, write_bytes
 from .._base.errors import InputError
 from .command import command
 from .groups import Seeded, ToFolder
-from .options import number, option, path
+from .options import number, option
 
 if TYPE_CHECKING:
     from .._results import Outcome
@@ -20,12 +21,24 @@ if TYPE_CHECKING:
 _REPORTING = 1.0
 
 
-def _networks(given: Any) -> tuple[str, ...]:
-    """Each as the flag has it, from a path, a list of them, or a dictionary by name."""
-    if isinstance(given, Mapping):
-        return tuple(f"{name}={path(file)}" for name, file in given.items())
+def _networks(given: Any) -> tuple[Any, ...]:
+    """From a path or an ONNX model, a list of them, or a dictionary by name.
+
+    A path becomes the flag's text, and a model a pair with its name.
+    """
     several = given if isinstance(given, list | tuple) else [given]
-    return tuple(each if isinstance(each, str) else str(path(each)) for each in several)
+    named = given.items() if isinstance(given, Mapping) else [(None, each) for each in several]
+    return tuple(_network(*pair) for pair in named)
+
+
+def _network(name: str | None, given: Any) -> Any:
+    if isinstance(given, str | os.PathLike):
+        return os.fspath(given) if name is None else f"{name}={os.fspath(given)}"
+    import onnx
+
+    if not isinstance(given, onnx.ModelProto):
+        raise ValueError("expected a path or an onnx.ModelProto")
+    return name, given
 
 
 def _seconds(given: Any) -> float:
@@ -41,7 +54,7 @@ def _arithmetic(given: Any) -> str:
 
 
 class Options(Seeded, ToFolder):
-    network: tuple[str, ...] | None = option(
+    network: tuple[Any, ...] | None = option(
         None,
         "[NAME=]MODEL.onnx",
         "The query's network, or each of its networks by name.",
@@ -68,7 +81,7 @@ class Options(Seeded, ToFolder):
     arithmetic: str = option(
         "float",
         "float|real",
-        "What unsat covers: real numbers and any float32 evaluation, or real numbers only, for a "
+        "What unsat covers: real numbers and the file's own floats, or real numbers only, for a "
         "property that holds by less than float32 rounds.",
         parse=_arithmetic,
     )
@@ -105,7 +118,7 @@ def verify(query: Any, options: Options) -> "Outcome":
     from .._results.provenance import current_run
 
     network, folder, run = options.network, options.serialise_assignments, current_run()
-    tasks = [one_task(Path(query), list(network))] if network else read_tasks(Path(query))
+    tasks = [one_task(Path(query), network)] if network else read_tasks(Path(query))
     if options.compile_only and (options.out or folder):
         raise InputError("--compile-only has no result to print or save")
     if folder is not None:

@@ -1,7 +1,7 @@
 """Random chains of ONNX operators, with odd attributes, on inputs that tie and change sign."""
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, defs
 
 from tests.brink_jax import graphs
 from tests.brink_jax.graphs import node
@@ -21,7 +21,11 @@ class Chain:
     """Each link maps a tensor of `SHAPE` to another, and may read earlier ones."""
 
     def __init__(self, rng, dtype):
-        self.rng, self.dtype, self.opset = rng, dtype, rng.choice([13, 17, 18, 21, 22])
+        self.rng, self.dtype, self.opset = (
+            rng,
+            dtype,
+            rng.choice([13, 17, 18, 21, 22] if dtype != "bfloat16" else [22]),
+        )
         self.kind = graphs.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         self.nodes, self.weights, self.links = [], {}, ["x"]
 
@@ -46,6 +50,13 @@ class Chain:
         shapes = [(), (4,), (3, 1), (2, 1, 1)]
         return self.rng.choice([self.rng.choice(self.links), self.values(*self.rng.choice(shapes))])
 
+    def has(self, operator):
+        """Whether the opset has it for this type."""
+        if not defs.has(operator, self.opset):
+            return False
+        types = defs.get_schema(operator, self.opset).type_constraints[0].allowed_type_strs
+        return f"tensor({TensorProto.DataType.Name(self.kind).lower()})" in types
+
     def axis(self):
         return self.rng.choice([1, 2, 3, -1, -2])
 
@@ -53,7 +64,8 @@ class Chain:
         return self.rng.randint(0, 1)
 
     def activation(self, x):
-        operator = self.rng.choice([*PLAIN.split(), *FACTORS, *FACTORS])
+        names = [*PLAIN.split(), *FACTORS, *FACTORS]
+        operator = self.rng.choice([name for name in names if self.has(name)])
         return self.add(operator, x, **{k: self.rng.choice(ODD) for k in FACTORS.get(operator, ())})
 
     def arithmetic(self, x):
@@ -112,6 +124,8 @@ class Chain:
         return self.add(self.rng.choice(["Softmax", "LogSoftmax"]), x, axis=self.axis())
 
     def running_sum(self, x):
+        if not self.has("CumSum"):
+            return x
         return self.add("CumSum", x, self.axis(), exclusive=self.flag(), reverse=self.flag())
 
     def product(self, x):
@@ -125,7 +139,8 @@ class Chain:
     def window(self, x):
         top, left = self.flag(), self.flag()
         window = {"kernel_shape": [2, 2], "pads": [top, left, 1 - top, 1 - left]}
-        match self.rng.randrange(3):
+        # ONNX's reference code, which judges the other types, misplaces a MaxPool's padding.
+        match self.rng.randrange(3 if self.dtype in ("float32", "float16") else 2):
             case 0:
                 return self.add("Conv", x, self.values(2, 2, 2, 2), self.values(2), **window)
             case 1:

@@ -9,6 +9,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
+import brink_jax
 from brink_jax._formats.onnx.operators import OPERATORS, Operator
 from tests.brink_jax import graphs
 from tests.brink_jax.formulas import header
@@ -109,6 +110,7 @@ def test_half_precision_has_its_own_witnesses_and_needs_a_real_query(verify):
     assert replayed(done, dtype=np.float16) == 1501
     x = float(re.findall(r"X_0 ([^)]+)", done.out)[0])
     assert x == float(np.float16(x)) <= 0.9999
+    assert verify(model, [(0, 1)], "(>= Y_0 1505)").out == "unsat\n"
     done = verify(model, [(0, 1)], "(>= Y_0 1500.9)", kind="float32")
     assert (done.status, done.out, "is float16" in done.err) == (2, "", True)
 
@@ -121,3 +123,13 @@ def test_float64_gets_verdicts_about_its_own_weights(verify):
     assert verify(model, [(1, 2)], "(>= Y_0 1e-4)").out == "unsat\n"
     done = verify(model, [(1, 2)], "(>= Y_0 1e-9)", "--arithmetic", "real")
     assert replayed(done, dtype=np.float64) >= 1e-9
+
+
+def test_a_model_may_be_given_from_python_and_stays_as_it_is(tmp_path):
+    (tmp_path / "q").write_text(header(None, 2, 2) + "(assert (<= 1 X_0 X_1 2))(assert (> Y_0 1))")
+    model = graphs.model([node("Relu", "x", "y")], [1, "n"])
+    before = model.SerializeToString()
+    results = brink_jax.verify(tmp_path / "q", network=model, out=tmp_path / "out")
+    assert (results.summary["verdict"], model.SerializeToString()) == ("sat", before)
+    with pytest.raises(ValueError, match=r"a path or an onnx\.ModelProto"):
+        brink_jax.verify(tmp_path / "q", network=abs)

@@ -5,6 +5,7 @@ clock and a cache of programs, and a wrong cache gives false proofs.
 """
 
 from zono_jax._engine.keeping import keeping
+from zono_jax._engine.stages import compiler_options
 from zono_jax._schedule.choices import is_heavy
 from zono_jax._schedule.host import Host, OutOfTime, Program
 from zono_jax._schedule.problems import Accept, Decision, Problem
@@ -20,6 +21,7 @@ __all__ = [
     "Program",
     "Schedule",
     "Traced",
+    "compiler_options",
     "is_heavy",
     "keeping",
 ]

@@ -4,8 +4,9 @@ import ast
 import csv
 import math
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._base.blame import blame
 from ..._base.errors import InputError
@@ -15,10 +16,14 @@ _NETWORK, _QUERY = ("onnx", "network"), ("vnnlib", "query")
 
 
 class Given(NamedTuple):
-    """A network's file, and what the user calls it, which has to be what the query calls it."""
+    """A network's file, and what the user calls it, which has to be what the query calls it.
+
+    For a `model` that is given from Python, the path is only what messages call it.
+    """
 
     path: Path
     name: str | None = None
+    model: Any = None
 
 
 class Task(NamedTuple):
@@ -30,13 +35,16 @@ class Task(NamedTuple):
 
     def files(self, *, short: bool = False) -> str:
         """The networks, for a table."""
-        return " ".join(path.name if short else str(path) for path, _ in self.networks)
+        return " ".join(path.name if short else str(path) for path, *_ in self.networks)
 
 
-def one_task(query: Path, networks: list[str]) -> Task:
-    """The instance of a query and each `--network [NAME=]FILE`."""
+def one_task(query: Path, networks: Sequence[str | tuple[str | None, Any]]) -> Task:
+    """The instance of a query and each `--network [NAME=]FILE`, or each name with a model."""
     given: list[Given] = []
     for text in networks:
+        if not isinstance(text, str):
+            given.append(Given(Path(f"<{text[0] or 'ModelProto'}>"), *text))
+            continue
         name, named, path = text.partition("=")
         if named and not text.startswith("[(") and not Path(text).exists():
             given.append(Given(find_file(Path(path)), name))

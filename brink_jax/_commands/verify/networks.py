@@ -11,9 +11,10 @@ import onnx
 from ..._base.blame import blame
 from ..._base.errors import InputError
 from ..._formats.onnx import Network, Port, Runtime, import_network, read_model
+from ..._formats.onnx.file import checked_copy
 from ..._formats.onnx.signature import FLOATS, find_outputs
 from ..._formats.vnnlib import Query, declarations
-from .listing import Task
+from .listing import Given, Task
 
 Shape = tuple[int, ...]
 
@@ -29,14 +30,14 @@ class Loaded(NamedTuple):
 def load_networks(query: Query, task: Task, output: str | None) -> list[Loaded]:
     """In the order of their declarations. Those that are `equal-to` another are that one."""
     with blame(task.query):
-        paths = _paths(query, task)
+        files = _files(query, task)
     loaded: dict[str | None, Loaded] = {}
     for declared in query.networks:
         if declared.equal_to is not None:
             loaded[declared.name] = loaded[declared.equal_to]
             continue
-        with blame(path := paths[declared.name]):
-            model = read_model(path)
+        model = model_of(files[declared.name])
+        with blame(path := files[declared.name].path):
             _fix_axes(model.graph, declared)
             network = _imported(model, declared, output)
             for port in network.inputs + network.outputs:
@@ -52,33 +53,35 @@ def load_networks(query: Query, task: Task, output: str | None) -> list[Loaded]:
     return list(loaded.values())
 
 
-def _paths(query: Query, task: Task) -> dict[str | None, Path]:
+def _files(query: Query, task: Task) -> dict[str | None, Given]:
     declared = {network.name: network for network in query.networks}
     needed = [name for name, network in declared.items() if network.equal_to is None]
     if not query.versioned and len(task.networks) > 1:
         raise InputError("version 1.0 has one network, so give --network once.")
-    paths: dict[str | None, Path] = {}
-    for path, name in task.networks:
-        if name is None and len(needed) > 1:
+    files: dict[str | None, Given] = {}
+    for given in task.networks:
+        if given.name is None and len(needed) > 1:
             raise InputError("it has several networks, so give each as --network NAME=MODEL.onnx.")
-        name = name if name is not None and query.versioned else needed[0]
+        name = given.name if given.name is not None and query.versioned else needed[0]
         if name not in declared:
             known = " or ".join(map(str, declared))
             raise InputError(f"its network is called {known}, and not {name}.")
-        if paths.setdefault(name, path) != path:
+        if files.setdefault(name, given).path != given.path:
             raise InputError(f"its network {name} is given two files.")
-    if missing := [name for name in needed if name not in paths]:
+    if missing := [name for name in needed if name not in files]:
         raise InputError(f"its network {missing[0]} needs --network {missing[0]}=MODEL.onnx.")
-    for name, path in paths.items():
-        other = declared[name].equal_to
-        if other and path != paths[other] and _read(path) != _read(paths[other]):
-            raise InputError(f"{name} is equal-to {other}, but {path} is not {paths[other]}.")
-    return paths
+    for name, given in files.items():
+        if (other := declared[name].equal_to) and model_of(given) != model_of(files[other]):
+            raise InputError(
+                f"{name} is equal-to {other}, but {given.path} is not {files[other].path}."
+            )
+    return files
 
 
-def _read(path: Path) -> onnx.ModelProto:
-    with blame(path):
-        return read_model(path)
+def model_of(given: Given) -> onnx.ModelProto:
+    """A model that is ours to change."""
+    with blame(given.path):
+        return read_model(given.path) if given.model is None else checked_copy(given.model)
 
 
 def _imported(

@@ -16,12 +16,12 @@ from ..._base.blame import blame
 from ..._base.deadline import within
 from ..._base.errors import InputError
 from ..._formats import vnnlib
-from ..._formats.onnx import read_model
 from ..._formats.vnnlib.syntax import read_text
 from ..._runner import once
 from ..branching import Decider, Problem
 from .instance import Instance, open_instance
 from .listing import Task
+from .networks import model_of
 
 DEFAULT_TIMEOUT = 300.0
 _VERDICTS = {"verified": "unsat", "falsified": "sat", "unknown": "unknown", "timeout": "timeout"}
@@ -143,9 +143,8 @@ class Solver:
     def _key(self, task: Task) -> tuple[object, ...]:
         """All that decides the answer."""
         parts: list[object] = []
-        for path, name in task.networks:
-            with blame(path):
-                parts += filter(None, (read_model(path).SerializeToString(), name, self._output))
+        for given in task.networks:
+            parts += filter(None, (model_of(given).SerializeToString(), given.name, self._output))
         with blame(task.query):
             return (
                 *parts,

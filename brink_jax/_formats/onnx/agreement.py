@@ -26,6 +26,8 @@ _JITTER = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
 _JITTER_OF_FLOAT32 = 2.0**-19
 #: Each is tried with both signs, so that a value on the edge of a step crosses it.
 _DRAWS = 4
+#: The draws repeat in a larger array. A prime, so that they do not line up with its rows.
+_PERIOD = 65521
 #: A difference is a fault if it is this many times what any draw gave.
 _MARGIN = 4
 #: Runtimes approximate these to an absolute error, so a small result has few right digits.
@@ -91,18 +93,25 @@ def _jittered(
     def shake(x: Any) -> Any:
         if not jitter or not is_float(x.dtype):
             return x
-        factors = 1 + jitter * (2 * rng.random(x.shape, np.float32) - 1)
-        return (np.asarray(x) * factors).astype(x.dtype)
+        factors = 1 + jitter * (2 * rng.random(min(x.size, _PERIOD), np.float32) - 1)
+        return np.asarray(x) * np.resize(factors, x.shape)
 
     steps = (jitter * rng.uniform(-1, 1, (len(network.program.steps), 2))).astype(np.float32)
     xs = [x.reshape(len(x), *port.whole) for x, port in zip(inputs, network.inputs, strict=True)]
     arguments = (list(map(shake, network.weights)), steps, list(map(shake, xs)))
     # On the CPU, as the judge: an accelerator's own rounding is no fault of the import.
     arguments = jax.device_put(arguments, jax.local_devices(backend="cpu")[0])
-    return _rows(_run(network.program, *arguments))
+    return _rows(_compiled_run()(network.program, *arguments))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.cache
+def _compiled_run() -> Callable[..., list[jax.Array]]:
+    """It runs on few points, so nearly all of its time is that of compiling."""
+    from zono_jax._schedule import compiler_options
+
+    return jax.jit(_run, static_argnums=0, compiler_options=compiler_options("unoptimised"))
+
+
 def _run(
     program: Program, weights: list[jax.Array], jitter: jax.Array, xs: list[jax.Array]
 ) -> list[jax.Array]:

@@ -1,5 +1,6 @@
 """Reads an ONNX file whole, within limits and without leaving its folder."""
 
+import copy
 import math
 import zlib
 from pathlib import Path
@@ -34,6 +35,15 @@ def read_model(path: Path) -> onnx.ModelProto:
         model, size = onnx.ModelProto.FromString(data), len(data)
     except (DecodeError, UnicodeError, EOFError, zlib.error):
         raise InputError("it is not an ONNX file, or it is truncated.") from None
+    return _checked(model, path.parent, size)
+
+
+def checked_copy(model: onnx.ModelProto) -> onnx.ModelProto:
+    """For a model that is given from Python, with all of its weights."""
+    return _checked(copy.deepcopy(model), None, 0)
+
+
+def _checked(model: onnx.ModelProto, folder: Path | None, size: int) -> onnx.ModelProto:
     if not (model.graph.output and model.opset_import):
         raise InputError("it is not an ONNX file, or it is truncated: it has no complete graph.")
 
@@ -41,7 +51,9 @@ def read_model(path: Path) -> onnx.ModelProto:
         if min(tensor.dims, default=0) < 0 or math.prod(tensor.dims) > MAX_BYTES:
             raise InputError(f"its tensor {tensor.name!r} claims the shape {list(tensor.dims)}.")
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            size += _inline_data(tensor, path.parent, MAX_BYTES - size)
+            if folder is None:
+                raise InputError("its external weights are not loaded. Give the path of its file.")
+            size += _inline_data(tensor, folder, MAX_BYTES - size)
         if (values := to_array(tensor)).dtype.kind == "f" and np.isnan(values).any():
             raise InputError(f"its weights {tensor.name!r} hold NaN.")
     check_node_count(model)

@@ -239,9 +239,12 @@ def layer_norm(call: Call, x: Any, shape: Any, scale: Any, bias: Any, eps: float
 
 
 def group_norm(call: Call, x: Any, scale: Any, bias: Any, *settings: Any) -> str:
-    _, channels, _, groups, eps = settings
-    scale, bias = _affine(scale, bias, [channels], call)
-    return call("GroupNormalization", x, scale, bias, num_groups=groups, epsilon=eps)
+    *_, groups, eps = settings
+    rows = call("Reshape", x, [len(x), groups, -1])
+    y = call("InstanceNormalization", rows, *_affine(None, None, [groups], call), epsilon=eps)
+    y, per_channel = call("Reshape", y, x.shape), [-1, *[1] * (x.ndim - 2)]
+    y = y if scale is None else call("Mul", y, scale.reshape(per_channel))
+    return y if bias is None else call("Add", y, bias.reshape(per_channel))
 
 
 def _reduction(operator: str) -> Rule:

@@ -139,7 +139,11 @@ def group_normalization(
     _check_stash(stash_type)
     if opset < 21:
         raise Unsupported("its form before opset 21 is not supported")
-    y = _standardize(x.reshape(x.shape[0], num_groups, -1), 2, epsilon).reshape(x.shape)
+    groups = x.reshape(x.shape[0], num_groups, -1)
+    mean = jnp.mean(groups, 2, keepdims=True)
+    # As ONNX defines it and onnxruntime runs it, which loses more to rounding than `_standardize`.
+    variance = jnp.mean(groups**2, 2, keepdims=True) - mean**2
+    y = ((groups - mean) * lax.rsqrt(variance + epsilon)).reshape(x.shape)
     return y * per_channel(scale, x) + per_channel(bias, x)
 
 

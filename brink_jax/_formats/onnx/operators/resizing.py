@@ -1,12 +1,13 @@
 """Resize and Upsample, as a constant linear map along each axis.
 
-Places are worked out in float32, as onnxruntime does. Which entry is the nearest can hang on how a
-tie rounds, which ONNX leaves open, so onnxruntime itself is asked.
+Which entry is the nearest can hang on how a tie rounds, and so can the last bits of a weight. ONNX
+leaves both open, so the maps are read from onnxruntime, by resizing a small array there.
 """
 
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,47 +17,41 @@ from ..engines import open_engine
 from .base import Operator, Tensor, Unsupported, check_elements, ints, namespace, place
 
 Given = np.ndarray | None
+#: Sizes if they are integers, and else scales.
+Target = tuple[float, ...]
+#: A node's attributes. Only one of opset 10 has no more than its mode.
+Attributes = tuple[tuple[str, Any], ...]
 
 
-def _places(size: int, length: int, scale: np.float32, transformation: str) -> np.ndarray:
-    """Where in an axis of `size` each of the `length` new entries lies."""
-    new = np.arange(length, dtype=np.float32)
-    centred = (new + 0.5) / scale - 0.5
-    match transformation:
-        case "half_pixel":
-            return centred
-        case "pytorch_half_pixel":
-            return centred if length > 1 else new
-        case "half_pixel_symmetric":
-            offset = size / 2 * (1 - length / (scale * size))
-            return (offset + (new.astype(np.float64) + 0.5) / scale - 0.5).astype(np.float32)
-        case "asymmetric":
-            return new / scale
-        case "tf_half_pixel_for_nn":
-            return (new + 0.5) / scale
-        case "align_corners":
-            return new * (size - 1) / max(length - 1, 1)
-    raise Unsupported(f"coordinate_transformation_mode={transformation} is not supported")
+def _resized(x: np.ndarray, target: Target, attributes: Attributes) -> np.ndarray:
+    is_sized, is_old, helper = isinstance(target[0], int), len(attributes) == 1, onnx.helper
+    names = ["x", "target"] if is_old else ["x", "", *[""] * is_sized, "target"]
+    graph = helper.make_graph(
+        [helper.make_node("Resize", names, ["y"], **dict(attributes))],
+        "resize",
+        [helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)],
+        [onnx.ValueInfoProto(name="y")],
+        [onnx.numpy_helper.from_array(np.array(target, "i8" if is_sized else "f4"), "target")],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 10 if is_old else 19)])
+    return open_engine(model, ["y"])({"x": x})[0]
 
 
-def _weights(
-    size: int, at: np.ndarray, stretch: float, cubic: float | None, inside_only: bool
-) -> np.ndarray:
-    """A row of weights for each place. Antialiasing widens the kernel by `stretch`."""
-    reach = int(np.ceil((1 if cubic is None else 2) * stretch))
-    check_elements([len(at), max(size, 2 * reach)])
-    taps = np.floor(at).astype(np.int64)[:, None] + np.arange(1 - reach, reach + 1)
-    d = np.abs(taps - at[:, None]) / stretch
-    if cubic is None:
-        kernel = np.maximum(1 - d, 0)
-    else:  # Keys's kernel.
-        near, far = ((cubic + 2) * d - cubic - 3) * d * d + 1, cubic * (d - 1) * (d - 2) ** 2
-        kernel = np.where(d <= 1, near, np.where(d < 2, far, 0))
-    if inside_only:
-        kernel *= (taps >= 0) & (taps < size)
-    rows = np.zeros((len(at), size))
-    np.add.at(rows, (np.arange(len(at))[:, None], taps.clip(0, size - 1)), kernel)
-    return (rows / rows.sum(1, keepdims=True)).astype(np.float32)
+@functools.lru_cache(maxsize=256)
+def _nearest(shape: tuple[int, ...], target: Target, attributes: Attributes) -> list[np.ndarray]:
+    """The entries that are picked along each axis."""
+    numbers = np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
+    picked, rank = _resized(numbers, target, attributes), len(shape)
+    lines = [np.moveaxis(picked, axis, -1)[(0,) * (rank - 1)] for axis in range(rank)]
+    return [np.unravel_index(line, shape)[i].astype(np.int32) for i, line in enumerate(lines)]
+
+
+@functools.lru_cache(maxsize=256)
+def _weights(size: int, target: float, attributes: Attributes) -> np.ndarray:
+    """Row i is what entry i of an axis adds to each new entry."""
+    check_elements([size, size])
+    unchanged = size if isinstance(target, int) else 1.0
+    return _resized(np.eye(size, dtype=np.float32), (unchanged, target), attributes)
 
 
 def _targets(
@@ -64,7 +59,7 @@ def _targets(
 ) -> tuple[list[int], np.ndarray]:
     """The new length and the scale of each axis."""
     before = np.array(old, np.float32)
-    if sizes is None or not sizes.size:
+    if sizes is None:
         if scales is None or scales.shape != before.shape or not (scales > 0).all():
             raise ValueError("it needs a positive scale, or a size, for each axis")
         return [int(length) for length in scales.astype(np.float32) * before], scales
@@ -75,30 +70,6 @@ def _targets(
         return ints(sizes), scales
     scales[:] = {"not_larger": np.min, "not_smaller": np.max}[policy](scales)
     return [int(length + 0.5) for length in scales * before], scales
-
-
-@functools.lru_cache(maxsize=256)
-def _nearest(
-    shape: tuple[int, ...], target: tuple[float, ...], attributes: tuple[tuple[str, str], ...]
-) -> list[np.ndarray]:
-    """The entries that onnxruntime picks along each axis, found by resizing their numbers.
-
-    `target` has sizes if it has integers, and else scales. Opset 10 has no attributes.
-    """
-    is_sized, helper = isinstance(target[0], int), onnx.helper
-    names = ["x", *[""] * (bool(attributes) + is_sized), "target"]
-    graph = helper.make_graph(
-        [helper.make_node("Resize", names, ["y"], **dict(attributes))],  # type: ignore[arg-type]
-        "nearest",
-        [helper.make_tensor_value_info("x", onnx.TensorProto.INT32, shape)],
-        [onnx.ValueInfoProto(name="y")],
-        [onnx.numpy_helper.from_array(np.array(target, "i8" if is_sized else "f4"), "target")],
-    )
-    opsets = [helper.make_opsetid("", 19 if attributes else 10)]
-    run = open_engine(helper.make_model(graph, opset_imports=opsets), ["y"])
-    (numbers,) = run({"x": np.arange(math.prod(shape), dtype=np.int32).reshape(shape)})
-    lines = [np.moveaxis(numbers, i, -1)[(0,) * (len(shape) - 1)] for i in range(len(shape))]
-    return [np.unravel_index(line, shape)[i].astype(np.int32) for i, line in enumerate(lines)]
 
 
 def resize(
@@ -119,47 +90,45 @@ def resize(
     opset: int,
 ) -> Tensor:
     """`roi` and `extrapolation_value` concern tf_crop_and_resize only, which is refused."""
-    if opset < 11:
-        scales, coordinate_transformation_mode = roi, "asymmetric"
     if mode not in ("nearest", "linear", "cubic"):
         raise Unsupported(f"mode={mode} is not supported")
+    if coordinate_transformation_mode == "tf_crop_and_resize":
+        raise Unsupported("coordinate_transformation_mode=tf_crop_and_resize is not supported")
+    attributes: Attributes = (("mode", mode),)
+    if opset < 11:
+        scales = roi
+    else:
+        attributes += (
+            ("coordinate_transformation_mode", coordinate_transformation_mode),
+            ("nearest_mode", nearest_mode),
+            ("cubic_coeff_a", cubic_coeff_a),
+            ("exclude_outside", exclude_outside),
+            ("antialias", antialias),
+            ("keep_aspect_ratio_policy", keep_aspect_ratio_policy),
+        )
+    sizes = sizes if sizes is not None and sizes.size else None
     chosen = [place(axis, x.ndim) for axis in axes or range(x.ndim)]
     old = [x.shape[axis] for axis in chosen]
-    lengths, factors = _targets(old, scales, sizes, keep_aspect_ratio_policy)
-    changes = [
-        change
-        for change in zip(chosen, old, lengths, factors, strict=True)
-        if change[1] != change[2] or change[3] != 1
-    ]
-    if any(size == length for _, size, length, _ in changes):
+    lengths, scales = _targets(old, scales, sizes, keep_aspect_ratio_policy)
+    check_elements([x.size // max(math.prod(old), 1), *map(max, old, lengths)])
+    if any(a == b and scale != 1 for a, b, scale in zip(old, lengths, scales, strict=True)):
         raise Unsupported(
             "a scale that changes no size is a case on which ONNX and onnxruntime disagree"
         )
-    check_elements([x.size // math.prod(old), *lengths])
+    target = tuple((scales if sizes is None else sizes).tolist())
+    changed = [i for i, size in enumerate(old) if size != lengths[i]]
     if mode == "nearest":
-        if coordinate_transformation_mode == "tf_crop_and_resize":
-            raise Unsupported("coordinate_transformation_mode=tf_crop_and_resize is not supported")
-        attributes = {
-            "coordinate_transformation_mode": coordinate_transformation_mode,
-            "nearest_mode": nearest_mode,
-            "keep_aspect_ratio_policy": keep_aspect_ratio_policy,
-        }
-        is_sized = sizes is not None and sizes.size > 0
-        target = tuple(np.ravel(sizes if is_sized else factors).tolist())  # type: ignore[arg-type]
-        picks = _nearest(tuple(old), target, tuple(attributes.items()) if opset >= 11 else ())
-        for axis, size, nearest in zip(chosen, old, picks, strict=True):
-            if not np.array_equal(nearest, np.arange(size)):
-                x = namespace(x).take(x, nearest, axis, mode="clip")
+        for i in changed:
+            picks = _nearest(tuple(old), target, attributes)[i]
+            x = namespace(x).take(x, picks, chosen[i], mode="clip")
         return x
-    for axis, size, length, scale in changes:
-        check_elements([x.size // size, length])
-        at = _places(size, length, np.float32(scale), coordinate_transformation_mode)
-        if x.dtype.kind != "f":
-            raise Unsupported("interpolating integers is not supported")
-        stretch = max(1 / float(scale), 1) if antialias else 1
-        cubic = cubic_coeff_a if mode == "cubic" else None
-        rows = _weights(size, at.astype(np.float64), stretch, cubic, bool(exclude_outside))
-        x = jnp.moveaxis(jnp.tensordot(x, rows.astype(x.dtype), (axis, 1)), -1, axis)
+    if x.dtype.kind != "f":
+        raise Unsupported("interpolating integers is not supported")
+    if sizes is not None and keep_aspect_ratio_policy != "stretch":
+        raise Unsupported("interpolating with a kept aspect ratio is not supported")
+    for i in changed:
+        weights = _weights(old[i], target[i], attributes).astype(x.dtype)
+        x = jnp.moveaxis(jnp.tensordot(x, weights, (chosen[i], 0)), -1, chosen[i])
     return x
 
 
