@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -77,6 +77,12 @@ def key_of(cell: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", cell).casefold())
 
 
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """That of the first number in which it cannot separate thousands."""
+    clear = (c for c in cells if is_number(c) and not _COULD_BE_THOUSANDS.fullmatch(c))
+    return next((mark for cell in clear for mark in ".," if mark in cell), None)
+
+
 def read_numbers(
     cells: list[str], place: Callable[[int], str], decimal_marks: str, hint: str = ""
 ) -> np.ndarray:
@@ -111,7 +117,7 @@ def read_numbers(
             "thousands separators."
         )
     for mark in seen.keys() - set(decimal_marks):
-        if all(_COULD_BE_THOUSANDS.fullmatch(cell) for cell in cells if mark in cell):
+        if decimal_mark(cell for cell in cells if mark in cell) is None:
             raise InputError(
                 f"{seen[mark]} could have decimals or a thousands separator. Save it with commas "
                 "between values, decimal points and no thousands separators."

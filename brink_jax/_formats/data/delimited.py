@@ -53,7 +53,7 @@ class Delimited:
         self.sample = [cells + [""] * (self._width - len(cells)) for cells in sample]
         self.form = f"separated by {_DELIMITERS[self.delimiter]}, data from line {self.lines[0]}"
 
-    def parse(self, numeric: Collection[int]) -> Any:
+    def parse(self, numeric: Collection[int], decimal: str) -> Any:
         """A DataFrame, in which all but the `numeric` columns are text."""
         import pandas as pd
 
@@ -69,6 +69,7 @@ class Delimited:
                 usecols=columns,
                 index_col=False,
                 dtype=dict.fromkeys(set(columns) - set(numeric), object),
+                decimal=decimal,
                 na_filter=False,
                 skip_blank_lines=False,
                 **self._dialect,

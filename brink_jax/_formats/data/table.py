@@ -11,7 +11,7 @@ import numpy as np
 from ..._base.blame import one_line
 from ..._base.errors import InputError
 from ..._base.limits import check_size
-from .cells import read_lines, read_numbers
+from .cells import decimal_mark, read_lines, read_numbers
 from .delimited import SAMPLE_ROWS, Delimited
 
 #: The memory that a cell takes while it is read, however short it is.
@@ -27,7 +27,8 @@ class Table:
         header: The headings, if it has any.
         sample: The cells of its first rows.
         lines: Where each row is, counted in `unit`s.
-        parse: Gives the rows as a DataFrame, with these columns as numbers if they are.
+        parse: Gives the rows as a DataFrame, with these columns as numbers if they are, given
+            the decimal mark.
         form: How the file was read, for the summary.
         decimal_marks: Those that cannot be thousands separators here.
     """
@@ -35,7 +36,7 @@ class Table:
     header: list[str] | None
     sample: list[list[str]]
     lines: Sequence[int]
-    parse: Callable[[Collection[int]], Any]
+    parse: Callable[[Collection[int], str], Any]
     form: str
     unit: str = "line"
     decimal_marks: str = "."
@@ -45,12 +46,14 @@ class Table:
 
     def texts(self) -> list[list[str]]:
         """Each column's cells."""
-        return _cells(self.parse(())).T.tolist()
+        return _cells(self.parse((), ".")).T.tolist()
 
     def read(self, numeric: list[int], hint: str) -> tuple[np.ndarray, dict[int, list[str]]]:
         """The values of the `numeric` columns, and the cells of each other one."""
-        # pandas takes every point for a decimal one.
-        frame = self.parse(numeric if "." in self.decimal_marks else ())
+        sample = (cells[i] for cells in self.sample for i in numeric)
+        mark = self.decimal_marks or decimal_mark(sample)
+        # pandas reads the numbers if their mark is known. Where it cannot, each cell is looked at.
+        frame = self.parse(numeric if mark else (), mark or ".")
         others = frame.drop(columns=numeric)
         texts = dict(zip(others.columns, _cells(others).T.tolist(), strict=True))
         block = frame[numeric]
@@ -58,8 +61,8 @@ class Table:
             values = block.to_numpy(np.float64, na_value=np.nan)
             if np.isfinite(values).all():
                 return values, texts
-        if "." in self.decimal_marks:
-            block = self.parse(())[numeric]
+        if mark:
+            block = self.parse((), ".")[numeric]
 
         def place(cell: int) -> str:
             row, column = divmod(cell, len(numeric))
@@ -96,7 +99,7 @@ def table_of(frame: Any) -> Table:
     header = [str(name) for name in frame.columns]
     frame = frame.set_axis(range(len(header)), axis=1)
     sample = _cells(frame.head(SAMPLE_ROWS)).tolist()
-    return Table(header, sample, range(len(frame)), lambda _: frame, "named columns", "row")
+    return Table(header, sample, range(len(frame)), lambda *_: frame, "named columns", "row")
 
 
 def is_spreadsheet(path: Path) -> bool:
