@@ -178,3 +178,11 @@ def test_tags_are_labels_only_for_work_that_takes_them(tmp_path):
         pair(classifier, data, "d")
     with pytest.raises(InputError, match="2 tags, but the model has 3"):
         pair(classifier, load_dataset((data.x, [[1, 1], [0, 0]])), "d", tags=True)
+
+
+def test_a_proof_covers_what_reading_rounded(tmp_path):
+    """The pixels are 100.4 levels, and the label changes at 101.2: beyond one level from 100."""
+    Image.fromarray(np.full((2, 2), round(100.4 * 257), np.uint16)).save(tmp_path / "a.png")
+    model = linear(tmp_path / "m.onnx", (1, 2, 2), [[0, 0.25]] * 4, [101.2 / 255, 0])
+    results = [brink_jax.certify(model, tmp_path / "a.png", eps=n / 255) for n in (1, 0.5)]
+    assert [result.summary["verified"] for result in results] == [0, 1]
