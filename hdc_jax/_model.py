@@ -135,9 +135,11 @@ class Model:
 
     def for_text(self, texts: Sequence[str]) -> "Model":
         """The same classifier, with a symbol for each character of these, so findings keep them."""
-        index = self._index("".join(texts))
-        alphabet = "".join(index)
-        encoder = self.encoder.with_levels(np.array(list(index.values())))
+        return self.with_alphabet("".join(self._index("".join(texts))))
+
+    def with_alphabet(self, alphabet: str) -> "Model":
+        """The same classifier, with these characters as its symbols, as for `against` in `fuzz`."""
+        encoder = self.encoder.with_levels(self.from_text(alphabet))
         grid = quantiser.make_grid(0, 1, len(alphabet), self.shape)
         encoder = dataclasses.replace(encoder, alphabet=alphabet)
         return dataclasses.replace(self, encoder=encoder, grid=grid, edges=None)

@@ -5,13 +5,14 @@ Subclass `Region` or `Property` for one of your own, and pass it to `brink_jax.c
 """
 
 from spec_jax._calling import TRAINING_MODE, stateless, tie_margin_of
+from spec_jax._categories import find_categories, one_hot_groups
 from spec_jax._lighting import Lighting
 from spec_jax._meshes import DIFFERS_BETWEEN_DEVICES, on_any_mesh
-from spec_jax._one_hot import one_hot_groups
 from spec_jax._properties import Property, SameLabel, SameTags, Unless, Within
 from spec_jax._ranges import Ranges
 from spec_jax._regions import Ball, Region
 from spec_jax._rows import Category, Rows
+from spec_jax._two_models import between, sign_test
 from spec_jax._verdicts import Counterexamples, Verdicts
 
 __all__ = [
@@ -30,8 +31,11 @@ __all__ = [
     "Unless",
     "Verdicts",
     "Within",
+    "between",
+    "find_categories",
     "on_any_mesh",
     "one_hot_groups",
+    "sign_test",
     "stateless",
     "tie_margin_of",
 ]

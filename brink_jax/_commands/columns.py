@@ -6,21 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from spec_jax import Category, Rows, one_hot_groups
+from spec_jax import Category, Rows, find_categories
 
 from .._base.errors import InputError
 from .._formats.data import Dataset
-from .._formats.data.feature_file import (
-    FeatureTable,
-    feature_names,
-    read_feature_file,
-)
+from .._formats.data.feature_file import feature_names, read_feature_file
 
 #: Fewer rows say little of which values a feature takes.
 _ENOUGH_ROWS = 10
-#: With fewer rows, unrelated columns of 0s and 1s often have one 1 in each.
-_ONE_HOT_ROWS = 5
-_MOST_NUMBERED = 1024
 _LISTED = 6
 
 
@@ -80,9 +73,13 @@ def read_columns(
         is_described = has_kind | ~np.isnan(table.low) | ~np.isnan(table.high)
         move = np.where(np.isnan(move), np.where(is_described, table.high - table.low, 0), move)
     try:
-        categories = _categories(data, table, kinds == "category", names)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+        ranges = table.low, table.high
+        categories = find_categories(data.x, names, kinds == "category", table.move == 0, ranges)
+    except ValueError as error:
+        raise InputError(
+            f"{path}: {error}. Give more rows, with --first to test only some; or for numbered "
+            "values a low and a high; or the move 0."
+        ) from error
     move[kinds == "category"] = 0
     for columns, choices in categories:
         low[columns], high[columns] = choices.min(0), choices.max(0)
@@ -127,48 +124,3 @@ def some(names: np.ndarray) -> str:
     """The first few."""
     first, more = ", ".join(names[:_LISTED]), len(names) - _LISTED
     return f"{first} and {more:,} more" if more > 0 else first
-
-
-def _categories(
-    data: Dataset, table: FeatureTable, is_category: np.ndarray, names: np.ndarray
-) -> list[Category]:
-    """Those that may move. One whose values neither the file nor the data settles is refused."""
-    rows, is_fixed = data.x.reshape(len(data), -1), table.move == 0
-    groups = one_hot_groups(rows, is_category) if data.x.ndim == 2 else []
-    is_alone, found = is_category & ~is_fixed, []
-    for group in groups:
-        # A column that is never 1 could as well be the last of the group before it.
-        follows_another = any(other[-1] + 1 == group[0] for other in groups)
-        is_unclear = len(rows) < _ONE_HOT_ROWS or (follows_another and not rows[:, group[0]].any())
-        if is_unclear and not is_fixed[group].all():
-            raise InputError(
-                f"the data has too few rows to show whether {some(names[group])} are one one-hot "
-                "group. Give more rows, with --first to test only some."
-            )
-        is_alone[group] = False
-        if not (is_fixed | (table.low > 0) | (table.high < 1))[group].any():
-            found.append(Category(np.array(group), np.eye(len(group), dtype=np.float32)))
-    for i in np.flatnonzero(is_alone):
-        values = _values(rows[:, i], np.float32(table.low[i]), np.float32(table.high[i]))
-        if values is None:
-            raise InputError(
-                f"the data may not show every value of the category {names[i]}. Give more rows, "
-                "with --first to test only some; or, if its values are numbered, the kind whole "
-                "with a low and a high; or the move 0."
-            )
-        if len(values) > 1:
-            found.append(Category(np.array([i]), values[:, None]))
-    return found
-
-
-def _values(column: np.ndarray, low: np.float32, high: np.float32) -> np.ndarray | None:
-    """A category's values, or None if there is a sign of others. An end may be NaN."""
-    values, counts = np.unique(column, return_counts=True)
-    has_few_rows = len(column) < _ENOUGH_ROWS
-    is_numbered = not (values % 1).any() and (has_few_rows or (np.diff(values) == 1).all())
-    if is_numbered and high - low < _MOST_NUMBERED:
-        return np.arange(np.ceil(low), np.floor(high) + 1, dtype=np.float32)
-    # Where a small sample has a value only once, it is likely to lack another altogether.
-    is_flag = values.tolist() == [0, 1]
-    is_sparse = len(values) == 1 or (has_few_rows and counts.min() == 1 and not is_flag)
-    return None if is_sparse or low < values[0] or high > values[-1] else values

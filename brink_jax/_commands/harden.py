@@ -13,7 +13,8 @@ import hdc_jax
 from .._base.errors import InputError
 from .._formats.data import Dataset
 from .._formats.store import save_model
-from .._models.levels import Subject, fitted, labels_of, subject_of
+from .._models.answers import labels_of
+from .._models.levels import Subject, fitted, subject_of
 from .._models.pairing import check_held_out
 from .._results import Outcome
 from .._runner import Runner, input_keys, once

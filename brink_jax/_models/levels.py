@@ -20,23 +20,15 @@ from .._formats.data.pixels import show
 from .._formats.data.series import windows
 from .._formats.store import is_stored
 from .._runner import Runner
-from .black_box import BlackBox
+from .answers import violations
 from .classifier import Classifier
 from .load import load_model
 from .opening import load_regressor, open_classifier
-from .outputs import Reading
 from .pairing import check_labels, pair
 
 _PIXELS = np.arange(256, dtype=np.float32)[None] / np.float32(255)
-_CHUNK = 256
 #: How many characters typos may add to the longest text.
 _ROOM = 16
-#: On so many inputs, an import is compared with its file or module.
-_COMPARED = 16
-#: So many inputs are predicted so many times, to see whether a black box is random.
-_REPEATS = 8
-#: The share of the largest score by which a sum in another order may move one.
-_JITTER = 1e-3
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -202,18 +194,6 @@ def _network_subject(
     return Subject(classifier, some, data, levels, grid, classifier.n_classes, rules, asked=asked)
 
 
-def as_it_runs(model: Any, xs: np.ndarray) -> Any:
-    """The model, or its own runtime as a black box where the import gives other outputs."""
-    if not isinstance(model, Classifier):
-        return model
-    try:
-        model.check_import(xs[:_COMPARED])
-    except InputError:
-        assert model.n_classes is not None
-        return BlackBox(model.outputs_of, model.n_classes, Reading("values"))
-    return model
-
-
 def paired(model: Any, data: Dataset, source: object) -> tuple[Any, Dataset, dict[str, str]]:
     """A model from `open_models`, the inputs as it takes them, and the model's rules."""
     if isinstance(model, hdc_jax.Model):
@@ -228,7 +208,10 @@ def paired(model: Any, data: Dataset, source: object) -> tuple[Any, Dataset, dic
 def second_model(subject: Subject, model: Any, source: object) -> Any:
     """Another model from `open_models`, as the fuzzer's `against` for this subject."""
     if subject.is_text and isinstance(model, hdc_jax.Model) and model.alphabet is not None:
-        model = _in_alphabet(model, subject.model.alphabet, source)
+        try:
+            model = model.with_alphabet(subject.model.alphabet)
+        except ValueError as error:
+            raise InputError(f"{source}: {error}") from error
     else:
         model, data, _ = paired(model, subject.data, source)
         if data.x.shape != subject.data.x.shape:
@@ -283,43 +266,6 @@ def feature_range(features: np.ndarray, levels: int) -> tuple[np.ndarray, np.nda
     return low, low + np.where(high > low, np.maximum(high - low, least), np.maximum(least, 1))
 
 
-def labels_of(runner: Runner, model: Any, xs: np.ndarray) -> np.ndarray:
-    """The label of each input, of levels or floats. It is -1 where the logits hold NaN."""
-    if not len(xs):
-        return np.zeros(0, np.int32)
-    if isinstance(model, hdc_jax.Model):
-        return runner.map(hdc_jax.predict, model, xs, chunk=_CHUNK, label="predicting")
-    return model.labels(xs)
-
-
-def violations(asked: spec_jax.Property, outputs: np.ndarray, references: Any) -> np.ndarray:
-    """A label for each row of outputs: 0 if the property holds, 1 if not, and -1 if not finite."""
-    with np.errstate(all="ignore"):
-        fails = np.fromiter(map(asked.is_violated, outputs, references), bool, len(outputs))
-    return np.where(np.isfinite(outputs).all(1), fails, -1).astype(np.int32)
-
-
-class RandomModel(InputError):
-    """A model gave one input different answers, so no finding or pass would mean anything."""
-
-
-def check_repeatable(model: Any, xs: np.ndarray) -> None:
-    """Raises `RandomModel` if a few of these inputs show that. Only a black box can be random."""
-    if not (isinstance(model, Classifier) and model.is_black_box and len(xs)):
-        return
-    # Each input changes its place too, which shows noise that is seeded anew on each call.
-    xs = xs[:_REPEATS]
-    first, *others = (
-        np.roll(model.outputs_of(np.roll(xs, turn, 0)), -turn, 0) for turn in range(_REPEATS)
-    )
-    size = np.abs(first[np.isfinite(first)]).max(initial=0)
-    if not np.allclose(others, first, rtol=0, atol=_JITTER * size, equal_nan=True):
-        raise RandomModel(
-            f"{model.notes.source} is random: it answers the same input in different ways. Switch "
-            "off its dropout or noise, or fix its seed for each input."
-        )
-
-
 def _refuse_text(data: Dataset, source: object) -> None:
     if data.x.dtype.kind == "U":
         raise InputError(f"{source}: holds text, which only an HDC model with an alphabet takes")
@@ -340,15 +286,6 @@ def _for_sequences(model: hdc_jax.Model, x: np.ndarray, source: object) -> hdc_j
             f"{source}: its inputs are {show(x.shape[1:])}, but the model takes {wanted}"
         )
     return model
-
-
-def _in_alphabet(model: hdc_jax.Model, alphabet: str, source: object) -> hdc_jax.Model:
-    """A model of text, with these characters as its symbols."""
-    model = _for_sequences(model, np.array([alphabet]), source)
-    encoder = dataclasses.replace(
-        model.encoder.with_levels(model.from_text(alphabet)), alphabet=alphabet
-    )
-    return dataclasses.replace(model, encoder=encoder, grid=model.grid[:, : len(alphabet)])
 
 
 def _symbols(model: hdc_jax.Model, x: np.ndarray, source: object) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from spec_jax import one_hot_groups
+from spec_jax import Rows, one_hot_groups
 
 from .._encoding.quantiser import MAX_LEVELS
 
@@ -139,6 +139,50 @@ class Features:
             shape=shape,
             levels=levels,
         )
+
+    @classmethod
+    def from_region(cls, xs: ArrayLike, region: Rows, eps: float = 0.0) -> "Features":
+        """The rows that a proof for `region` covers, around each of `xs`. Call it outside jit.
+
+        Args:
+            xs: The inputs that will be fuzzed.
+            region: A box, with the norm "linf".
+            eps: The move of each feature whose own is NaN.
+
+        Example:
+            >>> features = Features.from_region(rows, region)
+            >>> fuzz(key, model, rows[0], features=features, norm="linf", max_distance=math.inf)
+        """
+        if region.norm != "linf":
+            raise ValueError(f"features make a box, so the region's norm cannot be {region.norm}")
+        xs, moving = np.asarray(xs, np.float32), region.moving
+        rows = xs.reshape(len(xs), -1)
+        least, most = rows.min(0), rows.max(0)
+        kinds, move = np.full(len(least), "real", object), np.zeros(len(least))
+        kinds[moving[region.is_whole]] = "whole"
+        move[moving] = np.where(np.isnan(region.move), eps, region.move)
+        # A finite range that holds every move of every row. It is rounded inward, but holds each
+        # row itself, which may meet its range only once both are rounded.
+        low, high = least - move, most + move
+        low[moving] = np.maximum(low[moving], region.low)
+        high[moving] = np.minimum(high[moving], region.high)
+        low, high = np.minimum(-_down(-low), least), np.maximum(_down(high), most)
+        choices, groups = {}, []
+        for columns, values in region.categories:
+            kinds[moving[columns]] = "category"
+            if len(columns) > 1:
+                groups.append(moving[columns].tolist())
+            else:
+                choices[moving[columns[0]]] = values
+        low, high, move = (each.reshape(xs.shape[1:]) for each in (low, high, _down(move)))
+        return cls.from_data(
+            xs, kinds=kinds.tolist(), low=low, high=high, move=move, choices=choices, groups=groups
+        )
+
+
+def _down(wide: np.ndarray) -> np.ndarray:
+    narrow = np.clip(wide, -3e38, 3e38).astype(np.float32)
+    return np.where(narrow > wide, np.nextafter(narrow, np.float32(-np.inf)), narrow)
 
 
 def _each(values: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:

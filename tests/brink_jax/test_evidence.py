@@ -12,6 +12,7 @@ import pytest
 
 import brink_jax
 import hdc_jax
+import spec_jax
 from brink_jax._commands.columns import read_columns
 from brink_jax._commands.compare import regression
 from brink_jax._commands.fuzz.features import with_features
@@ -212,7 +213,7 @@ def test_a_searched_measure_needs_more_losses_than_luck_explains():
     for lost, gained in itertools.product(range(6), range(4)):
         signs = list(itertools.product((0, 1), repeat=lost + gained))
         exact = Fraction(sum(sum(each) >= lost for each in signs), len(signs))
-        assert regression.sign_test(lost, gained) == exact
+        assert spec_jax.sign_test(lost, gained) == exact
 
     def is_worse(lost, gained, is_lucky):
         meets = np.ones((2, 150), bool)

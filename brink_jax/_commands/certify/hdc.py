@@ -10,7 +10,8 @@ import hdc_jax
 
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
-from ..._models.levels import Subject, labels_of, subject_of
+from ..._models.answers import labels_of
+from ..._models.levels import Subject, subject_of
 from ..._models.pairing import chance_warnings
 from ..._results import Gallery, Outcome, Section, Table, share_gate
 from ..._results.changes import by_input

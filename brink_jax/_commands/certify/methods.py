@@ -79,7 +79,7 @@ class Methods:
 
     def fuzz(self, verdicts: Verdicts) -> Verdicts:
         """The fuzzer, which needs no gradient, and so takes black boxes too."""
-        from ..._models.levels import check_repeatable
+        from ..._models.answers import check_repeatable
         from .fuzzing import fuzzed
 
         check_repeatable(self.question.classifier, self.question.as_taken(self.question.data.x))

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._models.answers import labels_of
 from ..._models.classifier import Classifier
-from ..._models.levels import labels_of
 from ..._runner import Runner
 from .searches import Evidence, Points, joined
 

@@ -1,10 +1,11 @@
 """Whether the new model is worse than the old, over all inputs or in one class."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+from spec_jax import sign_test
 
 from ..._results import Case
 
@@ -94,12 +95,6 @@ def counts(
                 Count(measure, name, len(index), old, new, is_regression, names, is_chance)
             )
     return found
-
-
-def sign_test(lost: int, gained: int) -> float:
-    """The chance of so many losses or more, if each change is as likely to be a gain."""
-    changes = lost + gained
-    return sum(math.comb(changes, k) for k in range(gained + 1)) / 2**changes
 
 
 def verdict(found: Sequence[Count], tolerance: Tolerance) -> str:

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import hdc_jax
+import spec_jax
 
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
-from ..._formats.data.feature_file import read_feature_file
 from ..._formats.data.pixels import as_floats
-from ..._models.levels import Subject, labels_of, second_model
+from ..._models.answers import labels_of
+from ..._models.levels import Subject, second_model
 from ..._runner import Runner, input_keys
 from ..certify import hdc
 from ..certify.question import ask
@@ -22,7 +23,6 @@ from ..certify.work import decide
 from ..fuzz import work as fuzz
 from ..fuzz.confirming import confirm, has_witness
 from ..fuzz.features import with_features
-from .between import between
 
 _QUERIES = 1000
 _OF_THE_REGION = ("clip", "features", "rounding", "levels")
@@ -90,16 +90,24 @@ def of_networks(
     )
 
     index, ends = joined(found.own)
+    if not index.size:
+        return found
     starts = found.inputs[index]
-    if request.features is not None:
+    if isinstance(region := question.region, spec_jax.Rows):
         # Between two whole numbers or two categories lie values that the region lacks.
-        is_real = np.zeros(starts.shape[1:], bool)
-        if data.x.ndim == 2:
-            kinds = read_feature_file(request.features, subjects[0].all_data).kinds
-            is_real = np.array([kind in (None, "real") for kind in kinds])
-        starts = np.where(is_real, starts, ends)
-    others = Points(index, between(runner, models, starts, ends, found.predicted[0, index]))
-    return dataclasses.replace(found, others=[others])
+        is_real = ~region.is_whole
+        for category in region.categories:
+            is_real[category.columns] = False
+        may_vary = np.isin(np.arange(starts[0].size), region.moving[is_real])
+        may_vary = question.as_taken(may_vary.reshape(1, *question.data.x.shape[1:]))
+        starts = np.where(may_vary, starts, ends)
+    segments = starts, ends, np.maximum(found.predicted[0, index], 0)
+    points = runner.map(_between, tuple(models), segments, chunk=32, label="comparing")
+    return dataclasses.replace(found, others=[Points(index, points)])
+
+
+def _between(models: Sequence[Any], segment: tuple[Any, ...]) -> Any:
+    return spec_jax.between(models, *segment)
 
 
 def of_hdc_models(

@@ -12,8 +12,9 @@ from spec_jax import Ball
 
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
+from ..._models.answers import check_repeatable
 from ..._models.classifier import Classifier
-from ..._models.levels import Subject, check_repeatable, subject_of
+from ..._models.levels import Subject, subject_of
 from ..._models.pairing import chance_warnings
 from ..._results import Case, Gate, Outcome
 from ..._runner import Runner

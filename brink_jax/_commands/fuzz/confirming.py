@@ -8,7 +8,8 @@ import numpy as np
 import hdc_jax
 from hdc_jax import FuzzResult, Status
 
-from ..._models.levels import Subject, check_repeatable, labels_of, violations
+from ..._models.answers import check_repeatable, labels_of, violations
+from ..._models.levels import Subject
 from ..._runner import Runner
 from . import natural
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import hdc_jax
+import spec_jax
 
 from ..._base.errors import InputError
-from ..._formats.data import Dataset
 from ..._formats.data.feature_file import feature_names
 from ..._models.levels import Subject
 from ..._results import Table
@@ -33,33 +33,42 @@ def with_features(subject: Subject, path: Path | None = None, eps: float | None 
         return subject
     if path is None and data.x.dtype.kind != "f":
         return subject
-    if path is not None:
-        options, rule, warnings = _from_file(subject, path, eps)
-        span = f"256 for each feature, over its moves in {path}"
-    elif eps is not None:
-        options, rule, warnings = _reachable(data, eps, -np.inf, np.inf) | {"kinds": "real"}, "", []
-        span = "256 for each feature, over the moves of --eps"
-    else:
-        (options, span), rule, warnings = _from_data(subject), "", []
+    if path is not None or eps is not None:
+        return _in_region(subject, path, eps)
+    options, span = _from_data(subject)
     try:
         features = hdc_jax.Features.from_data(data.x, **options)
     except ValueError as error:
-        raise InputError(f"{path or 'the features'}: {error}") from error
-
+        raise InputError(f"the features: {error}") from error
     names, may_move = np.array(feature_names(data)), np.asarray(features.move > 0)
-    moves = may_move & np.asarray(features.low < features.high)
-    if moves.any() and (may_move & ~moves).any():
+    moves, warnings = may_move & np.asarray(features.low < features.high), []
+    if moves.any() and (held := names[may_move & ~moves]).size:
         warnings.append(
-            f"features with one value in the data were held fixed ({some(names[may_move & ~moves])}"
-            "); give their range with --features"
+            f"features with one value in the data were held fixed ({some(held)}); give their "
+            "range with --features"
         )
-    rule = rule or by_kind(names, np.array(features.kinds), moves)
+    rules = {"levels": span, "features": by_kind(names, np.array(features.kinds), moves)}
+    rules = subject.rules | rules
+    return dataclasses.replace(subject, features=features, rules=rules, warnings=warnings)
+
+
+def _in_region(subject: Subject, path: Path | None, eps: float | None) -> Subject:
+    # The file counts a signal's entries in the data's own order of axes.
+    data, rules = subject.all_data, {"levels": "256 for each feature, over its moves"}
+    own, warnings = data.swapped() if subject.is_swapped else data, list[str]()
+    places = np.arange(data.x[0].size).reshape(data.x.shape[1:])
+    places = (places.T if subject.is_swapped else places).ravel()
+    if path is None:
+        move, high = np.full((places.size, 2), [np.nan, np.inf]).T
+        region = spec_jax.Rows(moving=places, move=move, low=-high, high=high, is_whole=high < 0)
+    else:
+        columns = read_columns(path, own, None if eps is None else [eps])
+        region, rules["features"], warnings = columns.region("linf"), columns.rule, columns.warnings
+        region = dataclasses.replace(region, moving=places[region.moving])
+    features = hdc_jax.Features.from_region(data.x, region, eps or 0)
+    rules = subject.rules | rules
     return dataclasses.replace(
-        subject,
-        features=features,
-        has_region=path is not None or eps is not None,
-        rules=subject.rules | {"levels": span, "features": rule},
-        warnings=warnings,
+        subject, features=features, has_region=True, rules=rules, warnings=warnings
     )
 
 
@@ -93,41 +102,6 @@ def _tokens(subject: Subject) -> dict[str, Any]:
         "choices": choices,
         "groups": [] if subject.has_symbols else None,
     }
-
-
-def _from_file(
-    subject: Subject, path: Path, eps: float | None
-) -> tuple[dict[str, Any], str, list[str]]:
-    """The options of `Features.from_data`, a rule and warnings."""
-    data = subject.all_data
-    # The file counts a signal's entries in the data's own order of axes.
-    own = dataclasses.replace(data, x=data.x.swapaxes(1, 2)) if subject.is_swapped else data
-    columns = read_columns(path, own, None if eps is None else [eps])
-    order = np.arange(own.x[0].size).reshape(own.x.shape[1:])
-    order = order.T if subject.is_swapped else order
-    move = np.where(np.isnan(columns.move), eps or 0, columns.move)
-    options = _reachable(data, move[order], columns.low[order], columns.high[order])
-    place = np.argsort(order.ravel())
-    options |= {
-        "kinds": columns.kinds[order].ravel().tolist(),
-        "choices": {place[i[0]]: values for i, values in columns.categories if len(i) == 1},
-        "groups": [group.tolist() for group, _ in columns.categories if len(group) > 1],
-    }
-    return options, columns.rule, columns.warnings
-
-
-def _reachable(data: Dataset, move: Any, low: Any, high: Any) -> dict[str, Any]:
-    """A finite range that holds every move of every row, and the move, all rounded inward."""
-    move = np.asarray(move, np.float64)
-    low, high = np.maximum(low, data.x.min(0) - move), np.minimum(high, data.x.max(0) + move)
-    # A row's own value counts as within a range that it meets only once both are rounded.
-    low, high = np.minimum(-_down(-low), data.x.min(0)), np.maximum(_down(high), data.x.max(0))
-    return {"move": _down(move), "low": low, "high": high}
-
-
-def _down(wide: np.ndarray) -> np.ndarray:
-    narrow = np.clip(wide, -3e38, 3e38).astype(np.float32)
-    return np.where(narrow > wide, np.nextafter(narrow, np.float32(-np.inf)), narrow)
 
 
 def changes(subject: Subject, i: int, finding: np.ndarray, most: int | None = LISTED) -> str:

@@ -13,7 +13,8 @@ from hdc_jax import Fuzzer, FuzzResult
 
 from ..._base.errors import InputError
 from ..._formats.store import package_of
-from ..._models.levels import RandomModel, Subject, as_it_runs
+from ..._models.answers import RandomModel, as_it_runs
+from ..._models.levels import Subject
 from ..._models.pairing import chance_warnings
 from ..._models.probing import ignores_its_input
 from ..._results import Outcome, share_gate

@@ -15,7 +15,8 @@ from ..._base.errors import InputError
 from ..._formats.data import Dataset
 from ..._formats.data.series import windows
 from ..._formats.store import save_model
-from ..._models.levels import Subject, feature_range, fitted, labels_of, sequences, subject_of
+from ..._models.answers import labels_of
+from ..._models.levels import Subject, feature_range, fitted, sequences, subject_of
 from ..._models.pairing import check_held_out, classes_to_learn
 from ..._results import Outcome
 from ..._runner import Runner, Snapshot, progress

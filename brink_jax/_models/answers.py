@@ -1,0 +1,70 @@
+"""A model's own answers, by which every finding is confirmed."""
+
+from typing import Any
+
+import numpy as np
+
+import hdc_jax
+import spec_jax
+
+from .._base.errors import InputError
+from .._runner import Runner
+from .black_box import BlackBox
+from .classifier import Classifier
+from .outputs import Reading
+
+#: On so many inputs, an import is compared with its file or module.
+_COMPARED = 16
+#: So many inputs are predicted so many times, to see whether a black box is random.
+_REPEATS = 8
+#: The share of the largest score by which a sum in another order may move one.
+_JITTER = 1e-3
+
+
+def labels_of(runner: Runner, model: Any, xs: np.ndarray) -> np.ndarray:
+    """The label of each input, of levels or floats. It is -1 where the logits hold NaN."""
+    if not len(xs):
+        return np.zeros(0, np.int32)
+    if isinstance(model, hdc_jax.Model):
+        return runner.map(hdc_jax.predict, model, xs, label="predicting")
+    return model.labels(xs)
+
+
+def violations(asked: spec_jax.Property, outputs: np.ndarray, references: Any) -> np.ndarray:
+    """A label for each row of outputs: 0 if the property holds, 1 if not, and -1 if not finite."""
+    with np.errstate(all="ignore"):
+        fails = np.fromiter(map(asked.is_violated, outputs, references), bool, len(outputs))
+    return np.where(np.isfinite(outputs).all(1), fails, -1).astype(np.int32)
+
+
+class RandomModel(InputError):
+    """A model gave one input different answers, so no finding or pass would mean anything."""
+
+
+def check_repeatable(model: Any, xs: np.ndarray) -> None:
+    """Raises `RandomModel` if a few of these inputs show that. Only a black box can be random."""
+    if not (isinstance(model, Classifier) and model.is_black_box and len(xs)):
+        return
+    # Each input changes its place too, which shows noise that is seeded anew on each call.
+    xs = xs[:_REPEATS]
+    first, *others = (
+        np.roll(model.outputs_of(np.roll(xs, turn, 0)), -turn, 0) for turn in range(_REPEATS)
+    )
+    size = np.abs(first[np.isfinite(first)]).max(initial=0)
+    if not np.allclose(others, first, rtol=0, atol=_JITTER * size, equal_nan=True):
+        raise RandomModel(
+            f"{model.notes.source} is random: it answers the same input in different ways. Switch "
+            "off its dropout or noise, or fix its seed for each input."
+        )
+
+
+def as_it_runs(model: Any, xs: np.ndarray) -> Any:
+    """The model, or its own runtime as a black box where the import gives other outputs."""
+    if not isinstance(model, Classifier):
+        return model
+    try:
+        model.check_import(xs[:_COMPARED])
+    except InputError:
+        assert model.n_classes is not None
+        return BlackBox(model.outputs_of, model.n_classes, Reading("values"))
+    return model
