@@ -20,7 +20,8 @@ import numpy as np
 
 import brink_jax
 import zono_jax
-from brink_jax._formats import vnnlib
+from brink_jax._formats.vnnlib.query import read_query
+from spec_jax.formulas import encode
 
 # onnxruntime reports usage unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -32,8 +33,7 @@ TOLERANCE = 1e-5
 
 def check(path: Path, query: Path) -> bool:
     start, network = time.perf_counter(), brink_jax.load_model(path)
-    formula = vnnlib.read_query(query)
-    box = vnnlib.round_box(formula, vnnlib.expand(formula)[0])
+    box = encode(read_query(query)).boxes[0]
     x = np.float32((box.lower + box.upper) / 2).reshape(network.input_shape)
     session = onnxruntime.InferenceSession(gzip.decompress(path.read_bytes()))
     (port,) = network.inputs

@@ -27,7 +27,6 @@ import numpy as np
 from brink_jax._commands.branching import Decider, Decision
 from brink_jax._commands.verify.instance import Instance, open_instance
 from brink_jax._commands.verify.listing import Given, Task
-from brink_jax._formats import vnnlib
 
 # onnxruntime reports usage unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -41,8 +40,8 @@ def replays(network: Path, instance: Instance, decision: Decision) -> bool:
     session = onnxruntime.InferenceSession(network)
     (given,) = session.get_inputs()
     x = decision.witness.reshape([n if isinstance(n, int) else 1 for n in given.shape])
-    y, case = session.run(None, {given.name: x})[0].ravel(), instance.cases[decision.problem]
-    return vnnlib.check_witness(instance.query, case, decision.witness, lambda _: y) is not None
+    y = session.run(None, {given.name: x})[0].reshape(1, -1)
+    return instance.encoding.witness_at(decision.problem, x, lambda _: y) is not None
 
 
 def by_peer(command: str, network: Path, query: Path, timeout: float) -> Decision:
@@ -78,7 +77,10 @@ def main() -> int:
             decision = by_peer(args.peer, network, query, args.timeout)
         else:
             decision = decider.decide(
-                instance.f, instance.problems, timeout=args.timeout, accept=instance.accept
+                instance.f,
+                instance.problems,
+                timeout=args.timeout,
+                accept=lambda index, x, _, instance=instance: bool(instance.witness_at(index, x)),
             )
         answer, remark = ANSWERS.get(decision.verdict, decision.verdict), ""
         if answer == "sat" and not args.peer and not replays(network, instance, decision):

@@ -28,8 +28,8 @@ import numpy as np
 
 from brink_jax._base.limits import open_plain
 from brink_jax._commands.verify.listing import Given, Task, find_file, find_networks
-from brink_jax._formats.vnnlib import read_query
-from brink_jax._formats.vnnlib.answer import holds
+from brink_jax._formats.vnnlib.query import read_query
+from spec_jax.formulas import holds
 
 # onnxruntime reports usage unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -70,7 +70,7 @@ def unpacked(path: Path, folder: Path) -> Path:
 
 def replays(task: Task, answer: str) -> bool:
     """Whether the witness's inputs satisfy the query, with the outputs that onnxruntime gives."""
-    query, files = read_query(task.query), {name: path for path, name in task.networks}
+    query, files = read_query(task.query), {name: path for path, name, _ in task.networks}
     if query.versioned:
         tensors = dict(re.findall(r"^(\S+) \S+ \[.*\]\n((?:\S+\n)+)", answer + "\n", re.MULTILINE))
         names = [tensor.name for network in query.networks for tensor in network.inputs]
@@ -104,7 +104,7 @@ def compete(row: dict[str, str], base: Path) -> dict[str, str]:
     tool, limit = Path(row["tool"]), float(row["limit"])
     with tempfile.TemporaryDirectory() as name:
         folder, result = Path(name), Path(name, "result.txt")
-        networks = [Given(unpacked(p, folder), n) for p, n in find_networks(row["onnx"], base)]
+        networks = [Given(unpacked(p, folder), n) for p, n, _ in find_networks(row["onnx"], base)]
         task = Task(tuple(networks), unpacked(find_file(base / row["vnnlib"]), folder))
         onnx = [(n, str(p)) for p, n in networks] if networks[0].name else networks[0].path
         instance = "v1", row["benchmark"], onnx, task.query

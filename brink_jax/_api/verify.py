@@ -113,7 +113,7 @@ def verify(query: Any, options: Options) -> "Outcome":
     from .._commands.verify import report
     from .._commands.verify.listing import one_task, read_tasks
     from .._commands.verify.work import Solver
-    from .._formats.vnnlib import serialise
+    from .._formats.vnnlib.answer import serialise
     from .._results import Outcome, share_gate
     from .._results.provenance import current_run
 

@@ -59,7 +59,7 @@ def _watched(invocation: Invocation) -> contextlib.AbstractContextManager[None]:
     if not (options.deadline and invocation.owns_process) or invocation.json or options.out:
         return contextlib.nullcontext()
     from .._commands.verify.listing import find_file
-    from .._formats.vnnlib import timeout_word
+    from .._formats.vnnlib.syntax import timeout_word
 
     word = timeout_word(find_file(Path(invocation.arguments["query"])))
     return last_words(options.deadline + _GRACE - time.process_time(), word)

@@ -108,3 +108,11 @@ def test_bounds_hold_where_onnxruntime_rounds_in_a_way_of_its_own(operator):
     lower, upper = zono_jax.bounds(import_network(model), x[0], x[0])
     (y,) = graphs.run(model, x)
     assert np.where(np.isnan(y), np.isinf(upper), (lower <= y) & (y <= upper)).all()
+
+
+def test_a_fixed_float64_input_stands_for_the_values_that_round_to_it():
+    nodes = [node("Greater", ["x", "limit"], "a"), node("Cast", "a", "y", to=11)]
+    model = graphs.typed(nodes, [1], "float64", limit=[2.0**24])
+    x = np.float64([2**24 + 1])
+    upper = zono_jax.bounds(import_network(model), *[np.float32(x)] * 2).upper
+    assert upper >= graphs.run(model, x) == 1

@@ -190,7 +190,8 @@ def test_a_deadline_stops_compiling_and_the_results_are_written(brink, files, mo
         signal.setitimer(signal.ITIMER_REAL, 1e-3, 0.1)  # The deadline comes now.
         over.wait(600)
 
-    monkeypatch.setattr("brink_jax._runner.programs.compiled_quickly", endless)
+    monkeypatch.setattr("brink_jax._runner.programs._compiled", endless)
+    monkeypatch.setattr("brink_jax._runner.programs._LOADED", {})
     monkeypatch.setattr("brink_jax._runner.programs._Entry.read", lambda _: None)
     Path("list.csv").write_text("net.onnx,safe.vnnlib\n" * 2)
     try:

@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 
 from brink_jax import InputError
-from brink_jax._base.blame import blame
-from brink_jax._formats import vnnlib
-from brink_jax._formats.vnnlib import floats, syntax
-from brink_jax._formats.vnnlib.query import parse_query
+from brink_jax._formats.vnnlib import syntax
+from brink_jax._formats.vnnlib.query import parse_query, read_query
+from spec_jax.formulas import FormulaError, encode
+from spec_jax.formulas import _floats as floats
+from spec_jax.formulas._witness import check_witness
 from tests.brink_jax import formulas
 from tests.brink_jax.damage import damaged, survivors
 from tests.brink_jax.formulas import header
@@ -29,19 +30,20 @@ DECIMAL = ["-2.7", "-1.0", "-0.3", "0.0", "0.1", "0.7", "1.1", "3.0"]
 
 
 def witness_of(query, case, x, y):
-    return vnnlib.check_witness(query, case, x, lambda _: np.float32(y)[: query.outputs])
+    return check_witness(query, case, x, lambda _: np.float32(y)[: query.outputs])
 
 
 def rounded(query):
-    cases = vnnlib.expand(query)
-    boxes = [vnnlib.round_box(query, case) for case in cases]
-    return list(zip(cases, boxes, vnnlib.round_unsafe(query, cases), strict=True))
+    encoding = encode(query)
+    return list(zip(encoding.cases, encoding.boxes, encoding.unsafe, strict=True))
 
 
 def load(path):
-    query = vnnlib.read_query(path)
-    with blame(path):
+    query = read_query(path)
+    try:
         return [[array.tolist() for array in (*box, *unsafe)] for _, box, unsafe in rounded(query)]
+    except FormulaError as error:
+        raise InputError(f"{path}: {error}") from None
 
 
 def exact(array):
@@ -190,7 +192,7 @@ def test_relations_lose_no_point_that_satisfies_the_formula(kind):
         tree = ("and", *box, relation, ("<=", ("Y", 1), "0.0"))
         query = parse_query(formulas.text(tree, kind))
         ((case, box, unsafe),) = rounded(query)
-        related = vnnlib.related(query, [case])
+        related = encode(query).related
         for shift in (-1, 0, 1, -9999, 9999):
             x, y = (np.float32([rng.uniform(-2, 2) for _ in range(n)]) for n in (2, 3))
             y[1], x[0] = -1, formulas.number(term, x, y, kind)
@@ -215,7 +217,7 @@ def test_equal_inputs_are_one_and_relations_give_missing_bounds():
     assert (box.lower.tolist(), box.upper[2:].tolist()) == ([0, -1, 0, -7], [0.5, 0.75])
     # What holds in one clause alone ties nothing and bounds nothing.
     text = header(None, 3, 1) + BOX + "(assert (or (= X_2 X_0) (<= Y_0 0)))"
-    with pytest.raises(InputError, match="X_2 has no lower bound"):
+    with pytest.raises(FormulaError, match="X_2 has no lower bound"):
         rounded(parse_query(text))
 
 
@@ -338,7 +340,7 @@ def test_the_reference_queries_have_the_bounds_that_they_state(shared):
         names = sorted({row["vnnlib"] for row in csv.DictReader(file)})
     assert len(names) > 100
     for name in names:
-        parts = rounded(vnnlib.read_query(folder / name))
+        parts = rounded(read_query(folder / name))
         stated = re.findall(r"\(([<>])= X_(\d+) +([^\s)]+)\s*\)", syntax.read_text(folder / name))
         ends = {"<": [box.upper for _, box, _ in parts], ">": [box.lower for _, box, _ in parts]}
         assert len(stated) == sum(2 * box.lower.size for _, box, _ in parts), name
@@ -351,7 +353,7 @@ def test_every_query_of_vnn_comp_2024_reads(shared):
     paths = sorted((shared / "vnncomp2024").rglob("*.vnnlib*"))
     assert len(paths) > 80
     for path in paths:
-        assert rounded(vnnlib.read_query(path)), path
+        assert rounded(read_query(path)), path
 
 
 @pytest.mark.parametrize(

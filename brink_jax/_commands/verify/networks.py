@@ -8,12 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
+from spec_jax import formulas
+from spec_jax.formulas import Query
+
 from ..._base.blame import blame
 from ..._base.errors import InputError
 from ..._formats.onnx import Network, Port, Runtime, import_network, read_model
 from ..._formats.onnx.file import checked_copy
 from ..._formats.onnx.signature import FLOATS, find_outputs
-from ..._formats.vnnlib import Query, declarations
 from .listing import Given, Task
 
 Shape = tuple[int, ...]
@@ -84,9 +86,7 @@ def model_of(given: Given) -> onnx.ModelProto:
         return read_model(given.path) if given.model is None else checked_copy(given.model)
 
 
-def _imported(
-    model: onnx.ModelProto, declared: declarations.Network, output: str | None
-) -> Network:
+def _imported(model: onnx.ModelProto, declared: formulas.Network, output: str | None) -> Network:
     network = import_network(model, output)
     is_more = sum(tensor.size for tensor in declared.outputs) > network.outputs[0].size
     # The first output has the same variables in a query that declares all of them.
@@ -95,7 +95,7 @@ def _imported(
     return network
 
 
-def _fix_axes(graph: onnx.GraphProto, declared: declarations.Network) -> None:
+def _fix_axes(graph: onnx.GraphProto, declared: formulas.Network) -> None:
     """Gives the inputs the query's shapes, where that is more than a batch of one.
 
     Each becomes a batch of one that is reshaped, so that the graph is imported as a whole.
@@ -147,8 +147,8 @@ def _check_float32(graph: onnx.GraphProto, network: Network, path: Path) -> None
 
 def _check(
     end: str,
-    declared: declarations.Network,
-    tensors: Sequence[declarations.Tensor],
+    declared: formulas.Network,
+    tensors: Sequence[formulas.Tensor],
     ports: Sequence[Port],
     path: Path,
 ) -> None:

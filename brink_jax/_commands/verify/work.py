@@ -11,12 +11,13 @@ import jax
 import numpy as np
 
 import zono_jax
+from spec_jax.formulas import Query, Witness
 
 from ..._base.blame import blame
 from ..._base.deadline import within
 from ..._base.errors import InputError
-from ..._formats import vnnlib
-from ..._formats.vnnlib.syntax import read_text
+from ..._formats.vnnlib.answer import format_answer
+from ..._formats.vnnlib.syntax import read_text, timeout_word
 from ..._runner import once
 from ..branching import Decider, Problem
 from .instance import Instance, open_instance
@@ -47,8 +48,8 @@ class Answer:
     seconds: float = 0.0
     compile_seconds: float = 0.0
     subproblems: int = 0
-    query: vnnlib.Query | None = None
-    witness: vnnlib.Witness | None = None
+    query: Query | None = None
+    witness: Witness | None = None
     error: str = ""
     warning: str = ""
 
@@ -93,7 +94,7 @@ class Solver:
             if instance.problems:
                 # For the compilation alone, so on zeros, which the file need not accept.
                 with contextlib.suppress(InputError):
-                    instance.judge.find_difference(np.zeros_like(instance.probes(0)[1]))
+                    instance.find_difference(np.zeros_like(instance.probes(0)[1]))
 
         within(self._deadline - time.monotonic(), work)
 
@@ -116,7 +117,7 @@ class Solver:
             except InputError as error:
                 answer = Answer(task, "error", "error", error=str(error))
             except _Late:
-                answer = Answer(task, "timeout", vnnlib.timeout_word(task.query))
+                answer = Answer(task, "timeout", timeout_word(task.query))
             answers.append(answer)
             files = f"{task.files(short=True)} {task.query.name}"
             about = answer.error or f"{answer.seconds:.2f} s {files}"
@@ -137,8 +138,8 @@ class Solver:
             return {name: np.array(value) for name, value in saved.items()}
 
         saved = {name: array.tolist() for name, array in once("verifying", inputs, work).items()}
-        texts = [saved.pop(name) for name in vnnlib.Witness._fields if name in saved]
-        return Answer(task, witness=vnnlib.Witness(*texts) if texts else None, **saved)
+        texts = [saved.pop(name) for name in Witness._fields if name in saved]
+        return Answer(task, witness=Witness(*texts) if texts else None, **saved)
 
     def _key(self, task: Task) -> tuple[object, ...]:
         """All that decides the answer."""
@@ -164,48 +165,48 @@ class Solver:
         if instance is not None and (left := limit - time.monotonic()) > 0:
             work = functools.partial(self._answer, task, instance, left)
             answer = within(self._deadline - time.monotonic(), work)
-        return answer or Answer(task, "timeout", vnnlib.timeout_word(task.query))
+        return answer or Answer(task, "timeout", timeout_word(task.query))
 
     def _answer(self, task: Task, instance: Instance, seconds: float) -> Answer:
         if not instance.problems:
             doubt = f"{task.query}: its assertions contradict each other, whatever the network"
             return Answer(task, "unsat", "unsat", warning=doubt)
+        query = instance.encoding.query
         try:
             with _analysing(task):
                 verdict, witness, subproblems = self._decide(instance, seconds)
         except _Differs as difference:
             warning = f"{difference}, so nothing can be proved about it"
-            return Answer(task, "unknown", "unknown", query=instance.query, warning=warning)
-        atoms = (atom for case in instance.cases for clause in case.clauses for atom in clause)
+            return Answer(task, "unknown", "unknown", query=query, warning=warning)
         warning = _ONLY_REAL if self._real and verdict == "unsat" else ""
-        if not any(j < instance.query.outputs for atom in atoms for j, _ in atom.weights):
+        if not instance.encoding.reads_outputs:
             warning = f"{task.query}: it asserts nothing of the outputs; is it cut short?"
         return Answer(
             task,
             verdict,
-            vnnlib.format_answer(instance.query, verdict, witness),
+            format_answer(query, verdict, witness),
             subproblems=subproblems,
-            query=instance.query,
+            query=query,
             witness=witness,
             warning=warning,
         )
 
-    def _decide(self, instance: Instance, seconds: float) -> tuple[str, vnnlib.Witness | None, int]:
+    def _decide(self, instance: Instance, seconds: float) -> tuple[str, Witness | None, int]:
         """The verdict, the witness, and the number of subproblems. onnxruntime judges both."""
         end = time.monotonic() + seconds
         indices, probes = instance.probes(self._seed)
-        # Over the reals, a property may hold although float32 breaks it.
-        witness = None if self._real else instance.witness_among(indices, probes)
-        if witness is not None:
+        witness = instance.encoding.witness_among(indices, probes, instance.run_files)
+        if witness is not None and not self._real:
             return "sat", witness, 0
+        witness = None  # Over the reals, a property may hold although float32 breaks it.
 
         @functools.cache
         def check_import() -> None:
-            if difference := instance.judge.find_difference(probes):
+            if difference := instance.find_difference(probes):
                 raise _Differs(difference)
 
-        def accept(index: int, x: np.ndarray, y: np.ndarray) -> bool:
-            if not (is_witness := instance.accept(index, x, y)):
+        def accept(index: int, x: np.ndarray, _: np.ndarray) -> bool:
+            if not (is_witness := instance.witness_at(index, x) is not None):
                 check_import()
             return is_witness
 

@@ -44,13 +44,14 @@ class Runtime:
         """The shape of each input for one example."""
         return [v.smallest[1:] if self._fixed_batch else v.example for v in self.inputs]
 
+    @property
+    def types(self) -> list[np.dtype]:
+        """The type of each input in the file."""
+        return list(map(_dtype, self.inputs))
+
     def __call__(self, xs: np.ndarray) -> list[np.ndarray]:
         parts = split_row(np.asarray(xs), self.shapes)
-        return self.on_inputs([_typed(x, v) for x, v in zip(parts, self.inputs, strict=True)])
-
-    def on_inputs(self, batches: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Likewise, from a batch for each input that has the input's own type."""
-        count = len(batches[0])
+        batches, count = list(map(_typed, parts, self.types)), len(xs)
         if count == 0:
             zeros = np.zeros((1, sum(map(math.prod, self.shapes))), np.float32)
             return [y[:0] for y in self(zeros)]
@@ -100,7 +101,7 @@ class Runtime:
         batch = firsts.pop()
         if firsts or batch in (None, 1) or any(None in value.shape for value in self.inputs):
             return 0
-        ys = self._feed([np.zeros(v.smallest, input_type(v)) for v in self.inputs], 1)
+        ys = self._feed([np.zeros(v.smallest, _dtype(v)) for v in self.inputs], 1)
         scores = [y for y in ys if y.ndim > 1 or is_float(y.dtype)]  # A label has no other axis.
         return (batch or 0) if {y.shape[:-1][:1] for y in scores} == {(batch,)} else 0
 
@@ -131,7 +132,7 @@ def _is_zip_map(node: onnx.NodeProto) -> bool:
     return node.op_type == "ZipMap" and len(node.input) == len(node.output) == 1
 
 
-def input_type(value: Input) -> np.dtype:
+def _dtype(value: Input) -> np.dtype:
     if value.type_name in ("text", "of an unknown type"):
         raise InputError(
             f"Brink cannot feed its input {value.name} to onnxruntime. Export the part of the "
@@ -140,8 +141,7 @@ def input_type(value: Input) -> np.dtype:
     return onnx.helper.tensor_dtype_to_np_dtype(value.element_type)
 
 
-def _typed(x: np.ndarray, value: Input) -> np.ndarray:
-    dtype = input_type(value)
+def _typed(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if dtype == np.uint8:
         x = np.clip(x * 255, 0, 255)
     is_rounded = dtype.kind in "biu" and x.dtype.kind == "f"

@@ -72,7 +72,8 @@ def translate(
         translator.values[name] = _Value(shape, dtype if is_float(dtype) else working_type(dtype))
         translator.new_slot(translator.values[name])
     for value in translator.values.values():
-        if floats.is_half(value.dtype):
+        # A float64 input was rounded on its way here, from the user's own value.
+        if is_float(value.dtype) and value.dtype != np.float32:
             translator.round(value)
     values = translator.add_graph(model.graph, output_names)
     with blame_node(None):
@@ -213,9 +214,12 @@ class _Translator:
         return results
 
     def round(self, value: _Value) -> None:
-        """Moves a value to a new slot, rounded to its type."""
-        to, before = onnx.helper.np_dtype_to_tensor_dtype(value.dtype), value.slot
-        self.steps.append(Step("Cast", (("to", to),), (before,), (self.new_slot(value),)))
+        """Moves a value to a new slot, rounded to its type or, from float64, to float32."""
+        attributes: Any = (("to", onnx.helper.np_dtype_to_tensor_dtype(value.dtype)),)
+        if value.dtype == np.float64:
+            attributes = (("from_double", True), ("to", onnx.TensorProto.FLOAT))
+        before = value.slot
+        self.steps.append(Step("Cast", attributes, (before,), (self.new_slot(value),)))
 
     def slot(self, value: _Value) -> int:
         if value.slot is not None:

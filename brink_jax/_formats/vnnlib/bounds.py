@@ -1,16 +1,12 @@
-"""The comparisons of one input with a number, kept as a table, since a query may have millions."""
+"""Reads the comparisons of one input with a number, of which a query may have millions."""
 
-import dataclasses
-import math
 import re
 from collections.abc import Callable
 from decimal import Decimal
-from fractions import Fraction
 
-import numpy as np
+from spec_jax.formulas import Bounds
 
 from ..._base.errors import InputError
-from . import floats
 from .syntax import ErrorInRun, Run, show
 
 _BOUND = re.compile(r"[<>=][^)]*+\)")
@@ -18,32 +14,6 @@ _WORD = r"([^\s\[)]++(?:\s*+\[[^]]*+\])?+)"
 _PARTS = re.compile(rf"(\S++)\s++{_WORD}\s++{_WORD}\s*+\)")
 _PLAIN = {"<=": "<=", "<": "<", ">=": ">=", ">": ">", "=": "==", "==": "=="}
 _MIRRORED = {"<=": ">=", "<": ">", ">=": "<=", ">": "<", "=": "==", "==": "=="}
-
-
-@dataclasses.dataclass(frozen=True)
-class Bounds:
-    """Row i says that the input at `places[i]` is `operators[i]` `values[i]`."""
-
-    places: list[int] = dataclasses.field(default_factory=list)
-    operators: list[str] = dataclasses.field(default_factory=list)
-    values: list[floats.Exact] = dataclasses.field(default_factory=list)
-    wide: list[float] = dataclasses.field(default_factory=list)
-    """The nearest float64 to each value, which settles most comparisons."""
-
-    def add(self, place: int, operator: str, value: Fraction) -> int:
-        """The number of the new row."""
-        self.places.append(place)
-        self.operators.append(operator)
-        self.values.append(value)
-        huge = math.inf if value > 0 else -math.inf
-        self.wide.append(float(value) if abs(value) < 2**1023 else huge)
-        return len(self.places) - 1
-
-    def copy(self) -> "Bounds":
-        return Bounds(self.places[:], self.operators[:], self.values[:], self.wide[:])
-
-    def rounded(self) -> floats.Rounded:
-        return floats.rounded(self.values, np.array(self.wide, np.float64))
 
 
 class Runs:

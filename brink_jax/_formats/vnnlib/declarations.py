@@ -1,9 +1,9 @@
 """The variables that a query declares, in either version of the language."""
 
-import math
 import operator
 import re
-from typing import NamedTuple
+
+from spec_jax.formulas import Network, Tensor, Variable
 
 from ..._base.errors import InputError
 from .syntax import ErrorInRun, Run, Tree, head, show
@@ -15,32 +15,6 @@ _FLAT_NAME = re.compile(r"([XY])_(0|[1-9]\d{0,8})", re.ASCII)
 _NAME = re.compile(r"[A-Za-z][\w-]*", re.ASCII)
 _INDEX = re.compile(r"\[\s*(\d{1,9}(?:\s*,\s*\d{1,9}){0,31})?\s*\]", re.ASCII)
 _RELATIONS = ("equal-to", "isomorphic-to")
-
-
-class Variable(NamedTuple):
-    """An entry of the inputs or of the outputs, counted in row-major order through all tensors."""
-
-    is_output: bool
-    place: int
-
-
-class Tensor(NamedTuple):
-    name: str
-    type: str
-    shape: tuple[int, ...]
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-
-class Network(NamedTuple):
-    """Version 1.0 gives it no name. `equal_to` names an earlier one, whose file it shares."""
-
-    name: str | None
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
-    equal_to: str | None = None
 
 
 class Constants:

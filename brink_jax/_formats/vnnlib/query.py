@@ -1,14 +1,14 @@
-"""A query as it is written: its tensors, and a formula that describes the unsafe set."""
+"""Reads a query in either version."""
 
 import itertools
-from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+
+from spec_jax.formulas import Apply, Assertion, Bounded, Query, Term
 
 from ..._base.blame import blame
 from ..._base.errors import InputError
-from .bounds import Bounds, Runs
-from .declarations import Constants, Network, Networks, Variable
+from .bounds import Runs
+from .declarations import Constants, Networks
 from .syntax import ErrorInRun, Run, Tree, commands, head, number, read_text, show
 
 VERSIONS = ("1.0", "2.0")
@@ -16,66 +16,6 @@ VERSIONS = ("1.0", "2.0")
 _COMPARISONS = ("<=", "<", ">=", ">", "=", "==", "!=")
 _REMARKS = ("set-logic", "set-info", "set-option")
 _ENDINGS = ("check-sat", "get-model", "exit")
-
-
-class Apply(NamedTuple):
-    """An operator on its operands. A comparison has two."""
-
-    operator: str
-    operands: "tuple[Term, ...]"
-
-
-class Bounded(NamedTuple):
-    """These rows of the query's `bounds` all hold."""
-
-    rows: tuple[int, ...]
-
-
-Term: TypeAlias = Apply | Bounded | Variable | Fraction
-
-
-class Assertion(NamedTuple):
-    line: int
-    formula: Apply | Bounded
-
-
-class Query(NamedTuple):
-    """It is satisfied by inputs and their outputs on which all assertions hold."""
-
-    networks: tuple[Network, ...]
-    assertions: tuple[Assertion, ...]
-    bounds: Bounds
-
-    @property
-    def versioned(self) -> bool:
-        """Whether it is in version 2.0."""
-        return self.networks[0].name is not None
-
-    @property
-    def in_float32(self) -> bool:
-        """Whether the formula's own constants and arithmetic are float32, and not real."""
-        return self.networks[0].inputs[0].type == "float32"
-
-    @property
-    def inputs(self) -> int:
-        return sum(tensor.size for network in self.networks for tensor in network.inputs)
-
-    @property
-    def outputs(self) -> int:
-        return sum(tensor.size for network in self.networks for tensor in network.outputs)
-
-    def input_name(self, place: int) -> str:
-        if not self.versioned:
-            return f"X_{place}"
-        for tensor in (tensor for network in self.networks for tensor in network.inputs):
-            if place < tensor.size:
-                break
-            place -= tensor.size
-        index = []
-        for size in reversed(tensor.shape):
-            place, i = divmod(place, size)
-            index.append(str(i))
-        return tensor.name + (f"[{','.join(reversed(index))}]" if index else "")
 
 
 def read_query(path: Path) -> Query:

@@ -7,12 +7,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..._base.errors import InputError
-from .boxes import Inputs, boxes_of
-from .declarations import Variable
-from .linear import Form, Weights, negated, sides, total
-from .query import Apply, Bounded, Query
-from .relations import Relation, tied
+from spec_jax.formulas._boxes import Inputs, boxes_of
+from spec_jax.formulas._linear import Form, Weights, negated, sides, total
+from spec_jax.formulas._query import Apply, Bounded, FormulaError, Query, Variable, on_line
+from spec_jax.formulas._relations import Relation, tied
 
 MAX_CLAUSES = 50_000
 #: Of comparisons written out while multiplying. It bounds both time and memory.
@@ -57,10 +55,8 @@ def expand(query: Query) -> list[Case]:
     expansion = _Expansion(query)
     parts = []
     for line, formula in query.assertions:
-        try:
+        with on_line(line):
             parts.append(expansion.formula(formula))
-        except InputError as error:
-            raise InputError(f"line {line}: {error}") from None
     union = expansion.conjunction(parts)
     atoms, blocks, groups = list(expansion.atoms), list(expansion.blocks), list(union.values())
 
@@ -117,7 +113,7 @@ class _Expansion:
         peak = max(a.peak, b.peak)
         variables = [v for v in weights | error if v is not None]
         if peak and len(variables) < 2 and not any(v.is_output for v in variables):
-            raise InputError(
+            raise FormulaError(
                 "float32 arithmetic that rounds is not supported in the bound of an input. Write "
                 "the bound as a constant, or declare the tensors real."
             )
@@ -183,7 +179,7 @@ class _Expansion:
     def charge(self, clauses: int, comparisons: int) -> None:
         self.written += comparisons
         if clauses > MAX_CLAUSES or self.written > MAX_COMPARISONS:
-            raise InputError(
+            raise FormulaError(
                 "multiplied out into an or of ands, its formula is over the limit of "
                 f"{MAX_CLAUSES:,} clauses or {MAX_COMPARISONS:,} comparisons."
             )

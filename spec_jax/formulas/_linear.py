@@ -9,10 +9,8 @@ from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
-from ..._base.errors import InputError
-from . import floats
-from .declarations import Variable
-from .query import Apply, Term
+from spec_jax.formulas import _floats as floats
+from spec_jax.formulas._query import Apply, FormulaError, Term, Variable
 
 MAX_BITS = 4096
 
@@ -50,7 +48,7 @@ def linearise(term: Term, in_float32: bool) -> Form:
         if not in_float32:
             return Form({None: term} if term else {}, {})
         if abs(term) > floats.LARGEST:
-            raise InputError("a constant is outside the range of float32.")
+            raise FormulaError("a constant is outside the range of float32.")
         error = abs(Fraction(floats.nearest(term)) - term)
         return Form({None: term} if term else {}, {None: error} if error else {})
     assert isinstance(term, Apply)
@@ -100,7 +98,7 @@ def _sum(forms: Sequence[Form], in_float32: bool) -> Form:
 
 def _product(in_float32: bool, a: Form, b: Form) -> Form:
     if not (a.is_constant or b.is_constant):
-        raise InputError("a product of variables is not linear, and is not supported.")
+        raise FormulaError("a product of variables is not linear, and is not supported.")
     if not a.is_constant or (b.is_constant and _is_sign(b)):
         a, b = b, a
     factor, doubt = a.weights.get(None, Fraction(0)), a.error.get(None, Fraction(0))
@@ -116,16 +114,16 @@ def _is_sign(constant: Form) -> bool:
 
 def _reciprocal(form: Form) -> Form:
     if not form.is_constant:
-        raise InputError("a division by a variable is not linear, and is not supported.")
+        raise FormulaError("a division by a variable is not linear, and is not supported.")
     if not form.weights:
-        raise InputError("it divides by zero.")
+        raise FormulaError("it divides by zero.")
     return Form({None: 1 / form.weights[None]}, {})
 
 
 def _rounded(form: Form, magnitude: Weights, operations: int) -> Form:
     """Allows for rounded operations, in any order, on values that add up to at most `magnitude`."""
     if (share := operations * floats.UNIT_ROUNDOFF) > 0.25:
-        raise InputError("a float32 sum is too long for its rounding to be bounded.")
+        raise FormulaError("a float32 sum is too long for its rounding to be bounded.")
     underflow: Weights = {None: 2 * operations * floats.SMALLEST_NORMAL}
     # 2nu is at least γ(n) = nu / (1 - nu), and keeps the denominators short.
     error = total([form.error, _scaled(magnitude, 2 * share), underflow])
@@ -134,5 +132,5 @@ def _rounded(form: Form, magnitude: Weights, operations: int) -> Form:
 
 def _bounded(value: Fraction) -> Fraction:
     if max(value.numerator.bit_length(), value.denominator.bit_length()) > MAX_BITS:
-        raise InputError(f"its arithmetic needs numbers over the limit of {MAX_BITS:,} bits.")
+        raise FormulaError(f"its arithmetic needs numbers over the limit of {MAX_BITS:,} bits.")
     return value

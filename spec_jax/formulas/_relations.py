@@ -7,11 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._base.blame import blame
-from ..._base.errors import InputError
-from .declarations import Variable
-from .linear import MAX_BITS, negated, sides, total
-from .query import Apply, Query, Term
+from spec_jax.formulas._linear import MAX_BITS, negated, sides, total
+from spec_jax.formulas._query import Apply, FormulaError, Query, Term, Variable, on_line
 
 
 class Relation(NamedTuple):
@@ -31,7 +28,7 @@ def tied(query: Query) -> np.ndarray:
     for line, formula in query.assertions:
         for comparison in _conjuncts(formula):
             if comparison.operator in ("<=", ">=", "==") and _count_inputs(comparison) == 2:
-                with blame(f"line {line}"):
+                with on_line(line):
                     ordered.update(_order(comparison, query.in_float32))
     if not ordered:
         return np.arange(query.inputs)
@@ -71,7 +68,7 @@ def implied(
                 if len(least) - (i in least) == len(weights) - 1 and end(i, w > 0) is None:
                     value, tighter = (room + least.get(i, 0)) / w, min if w > 0 else max
                     if max(map(int.bit_length, value.as_integer_ratio())) > MAX_BITS:
-                        raise InputError(f"its bounds need numbers of over {MAX_BITS:,} bits.")
+                        raise FormulaError(f"its bounds need numbers of over {MAX_BITS:,} bits.")
                     found[i, w > 0] = tighter(found.get((i, w > 0), value), value)
         yield from ((i, is_upper, value) for (i, is_upper), value in found.items())
         due = {number for i, _ in found for number in readers[i]}

@@ -7,11 +7,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from ..._base.errors import InputError
-from . import floats
-from .bounds import Bounds
-from .query import Query
-from .relations import Relation, implied
+from spec_jax.formulas import _floats as floats
+from spec_jax.formulas._query import Bounds, FormulaError, Query
+from spec_jax.formulas._relations import Relation, implied
 
 #: In all boxes together.
 MAX_BOUNDS = 1 << 25
@@ -50,7 +48,7 @@ def boxes_of(
     """
     size, counts = int(sources.max()) + 1, [sum(map(len, blocks)) for blocks in stated]
     if max(sum(counts), 2 * size * len(stated)) > MAX_BOUNDS:
-        raise InputError(f"its boxes have over the limit of {MAX_BOUNDS:,} bounds.")
+        raise FormulaError(f"its boxes have over the limit of {MAX_BOUNDS:,} bounds.")
     flat = itertools.chain.from_iterable(itertools.chain.from_iterable(stated))
     rows = np.fromiter(flat, np.int32, sum(counts))
     slots = np.repeat(np.arange(len(stated), dtype=np.int32) * size, counts)
@@ -66,7 +64,7 @@ def boxes_of(
     kept = np.flatnonzero(~_empty(inputs, ends, query.in_float32))
     for box in kept[(ends == _MISSING).any((1, 2))[kept]][:1]:
         side, i = divmod(int((ends[box] == _MISSING).argmax()), size)
-        raise InputError(
+        raise FormulaError(
             f"{query.input_name(inputs.place(i))} has no {('lower', 'upper')[side]} bound; "
             "unbounded inputs are not supported."
         )

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._base.errors import InputError
-from . import floats
-from .cases import Atom, Case
-from .query import Query
+from spec_jax.formulas import _floats as floats
+from spec_jax.formulas._cases import Atom, Case
+from spec_jax.formulas._query import FormulaError, Query
 
 MAX_COEFFICIENTS = 1 << 26
 #: Within one comparison. A smaller coefficient would come near to underflow.
@@ -60,7 +59,7 @@ def round_box(query: Query, case: Case) -> Box:
     outer = down[lower], up[upper]
     if not (finite := np.isfinite(outer).all(axis=0)).all():
         name = query.input_name(inputs.place(int(finite.argmin())))
-        raise InputError(f"a bound of {name} is outside the range of float32.")
+        raise FormulaError(f"a bound of {name} is outside the range of float32.")
     low, high = inputs.above[lower], inputs.below[upper]
     if (gaps := low > high).any():
         middle, values = nearest[lower], inputs.bounds.values
@@ -97,7 +96,7 @@ def round_unsafe(query: Query, cases: Sequence[Case]) -> list[Unsafe]:
     width = outputs * (1 + magnitudes) + len(inputs)
     shapes = [(len(clauses), max(1, *map(len, clauses))) for clauses in tables]
     if sum(map(math.prod, shapes)) * width > MAX_COEFFICIENTS:
-        raise InputError(f"its clauses have over the limit of {MAX_COEFFICIENTS:,} coefficients.")
+        raise FormulaError(f"its clauses have over the limit of {MAX_COEFFICIENTS:,} coefficients.")
     results = []
     for clauses, shape in zip(tables, shapes, strict=True):
         # A short clause repeats its first atom, and one without any keeps 0 ≤ 1.
@@ -138,7 +137,9 @@ def _row(atom: Atom, outputs: int, columns: dict[int, _Column]) -> _Row:
     scale *= Fraction(2) ** -floats.exponent(largest * scale)
     least = Fraction(1, 2**MAX_SPREAD)
     if any(abs(w) * scale < least for _, w in atom.weights):
-        raise InputError(f"a comparison's coefficients differ by over the limit of 2^{MAX_SPREAD}.")
+        raise FormulaError(
+            f"a comparison's coefficients differ by over the limit of 2^{MAX_SPREAD}."
+        )
     values = {j: floats.nearest(w * scale) for j, w in atom.weights}
     error = {j: abs(Fraction(values[j]) - w * scale) for j, w in atom.weights}
     for j, e in atom.error:
@@ -147,14 +148,14 @@ def _row(atom: Atom, outputs: int, columns: dict[int, _Column]) -> _Row:
     for j in [j for j in error if j >= outputs]:
         place, size = columns[j]
         if size * atom.peak > 2**127:
-            raise InputError("a comparison's arithmetic on inputs may overflow float32.")
+            raise FormulaError("a comparison's arithmetic on inputs may overflow float32.")
         # An input is bounded, so its errors widen the limit. One is that of rounding the input
         # itself, since a network runs on the float32 that is nearest to a real one.
         values[place] = values.pop(j, 0.0)
         moved = size * floats.UNIT_ROUNDOFF + floats.SMALLEST_NORMAL
         limit += error.pop(j) * size + abs(Fraction(values[place])) * moved
     if abs(limit) > floats.LARGEST:
-        raise InputError("a comparison's constant is outside the range of float32.")
+        raise FormulaError("a comparison's constant is outside the range of float32.")
     values |= {outputs + j: -floats.up(max(e, least)) for j, e in error.items() if e}
     return _Row(list(values), list(values.values()), floats.up(limit))
 
