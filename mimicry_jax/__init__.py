@@ -1,4 +1,4 @@
-"""Mimicry: StyleGANs, and a search for realistic inputs on a classifier's decision boundary."""
+"""Mimicry: generators of images, and a search for inputs on a classifier's decision boundary."""
 
 from ._diffusion.config import DiffusionConfig
 from ._diffusion.generator import Diffusion

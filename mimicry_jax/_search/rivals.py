@@ -5,6 +5,7 @@ one of a few rivals, and then the regions of it that matter to the classifier.
 """
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ _GRID = 3
 _LEAST_SHARES = np.array([0, 0.4], np.float32)
 # A patch has to carry the photo this far over the boundary, in logits, to leave the search room.
 _BEYOND = 2.0
+_NEGLIGIBLE_ODDS = 1e-3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,11 +128,12 @@ def _patch(photo: Photo, whole: Rival, trial: _Trial, *, is_skipped: Array) -> R
 
     def gain(region: Array) -> Array:
         without = photo.faded(whole.image, trial.share * (1 - region), is_skipped)
-        return margin(without._replace(target=trial.candidate.target)) - margin(trial.candidate)
+        without = without._replace(target=trial.candidate.target)
+        return _resistance(without) - _resistance(trial.candidate)
 
     # The regions differ from the photo about equally, so the shortest way is along their gains.
     gains = jnp.maximum(jax.lax.map(gain, regions), 0)
-    shares = jnp.minimum(2 * gains / jnp.maximum(gains.max(), 1e-6), 1)
+    shares = jnp.minimum(1.5 * gains / jnp.maximum(gains.max(), 1e-6), 1)
 
     def attempt(carry: tuple[Rival, Array], least: Array) -> tuple[tuple[Rival, Array], None]:
         rival, is_settled = carry
@@ -143,6 +146,14 @@ def _patch(photo: Photo, whole: Rival, trial: _Trial, *, is_skipped: Array) -> R
 
     whole = whole._replace(queries=whole.queries + len(regions) * ~is_skipped)
     return jax.lax.scan(attempt, (whole, is_skipped), _LEAST_SHARES)[0][0]
+
+
+def _resistance(candidate: Candidate) -> Array:
+    """What a patch is to lower: the origin's lead, and the log-odds of third classes."""
+    tied = jnp.stack([candidate.origin, candidate.target])
+    third = candidate.probabilities.at[tied].set(0).sum()
+    odds = logits_of(third) - logits_of(candidate.probabilities[tied]).mean()
+    return margin(candidate) + jnp.logaddexp(odds, math.log(_NEGLIGIBLE_ODDS))
 
 
 def _regions(difference: Array) -> Array:

@@ -91,7 +91,7 @@ def _imported(thing: Any) -> tuple[Any, list[str]]:
     except Exception as error:  # The user's code may raise anything.
         raise InputError(
             f"drawing an image failed ({type(error).__name__}: {one_line(error)}). "
-            "The manual's page on generators has the forms that one may take."
+            "The manual's page on Mimicry has the forms that one may take."
         ) from error
     if first.ndim != 3 or first.shape[2] > 4:
         raise InputError(f"it draws {first.shape}, and not (height, width, colours).")

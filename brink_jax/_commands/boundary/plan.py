@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-import mimicry_jax
-
 from ..._base.errors import InputError
 
 #: Queries without progress, for each target, after which a search that may draws new seeds.
@@ -70,7 +68,7 @@ class Plan:
         targets = np.concatenate([np.resize(order, shape) for order in rivals])
         return origins, targets.astype(np.int32)
 
-    def options(self, generator: Any) -> dict[str, Any]:
+    def options(self) -> dict[str, Any]:
         """The keywords that `search_init` and `near_init` share."""
         names = ("max_queries", "tolerance", "strategy", "classes", "target", "dynamic", "psi")
         options = {name: value for name in names if (value := getattr(self, name)) is not None}
@@ -86,7 +84,4 @@ class Plan:
         if self.strategy != "project":
             # The paper never stops early.
             options.setdefault("tolerance", 0.0)
-        if isinstance(generator, mimicry_jax.Diffusion):
-            # Its every image takes billions of operations.
-            options.setdefault("max_queries", 60)
         return options | {"fit": self.fit, "outputs": "logits"}

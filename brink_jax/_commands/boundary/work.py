@@ -57,9 +57,12 @@ def search(
     known = classifier.n_classes or 0
     if class_names is not None and len(class_names) != known:
         raise InputError(f"--class-names lists {len(class_names)}, and the model has {known}")
-    classes, options = plan.classes_of(generator, known), plan.options(generator)
+    classes, options = plan.classes_of(generator, known), plan.options()
+    # Each image of a diffusion model takes billions of operations.
+    is_costly = isinstance(generator, mimicry_jax.Diffusion)
     if photos is None:
-        searches = _from_seeds(plan, classes, options)
+        budget = {"max_queries": 100} if is_costly else {}
+        searches = _from_seeds(plan, classes, budget | options)
     else:
         searches = _from_photos(photos, classifier, plan, classes, options)
 
@@ -77,7 +80,7 @@ def search(
         raise InputError(f"--judge has {judge.n_classes} classes, and the model {known}")
 
     # A CPU is as fast on few lanes, and few of them then wait for the slowest search.
-    lanes, steps = (2, 1) if isinstance(generator, mimicry_jax.Diffusion) else (10, 16)
+    lanes, steps = (2, 1) if is_costly else (10, 16)
     runner = Runner()
     results: SearchResult = runner.lanes(
         init,
