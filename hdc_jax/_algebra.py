@@ -50,5 +50,5 @@ def permute(vector: ArrayLike, shift: ArrayLike = 1) -> Array:
 
 def bipolarise(sums: Array, ties: ArrayLike) -> Array:
     """Equation 1, with a fixed choice at zero, so that one input always has one label."""
-    signs = jnp.where(sums == 0, jnp.broadcast_to(ties, sums.shape), jnp.sign(sums))
-    return signs.astype(jnp.int8)
+    ties = jnp.broadcast_to(ties, sums.shape).astype(jnp.int8)
+    return jnp.where(sums == 0, ties, jnp.sign(sums).astype(jnp.int8))

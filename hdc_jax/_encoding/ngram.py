@@ -73,7 +73,7 @@ class NgramEncoder:
         """The least and greatest sums if at most `entries` entries move by at most `radius`."""
         sums, grams = self(x), max(len(x) - self.n + 1, 0)
         # One entry is part of n n-grams at most.
-        reach = 2 * jnp.minimum(self.n * entries, grams) * (radius > 0)
+        reach = jnp.where(radius > 0, 2 * jnp.minimum(self.n * entries, grams), 0)
         if not self.channels or not grams:
             return sums - reach, sums + reach
         ties = bits.unpack(self.packed_ties, self.dim)

@@ -18,7 +18,7 @@ def pareto_rank(fitness: Array) -> Array:
     def peel(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         rank, left = carry
         left = (dominates & left[:, None]).any(0)
-        return rank + left, left
+        return rank + left.astype(rank.dtype), left
 
     start = (jnp.zeros(len(fitness), jnp.int32), jnp.ones(len(fitness), bool))
     return jax.lax.while_loop(lambda carry: carry[1].any(), peel, start)[0]

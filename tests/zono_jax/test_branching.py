@@ -199,12 +199,12 @@ def test_an_attack_finds_its_way_through_signs_and_a_saturated_softmax():
 
 def test_a_region_holds_its_ball_between_its_two_boxes():
     x, eps = np.float32([0, 0.3, 0.95]), 0.1
-    outer, inner = zono_jax.region(x, eps)
+    outer, inner = zono_jax.region(x, eps, clip=(0, 1))
     lower, upper = np.clip([np.float64(x) - eps, np.float64(x) + eps], 0, 1)
     for ends in ([outer.lower, lower, inner.lower], [inner.upper, upper, outer.upper]):
         assert (np.diff(ends, axis=0) >= 0).all()
         assert np.ptp(ends, axis=0).max() < 1e-6
-    assert np.isnan(zono_jax.region(x + 1, eps)).all()
+    assert np.isnan(zono_jax.region(x + 1, eps, clip=(0, 1))).all()
     assert np.isnan(zono_jax.region(x, -eps)).all()
 
 

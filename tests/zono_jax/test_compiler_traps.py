@@ -41,6 +41,7 @@ def test_the_sign_of_a_subnormal_weight_is_not_taken_for_zero():
     assert (zono_jax.bounds(signed, jnp.ones(2), jnp.ones(2)).upper >= 1).all()
 
 
+@jax.numpy_dtype_promotion("standard")
 def test_an_integer_matrix_is_taken_as_floats():
     lower, upper = zono_jax.bounds(lambda x: x @ jnp.eye(2, dtype="int8"), jnp.ones(2), jnp.ones(2))
     assert ((lower <= 1) & (upper >= 1) & (upper - lower < 1e-5)).all()

@@ -58,6 +58,7 @@ def finite(x):
     )
 
 
+@jax.numpy_dtype_promotion("standard")
 def of_constants(x):
     inverse = jnp.linalg.inv(jnp.eye(4) + 0.1 * TABLE @ TABLE.T)
     drawn = jax.random.normal(jax.random.key(0), (4,))
@@ -124,7 +125,9 @@ def test_what_may_not_be_a_plain_number_voids_the_bounds(f):
     ],
 )
 def test_what_has_no_rule_keeps_the_rounding_of_its_constants(constant, true):
-    lower, upper = zono_jax.bounds(lambda x: x * constant(jnp.ones(1)), [1.0], [1.0])
+    lower, upper = zono_jax.bounds(
+        lambda x: x * constant(jnp.ones(1)).astype(x.dtype), [1.0], [1.0]
+    )
     assert lower <= true <= upper
 
 

@@ -42,7 +42,8 @@ class Residual(nnx.Module):
 
     def __call__(self, x):
         y = nnx.relu(self.norm(self.conv(x[None]))) + x[None]
-        y = nnx.avg_pool(nnx.max_pool(y, (2, 2), (2, 2)), (2, 2))
+        with jax.numpy_dtype_promotion("standard"):  # Flax divides by an integer.
+            y = nnx.avg_pool(nnx.max_pool(y, (2, 2), (2, 2)), (2, 2))
         return self.head(self.drop(y.ravel()))
 
 

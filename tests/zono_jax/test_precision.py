@@ -37,6 +37,7 @@ def every_number(dtype, least, most):
     return numbers[(numbers >= least) & (numbers <= most)]
 
 
+@jax.numpy_dtype_promotion("standard")
 def mlp(x, dtype):
     hidden = jnp.maximum(x.astype(dtype) @ W1.astype(dtype) + B1.astype(dtype), 0)
     return hidden @ W2.astype(dtype)

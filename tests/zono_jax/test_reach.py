@@ -34,7 +34,7 @@ def masks_of(f):
 def test_the_mask_of_the_input_holds_the_pixels_that_move_the_output(f):
     xs = np.random.default_rng(0).normal(size=(300, *X.shape)).astype("f")
     moving = np.any(jax.jit(jax.vmap(jax.jacrev(f)))(xs).reshape(-1, X.size), 0)
-    assert 0 < moving.sum() < X.size / 2
+    assert 0 < int(moving.sum()) < X.size / 2
     np.testing.assert_array_equal(masks_of(f)[0], moving)
 
 

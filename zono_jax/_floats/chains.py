@@ -123,7 +123,10 @@ def greatest(x: Count, y: Count) -> Count:
 
 
 def _least(x: Count, y: Count) -> Count:
-    return min(x, y) if isinstance(x, int) and isinstance(y, int) else jnp.minimum(x, y)
+    if isinstance(x, int) and isinstance(y, int):
+        return min(x, y)
+    with jax.numpy_dtype_promotion("standard"):  # A count with narrow roundings in it is a float.
+        return jnp.minimum(x, y)
 
 
 def largest_gain(xs: Sequence[Chain]) -> Array | None:

@@ -29,7 +29,7 @@ class Curve:
     def error(self, value: Array) -> Array:
         """Once for our own evaluation, once for the model's, and once to spare."""
         relative = rounding.reciprocal_error if self.arithmetic else rounding.function_error
-        scale = lax.stop_gradient(jnp.abs(value) + self.unit_error)
+        scale = lax.stop_gradient(jnp.abs(value) + float(self.unit_error))
         if self.exponent is not None:  # this still rises with the value
             logarithm = jnp.abs(jnp.log(jnp.where(scale > 0, scale, 1)))
             scale *= 2 + abs(self.exponent) + 2 * logarithm

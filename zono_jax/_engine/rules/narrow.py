@@ -56,7 +56,7 @@ def finished(op: Operation, y: Any) -> Any:
     if name in ("mul", "div"):
         return _product(op, lift(y), target)
     if name in _LIBRARY_FUNCTIONS - {"square", "integer_pow"}:
-        return coarsened(op, y, target, _LIBRARY_ROUNDINGS, name in _NEAR_ONE)
+        return coarsened(op, y, target, _LIBRARY_ROUNDINGS, int(name in _NEAR_ONE))
     return coarsened(op, y, target, 1)
 
 
