@@ -81,7 +81,8 @@ def _() -> Program:
     def analyse(weights: Any, x: jax.Array, label: jax.Array) -> Any:
         f, box = functools.partial(dense, weights), (x - 0.1, x + 0.1)
         image = zono_jax.propagate(f, zono_jax.from_box(*box), max_symbols=512)
-        return zono_jax.bounds(f, *box), image, zono_jax.certified_radius(f, x, label)
+        lines = zono_jax.linear_bounds(f, *box)
+        return zono_jax.bounds(f, *box), lines, image, zono_jax.certified_radius(f, x, label)
 
     return over(analyse, layers(784, 256, 10), *labelled(16, (784,)))
 

@@ -37,7 +37,7 @@ at_points = jax.jit(jax.vmap(lambda f, x: (*zono_jax.bounds(f, x, x), f(x)), (No
 
 def counts(row: dict[str, str], method: str) -> bool:
     certify = jax.jit(jax.vmap(partial(zono_jax.certify, method=method), (None, 0, 0, None)))
-    reference = row["crown" if method == "tight" else "deepz"]
+    reference = row["deepz" if method.startswith("deepz") else "crown"]
     mean, std = ([float(value) for value in row[key].split()] for key in ("mean", "std"))
     model = brink_jax.load_classifier(FOLDER / row["onnx"], mean=mean, std=std)
     data, eps = brink_jax.load_dataset(FOLDER / row["images"]), float(row["eps"])
@@ -79,7 +79,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=["counts", "outputs"])
     parser.add_argument("names", nargs="*", default=[""])
-    parser.add_argument("--method", choices=["deepz", "tight"], default="deepz")
+    parser.add_argument(
+        "--method", choices=["deepz", "deepz-paper", "crown", "tight"], default="deepz"
+    )
     args = parser.parse_args()
     onnxruntime.set_default_logger_severity(3)
 

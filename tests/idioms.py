@@ -115,6 +115,7 @@ ROWS = {
         "certify": lambda f, x, y: zono_jax.certify(f, x, y, 0.01).margin,
         "certified_radius": lambda f, x, y: zono_jax.certified_radius(f, x, y, norm="l2"),
         "bounds": lambda f, x, y: zono_jax.bounds(f, *box(x), method="tight"),
+        "linear_bounds": lambda f, x, y: zono_jax.linear_bounds(f, *box(x)),
         "from_box propagate": lambda f, x, y: zono_jax.propagate(f, zono_jax.from_box(*box(x))),
         "attack": lambda f, x, y: zono_jax.attack(key(), f, x, y, 0.01),
         "verify region misclassified": lambda f, x, y: zono_jax.verify(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from zono_jax._api.attack import Attack, attack
 from zono_jax._api.bounds import bounds
 from zono_jax._api.certify import Certificate, Status, certified_radius, certify
+from zono_jax._api.lines import Line, linear_bounds
 from zono_jax._api.losses import (
     adversarial_loss,
     certified_loss,
@@ -40,6 +41,7 @@ __all__ = [
     "ConvMed",
     "ConvSmall",
     "ConvSuper",
+    "Line",
     "Region",
     "Relaxation",
     "Skip",
@@ -60,6 +62,7 @@ __all__ = [
     "from_box",
     "interval_init",
     "interval_loss",
+    "linear_bounds",
     "misclassified",
     "mtl_ibp_loss",
     "propagate",

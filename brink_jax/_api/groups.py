@@ -152,7 +152,7 @@ class ProofOptions(FeatureOptions):
     )
     method: str | None = option(
         None,
-        "interval|deepz|tight|complete|attack|fuzz",
+        "interval|deepz|crown|tight|complete|attack|fuzz",
         "From the fastest to the strongest; by default deepz. attack and fuzz only look for "
         "counterexamples, with gradients and without.",
     )

@@ -67,7 +67,7 @@ def test_theorem_3_1():
 def test_theorem_3_2(f, plain):
     lower, upper = np.array([-1.0, 0.5, 0.3]), np.array([2.0, 1.0, 0.3])
     slope = np.minimum(*((plain(x + 1e-6) - plain(x - 1e-6)) / 2e-6 for x in (lower, upper)))
-    result = zono_jax.propagate(f, zono_jax.from_box(lower, upper))
+    result = zono_jax.propagate(f, zono_jax.from_box(lower, upper), method="deepz-paper")
     np.testing.assert_allclose(result.lower, plain(lower), atol=1e-4)
     np.testing.assert_allclose(result.upper, plain(upper), atol=1e-4)
     np.testing.assert_allclose(np.diag(result.generators), slope * (upper - lower) / 2, atol=1e-4)

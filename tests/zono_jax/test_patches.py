@@ -7,8 +7,7 @@ import pytest
 from jax import lax
 
 import zono_jax
-from zono_jax._engine import patches, policy
-from zono_jax._engine.rules.operation import Domain
+from zono_jax._engine import patches
 
 RNG = np.random.default_rng(0)
 KERNELS = [RNG.normal(size=s).astype("f") / 2 for s in [(3, 2, 2, 3), (2, 3, 3, 4), (2, 2, 4, 2)]]
@@ -66,14 +65,13 @@ def pooled(x):
     ("f", "method", "functions"),
     [
         pytest.param(channels_last, "deepz", "contraction", marks=pytest.mark.versions),
-        (channels_first, "tight", "contraction plain"),
+        (channels_first, "crown", "contraction plain"),
         (mirrored, "deepz", "contraction plain"),
         (residual, "deepz", "contraction"),
         pytest.param(pooled, "deepz", "contraction window_sum winners", marks=pytest.mark.versions),
     ],
 )
 def test_patches_give_the_bounds_of_whole_maps(monkeypatch, f, method, functions):
-    monkeypatch.setitem(policy.METHODS, "tight", (Domain(True, hulls=True),))
     through, passed, boxes = patches.through, set(), []
 
     def noted(vertex, *args):

@@ -10,7 +10,7 @@ from jax import Array
 from spec_jax import on_any_mesh
 from zono_jax._engine.forms import Value
 from zono_jax._engine.model import Model, analysed
-from zono_jax._engine.policy import domains
+from zono_jax._engine.policy import domains, worth_trying
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._engine.stages import stage
 from zono_jax._floats.regions import Bounds
@@ -36,7 +36,7 @@ def bounds(
 
     def work(model: Model, lower: Array, upper: Array) -> Bounds:
         found, output = [], model.network.output
-        for domain in chosen:
+        for domain in worth_trying(chosen, model.network):
             analysis = model.over_box(lower, upper, domain)
             if domain.relational and output not in analysis.tight:
                 analysis.tighten(output, None, "the output")

@@ -1,9 +1,9 @@
 """Proofs that a classifier keeps its label throughout a ball."""
 
 import enum
-from dataclasses import dataclass
-from functools import reduce
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,13 +16,16 @@ from zono_jax._engine.backward import swept
 from zono_jax._engine.forms import Value
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.model import Function, Model, analysed
-from zono_jax._engine.policy import OUTPUT_STEPS, chunk, domains
+from zono_jax._engine.policy import OUTPUT_STEPS, chunk, domains, worth_trying
 from zono_jax._engine.rules.custom import Rules
+from zono_jax._engine.rules.operation import Domain
+from zono_jax._engine.skipping import where_open
 from zono_jax._engine.stages import in_turn, is_staged, stage
 from zono_jax._engine.tuning import tuned_bound
 from zono_jax._floats import rounding
 from zono_jax._floats.balls import check_norm
 from zono_jax._floats.regions import Clip, checked_ball, checked_label, clip_limits, outer_region
+from zono_jax._graph.tracing import stateless
 from zono_jax._graph.trees import widened
 
 
@@ -55,6 +58,14 @@ class Certificate:
     status: Array
 
 
+class _Query(NamedTuple):
+    x: Array
+    label: Array
+    eps: Array
+    limits: tuple[Array, Array]
+    tie_margin: Array
+
+
 def checked_query(x: ArrayLike, label: ArrayLike, eps: ArrayLike) -> tuple[Array, Array, Array]:
     """The three as arrays, or an error that names what is wrong with their shapes or dtypes."""
     x, eps = checked_ball(x, eps)
@@ -80,12 +91,17 @@ def certify(
     method: str = "deepz",
     rules: Rules | None = None,
     norm: str = "linf",
+    best_margin: bool = False,
 ) -> Certificate:
     """Try to prove that `label` has the largest logit at every input within `eps` of `x`.
 
     The region is the ball of `norm`, "linf", "l2" or "l1", within `clip`. By default an input of
     three axes is taken for an image, and clipped to [0, 1]; no other input is clipped. An `eps` of
     the input's shape gives each element a radius of its own.
+
+    `method` is "interval", "deepz", "deepz-paper", "crown", "crown-ibp" or "tight". "tight" goes
+    from cheap bounds to dear ones, and stops once the input is verified or seen to be
+    misclassified. With `best_margin` it tries them all.
 
     For a model from `brink_jax.load_classifier`, a margin up to its `tie_margin` counts as 0,
     since its dropped softmax rounds near logits to equal probabilities.
@@ -95,26 +111,43 @@ def certify(
     f, x = widened(f, x)
     x, label, eps = checked_query(x, label, eps)
     chosen = domains(method)
+    may_stop = len(chosen) > 1 and not best_margin
+    is_correct = stateless(f)(x).argmax() == label if may_stop else None
 
-    def work(model: Model, x: Array, label: Array, eps: Array, limits: Any, tie: Array) -> Any:
-        output = model.network.output
-        count_classes(model.network.types[output].shape)
-        region, found = _region(x, eps, limits), []
-        for domain in chosen:
-            if norm == "linf":
-                analysis = model.over_box(*region, domain)
+    def work(model: Model, query: _Query, is_correct: Array | None) -> Certificate:
+        count_classes(model.network.types[model.network.output].shape)
+
+        def improved(domain: Domain, known: Certificate, weights: Any, query: _Query) -> Any:
+            return _better(known, _certified(replace(model, weights=weights), query, norm, domain))
+
+        first, *dearer = worth_trying(chosen, model.network)
+        known = _certified(model, query, norm, first)
+        for domain in dearer:
+            improve, given = partial(improved, domain), (known, model.weights, query)
+            if is_correct is None:
+                known = improve(*given)
             else:
-                analysis = model.over_ball(x, eps, norm, region, domain)
-            analysis.tell("bounding the margins")
-            # A margin is the best of the intervals', the last layer's and the whole network's.
-            passes = [] if domain.hulls else [analysis.pass_from(output, 1, centered=False)]
-            passes += [analysis.pass_from(output)] if domain.relational else []
-            gains = [_gains(backward, label, analysis.lanes) for backward in passes]
-            found.append((analysis.values[output], gains, analysis.ledger.underflow))
-        return _certificate(found, x, label, eps, limits, tie)
+                is_open = is_correct & ~known.verified
+                known = where_open(is_open, improve, *given, one_by_one=domain.steps > 0)
+        return known
 
-    tie = jnp.asarray(tie_margin, x.dtype)
-    return analysed(f, x, work, x, label, eps, clip_limits(clip, x), tie, rules=rules)
+    query = _Query(x, label, eps, clip_limits(clip, x), jnp.asarray(tie_margin, x.dtype))
+    return analysed(f, x, work, query, is_correct, rules=rules)
+
+
+def _certified(model: Model, query: _Query, norm: str, domain: Domain) -> Certificate:
+    output, region = model.network.output, _region(query.x, query.eps, query.limits)
+    if norm == "linf":
+        analysis = model.over_box(*region, domain)
+    else:
+        analysis = model.over_ball(query.x, query.eps, norm, region, domain)
+    analysis.tell("bounding the margins")
+    # A margin is the best of the intervals', the last layer's and the whole network's.
+    tunes = domain.steps > 0
+    passes = [] if tunes else [analysis.pass_from(output, 1, centered=False)]
+    passes += [analysis.pass_from(output)] if domain.relational else []
+    gains = [_gains(backward, query.label, analysis.lanes, tunes) for backward in passes]
+    return _certificate(analysis.values[output], gains, analysis.ledger.underflow, query)
 
 
 @stage()
@@ -122,18 +155,14 @@ def _region(x: Array, eps: Array, limits: tuple[Array, Array]) -> tuple[Array, A
     return outer_region(x, eps, *rounding.without_subnormals(*limits))
 
 
-def _gains(backward: Pass, label: Array, lanes: int | None) -> Array:
+def _gains(backward: Pass, label: Array, lanes: int | None, tunes: bool) -> Array:
     """For each logit, a bound on what it gains on the label's, from the center; and some more."""
-    classes = backward.x.center.size
-    size = (
-        classes
-        if backward.kinks and classes <= 128
-        else chunk(classes, backward.width, lanes, False)
-    )
+    classes, tunes = backward.x.center.size, tunes and bool(backward.kinks)
+    size = classes if tunes and classes <= 128 else chunk(classes, backward.width, lanes, False)
 
     def bound(first: Any) -> Array:
         rows, start = _differences(label, first, backward.underflow, size=size, classes=classes)
-        if backward.kinks:
+        if tunes:
             return tuned_bound(rows, backward, steps=OUTPUT_STEPS)
         return swept(backward, rows, start)[0]
 
@@ -166,34 +195,33 @@ def _margins(logits: Value, gains: list[Array], label: Array) -> Array:
 
 
 @stage()
-def _certificate(
-    found: list[tuple[Value, list[Array], Array]],
-    x: Array,
-    label: Array,
-    eps: Array,
-    limits: Any,
-    tie: Array,
-) -> Certificate:
-    bounds, holding = [], []
-    for logits, gains, underflow in found:
-        bound, holds = _margins(logits, gains, label), jnp.isfinite(underflow)
-        # A compiled `min` may drop NaN, and would then give the label's own infinity.
-        bounds.append(jnp.where(holds & ~jnp.isnan(bound), bound, -jnp.inf))
-        holding.append(holds)
-    classes, (least, most) = len(bounds[0]), limits
+def _certificate(logits: Value, gains: list[Array], underflow: Array, query: _Query) -> Certificate:
+    x, label, eps, (least, most), tie = query
+    margins, classes = _margins(logits, gains, label), logits.center.size
     faults = {
         Status.INVALID_LABEL: (label < 0) | (label >= classes),
         Status.INVALID_EPS: ~jnp.all(eps >= 0),
         Status.OUTSIDE_CLIP: ~jnp.all((x >= least) & (x <= most)),
-        Status.OVERFLOW: ~jnp.stack(holding).any(),
+        Status.OVERFLOW: ~jnp.isfinite(underflow),
     }
-    margins = jnp.where(jnp.arange(classes) == label, jnp.inf, reduce(jnp.maximum, bounds))
+    # A compiled `min` may drop NaN, and would then give the label's own infinity.
+    margins = jnp.where(jnp.isnan(margins), -jnp.inf, margins)
+    margins = jnp.where(jnp.arange(classes) == label, jnp.inf, margins)
     margins = jnp.where(jnp.stack(list(faults.values())).any(), -jnp.inf, margins)
     margins = jnp.where(margins > tie, margins, jnp.minimum(margins, 0))
     margin = margins.min()
     outcome = jnp.where(margin > 0, Status.VERIFIED.value, Status.UNKNOWN.value)
     status = jnp.select(list(faults.values()), [fault.value for fault in faults], outcome)
     return Certificate(margin > 0, margin, margins, status.astype(jnp.int32))
+
+
+@stage()
+def _better(known: Certificate, new: Certificate) -> Certificate:
+    """The better margin for each class. A fault stays only if both analyses have it."""
+    margins = jnp.maximum(known.margins, new.margins)
+    margin = margins.min()
+    status = jnp.where(margin > 0, Status.VERIFIED.value, jnp.minimum(known.status, new.status))
+    return Certificate(margin > 0, margin, margins, status)
 
 
 @on_any_mesh

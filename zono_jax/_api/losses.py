@@ -41,7 +41,9 @@ def certified_loss(
         >>> each = jax.vmap(certified_loss, (None, 0, 0, None))
         >>> nnx.grad(lambda model: each(model, xs, labels, 0.1).mean())(model)
     """
-    margins = certify(f, x, label, eps, clip=clip, method=method, rules=rules).margins
+    margins = certify(
+        f, x, label, eps, clip=clip, method=method, rules=rules, best_margin=True
+    ).margins
     return jax.nn.logsumexp(jnp.append(-margins, 0))
 
 

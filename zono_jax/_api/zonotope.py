@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,14 +17,15 @@ from zono_jax._engine.backward import generators as generators_of
 from zono_jax._engine.forms import Value
 from zono_jax._engine.graph import Graph, Pass
 from zono_jax._engine.model import Model, analysed
+from zono_jax._engine.policy import domains
 from zono_jax._engine.rules.custom import Rules
-from zono_jax._engine.rules.operation import Domain
 from zono_jax._engine.stages import stage
 from zono_jax._engine.vertices import Vertex, link_slack
 from zono_jax._floats import rounding
 from zono_jax._graph.program import Type
 from zono_jax._graph.trees import Packed, Packing, checked_dtype, map_leaves, packed_box
 
+_METHODS = "deepz", "deepz-paper"
 _ROWS_AT_ONCE = 128
 
 
@@ -81,6 +82,7 @@ def propagate(
     f: Callable[[Any], Any],
     zonotope: Zonotope,
     *,
+    method: str = "deepz",
     rules: Rules | None = None,
     max_symbols: int | None = None,
 ) -> Zonotope:
@@ -89,13 +91,18 @@ def propagate(
     With `max_symbols`, the result has at most that many: the smallest are merged into one for
     each output element, which keeps `lower` and `upper` and loses some of how outputs move
     together. If `f` may overflow or be undefined, the result is unbounded.
+
+    With `method="deepz-paper"`, sigmoid and tanh always get the band of the paper's Theorem 3.2.
     """
+    if method not in _METHODS:
+        raise ValueError(f"method must be one of {', '.join(_METHODS)}, not {method!r}")
+    domain = replace(domains(method)[0], generators=True)
     packing = Packing.of(zonotope.center)
     flat, given = Packed(f, packing), _packed(zonotope, packing)
 
     def work(model: Model, given: Zonotope) -> Zonotope:
         x, vertices = _as_vertices(given)
-        analysis = model.over(x, Graph(vertices, [(), (0,)]), Domain(True, generators=True))
+        analysis = model.over(x, Graph(vertices, [(), (0,)]), domain)
         return _written_out(analysis.pass_from(model.network.output), max_symbols=max_symbols)
 
     result = analysed(flat, given.center, work, given, rules=rules)

@@ -93,7 +93,7 @@ class Analysis:
         outcome = self._forward(step, task)
         wanted = {step.inputs[i]: where for i, where in outcome.wanted.items()}
         loose = [x for x in wanted if x not in self.tight]
-        if loose and self.tightens and self.domain.relational:
+        if loose and self.tightens and self.domain.relational and self.domain.tightens:
             depth = policy.WRITTEN_OUT_DEPTH if self.lanes is None else math.inf
             for x in loose:
                 self.tighten(x, wanted[x], task, depth)
@@ -114,7 +114,7 @@ class Analysis:
         given = [self.values.get(x, self.weights.get(x)) for x in step.inputs]
         values = [x if isinstance(x, Value | Span) else None for x in given]
         weights = [x if value is None else None for x, value in zip(given, values, strict=True)]
-        options: dict[str, Any] = {"layer": step.layer, "domain": replace(self.domain, steps=0)}
+        options: dict[str, Any] = {"layer": step.layer, "domain": self.domain.of_rules}
         options["as_box"] = self._gives_box(step) and not self.keeps_input
         if step.layer.kind is Kind.CUSTOM:  # a user's function has no content to key a program on
             return jax.jit(partial(forward, custom=self.custom, **options))(

@@ -177,6 +177,7 @@ def _apply(op: Operation, args: list[Any], own_rule: Callable[..., Any] | None) 
         return op.call.bind(
             *(jnp.broadcast_to(x, op.shape) for x in args) if name == "select_n" else args
         )
+    results: Any
     if own_rule is not None and not has_span:
         results = apply_custom(own_rule, op, *args)
     elif (rule := (ON_SPANS if has_span else RULES).get(name)) is not None:

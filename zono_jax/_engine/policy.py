@@ -15,8 +15,16 @@ HIDDEN_STEPS, OUTPUT_STEPS = 20, 60
 """Gradient steps on the slopes behind a hidden neuron's bounds, and behind a margin."""
 HULLS = Domain(True, hulls=True, steps=HIDDEN_STEPS)
 UNTUNED_HULLS = Domain(True, hulls=True)
-# Tuned slopes can end up worse than DeepZ's, so "tight" takes the better of the two analyses.
-METHODS = {"interval": (INTERVALS,), "deepz": (ZONOTOPES,), "tight": (ZONOTOPES, HULLS)}
+# A method's domains run from the cheapest to the dearest. None is always the tightest, so the best
+# of their bounds counts.
+METHODS = {
+    "interval": (INTERVALS,),
+    "deepz": (ZONOTOPES,),
+    "deepz-paper": (Domain(True, least_slopes=True),),
+    "crown": (UNTUNED_HULLS,),
+    "crown-ibp": (Domain(True, hulls=True, tightens=False),),
+    "tight": (ZONOTOPES, UNTUNED_HULLS, HULLS),
+}
 
 WRITTEN_OUT_DEPTH = 24
 """Inside `jit`, a hidden layer's pass goes through so many layers with weights that are in no loop.
@@ -42,6 +50,13 @@ def domains(method: str) -> tuple[Domain, ...]:
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
     return METHODS[method]
+
+
+def worth_trying(chosen: Sequence[Domain], network: Network) -> list[Domain]:
+    """Tuning is left out where there is no ReLU, or the like, whose slope it could move."""
+    kinked = kinds.KINKS | kinds.POOLS | kinds.COMPARISONS
+    has_kinks = any(call.name in kinked for call in network.calls)
+    return [chosen[0], *(domain for domain in chosen[1:] if has_kinks or not domain.steps)]
 
 
 def directions(network: Network, free: int) -> tuple[bool, bool]:

@@ -111,7 +111,8 @@ def _triangular_solve(
 
 
 def _unit_diagonal(a: Array) -> Array:
-    return jnp.where(jnp.broadcast_to(jnp.eye(*a.shape[-2:], dtype=bool), a.shape), 1, a)
+    diagonal = jnp.eye(a.shape[-2], a.shape[-1], dtype=bool)
+    return jnp.where(jnp.broadcast_to(diagonal, a.shape), 1, a)
 
 
 ERRORS: Mapping[str, Callable[..., Errors]] = {

@@ -129,8 +129,8 @@ def _of_algorithm(algorithm: Any) -> list[Format | None] | None:
     elif algorithm.name in _PRESETS:
         return [_PRESETS[algorithm.name], _PRESETS[algorithm.name], _MATRIX_UNIT_SUMS]
     else:
-        dtypes = [_PRESET_DTYPES.get(part) for part in algorithm.name.split("_")]
-    if not all(x is not None and jnp.issubdtype(x, jnp.floating) for x in dtypes):
+        dtypes = [_PRESET_DTYPES.get(part, bool) for part in algorithm.name.split("_")]
+    if not all(jnp.issubdtype(x, jnp.floating) for x in dtypes):
         return None
     first, second, sums = map(format_of, dtypes)
     is_reduced = max(first.unit, second.unit) > _FLOAT32.unit and sums.unit <= _FLOAT32.unit

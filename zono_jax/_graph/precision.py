@@ -34,8 +34,9 @@ def _is_float(dtype: Any) -> bool:
     return jnp.issubdtype(dtype, jnp.floating)
 
 
-def _cast(kind: Type, dtype: Any) -> Call:
-    (eqn,) = jax.make_jaxpr(lambda x: x.astype(dtype))(jax.ShapeDtypeStruct(*kind)).eqns
+def cast(kind: Type, dtype: Any) -> Call:
+    """The conversion of a constant to `dtype`."""
+    (eqn,) = jax.make_jaxpr(lambda x: x.astype(dtype))(False).eqns
     return Call(_CAST, (kind,), (kind._replace(dtype=dtype),), eqn.primitive, eqn.params, (), False)
 
 
@@ -73,11 +74,10 @@ class _Retyper:
         )
         precision = self._precision(call)
         if call.name == "reduce_precision":  # which is a cast down and up again
-            cast = _cast(Type((), np.dtype(bool)), self._dtype)
-            call = replace(call, name=_CAST, primitive=cast.primitive, params=cast.params)
+            call = replace(cast(operands[0], self._dtype), source=call.source, varies=call.varies)
         params = self._retyped_params(call)
-        precision = None if precision == Precision() else precision
-        return replace(call, operands=operands, results=results, params=params, precision=precision)
+        noted = None if precision == Precision() else precision
+        return replace(call, operands=operands, results=results, params=params, precision=noted)
 
     def _precision(self, call: Call) -> Precision:
         dtypes = [x.dtype for x in call.operands]
@@ -120,7 +120,7 @@ class _Retyper:
             if is_exact and not (is_flushed and 0 < abs(value) < stored.underflow):
                 return wide
         if (x, dtype) not in self._casts:
-            call = replace(_cast(kind, dtype), precision=Precision(stored) if is_flushed else None)
+            call = replace(cast(kind, dtype), precision=Precision(stored) if is_flushed else None)
             self._casts[x, dtype] = self._program.variable(call.results[0], varies=False)
             self.ops.append(Op(call, (x,), (self._casts[x, dtype],)))
         return self._casts[x, dtype]

@@ -26,7 +26,9 @@ def mark_signs(program: Program, opaque: frozenset[str]) -> None:
         ops.append(op)
         is_square = name == "mul" and len(set(op.inputs)) == 1
         is_square |= name == "integer_pow" and op.call.params["y"] % 2 == 0
-        keeps = name in _KEEP_SIGNS
+        # A rounding to a narrow format is a cast from the analysis's dtype to itself.
+        only_rounds = name == "convert_element_type" and op.call.operands == op.call.results
+        keeps = name in _KEEP_SIGNS or only_rounds
         if (
             is_square
             or name in _NEVER_NEGATIVE

@@ -1,4 +1,4 @@
-"""Convex hulls around activations, which `method="tight"` keeps in place of a band.
+"""Convex hulls around activations, which "crown" and "tight" keep in place of a band.
 
 For y = f(x), a coefficient c on y and any multiplier t at all,
 
@@ -15,7 +15,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from zono_jax._floats import rounding
-from zono_jax._relaxations.band import Function, Interval, line_size, size
+from zono_jax._relaxations import s_shapes
+from zono_jax._relaxations.band import Interval, line_size, size
+from zono_jax._relaxations.s_shapes import SShape
 
 _BISECTIONS = 12
 
@@ -48,10 +50,10 @@ def relu_hull(lower: Array, upper: Array, threshold: Interval, chord: Array) -> 
     return Hull((lower, kink, upper), lows, highs, chord, longer.astype(chord.dtype), unstable)
 
 
-def s_shaped_hull(lower: Array, upper: Array, f: Function, derivative: Function) -> Hull:
-    """The hull between two lines, for an `f` that is convex below 0 and concave above."""
-    above, top = _line_above(f, derivative, lower, upper)
-    below, bottom = _line_above(lambda z: -f(-z), lambda z: derivative(-z), -upper, -lower)
+def s_shaped_hull(lower: Array, upper: Array, shape: SShape) -> Hull:
+    """The hull between two lines, each a tangent or the chord."""
+    above, top = _line_above(lower, upper, shape)
+    below, bottom = _line_above(-upper, -lower, shape.mirrored())
     sizes = jnp.abs(top) + jnp.abs(bottom) + line_size(above + below, lower, upper)
     error = rounding.error(sizes, 4)
     lows, highs = (
@@ -125,39 +127,18 @@ def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, A
     return _greatest(*primals), jnp.where(primals[3], tangents[0], tangents[1])
 
 
-def _line_above(
-    f: Function, derivative: Function, lower: Array, upper: Array
-) -> tuple[Array, Array]:
-    """A slope, and an offset that lifts it above `f`, exact or computed, on the interval."""
-    start = jnp.clip(0, lower, upper)  # of the concave part
-    point = lax.stop_gradient(_touching_point(f, derivative, lower, start, upper))
-    width = upper - lower
-    chord = (f(upper) - f(lower)) / jnp.where(width > 1e-4, width, 1)
-    tangent = derivative(point)
-    slope = jnp.maximum(jnp.where((point >= upper) & (width > 1e-4), chord, tangent), 0)
-
-    # f(z) - slope * z is greatest at an end of the convex part. On the concave part it lies under
-    # its tangent at `point`, whose slope we know only roughly.
-    inexact = rounding.function_error(lower.dtype)
-    tilt = tangent - slope
-    rise = jnp.maximum(
-        (tilt + 4 * inexact) * (upper - point), (tilt - 4 * inexact) * (start - point)
-    )
-    at_lower, at_start, at_point = (f(z) - slope * z for z in (lower, start, point))
-    offset = jnp.maximum(jnp.maximum(at_lower, at_start), at_point + rise)
-    reach = jnp.maximum(jnp.abs(lower), jnp.abs(upper))
-    # The slope is not negative, and `inexact` is far more than covers its being flushed.
-    error = rounding.error(2 + (slope + 2 * jnp.abs(tilt) + inexact) * reach, 8)
-    # Once for our own evaluation of f, once for the model's, and once to spare.
-    return slope, offset + 3 * inexact + error
+def _line_above(lower: Array, upper: Array, shape: SShape) -> tuple[Array, Array]:
+    """A slope, and an offset that lifts it above the function on the interval."""
+    point = lax.stop_gradient(_touching_point(lower, upper, shape))
+    tangent = jnp.maximum(shape.derivative(point), 0)
+    slope = jnp.where(point >= upper, s_shapes.chord(lower, upper, shape), tangent)
+    return slope, s_shapes.offset_above(lower, upper, shape, slope, point)
 
 
-def _touching_point(
-    f: Function, derivative: Function, lower: Array, start: Array, upper: Array
-) -> Array:
+def _touching_point(lower: Array, upper: Array, shape: SShape) -> Array:
     """The middle, or further right if the tangent there would pass under the left end."""
-    lower, start, upper = map(lax.stop_gradient, (lower, start, upper))
-    at_lower = f(lower)
+    (f, derivative, _), (lower, upper) = shape, lax.stop_gradient((lower, upper))
+    start, at_lower = jnp.clip(0, lower, upper), f(lower)
 
     def bisect(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = 0.5 * ends[0] + 0.5 * ends[1]

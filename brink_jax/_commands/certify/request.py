@@ -10,7 +10,7 @@ import spec_jax
 from ..._base.errors import InputError
 
 CHANGES = ("brightness", "contrast")
-_METHODS = ("interval", "deepz", "tight", "complete", "attack", "fuzz")
+_METHODS = ("interval", "deepz", "crown", "tight", "complete", "attack", "fuzz")
 _NORMS = ("linf", "l2", "l1")
 #: A tolerance has to be a normal float32.
 _TOLERANCES = 1e-37, 1e38

@@ -24,6 +24,7 @@ from tests.zono_jax.terms.arithmetic import (
     signed,
 )
 from tests.zono_jax.terms.made import operation, pass_of, varying
+from zono_jax._api import lines
 from zono_jax._api.certify import _gains, _margins
 from zono_jax._branch.unsafe import Unsafe, clause_bounds
 from zono_jax._engine import backward, model, patches, policy, tighten
@@ -179,3 +180,10 @@ def test_the_bound_of_a_clause_has_room_for_a_long_sum(reductions_from_the_left)
     clause = Unsafe(full(-1, (1, 1, LONG)), full(0, (1, 1)))
     bounds, _ = clause_bounds(given, clause, full(1, (1, 1)), [])
     assert_ordered(exact(center).sum(), bounds, 2)
+
+
+def test_the_offset_of_a_line_is_rounded_up(monkeypatch):
+    monkeypatch.setattr(jnp, "dot", lambda rows, x, **_: dot_from_the_left(rows, x[None]))
+    x, slopes = one_then(LOST), full(-1, (1, LONG))
+    offset = lines._offsets(full(0, 1), full(0, 1), slopes, Value(x, x, x))
+    assert_ordered(exact(x).sum(), offset, 2)

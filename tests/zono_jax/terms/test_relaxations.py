@@ -32,6 +32,7 @@ from tests.zono_jax.terms.arithmetic import (
 from zono_jax._floats import rounding
 from zono_jax._relaxations import band, crown, curves, deepz, pieces, products
 from zono_jax._relaxations.band import Band
+from zono_jax._relaxations.s_shapes import TANH, SShape
 
 WAYS = pytest.mark.parametrize("way", [-1, 1])
 
@@ -149,14 +150,14 @@ def _straight(way):
 def test_the_line_above_an_s_shaped_function(functions, high, way):
     f, ours, derivative = functions(way)
     x = signed(0, high - 1, high)
-    slope, offset = crown._line_above(ours, derivative, x, x)
+    slope, offset = crown._line_above(x, x, SShape(ours, derivative, None))
     assert_ordered(each(f, exact(x)) + FUNCTION, exact(slope) * exact(x) + exact(offset), 1e5)
 
 
 def test_the_corners_of_a_hull_lie_beyond_its_lines(monkeypatch):
     slope, offset = positive(2), signed(3)
     monkeypatch.setattr(crown, "_line_above", lambda *_: (slope, offset))
-    hull = crown.s_shaped_hull(*intervals(0), None, None)
+    hull = crown.s_shaped_hull(*intervals(0), TANH)
     for place, low, high in zip(hull.places, hull.lows, hull.highs, strict=True):
         assert_ordered(low, exact(slope) * exact(place) - exact(offset))
         assert_ordered(exact(slope) * exact(place) + exact(offset), high)

@@ -20,6 +20,7 @@ from zono_jax._engine.rules import (
     selection,
     smooth,
 )
+from zono_jax._relaxations import s_shapes
 
 Rule = Callable[..., Any]
 
@@ -87,9 +88,9 @@ RULES: Mapping[str, Rule] = MappingProxyType(
         "div": smooth.div,
         "integer_pow": smooth.integer_pow,
         "pow": smooth.power,
-        "logistic": smooth.logistic,
-        "tanh": smooth.tanh,
-        "erf": smooth.erf,
+        "logistic": partial(smooth.s_shaped, shape=s_shapes.LOGISTIC),
+        "tanh": partial(smooth.s_shaped, shape=s_shapes.TANH),
+        "erf": partial(smooth.s_shaped, shape=s_shapes.ERF),
         "erfc": smooth.erfc,
         **_each("sin cos", angles.wave),
         "atan": angles.atan,

@@ -7,7 +7,7 @@ from zono_jax._engine.forms import Form, combine, lift, rounded
 from zono_jax._engine.rules.moves import operands
 from zono_jax._engine.rules.operation import Operand, Operation
 from zono_jax._engine.rules.smooth import s_shaped
-from zono_jax._relaxations import angles
+from zono_jax._relaxations import angles, s_shapes
 
 
 def wave(op: Operation, x: Form | Array) -> Form:
@@ -17,7 +17,7 @@ def wave(op: Operation, x: Form | Array) -> Form:
 
 def atan(op: Operation, x: Form | Array) -> Form:
     """Half of it is S-shaped, with values within ±1."""
-    half = s_shaped(op, lift(x), lambda z: 0.5 * lax.atan(z), lambda z: 0.5 / (1 + z * z))
+    half = s_shaped(op, x, s_shapes.HALF_ATAN)
     return combine([(jnp.full_like(half.center, 2), half)])
 
 

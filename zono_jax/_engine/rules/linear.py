@@ -48,7 +48,7 @@ def summed(
         return y
     # Likewise in a narrow format, where only the inner sums' narrow roundings count as terms.
     one = chains.in_units(target, 1, mass.dtype)
-    inner = reduce(jnp.maximum, [1, *(x.coarse / one for x in before if x.coarse is not None)])
+    inner = reduce(chains.greatest, [1, *(x.coarse / one for x in before if x.coarse is not None)])
     return coarsened(op, y, target, fan_in * inner)
 
 

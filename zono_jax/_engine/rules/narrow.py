@@ -33,7 +33,7 @@ def coarsened(
     x = lift(x)
     if target is None:
         return x
-    more = op.count(chains.in_units(target, roundings, x.center.dtype))
+    op.count(more := chains.in_units(target, roundings, x.center.dtype))
     chain = chains.with_coarse(x.chain_so_far, target, more, least)
     op.require(chain.mass + chain.error <= target.largest)
     return replace(x, chain=chain)
@@ -62,7 +62,7 @@ def finished(op: Operation, y: Any) -> Any:
 
 def _product(op: Operation, y: Form, target: Format) -> Form:
     """A compiler may regroup the factors, and each partial product then has to fit the format."""
-    chain, least = y.chain_so_far, 0
+    chain, least = y.chain_so_far, jnp.zeros_like(y.center)
     if chain.gain is not None:
         # A constant that is folded into a kernel may underflow in each of the chain's terms. One
         # that is taken out of a sum leaves up to twice the gain inside.

@@ -70,8 +70,17 @@ class Domain:
     """Whether an activation keeps its hull, and not only one slope and a fresh symbol."""
     steps: int = 0
     """The gradient steps on the slopes behind a hidden neuron's bounds."""
+    tightens: bool = True
+    """Whether backward passes bound the hidden neurons, and not only the output."""
     generators: bool = False
     """Whether the generator matrix is going to be written out."""
+    least_slopes: bool = False
+    """Whether sigmoid and tanh always get the band of the paper's Theorem 3.2."""
+
+    @property
+    def of_rules(self) -> "Domain":
+        """Without what only the passes read, so that such domains share their forward programs."""
+        return replace(self, steps=0, tightens=True)
 
 
 INTERVALS, ZONOTOPES = Domain(False), Domain(True)

@@ -1,6 +1,5 @@
 """Smooth functions, and products of two uncertain values."""
 
-import math
 from dataclasses import replace
 
 import jax.numpy as jnp
@@ -13,39 +12,24 @@ from zono_jax._engine.rules.linear import scale
 from zono_jax._engine.rules.moves import operands
 from zono_jax._engine.rules.operation import Operand, Operation, Span, spanned
 from zono_jax._floats import chains, rounding
-from zono_jax._relaxations import crown, curves, deepz, products
-from zono_jax._relaxations.band import Function
+from zono_jax._relaxations import crown, curves, deepz, products, s_shapes
 from zono_jax._relaxations.curves import CURVES, RECIPROCAL, SQUARE, Curve
+from zono_jax._relaxations.s_shapes import SShape
 
 _NARROW = 0.1
 
 
-def s_shaped(op: Operation, x: Form, f: Function, derivative: Function) -> Form:
-    x = rounded(op.want(x))
-    band = deepz.theorem_3_2(x.lower, x.upper, f, derivative)
-    return op.within(x, band, lambda: crown.s_shaped_hull(x.lower, x.upper, f, derivative))
-
-
-def logistic(op: Operation, x: Form | Array) -> Form:
-    def derivative(y: Array) -> Array:
-        return lax.logistic(y) * (1 - lax.logistic(y))
-
-    return s_shaped(op, lift(x), lax.logistic, derivative)
-
-
-def tanh(op: Operation, x: Form | Array) -> Form:
-    return s_shaped(op, lift(x), lax.tanh, lambda y: 1 - lax.tanh(y) ** 2)
-
-
-def erf(op: Operation, x: Form | Array) -> Form:
-    def derivative(y: Array) -> Array:
-        return 2 / math.sqrt(math.pi) * lax.exp(-y * y)
-
-    return s_shaped(op, lift(x), lax.erf, derivative)
+def s_shaped(op: Operation, x: Form | Array, shape: SShape) -> Form:
+    x = rounded(op.want(lift(x)))
+    if op.domain.least_slopes:
+        band = deepz.theorem_3_2(x.lower, x.upper, shape.f, shape.derivative)
+    else:
+        band = s_shapes.better_band(x.lower, x.upper, shape)
+    return op.within(x, band, lambda: crown.s_shaped_hull(x.lower, x.upper, shape))
 
 
 def erfc(op: Operation, x: Form | Array) -> Form:
-    y = negate(erf(op, x))
+    y = negate(s_shaped(op, x, s_shapes.ERF))
     one = jnp.ones_like(y.center)
     inexact = 2 * rounding.function_error(one.dtype)  # its values reach 2
     return combine([(None, y)], (one - inexact, one + inexact))
