@@ -17,7 +17,15 @@ from brink_jax import _bundled, load_model
 
 #: These run on the host, or are parts of `mimicry_jax.search`.
 COVERED_OTHERWISE = {
-    *("allowances", "watching", "from_arrays", "preset", "fit_rule", "to_pixels"),
+    *(
+        "allowances",
+        "measure_allowances",
+        "watching",
+        "from_arrays",
+        "preset",
+        "fit_rule",
+        "to_pixels",
+    ),
     *("search_init", "search_step", "search_result", "as_generator"),
     *("near_init", "invert", "near_photo"),
     *("balanced_distance", "boundary_distance", "confidence_balance", "novelty"),

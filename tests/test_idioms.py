@@ -17,7 +17,7 @@ import zono_jax
 TABLE = Path(__file__).with_name("idioms.py")
 #: These take no example: they run on the host, on a whole batch, or as a part of a search.
 OTHERS = {
-    *("allowances", "watching", "with_batch_statistics", "from_arrays"),
+    *("allowances", "measure_allowances", "watching", "with_batch_statistics", "from_arrays"),
     *("preset", "fit_rule", "measures", "frechet_distance", "train_init", "train_step"),
     *("balanced_distance", "confidence_balance", "novelty", "near_photo", "as_generator"),
 }

@@ -23,6 +23,7 @@ from zono_jax._engine.rules.custom import Relaxation
 from zono_jax._floats.allowances import Allowances, allowances
 from zono_jax._floats.regions import Bounds, Region, region
 from zono_jax._graph.tracing import UnsupportedOperation
+from zono_jax._measuring import measure_allowances
 from zono_jax._schedule.verify import verify
 from zono_jax._training.warm_up import interval_init
 
@@ -63,6 +64,7 @@ __all__ = [
     "interval_init",
     "interval_loss",
     "linear_bounds",
+    "measure_allowances",
     "misclassified",
     "mtl_ibp_loss",
     "propagate",

@@ -1,14 +1,15 @@
 """The self-check passes here, and fails on arithmetic that is made worse on purpose."""
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from jax import lax
 
 import hdc_jax
 import zono_jax
 from brink_jax import Runner
-from brink_jax._commands.selfcheck import arithmetic, methods, narrow
+from brink_jax._commands.selfcheck import hdc
+from zono_jax._measuring import arithmetic, narrow, proofs
 
 
 @pytest.mark.slow
@@ -25,35 +26,34 @@ def test_coarse_arithmetic_fails(brink, monkeypatch):
     rough = arithmetic.FUNCTIONS["tanh"]._replace(on_device=lambda x: coarse(jnp.tanh(x)))
     monkeypatch.setattr(arithmetic, "FUNCTIONS", {"tanh": rough})
     monkeypatch.setattr(arithmetic, "matmul", lambda a, b: coarse(a) @ coarse(b))
-    monkeypatch.setattr(narrow, "checks", lambda *_: [])
+    monkeypatch.setattr(narrow, "precisions", lambda *_: [])
     monkeypatch.setattr(arithmetic, "_PRODUCTS", [(512, 16, 512)])
     monkeypatch.setattr(arithmetic, "_CONVOLUTIONS", [])
-    for name in ("proof_checks", "hdc_checks"):
-        monkeypatch.setattr(methods, name, lambda *_: [])
+    monkeypatch.setattr(proofs, "networks", lambda *_: [])
+    monkeypatch.setattr(hdc, "checks", lambda *_: {})
     finished = brink("selfcheck", "--no-throughput", "--json")
     assert (finished.status, finished.summary["failed"]) == (1, ["tanh", "product 512×16×512"])
 
 
 def test_bounds_without_rounding_terms_fail(monkeypatch):
-    monkeypatch.setattr(zono_jax, "bounds", lambda f, a, b: zono_jax.Bounds(f(a), f(b)))
-    assert not any(check.passed for check in methods.proof_checks(Runner(), 0))
+    monkeypatch.setattr(proofs, "bounds", lambda f, a, b: zono_jax.Bounds(f(a), f(b)))
+    assert [share for _, share in proofs.networks(np.random.default_rng(0))] == [np.inf] * 3
 
 
 def test_one_wrong_sign_fails(monkeypatch):
     encode = hdc_jax.encode
     monkeypatch.setattr(hdc_jax, "encode", lambda model, x: encode(model, x).at[9].multiply(-1))
-    failed = [check.name for check in methods.hdc_checks(Runner(), 0) if not check.passed]
+    failed = [name for name, share in hdc.checks(Runner(), 0).items() if share]
     assert failed == ["HDC projection encoding", "HDC record encoding"]
 
 
-def test_a_default_precision_below_the_one_that_is_charged_fails():
-    class CoarseDevice:
-        """It rounds its input to bfloat16, and the analysis does not know."""
+def test_a_precision_below_the_one_that_is_charged_fails(monkeypatch):
+    """The device rounds its operands to bfloat16, and the bounds are for float32."""
 
-        def jit(self, f):
-            return f if f.__name__ != "flat" else lambda x, w: f(lax.reduce_precision(x, 8, 7), w)
+    def exactly(f, x, _, **options):
+        return zono_jax.bounds(lambda z: jnp.matmul(z, x.T, precision="highest").ravel(), x, x)
 
+    monkeypatch.setattr(narrow, "bounds", exactly)
     x = jnp.full((1, 2), 1 + 2.0**-8)
-    with jax.default_matmul_precision("highest"):
-        check = narrow._check(CoarseDevice(), "default", lambda x, w: [x @ w], x, x.T)
-    assert not check.passed
+    _, share = narrow._check("default", lambda x, w: [lax.reduce_precision(x, 8, 7) @ w], x, x.T)
+    assert share > 1

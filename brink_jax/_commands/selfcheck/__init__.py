@@ -4,31 +4,33 @@ import sys
 
 import jax
 
+import zono_jax
+
 from ..._results import Outcome, Section, Table
 from ..._runner import Runner
-from . import arithmetic, methods, narrow, throughput
+from . import hdc, throughput
 
 
 def run(*, seed: int, timed: bool) -> Outcome:
     """Every check, on the default device, and with `timed` the rates of its work."""
     runner, device = Runner(), jax.local_devices()[0].device_kind
-    print(f"Checking the arithmetic of {device}", file=sys.stderr)
-    checks = arithmetic.checks(runner, seed) + narrow.checks(runner, seed)
-    print("Checking DeepZ and HDC against NumPy", file=sys.stderr)
-    checks += methods.proof_checks(runner, seed) + methods.hdc_checks(runner, seed)
+    print(f"Checking the arithmetic and the bounds of {device}", file=sys.stderr)
+    checks = zono_jax.measure_allowances(seed)
+    print("Checking HDC against NumPy", file=sys.stderr)
+    checks |= hdc.checks(runner, seed)
     rates = {}
     if timed:
         print("Measuring throughput", file=sys.stderr)
         rates = throughput.rates(runner)
 
-    failed = [check.name for check in checks if not check.passed]
+    failed = [name for name, share in checks.items() if not share <= 1]  # which NaN does too
     headline = f"All {len(checks)} checks pass on {device}."
     if failed:
         headline = (
             f"{len(failed)} of {len(checks)} checks FAIL on {device}: {', '.join(failed)}. "
             "Do not rely on the results that depend on them."
         )
-    rows = [[check.name, check.error, "pass" if check.passed else "FAIL"] for check in checks]
+    rows = [[name, share, "FAIL" if name in failed else "pass"] for name, share in checks.items()]
     note = (
         "Each figure is the worst error seen, as a share of what is allowed for; 1 is the limit. "
         "Where no error is allowed, it is 0, or infinite."
@@ -41,7 +43,7 @@ def run(*, seed: int, timed: bool) -> Outcome:
     summary = {"total": len(checks), "passed": len(checks) - len(failed), "failed": failed}
     return Outcome(
         headline,
-        summary | {"checks": dict(checks)} | rates | runner.timing,
+        summary | {"checks": checks} | rates | runner.timing,
         columns=dict(zip(("check", "error", "result"), zip(*rows, strict=True), strict=True)),
         sections=sections,
     )

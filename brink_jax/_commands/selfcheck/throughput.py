@@ -16,7 +16,6 @@ from ..._formats.data import load_dataset
 from ..._models.load import load_model
 from ..._models.opening import load_classifier
 from ..._runner import Runner, input_keys
-from .arithmetic import matmul
 
 _SECONDS = 0.5
 
@@ -36,6 +35,7 @@ def rates(runner: Runner) -> dict[str, float]:
     side, seeds, images = (1024, 256, 16) if jax.default_backend() == "cpu" else (4096, 4096, 256)
     matrix = np.random.default_rng(0).standard_normal((side, side), np.float32)
     giga = 2 * side**3 / 1e9
+    matmul = functools.partial(jnp.matmul, precision="highest")
     integers = functools.partial(jnp.matmul, preferred_element_type=jnp.int32)
     found = {
         "float32_product_gflops": giga * per_second(matmul, matrix, matrix),

@@ -4,29 +4,28 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-import zono_jax
-
-from ..._runner import Runner
-from .check import Check
+from zono_jax._api.bounds import bounds
+from zono_jax._floats.regions import Bounds
+from zono_jax._measuring.shares import Share, within
 
 #: So many that a sum in float16 or bfloat16 would stall, and so few that one rounding shows.
 _TERMS = 4096, 2
 _FUNCTIONS = lax.tanh, lax.logistic, lax.erf, lax.exp, lax.expm1, lax.log, lax.rsqrt
 
 
-def checks(runner: Runner, seed: int) -> list[Check]:
+def precisions(source: np.random.Generator) -> list[Share]:
     """Products at the default precision, and arithmetic in float16 and bfloat16."""
-    source = np.random.default_rng(seed)
     x = source.uniform(1, 2, (16, max(_TERMS))).astype(np.float32)
     w = source.uniform(1, 2, (max(_TERMS), 128)).astype(np.float32)
     models: dict[str, Callable[..., list[Array]]] = {"default precision": _products}
     for dtype in map(np.dtype, (jnp.float16, jnp.bfloat16)):
         models[dtype.name] = functools.partial(_arithmetic, dtype=dtype)
-    return [_check(runner, name, f, x, w) for name, f in models.items()]
+    return [_check(name, f, x, w) for name, f in models.items()]
 
 
 def _product(a: Array, b: Array) -> Array:
@@ -46,12 +45,12 @@ def _arithmetic(x: Array, w: Array, dtype: np.dtype) -> list[Array]:
     return [y.astype(np.float32) for y in results]
 
 
-def _check(runner: Runner, name: str, f: Callable[..., list[Array]], *given: Any) -> Check:
+def _check(name: str, f: Callable[..., list[Array]], *given: Any) -> Share:
     def flat(x: Array, w: Array) -> Array:
         return jnp.concatenate([y.ravel() for y in f(x, w)])
 
-    def bounded(x: Array, w: Array) -> zono_jax.Bounds:
-        return zono_jax.bounds(functools.partial(flat, w=w), x, x, method="interval")
+    def bounded(x: Array, w: Array) -> Bounds:
+        return bounds(functools.partial(flat, w=w), x, x, method="interval")
 
-    lower, upper = (np.asarray(end, np.float64) for end in runner.jit(bounded)(*given))
-    return Check.within(name, runner.jit(flat)(*given), (lower + upper) / 2, (upper - lower) / 2)
+    lower, upper = (np.asarray(end, np.float64) for end in jax.jit(bounded)(*given))
+    return within(name, jax.jit(flat)(*given), (lower + upper) / 2, (upper - lower) / 2)

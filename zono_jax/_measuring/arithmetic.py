@@ -5,14 +5,13 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-import zono_jax
-
-from ..._runner import Runner
-from .check import Check
+from zono_jax._floats.allowances import allowances
+from zono_jax._measuring.shares import Share, holds, within
 
 _SAMPLES = 1 << 18
 _TINY = float(np.finfo(np.float32).tiny)
@@ -49,12 +48,6 @@ FUNCTIONS = {
 }
 
 
-def checks(runner: Runner, seed: int) -> list[Check]:
-    """One for each operation whose error the proofs bound."""
-    parts = (_operations, _functions, _contractions)
-    return [check for part in parts for check in part(runner, np.random.default_rng(seed))]
-
-
 def matmul(a: Any, b: Any) -> Any:
     """The product as the proofs ask for it."""
     return jnp.matmul(a, b, precision="highest")
@@ -66,15 +59,15 @@ def _spread(source: np.random.Generator, shape: Any, octaves: float, centre: flo
     return (source.choice([-1, 1], shape) * sizes).astype(np.float32)
 
 
-def _operations(runner: Runner, source: np.random.Generator) -> Iterator[Check]:
-    unit, reciprocal, _, floor = zono_jax.allowances()
+def operations(source: np.random.Generator) -> Iterator[Share]:
+    unit, reciprocal, _, floor = allowances()
     # Operands of like size, of any size, and with subnormal products and sums.
     ranges = ((1, 0), (60, 0), (8, -63), (8, -126))
     a, b = (np.concatenate([_spread(source, _SAMPLES // 4, *r) for r in ranges]) for _ in "ab")
     divisor = _spread(source, _SAMPLES, 60)
     # Separate programs, so that the compiler cannot share or fuse their parts.
     added, multiplied, inverted, divided, (larger, less) = (
-        runner.jit(function)(a, other)
+        jax.jit(function)(a, other)
         for function, other in (
             (lax.add, b),
             (lax.mul, b),
@@ -85,22 +78,20 @@ def _operations(runner: Runner, source: np.random.Generator) -> Iterator[Check]:
     )
     x, y, z = (each.astype(np.float64) for each in (a, b, divisor))
     size_x, size_y, flush = np.abs(x) + floor, np.abs(y) + floor, unit * floor
-    yield Check.within("addition", added, x + y, unit * np.abs(x + y) + flush)
-    yield Check.within("multiplication", multiplied, x * y, unit * size_x * size_y + flush)
-    yield Check.within("reciprocal", inverted, 1 / z, reciprocal / np.abs(z))
-    yield Check.within("division", divided, x / z, (reciprocal + unit) * size_x / np.abs(z) + flush)
+    yield within("addition", added, x + y, unit * np.abs(x + y) + flush)
+    yield within("multiplication", multiplied, x * y, unit * size_x * size_y + flush)
+    yield within("reciprocal", inverted, 1 / z, reciprocal / np.abs(z))
+    yield within("division", divided, x / z, (reciprocal + unit) * size_x / np.abs(z) + flush)
     normal = np.minimum(np.abs(x), np.abs(y)) >= _TINY
-    yield Check.holds("comparison", ~normal | (larger == np.maximum(a, b)) & (less == (a < b)))
+    yield holds("comparison", ~normal | (larger == np.maximum(a, b)) & (less == (a < b)))
 
     huge = np.full(1024, 3e38, np.float32)
-    total, product, undefined = runner.jit(lambda p, q: (p + q, matmul(p, q), jnp.log(-p)))(
-        huge, huge
-    )
-    yield Check.holds("overflow", ~np.isfinite(total), ~np.isfinite(product), np.isnan(undefined))
+    total, product, undefined = jax.jit(lambda p, q: (p + q, matmul(p, q), jnp.log(-p)))(huge, huge)
+    yield holds("overflow", ~np.isfinite(total), ~np.isfinite(product), np.isnan(undefined))
 
 
-def _functions(runner: Runner, source: np.random.Generator) -> Iterator[Check]:
-    allowed, n = zono_jax.allowances(), _SAMPLES // 4
+def functions(source: np.random.Generator) -> Iterator[Share]:
+    allowed, n = allowances(), _SAMPLES // 4
     everywhere = [_spread(source, n, 126), _spread(source, n, 6), source.uniform(-90, 90, n)]
     near_one = np.sign(everywhere[0]) * (1 + _spread(source, n, 11, -13))
     samples = np.concatenate([*everywhere, near_one]).astype(np.float32)
@@ -110,10 +101,10 @@ def _functions(runner: Runner, source: np.random.Generator) -> Iterator[Check]:
         exact = function.exact(x.astype(np.float64))
         scale = function.relative * np.abs(exact) + function.absolute
         limit = allowed.function * scale + allowed.unit * allowed.floor
-        yield Check.within(name, runner.jit(function.on_device)(x), exact, limit)
+        yield within(name, jax.jit(function.on_device)(x), exact, limit)
 
 
-def _contractions(runner: Runner, source: np.random.Generator) -> Iterator[Check]:
+def contractions(source: np.random.Generator) -> Iterator[Share]:
     def operands(*shapes: tuple[int, ...]) -> list[list[np.ndarray]]:
         # Alike, positive, tiny, and so uneven that Strassen's, Winograd's or an FFT would show.
         alike = [_spread(source, shape, 0) for shape in shapes]
@@ -129,10 +120,10 @@ def _contractions(runner: Runner, source: np.random.Generator) -> Iterator[Check
 
     for terms in (3, 1000):
         cases = operands((256, terms), (256, terms))
-        yield _bilinear(runner, f"sum of {terms}", add_up, add_up, terms, cases)
+        yield _bilinear(f"sum of {terms}", add_up, add_up, terms, cases)
     for rows, terms, columns in _PRODUCTS:
         cases, name = operands((rows, terms), (terms, columns)), f"product {rows}×{terms}×{columns}"
-        yield _bilinear(runner, name, matmul, np.matmul, terms, cases)
+        yield _bilinear(name, matmul, np.matmul, terms, cases)
     convolve = functools.partial(
         lax.conv_general_dilated,
         window_strides=(1, 1),
@@ -143,22 +134,20 @@ def _contractions(runner: Runner, source: np.random.Generator) -> Iterator[Check
     for count, side, channels, width in _CONVOLUTIONS:
         cases = operands((count, side, side, channels), (width, width, channels, 32))
         name, terms = f"convolution {width}×{width}×{channels}", width * width * channels
-        yield _bilinear(runner, name, convolve, _convolve, terms, cases)
+        yield _bilinear(name, convolve, _convolve, terms, cases)
 
 
-def _bilinear(
-    runner: Runner, name: str, on_device: Any, exact: Any, terms: int, cases: list[list[Any]]
-) -> Check:
-    unit, _, _, floor = zono_jax.allowances()
+def _bilinear(name: str, on_device: Any, exact: Any, terms: int, cases: list[list[Any]]) -> Share:
+    unit, _, _, floor = allowances()
     gamma = (terms + 1) * unit / (1 - (terms + 1) * unit)
-    compiled, errors = runner.jit(on_device), []
+    compiled, errors = jax.jit(on_device), []
     for a, b in cases:
         x, y = a.astype(np.float64), b.astype(np.float64)
         value, mass = exact(x, y), exact(np.abs(x) + floor, np.abs(y) + floor)
         # No partial sum exceeds the larger of the positive and the negative terms.
         allowed = gamma * ((mass + np.abs(value)) / 2 + floor)
-        errors.append(Check.within(name, compiled(a, b), value, allowed).error)
-    return Check(name, float(np.max(errors)))
+        errors.append(within(name, compiled(a, b), value, allowed)[1])
+    return name, float(np.max(errors))
 
 
 def _convolve(x: np.ndarray, kernel: np.ndarray) -> np.ndarray:
