@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 import zono_jax
+from zono_jax._floats import formats
 
 RNG = np.random.default_rng(0)
 INDICES = np.array([3, 0, 3, 9, -1])
@@ -71,12 +72,15 @@ def convolved(x, kernel, stride, padding, spread, gap):
         (2, (4, 1), 2, 1),
     ],
 )
-def test_a_convolution_that_crops_has_its_exact_bounds(stride, padding, spread, gap):
+def test_a_convolution_that_crops_has_its_exact_bounds(monkeypatch, stride, padding, spread, gap):
+    monkeypatch.setattr(formats, "backend", lambda: "gpu")  # where the model is not refused
     x, kernel = (RNG.integers(-8, 9, shape).astype("f") for shape in ((16, 3), (3, 3, 2)))
 
     def f(x):
         layout, steps = ("NWC", "WIO", "NWC"), ((stride,), (padding,), (spread,), (gap,))
-        y = lax.conv_general_dilated(x[None], kernel, *steps, dimension_numbers=layout)[0]
+        y = lax.conv_general_dilated(
+            x[None], kernel, *steps, dimension_numbers=layout, precision="highest"
+        )[0]
         return jnp.concatenate([y, y - y[::-1]])  # a difference needs the backward pass
 
     def plain(x):
@@ -87,6 +91,14 @@ def test_a_convolution_that_crops_has_its_exact_bounds(stride, padding, spread, 
     lower, upper = zono_jax.bounds(f, x - 1, x + 1)
     assert ((lower <= plain(x) - radius) & (plain(x) + radius <= upper)).all()
     np.testing.assert_allclose([lower, upper], [plain(x) - radius, plain(x) + radius], atol=0.02)
+
+
+def test_a_negative_padding_is_refused_on_a_cpu(monkeypatch):
+    """With this one, XLA reads outside the array."""
+    monkeypatch.setattr(formats, "backend", lambda: "cpu")
+    x, kernel = jnp.ones((1, 3, 16)), jnp.ones((2, 3, 3))
+    with pytest.raises(zono_jax.UnsupportedOperation, match="crop with a slice"):
+        zono_jax.bounds(lambda x: lax.conv_general_dilated(x, kernel, (1,), [(-1, 1)]), x, x)
 
 
 @pytest.mark.parametrize(("terms", "period"), [(1024, 4), (4096, 4), (1024, 8)])

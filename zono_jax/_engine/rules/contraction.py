@@ -13,7 +13,7 @@ from zono_jax._engine import maps
 from zono_jax._engine.forms import Ball, Form, Link, Slope, Symbol, lift, rounded, total
 from zono_jax._engine.rules.narrow import coarsened
 from zono_jax._engine.rules.operation import Operation, Refusal
-from zono_jax._floats import rounding
+from zono_jax._floats import formats, rounding
 from zono_jax._floats.chains import Chain
 from zono_jax._floats.formats import Format
 from zono_jax._graph.program import Call
@@ -54,6 +54,12 @@ def counts_of(call: Call) -> Counts:
 def check_arithmetic(call: Call) -> None:
     if call.params.get("batch_group_count", 1) != 1:
         raise Refusal("batch_group_count must be 1")
+    crops = any(end < 0 for ends in call.params.get("padding", ()) for end in ends)
+    if crops and formats.backend() == "cpu":
+        raise Refusal(
+            "its padding is negative, and XLA can then compute wrong values on a CPU; "
+            "crop with a slice instead"
+        )
     if not all(jnp.issubdtype(k.dtype, jnp.floating) for k in (*call.operands, *call.results)):
         raise Refusal("an operand holds integers; cast it to floats first")
 
