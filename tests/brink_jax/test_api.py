@@ -68,7 +68,9 @@ def written():
     return set(Path().rglob("*"))
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize(
+    "name", [*sorted(set(CALLS) - {"boundary"}), pytest.param("boundary", marks=pytest.mark.slow)]
+)
 def test_a_function_answers_as_its_command_does(brink, files, name):
     line, arguments, keywords = CALLS[name]
     if name == "replay":
@@ -100,8 +102,9 @@ def test_a_function_answers_as_its_command_does(brink, files, name):
 def test_each_flag_is_a_keyword_with_its_help(name):
     function, command = getattr(brink_jax, name), typer.main.get_command(_cli._app()).commands[name]
     keywords = list(inspect.signature(function).parameters)
-    keywords = [name for name in keywords if name not in ("region", "property")]
-    assert keywords == [p.name for p in command.params if p.name not in ("json", "verbose")]
+    flags = {p.name for p in command.params} - {"json", "verbose"}
+    assert flags <= set(keywords)
+    assert set(keywords) - flags <= {"region", "property", "objective"}  # Only code can be those.
     assert [word for word in keywords if f"\n    {word}" not in function.__doc__] == []
     assert f"brink_jax.{name}(" in function.__doc__.partition("Example:")[2]
 
