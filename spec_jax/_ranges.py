@@ -46,12 +46,12 @@ class Ranges:
         lower = _rounded(np.nextafter(least + proved, least), -np.inf)
         self.narrow(margin > 0, lower, _rounded(np.nextafter(most - proved, most), np.inf))
 
-    def unsafe(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """For one input, the outputs y to rule out: any with `coefficients @ y <= limits`."""
+    def unsafe(self, index: int | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each input, the outputs y to rule out: any with `coefficients @ y <= limits`."""
         least, most = (end[index] for end in self._allowed)
-        signs = np.eye(len(least), dtype=np.float32)[:, None]
-        limits = _rounded(np.concatenate([least, -most]), np.inf)
-        return np.concatenate([signs, -signs]), limits[:, None]
+        signs = np.eye(len(self.tolerance), dtype=np.float32)[:, None]
+        limits = _rounded(np.concatenate([least, -most], -1), np.inf)[..., None]
+        return np.tile(np.concatenate([signs, -signs]), (*np.shape(index), 1, 1, 1)), limits
 
     @property
     def _allowed(self) -> tuple[np.ndarray, np.ndarray]:

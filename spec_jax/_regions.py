@@ -65,6 +65,14 @@ class Region:
         """Smaller boxes with all that the region has of `box`, if it lacks that box's `point`."""
         return []
 
+    def exact_ends(self, centers: np.ndarray, eps: float, rounding: np.ndarray) -> Box:
+        """For a batch, the ends of the region's box that need no rounding, and NaN for the rest.
+
+        `rounding` is the most that reading moved each entry of an input. Such ends matter to trees,
+        whose thresholds often lie on them.
+        """
+        return np.full(centers.shape, np.nan), np.full(centers.shape, np.nan)
+
     def title(self, eps: float) -> str:
         """How a headline begins."""
         return f"For {type(self).__name__} at eps {eps:.4g}"
@@ -109,8 +117,24 @@ class Ball(Region):
             return point
         return center + shortened(point - center, radius - 2 * self.rounding, self.norm)
 
+    def exact_ends(self, centers: np.ndarray, eps: float, rounding: np.ndarray) -> Box:
+        reach = np.where(rounding + self.rounding == 0, eps, np.nan)
+        return whole_ends(centers, reach, *(self.clip or (-np.inf, np.inf)))
+
     def title(self, eps: float) -> str:
         return f"At eps {eps:.4g}{in_norm(self.norm)}"
+
+
+def whole_ends(centers: np.ndarray, reach: np.ndarray, low: Any, high: Any) -> Box:
+    """`centers ± reach` within the limits, where all that is in whole float32s. Elsewhere NaN."""
+    wide = centers.astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        is_whole = (centers % 1 == 0) & (reach % 1 == 0) & (low <= centers) & (centers <= high)
+        ends = np.maximum(wide - reach, low), np.minimum(wide + reach, high)
+        lower, upper = (
+            np.where(is_whole & (x % 1 == 0) & (abs(x) < 2**24), x, np.nan) for x in ends
+        )
+    return lower, upper
 
 
 def length(move: np.ndarray, norm: str) -> float:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from spec_jax._regions import Box, Function, Limits, Region, in_norm, length, numpy_of
+from spec_jax._regions import Box, Function, Limits, Region, in_norm, length, numpy_of, whole_ends
 
 #: How often an attack tries each category's values in turn.
 _PASSES = 2
@@ -128,6 +128,12 @@ class Rows(Region):
         # Where rounding widened the box, this narrows it to whole numbers again.
         ends = (np.ceil(lower[i]), np.floor(point[i])), (np.ceil(point[i]), np.floor(upper[i]))
         return [_within(box, i, low, high) for low, high in ends if low <= high]
+
+    def exact_ends(self, centers: np.ndarray, eps: float, rounding: np.ndarray) -> Box:
+        # A reach beyond the whole range is as good as any other that is.
+        reach = np.minimum(self._reach(eps), np.ceil(self.high - self.low))
+        is_exact = (self.center(rounding) == 0) & (self.norm == "linf")
+        return whole_ends(centers, np.where(is_exact, reach, np.nan), self.low, self.high)
 
     def title(self, eps: float) -> str:
         start = "With the moves of --features"

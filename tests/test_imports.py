@@ -141,6 +141,7 @@ SHELL_PARTS = [
 ZONO_PARTS = [
     "_floats",
     "_relaxations",
+    "_forests",
     "_graph",
     "_engine",
     "_attack",

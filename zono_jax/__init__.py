@@ -22,6 +22,7 @@ from zono_jax._engine.progress import watching
 from zono_jax._engine.rules.custom import Relaxation
 from zono_jax._floats.allowances import Allowances, allowances
 from zono_jax._floats.regions import Bounds, Region, region
+from zono_jax._forests.forest import Forest
 from zono_jax._graph.tracing import UnsupportedOperation
 from zono_jax._measuring import measure_allowances
 from zono_jax._schedule.verify import verify
@@ -42,6 +43,7 @@ __all__ = [
     "ConvMed",
     "ConvSmall",
     "ConvSuper",
+    "Forest",
     "Line",
     "Region",
     "Relaxation",

@@ -27,7 +27,7 @@ from .._runner.fingerprint import structure_of
 from .._runner.meter import waiting
 from .._runner.programs import keeping_stages, prepared
 
-__all__ = ["Decider", "Decision", "Problem", "is_heavy"]
+__all__ = ["Clock", "Decider", "Decision", "Problem", "is_heavy"]
 
 _POLL = 0.001
 
@@ -39,7 +39,7 @@ class Decider:
     """
 
     def __init__(self, *, is_first: bool = True) -> None:
-        self._clock = _Clock()
+        self._clock = Clock()
         self._schedule = Schedule(self._clock, is_first=is_first)
 
     @property
@@ -71,7 +71,7 @@ class Decider:
         return dataclasses.replace(decision, seconds=clock.seconds)
 
 
-class _Clock(Host):
+class Clock(Host):
     """It stands still while programs compile."""
 
     def __init__(self) -> None:

@@ -36,7 +36,7 @@ REFUSALS = (
 HELD = ("float32", "float64", "int32", "int64", "bool")
 #: The cases round after each step of an operator, and we round its result alone.
 HALF = {"float16": 2**-9, "bfloat16": 2**-6}
-NEED_FLOAT64 = {"test_log1p_near_negative_one_float64"}
+NEED_FLOAT64 = {"test_log1p_near_negative_one_float64", "test_ai_onnx_ml_tree_ensemble_single_tree"}
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +85,8 @@ def translate_case(case):
 #: The onnx package has no node cases for these, so `CLASSICAL` has them.
 UNCOVERED = {"FeatureVectorizer", "Imputer", "LinearClassifier", "LinearRegressor"}
 UNCOVERED |= {"Normalizer", "OneHotEncoder", "Scaler", "ZipMap"}
+#: Nor for these, which test_trees.py has.
+UNCOVERED |= {"TreeEnsembleClassifier", "TreeEnsembleRegressor"}
 
 
 @pytest.mark.parametrize("operator", sorted(OPERATORS.keys() - UNCOVERED))

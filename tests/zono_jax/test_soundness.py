@@ -183,8 +183,8 @@ def test_every_rule_that_rounds_is_in_a_case():
     networks = (lowered(partial(f, w=w), x, frozenset())[0] for f in ALL.values())
     seen = {call.name for network in networks for call in network.calls} - {"store"}
     untested = {RULES[name] for name in RULES} - {RULES[name] for name in seen & set(RULES)}
-    # These round nothing, and test_discrete.py has them.
-    exact = "store is_finite ne xor lt_to top_k argmax masked possibly"
+    # These round nothing, and test_discrete.py has them. test_forests.py has the last.
+    exact = "store is_finite ne xor lt_to top_k argmax masked possibly forest"
     assert untested == {RULES[name] for name in exact.split()}
 
 

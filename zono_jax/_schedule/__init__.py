@@ -7,6 +7,7 @@ clock and a cache of programs, and a wrong cache gives false proofs.
 from zono_jax._engine.keeping import keeping
 from zono_jax._engine.stages import compiler_options
 from zono_jax._schedule.choices import is_heavy
+from zono_jax._schedule.forests import Splitter
 from zono_jax._schedule.host import Host, OutOfTime, Program
 from zono_jax._schedule.problems import Accept, Decision, Problem
 from zono_jax._schedule.schedule import Schedule
@@ -20,6 +21,7 @@ __all__ = [
     "Problem",
     "Program",
     "Schedule",
+    "Splitter",
     "Traced",
     "compiler_options",
     "is_heavy",

@@ -1,5 +1,6 @@
 """The order in which the cheap ways and the searches get a union of problems."""
 
+import functools
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -8,11 +9,13 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from zono_jax._branch.unsafe import Unsafe
 from zono_jax._branch.verifier import Verifier
 from zono_jax._schedule import choices, sweeping
+from zono_jax._schedule.forests import Splitter
 from zono_jax._schedule.host import Host, OutOfTime
 from zono_jax._schedule.problems import Accept, Decision, Problem
-from zono_jax._schedule.programs import Programs, Start, Sweep, start_of, starts_of
+from zono_jax._schedule.programs import Programs, Progress, Start, Sweep, start_of, starts_of
 from zono_jax._schedule.search import LAST_ATTACKS, Context, Search, Turns
 from zono_jax._schedule.sparse import thinned
 from zono_jax._schedule.tally import Tally, is_firm
@@ -29,6 +32,8 @@ _MANY = 32
 _BLIND_ATTACKS = 32
 #: The attacks on a model that has no bounds.
 _ONLY_ATTACKS = 256
+#: So many parts of a forest's box count as one step.
+_PARTS_A_STEP = 64
 
 
 class Schedule:
@@ -103,6 +108,10 @@ class _Attempt:
         self._tries_whole_box = is_first and compiles_slowly and len(problems) == 1
 
     def run(self) -> None:
+        if Splitter.suits(self._model):
+            self._split_forests()
+        if not self._open:
+            return
         if self._tries_intervals:
             self._bound_by_intervals()
         if self._tries_whole_box and self._open:
@@ -113,6 +122,10 @@ class _Attempt:
     def prepare(self) -> None:
         """Stages compile as they run, so they run in a made-up box."""
         model, problems = self._model, self._problems
+        if Splitter.suits(model):
+            for group in _by_shape(problems):
+                self._splitter.prepare(_stacked([problems[group[0]]]))
+            return
         searches = {self._search_programs(x): start_of(0, _elsewhere(x)) for x in problems}
 
         def for_the_cheap_ways() -> None:
@@ -138,8 +151,45 @@ class _Attempt:
             for_the_cheap_ways()
             for_the_searches()
 
+    def _split_forests(self) -> None:
+        """It leaves a problem open only where rounding decides, or the forests' sum is not all."""
+        for group in _by_shape(self._problems):
+            problems = _stacked([self._problems[i] for i in group])
+
+            def accepts(index: np.ndarray, xs: np.ndarray, group: list[int] = group) -> np.ndarray:
+                return np.array([self._is_witness(group[i], x) for i, x in zip(index, xs)])  # noqa: B905
+
+            centers = problems.inner_lower / 2 + problems.inner_upper / 2
+            most_parts = _PARTS_A_STEP * self._context.max_steps
+            search = self._splitter.search(problems, centers, (), accepts, most_parts)
+            try:
+                for _ in search.rounds():
+                    if self.tally.witness is not None:
+                        self._open = []
+                        return
+            finally:
+                self.tally.subproblems += int(search.parts.sum())
+            for index, margin in zip(group, search.margin, strict=True):
+                if margin > 0:
+                    self.tally.prove(index, margin)
+                    self._open.remove(index)
+
+    def _is_witness(self, index: int, x: np.ndarray) -> bool:
+        if self.tally.witness is not None:
+            return False
+        problem, y = self._problems[index], self._model.with_weights(self._model.weights)(x)
+        excess = np.asarray(Unsafe(problem.coefficients, problem.limits).excess(y).min())
+        facts = dict.fromkeys(Progress._fields, np.False_)
+        facts |= {"falsified": excess <= 0, "witness": x, "output": np.asarray(y), "excess": excess}
+        return self.tally.note(index, Progress(**facts))
+
+    @functools.cached_property
+    def _splitter(self) -> Splitter:
+        return Splitter(self._host, self._model)
+
     def _bound_by_intervals(self) -> None:
-        for index, problem in enumerate(self._problems):
+        for index in list(self._open):
+            problem = self._problems[index]
             programs = self._search_programs(problem)
             self._host.wait(least := programs.least_atoms(self._model, start_of(0, problem)))
             if (margin := margin_of(least, problem)) > 0:
@@ -252,6 +302,10 @@ def _elsewhere(problem: Problem) -> Problem:
     """One of the same shapes, from which nothing can be learnt about this one."""
     x = np.random.default_rng(0).uniform(size=problem.lower.shape).astype(problem.lower.dtype)
     return replace(problem, lower=x, upper=x + 0.005)
+
+
+def _stacked(problems: Sequence[Problem]) -> Problem:
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *problems)  # type: ignore[no-any-return]
 
 
 def _by_shape(problems: Sequence[Problem]) -> list[list[int]]:

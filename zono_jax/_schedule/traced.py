@@ -14,10 +14,11 @@ from zono_jax._graph import kinds, tracing
 class Traced:
     """A model for inputs like `x`. Models of one architecture differ only in `weights`."""
 
-    def __init__(self, model: Callable[[Any], Any], x: Any) -> None:
+    def __init__(self, model: Callable[..., Any], x: Any, *further: Any) -> None:
         # A jaxpr keeps the precision that it was traced with, which has to be the user's.
         f = tracing.stateless(model)
-        closed = jax.make_jaxpr(lambda x: f(x))(jax.ShapeDtypeStruct(x.shape, x.dtype))
+        kinds = (jax.ShapeDtypeStruct(each.shape, each.dtype) for each in (x, *further))
+        closed = jax.make_jaxpr(lambda *args: f(*args))(*kinds)
         self.jaxpr, self.weights = closed.jaxpr, jax.device_put(list(closed.consts))
 
     def with_weights(self, weights: Sequence[Any]) -> Callable[[Any], Any]:

@@ -12,6 +12,7 @@ import zono_jax
 from ..._base.errors import InputError
 
 Function = Any
+_misclassified = jax.jit(jax.vmap(zono_jax.misclassified, (0, None)), static_argnums=1)
 
 
 class Goal:
@@ -68,14 +69,16 @@ class Goal:
         found = bounds[:, 0]
         return np.where(found > self._tie_margin, found, np.minimum(found, 0))
 
-    def unsafe(self, f: Function, index: int) -> tuple[Function, zono_jax.Unsafe]:
-        """A function, and those of its outputs that a proof for this input has to rule out."""
-        reference = self.references[index]
-        logits, label = self.property.as_logits(f, jnp.asarray(reference))
-        read, _ = self.property.as_logits(lambda y: y, reference)
-        size = jax.eval_shape(read, self.outputs[index]).size
-        coefficients, limits = zono_jax.misclassified(label, size)
-        return logits, zono_jax.Unsafe(coefficients, limits + np.float32(self._tie_margin))
+    def compared(self, f: Function, reference: Any) -> Function:
+        """The function whose outputs `unsafe` is about."""
+        return self.property.as_logits(f, reference)[0]
+
+    def unsafe(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each of these inputs, the `zono_jax.Unsafe` outputs that a proof has to rule out."""
+        size = jax.eval_shape(self.compared(lambda y: y, self.references[0]), self.outputs[0]).size
+        labels = [self.property.as_logits(abs, each)[1] for each in self.references[index]]
+        sets = _misclassified(np.int32(labels), size)
+        return np.asarray(sets.coefficients), np.asarray(sets.limits) + np.float32(self._tie_margin)
 
 
 class Tolerance(Goal):
@@ -107,5 +110,8 @@ class Tolerance(Goal):
     def margins(self, wanted: np.ndarray, bounds: np.ndarray) -> np.ndarray:
         return self.ranges.narrow(wanted, bounds[:, 0], bounds[:, 1])
 
-    def unsafe(self, f: Function, index: int) -> tuple[Function, zono_jax.Unsafe]:
-        return f, zono_jax.Unsafe(*map(jnp.asarray, self.ranges.unsafe(index)))
+    def compared(self, f: Function, reference: Any) -> Function:
+        return f
+
+    def unsafe(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.ranges.unsafe(index)

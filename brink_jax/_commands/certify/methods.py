@@ -7,23 +7,30 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
+from typing import Any
 
+import jax
 import numpy as np
 
 import spec_jax
 import zono_jax
 from spec_jax import Verdicts
+from zono_jax._schedule import Splitter
 
 from ..._formats.data.pixels import as_floats
 from ..._runner import Runner, one_by_one
+from ..._runner.devices import group_for
+from ..._runner.python import in_chunks
 from .branching import Brancher
 from .chunks import Chunks, Examples
 from .goals import Tolerance
 from .question import Question
 from .request import Request
+from .trees import at_rest, split_trees, splitter_for
 
 #: The import is checked on batches of at most so many inputs, and so many values.
 _CHECKED, _CHECKED_VALUES = 64, 2**19
+_SPLIT_AT_ONCE = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,26 +93,61 @@ class Methods:
         search = functools.partial(fuzzed, self.runner, self.question, self.request)
         return self._refuted(search, verdicts)
 
+    def split_trees(self, verdicts: Verdicts) -> Verdicts:
+        """Decides a model that has trees in it, by splitting at their thresholds."""
+        splitter = self._splitter
+        assert splitter is not None
+        if isinstance(goal := self.question.goal, Tolerance):
+            if not self.question.region.rounding:
+                goal.ranges.at_rest[:] = at_rest(self.runner, self.question)
+            verdicts = self.prove(verdicts, "deepz")
+
+        def decided(level: int, batch: Examples, **identity: Any) -> Any:
+            def work(chunk: Examples, _: object) -> Examples:
+                index, places = np.unique(chunk[0], return_inverse=True)
+                return tuple(x[places] for x in split_trees(splitter, self.question, index, level))
+
+            group = group_for(jax.local_devices()[:1], len(batch[0]), _SPLIT_AT_ONCE)
+            return in_chunks(self.runner, work, batch, group, label="splitting trees", **identity)
+
+        return self._by_level(verdicts, decided, ())
+
     def branch(self, verdicts: Verdicts, timeout: float) -> Verdicts:
-        """Branch and bound on each open pair, from the smallest eps up."""
-        question, goal, seed = self.question, self.question.goal, self.request.seed
-        brancher = Brancher(self.runner, question, timeout, seed)
+        """Branch and bound on each open pair."""
+        brancher = Brancher(self.runner, self.question, timeout, self.request.seed)
+
+        def decided(level: int, batch: Examples, **identity: Any) -> Any:
+            def work(example: Examples) -> Any:
+                return brancher.decide(int(example[0]), level)
+
+            return one_by_one(self.runner, work, batch, label="branching", **identity)
+
+        return self._by_level(verdicts, decided, (timeout, self.request.seed))
+
+    @property
+    def has_trees(self) -> bool:
+        return self._splitter is not None
+
+    @functools.cached_property
+    def _splitter(self) -> Splitter | None:
+        return splitter_for(self.question)
+
+    def _by_level(self, verdicts: Verdicts, decided: Callable[..., Any], settings: Any) -> Verdicts:
+        """From the smallest eps up. `decided` gives margins, and which inputs have which points."""
+        question, goal = self.question, self.question.goal
         for level, eps in enumerate(verdicts.eps.tolist()):
             index = np.flatnonzero(verdicts.unknown[:, level])
             if not index.size:
                 continue
             xs, margin = as_floats(question.data.x[index]), verdicts.margin.copy()
             # The limits and the references are here so that saved work depends on them.
-            limits = np.stack([goal.unsafe(None, i)[1].limits for i in index.tolist()])
-            margin[index, level], found, points = one_by_one(
-                self.runner,
-                lambda example: brancher.decide(int(example[0]), level),  # noqa: B023
-                (index, xs, limits, goal.references[index]),
-                like=(np.float32(0), False, np.asarray(question.region.center(xs[0]))),
+            margin[index, level], found, points = decided(
+                level,
+                (index, xs, goal.unsafe(index)[1], goal.references[index]),
+                like=(np.float32(0), np.False_, np.asarray(question.region.center(xs[0]))),
                 model=question.model,
                 x=xs[0],
-                settings=(timeout, seed, question.region.radius(eps), question.identity),
-                label="branching",
+                settings=(settings, eps, question.region.radius(eps), question.identity),
             )
             verdicts, index = verdicts.with_margins(margin), index[found]
             broken = question.judge(index, np.full_like(index, level), points[found])

@@ -34,12 +34,22 @@ def decide(runner: Runner, question: Question, request: Request) -> spec_jax.Ver
     """Bounds each input at each eps, and attacks those that stay unproved.
 
     The dearer methods then go on with those that are still open. "attack" and "fuzz" prove nothing.
+    Trees have no gradient to attack by, so they are split first.
     """
     method, methods = request.method, Methods(runner, question, request)
     verdicts = methods.untried()
     if method == "fuzz":
         return methods.fuzz(verdicts)
     try:
+        if method != "interval" and methods.has_trees:
+            methods.check_import()
+            verdicts = methods.split_trees(verdicts)
+            if method == "attack":
+                verdicts = dataclasses.replace(
+                    verdicts, margin=np.full_like(verdicts.margin, -np.inf)
+                )
+            if not verdicts.unknown.any():
+                return verdicts
         # The attack compiles on another core while the bounds are found.
         with methods.attacker() as attack:
             if method != "attack":

@@ -34,6 +34,7 @@ _MARGIN = 4
 _APPROXIMATED = {
     *("Sigmoid", "Tanh", "Erf", "Gelu", "Softplus", "Elu", "Selu", "Celu", "Mish", "Swish"),
     *("Sin", "Cos", "Log", "LogSoftmax", "LSTM", "GRU", "RNN", "LinearClassifier"),
+    *("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"),
 }
 
 

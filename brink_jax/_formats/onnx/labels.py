@@ -70,7 +70,7 @@ def _traced(graph: Graph, label: str) -> Decision | None:
     if signed := _signed(graph, label):
         return Decision(signed, label, "positive", None, "the comparison that gives its label")
     node, table = _picker(graph, label)
-    if node.op_type == "LinearClassifier":
+    if node.op_type in ("LinearClassifier", "TreeEnsembleClassifier"):
         # Its label comes from the scores before their transform, which may saturate.
         plain = onnx.NodeProto()
         plain.CopyFrom(node)

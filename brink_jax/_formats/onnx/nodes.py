@@ -63,7 +63,8 @@ class NodeReader:
         versions = {(_domain(entry.domain), entry.version) for entry in model.opset_import}
         standard = {version for domain, version in versions if not domain}
         newest = onnx.defs.onnx_opset_version()
-        if len(standard) > 1 or not all(OLDEST_OPSET <= v <= newest for v in standard):
+        is_read = len(standard) <= 1 and all(OLDEST_OPSET <= v <= newest for v in standard)
+        if not is_read and any(not _domain(node.domain) for node in model.graph.node):
             raise Unsupported(
                 f"it has opset {max(standard)}, and Brink imports {OLDEST_OPSET} to {newest}. "
                 "Export it with one of those."

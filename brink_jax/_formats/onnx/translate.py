@@ -142,6 +142,12 @@ class _Translator:
 
     def _add(self, node: onnx.NodeProto) -> list[_Value]:
         operator, kind = self.reader.operator(node), node.op_type
+        if operator.unpack is not None:
+            (x,) = map(self._value, node.input)
+            attributes, arrays = operator.unpack(node, x.dtype)
+            if not all(np.isfinite(array).all() for array in arrays):
+                raise InputError(f"the weights of its {kind} node hold NaN or infinity.")
+            return self._apply(kind, attributes, [x, *map(_known, arrays)])
         attributes = self.reader.attributes(node, operator)
         inputs = [self._value(name) if name else None for name in node.input]
         if kind in ("Shape", "Size"):

@@ -15,6 +15,7 @@ from . import (
     recurrent,
     resizing,
     shapes,
+    trees,
     windows,
 )
 from .base import Operator, Unsupported
@@ -30,6 +31,7 @@ OPERATORS: dict[str, Operator] = {
     **recurrent.OPERATORS,
     **attention.OPERATORS,
     **classical.OPERATORS,
+    **trees.OPERATORS,
 }
 
 __all__ = ["OPERATORS", "Operator", "Unsupported"]

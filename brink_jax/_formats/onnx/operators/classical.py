@@ -13,7 +13,7 @@ from .elementwise import is_nan
 from .indexing import gather
 from .layers import gemm
 
-_TRANSFORMS = {"NONE": lambda x: x, "LOGISTIC": jax.nn.sigmoid, "SOFTMAX": jax.nn.softmax}
+TRANSFORMS = {"NONE": lambda x: x, "LOGISTIC": jax.nn.sigmoid, "SOFTMAX": jax.nn.softmax}
 
 
 def _floats(x: Tensor) -> Tensor:
@@ -97,14 +97,14 @@ def linear_classifier(
     post_transform: str = "NONE",
 ) -> list[Tensor | None]:
     """The label, unless it is text, and the scores. `multi_class` tells only how it was trained."""
-    if post_transform not in _TRANSFORMS:
+    if post_transform not in TRANSFORMS:
         raise Unsupported(f"post_transform={post_transform} is not supported")
     scores = _scores(x, coefficients, intercepts)
     if scores.shape[1] != len(classlabels_ints or classlabels_strings):
         raise Unsupported("it needs one row of coefficients for each class")
     labels = np.array(classlabels_ints, np.int32)
     label = jnp.take(labels, jnp.argmax(scores, 1)) if labels.size else None
-    return [label, _TRANSFORMS[post_transform](scores)]
+    return [label, TRANSFORMS[post_transform](scores)]
 
 
 def zip_map(
