@@ -192,7 +192,7 @@ class UNet(nnx.Module):
             zip(self.down_blocks, self.up_blocks[::-1], strict=True)
         ):
             pixels = math.prod(self.config.shape[:2]) // 4**level
-            layers = [(up.resampler, 4 * pixels)] if level else []
+            layers = [(up.resampler, 4 * pixels)] if up.resampler is not None else []
             for residual in (*down.resnets, *up.resnets):
                 layers += [(residual.conv1, pixels), (residual.conv2, pixels)]
             for layer, size in layers:

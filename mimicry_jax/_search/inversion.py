@@ -11,6 +11,7 @@ from spec_jax import on_any_mesh, stateless
 from .._promotion import standard_promotion
 from .adapters import as_generator
 from .images import from_pixels, to_floats, to_shape
+from .layout import call_channels_last
 from .state import StyleGenerator
 
 _SAMPLES, _STEPS = 64, 40
@@ -54,7 +55,7 @@ def invert(
 
         def step(_: Array, carry: tuple[Array, optax.OptState]) -> tuple[Array, optax.OptState]:
             w, state = carry
-            update, state = adam.update(jax.grad(loss)(w), state)
+            update, state = adam.update(call_channels_last(jax.grad(loss), w), state)
             return (w + spread * update).astype(w.dtype), state
 
         first = samples.mean(0) if start is None else start

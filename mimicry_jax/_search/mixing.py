@@ -125,7 +125,8 @@ class MoreSeeds:
     def accept(self, state: SearchState, seed: Candidate, w: Array, rival: Array) -> SearchState:
         index = state.line.steps
         # The slopes at an even mix, if the logits were linear in the seeds' shares.
-        part = (1 / self.ways - (jnp.arange(1, self.ways) == index)) / self.ways
+        is_own = (jnp.arange(1, self.ways) == index).astype(jnp.float32)
+        part = (1 / self.ways - is_own) / self.ways
         slope = state.line.slope + jnp.outer(logits_of(seed.probabilities), part)
         is_last = index == self.ways - 1
         return replace(

@@ -52,7 +52,7 @@ def observe(plane: Plane, candidate: Candidate) -> Plane:
     jacobian = slope[candidate.origin][None] - slope[candidate.target]
     normal = jacobian.T @ jacobian
     # A little damping, for a target that no shift moves.
-    normal = normal + 1e-4 * jnp.trace(normal) * jnp.eye(len(normal))
+    normal = normal + 1e-4 * jnp.trace(normal) * jnp.eye(len(normal), dtype=normal.dtype)
     residual = logits[candidate.origin] - logits[candidate.target]
     step = -jnp.linalg.solve(normal, jacobian.T @ residual)
     step = jnp.nan_to_num(step * jnp.minimum(1, radius / jnp.linalg.norm(step)))

@@ -145,7 +145,7 @@ def _patch(photo: Photo, whole: Rival, trial: _Trial, *, is_skipped: Array) -> R
         return (rival._replace(queries=rival.queries + ~is_settled), is_settled | works), None
 
     whole = whole._replace(queries=whole.queries + len(regions) * ~is_skipped)
-    return jax.lax.scan(attempt, (whole, is_skipped), _LEAST_SHARES)[0][0]
+    return jax.lax.scan(attempt, (whole, is_skipped), jnp.asarray(_LEAST_SHARES))[0][0]
 
 
 def _resistance(candidate: Candidate) -> Array:

@@ -22,10 +22,10 @@ class Naming:
     index: np.ndarray | None = None
     photos: Sequence[str] | None = None
 
-    def of_class(self, label: int) -> str:
+    def of_class(self, label: Any) -> str:
         return str(label) if self.classes is None or label < 0 else self.classes[label]
 
-    def of_candidate(self, row: int) -> str:
+    def of_candidate(self, row: Any) -> str:
         if self.index is None:
             return f"#{row}"
         return f"#{self.index[row]}" if self.photos is None else self.photos[self.index[row]]
@@ -128,7 +128,7 @@ def _photos(results: SearchResult, naming: Naming) -> Gallery:
     tiles = []
     for row in np.flatnonzero(results.found)[:_PHOTOS_SHOWN]:
         photo, image = results.seed_images[row, 0], results.image[row]
-        channels = np.moveaxis(0.5 + image - photo, 2, 0)
+        channels = (0.5 + image - photo).transpose(2, 0, 1)
         tiles.append(Tile((photo, image, *channels), _caption(results, row, naming)))
     note = (
         "Each photo, its input on the boundary, and that input less the photo, for each channel in "

@@ -164,7 +164,7 @@ def _confirmed(results: SearchResult, classifier: Classifier) -> SearchResult:
     return jax.device_get(jax.jit(confirm)(results, logits.reshape(len(images), 3, -1)))
 
 
-def _labels_of(judge: Classifier, images: np.ndarray, fit: str) -> np.ndarray:
+def _labels_of(judge: Classifier, images: Any, fit: str) -> np.ndarray:
     fitted = jax.vmap(lambda x: mimicry_jax.to_pixels(2 * x - 1, shape=judge.input_shape, fit=fit))
     return judge.labels(np.asarray(jax.jit(fitted)(images)))
 
