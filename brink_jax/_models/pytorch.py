@@ -1,5 +1,6 @@
 """A PyTorch module as a classifier: recorded as an ONNX graph, and else run as a black box."""
 
+import contextlib
 import copy
 import math
 from typing import Any
@@ -60,9 +61,21 @@ def _adapt(module: _Picked, shape: tuple[int, ...], choices: Choices) -> Adapted
         n_classes = count_classes(tuple(result.shape), choices.outputs)
         rules["runtime"] = f"PyTorch: {str(refusal).rstrip('.')}"
         box = BlackBox(run, result.numel(), Reading("values"))
-        return Adapted(box, layout, choices.reading, n_classes, rules)
+        roles = (("token", example.numel()),) if _embeds_its_input(module, example) else ()
+        return Adapted(box, layout, choices.reading, n_classes, rules, roles=roles)
     rules["export"] = "recorded in eval mode, from the operators that the module runs"
     return adapted._replace(layout=layout, rules=rules | adapted.rules)
+
+
+def _embeds_its_input(module: _Picked, example: Any) -> bool:
+    """Whether an input of 0s and 1s reaches an embedding as it is, and so holds tokens."""
+    probe, seen = torch.arange(example.numel()) % 3 == 0, list[Any]()
+    with contextlib.ExitStack() as hooks, contextlib.suppress(Exception), torch.no_grad():
+        for part in module.modules():
+            if isinstance(part, torch.nn.Embedding | torch.nn.EmbeddingBag):
+                hooks.enter_context(part.register_forward_pre_hook(lambda _, x: seen.extend(x[:1])))
+        module(probe.reshape(example.shape).to(example.dtype))
+    return any(ids.flatten().tolist() == probe.tolist() for ids in seen)
 
 
 def _find_input(

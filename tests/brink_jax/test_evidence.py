@@ -169,6 +169,17 @@ def test_tokens_become_others_of_the_data_and_their_mask_stays(brink, has_mask):
     np.testing.assert_array_equal(found[:, 5:], rows[:, 5:])
 
 
+@pytest.mark.slow
+def test_a_pytorch_module_that_embeds_its_input_takes_tokens():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    ids = np.random.default_rng(0).integers(300, 500, (6, 5)).astype(np.float32)
+    results = brink_jax.fuzz(torch.nn.EmbeddingBag(500, 2), ids, max_queries=50)
+    found = results.arrays["adversarial_features"]
+    assert len(found) > 3
+    assert np.isin(found, ids).all()
+
+
 def columns(text, *rows):
     Path("f.csv").write_text(f"feature,move,low,high,kind\n{text}")
     return read_columns(Path("f.csv"), Dataset(np.float32(rows).T), None)
