@@ -48,9 +48,9 @@ def _adapt(module: _Picked, shape: tuple[int, ...], choices: Choices) -> Adapted
     rules = {"layout": f"{show(layout.own)}{order}, the first form that the module runs on"}
 
     def run(xs: np.ndarray) -> np.ndarray:
-        xs = torch.tensor(xs if example.is_floating_point() else np.rint(xs)).to(example.dtype)
+        batch = torch.tensor(xs if example.is_floating_point() else np.rint(xs)).to(example.dtype)
         with torch.no_grad():  # One at a time, as it was recorded.
-            return np.stack([as_numpy(module(x[None])).reshape(-1) for x in xs])
+            return np.stack([as_numpy(module(x[None])).reshape(-1) for x in batch])
 
     try:
         graph, picked = record(module, example), choices._replace(output=None)

@@ -60,7 +60,7 @@ class Encoding:
         upper = np.stack([self.boxes[i].inner_upper for i in indices])
         shares = rng.random(lower.shape, np.float32)
         shares[1::2] = shares[1::2].round()
-        shares[:3] = [[0.5], [0], [1]]
+        shares[:3] = np.array([[0.5], [0], [1]])
         return indices, np.clip(lower * (1 - shares) + upper * shares, lower, upper)
 
     def witness_at(self, index: int, x: np.ndarray, run: Run) -> Witness | None:

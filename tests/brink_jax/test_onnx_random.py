@@ -1,6 +1,7 @@
 """Random graphs against onnxruntime: the import's values, its check, and its bounds."""
 
 import random
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -10,6 +11,7 @@ from onnx import helper
 
 import zono_jax
 from brink_jax._formats.onnx import Runtime, find_difference, import_network
+from brink_jax._formats.onnx.training import learnt_weights, write_weights
 from tests.brink_jax import graphs
 from tests.brink_jax.graphs import node
 from tests.brink_jax.random_graphs import points, random_graph
@@ -116,3 +118,14 @@ def test_a_fixed_float64_input_stands_for_the_values_that_round_to_it():
     x = np.float64([2**24 + 1])
     upper = zono_jax.bounds(import_network(model), *[np.float32(x)] * 2).upper
     assert upper >= graphs.run(model, x) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_the_weights_of_any_type_of_float_can_be_trained_and_written(dtype, tmp_path):
+    nodes = [node("MatMul", "xw", "a"), node("Add", "ab", "y")]
+    model = graphs.typed(nodes, [1, 1], dtype, w=[[0.1]], b=[0.3])
+    network = import_network(model)
+    learnt = learnt_weights(model, network)
+    weights = [2 * w if place in learnt else w for place, w in enumerate(network.weights)]
+    write_weights(tmp_path / "m.onnx", model, replace(network, weights=tuple(weights)))
+    np.testing.assert_allclose(graphs.run(tmp_path / "m.onnx", np.ones((1, 1), dtype)), 0.8, 1e-3)

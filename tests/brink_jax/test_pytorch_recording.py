@@ -68,6 +68,7 @@ LAYERS = [
     Function(lambda f, x: f(x), nn.TransformerEncoderLayer(6, 2, 8, batch_first=True)),
     Function(lambda f, x: f(x)[0], nn.LSTM(6, 3, 2, bidirectional=True, batch_first=True)),
     Function(lambda f, x: torch.cat(f(x, (x[:1, :, :3], x[1:2, :, 3:]))[1]), nn.LSTM(6, 3)),
+    Function(lambda f, x: f(x)[0], nn.LSTM(6, 3, proj_size=2)),
     Function(lambda f, x: f(x)[1], nn.GRU(6, 3, 2)),
     Function(lambda f, x: f(x)[0], nn.RNN(6, 3, bias=False)),
     Function(lambda f, x: f(x)[0], nn.RNN(6, 3, nonlinearity="relu")),

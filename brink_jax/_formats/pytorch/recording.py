@@ -109,14 +109,8 @@ class _Run(TorchDispatchMode):
     def output_of(self, module: Any, x: Any) -> tuple[str, Any]:
         self.memory.write(x, Call(self.memory, x.dtype, x.shape).rounded(INPUT))
         try:
-            # Fused kernels are the same functions, in operators that we have no rules for.
-            with (
-                torch.no_grad(),
-                torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
-                torch.jit.optimized_execution(False),
-                _Functions(self),
-                self,
-            ):
+            # TorchScript's fused kernels would pass the operators by.
+            with torch.no_grad(), torch.jit.optimized_execution(False), _Functions(self), self:
                 y = module(x)
         except Exception as error:  # The user's code may raise anything.
             if self._refusal is None and isinstance(error, InputError):
