@@ -129,3 +129,11 @@ def test_the_weights_of_any_type_of_float_can_be_trained_and_written(dtype, tmp_
     weights = [2 * w if place in learnt else w for place, w in enumerate(network.weights)]
     write_weights(tmp_path / "m.onnx", model, replace(network, weights=tuple(weights)))
     np.testing.assert_allclose(graphs.run(tmp_path / "m.onnx", np.ones((1, 1), dtype)), 0.8, 1e-3)
+
+
+def test_a_masked_softmax_in_half_precision_has_narrow_bounds():
+    nodes = [node("Add", "xm", "a"), node("Softmax", "a", "y")]
+    model, x = graphs.typed(nodes, [3], "float16", m=[0, 0, -np.inf]), graphs.noise(3)
+    lower, upper = zono_jax.bounds(import_network(model), x, x)
+    y = np.float32(graphs.run(model, np.float16(x)))
+    assert ((lower <= y) & (y <= upper) & (upper - lower < 0.01)).all()

@@ -215,6 +215,7 @@ class _Translator:
                 result.dtype = floats.result_type(kind, [value.dtype for value in given.values()])
                 # An old Pad has its filler as a float32 attribute.
                 is_exact = operator.exact and not attributes.get("value")
+                is_exact |= kind == "Add" and any(map(_only_masks, given.values()))
                 if not is_exact and floats.rounds_to_half(kind, result.dtype):
                     self.round(result)
         return results
@@ -286,9 +287,16 @@ def _known(array: np.ndarray) -> _Value:
 
 def _is_mask(value: _Value) -> bool:
     """One that the program computes counts only if it has no entry that rounding could change."""
+    if value.constant is None or masks.filler_of(value.constant) is None:
+        return False
+    return value.slot is None or _only_masks(value)
+
+
+def _only_masks(value: _Value) -> bool:
+    """Whether each entry is 0 or the one huge value, so that adding it rounds nothing."""
     if value.constant is None or (filler := masks.filler_of(value.constant)) is None:
         return False
-    return value.slot is None or bool(np.isin(value.constant, (0, filler)).all())
+    return bool(np.isin(value.constant.astype(np.float64), (0, filler)).all())
 
 
 def _is_usable(value: _Value, takes_infinity: bool) -> bool:
