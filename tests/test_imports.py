@@ -55,7 +55,11 @@ def loaded_by(code):
 @pytest.mark.parametrize("core", ["spec_jax", *CORES])
 def test_a_core_imports_only_numerical_libraries(core):
     allowed = (sys.stdlib_module_names - IMPURE) | NUMERICAL | {core, "spec_jax"}
-    assert [item for item in imports(core) if item[1].split(".")[0] not in allowed] == []
+    others = [
+        (file.name, name) for file, name in imports(core) if name.split(".")[0] not in allowed
+    ]
+    # That file is imported only for a generator that is a PyTorch module.
+    assert others == ([("pytorch.py", "torch")] if core == "mimicry_jax" else [])
 
 
 @pytest.mark.parametrize("core", ["spec_jax", *CORES])

@@ -13,7 +13,9 @@ def augment(key: Array, image: Array, p: Array) -> Array:
     """One HWC image in -1..1, with each of seven transforms applied with probability `p`."""
     key_gate, key_size = jax.random.split(key)
     gates = jax.random.uniform(key_gate, (7,)) < p
-    sizes = jnp.where(jnp.append(gates, gates[-1]), jax.random.normal(key_size, (8,)), 0)
+    sizes = jnp.where(
+        jnp.append(gates, gates[-1]), jax.random.normal(key_size, (8,), jnp.float32), 0
+    )
     brightness, contrast, saturation, flip, zoom, angle, down, right = sizes
     image = _warp(image, flip > 0, 2 ** (0.2 * zoom), 0.3 * angle, 0.125 * jnp.stack([down, right]))
     image = (image + 0.2 * brightness) * 2 ** (0.5 * contrast)

@@ -98,11 +98,11 @@ def test_what_it_cannot_draw_is_refused(folder, name, settings, cause):
 def test_the_command_searches_with_it(near):
     photos = np.random.default_rng(0).integers(256, size=(12, 6, 8, 3), dtype=np.uint8)
 
-    def redder_or_greener(image):
-        return 20 * image.mean((0, 1))[:2]
+    def brighter_row(image):
+        return 5 * image[2:4].mean((1, 2))
 
     options = {"near": photos, "first": 2} if near else {"per_class": 1}
-    results = brink_jax.boundary(redder_or_greener, generator=SAVED, **options)
-    red, green, _ = 20 * results.arrays["image"].mean((1, 2)).T
+    results = brink_jax.boundary(brighter_row, generator=SAVED, **options)
+    upper, lower = 5 * results.arrays["image"][:, 2:4].mean((2, 3)).T
     assert results.summary["found"] == 2
-    np.testing.assert_allclose(red, green, atol=0.02)
+    np.testing.assert_allclose(upper, lower, atol=0.02)
