@@ -285,7 +285,7 @@ class _Attempt:
         return self._kept(Sweep, choices.sweeper_for(alike, sweeping.MOST_STEPS), starts)
 
     def _kept(self, kind: type[Kind], verifier: Verifier, start: Start) -> Kind:
-        key = kind, self._identity, verifier, tuple((x.shape, x.dtype) for x in start)
+        key: Any = kind, self._identity, verifier, tuple((x.shape, x.dtype) for x in start)
         if key not in self._known:
             self._known[key] = kind(self._host, verifier, self._model, start, self._identity)
         return self._known[key]  # type: ignore[no-any-return]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from zono_jax._schedule.host import Host
-from zono_jax._schedule.programs import Programs, Start, State
+from zono_jax._schedule.programs import Programs, Progress, Start, State
 from zono_jax._schedule.tally import Tally, is_firm
 from zono_jax._schedule.traced import Traced
 
@@ -36,6 +36,9 @@ class Context(NamedTuple):
 
 class Search:
     """Branch and bound on one problem, with one way to split. What it finds goes to the tally."""
+
+    _state: State
+    _progress: Progress
 
     def __init__(self, context: Context, programs: Programs, index: int, start: Start) -> None:
         self._host, self._model, self._tally, max_steps = context
