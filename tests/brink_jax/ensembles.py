@@ -82,6 +82,7 @@ def model(*nodes, kind=onnx.TensorProto.FLOAT):
     outputs = [helper.make_tensor_value_info(y, types.get(y, 1), None) for y in last.output]
     x = helper.make_tensor_value_info("x", kind, [None, FEATURES])
     opsets = [helper.make_opsetid(ML, 5 if last.op_type == "TreeEnsemble" else 3)]
+    opsets += [helper.make_opsetid("", 17)] if any(not node.domain for node in nodes) else []
     graph = helper.make_graph(nodes, "trees", [x], outputs)
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 

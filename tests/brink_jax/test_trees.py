@@ -22,7 +22,7 @@ EDGES = np.concatenate([WHOLE, np.nextafter(WHOLE, 9), np.nextafter(WHOLE, -9)])
 EDGES = np.float32([*EDGES, np.nan, np.nan, np.inf, -np.inf, -0.0])
 ROWS = np.float32(np.random.default_rng(0).integers(SIDE, size=(60, FEATURES)))
 SCALER = helper.make_node(
-    "Scaler", ["x"], ["z"], domain=ML, offset=[4.3, -0.2, 0.1], scale=[-1.0, 1, 1]
+    "Scaler", ["x"], ["z"], domain=ML, offset=[4.3, -0.2, 0.1], scale=[1.0, -1, -1]
 )
 
 FILES = {
@@ -146,8 +146,29 @@ def test_whole_numbers_and_categories_are_decided(tmp_path):
     assert not (results.arrays["counterexample"] % 1).any()
 
 
-def test_trees_behind_a_scaler_are_decided(tmp_path):
-    file = model(SCALER, trees("Classifier", x="z", modes=("LEQ",), count=12))
+def scaled_onto_thresholds():
+    """As XGBoost's are, each threshold is what the scaler makes of some value of the data."""
+    offset, scale = np.float32([1.7, 0.3, 2.9]), np.float32([0.31, -1.3, 7.7])
+    node = trees("Classifier", x="z", count=12)
+    given = {each.name: each for each in node.attribute}
+    features, values = given["nodes_featureids"].ints, given["nodes_values"].floats
+    values[:] = ((np.float32(values) - offset[features]) * scale[features]).tolist()
+    sizes = {"offset": offset.tolist(), "scale": scale.tolist()}
+    return model(helper.make_node("Scaler", ["x"], ["z"], domain=ML, **sizes), node)
+
+
+def test_a_scaler_rounds_as_in_onnxruntime(tmp_path):
+    file, xs = scaled_onto_thresholds(), np.array(list(itertools.product(EDGES, repeat=FEATURES)))
+    found = jax.jit(jax.vmap(import_network(file, "y")))(xs)
+    np.testing.assert_allclose(found, in_runtime(file, xs)[1], atol=4e-6)
+    moves = pd.DataFrame({"feature": ["a", "b"], "move": 1, "kind": "whole"})
+    certified(file, tmp_path, np.not_equal, lambda row: around(row, (1, 1, 0), 1), features=moves)
+
+
+@pytest.mark.slow
+def test_trees_behind_other_arithmetic_are_decided(tmp_path):
+    negated = helper.make_node("Neg", ["z"], ["w"])
+    file = model(SCALER, negated, trees("Classifier", x="w", modes=("LEQ",), count=12))
     points = lambda row: around(row, [0.5] * 3, 0.5)  # noqa: E731
     certified(file, tmp_path, np.not_equal, points, eps=0.5)
 
@@ -168,19 +189,22 @@ def test_a_property_of_ones_own_is_decided(tmp_path):
     certified(model(FILES["a lone value"]), tmp_path, fails, points, eps=1, property=KeepsItsSize())
 
 
-def test_a_counterexample_lies_in_the_ball_and_not_only_in_its_box(tmp_path):
+@pytest.mark.parametrize("norm", ["l2", pytest.param("l1", marks=pytest.mark.slow)])
+def test_a_ball_is_decided_and_not_its_box(norm, tmp_path):
     file = model(trees("Classifier", modes=("LEQ",), count=12))
     onnx.save(file, tmp_path / "model.onnx")
     rows = ROWS + 0.5
-    results = brink_jax.certify(tmp_path / "model.onnx", rows, labels="none", eps=0.6, norm="l2")
+    results = brink_jax.certify(tmp_path / "model.onnx", rows, labels="none", eps=0.6, norm=norm)
     # The ball reaches past one threshold at a time, and its box past several.
     steps = np.float32(0.55 * np.concatenate([np.eye(3), -np.eye(3)]))
     labels = in_runtime(file, (rows[:, None] + steps[None]).reshape(-1, 3))[0].reshape(
         len(rows), -1
     )
     is_broken = (labels != in_runtime(file, rows)[0][:, None]).any(1)
-    assert ((results.table.verdict == "falsified") == is_broken).all()
-    assert (results.table.verdict == "verified").any()
+    assert results.table.verdict.tolist() == np.where(is_broken, "falsified", "verified").tolist()
+    corners = np.float32([around(row, [0.55] * 3, 1.1) for row in rows]).reshape(-1, 3)
+    in_box = in_runtime(file, corners)[0].reshape(len(rows), -1) != labels[:, :1]
+    assert (in_box.any(1) & ~is_broken).any()
 
 
 def test_a_file_of_opset_1_with_a_price(brink, shared):

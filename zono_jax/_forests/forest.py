@@ -1,6 +1,6 @@
 """An ensemble of decision trees as one JAX operation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -115,6 +115,39 @@ class Forest:
         tables = self.nodes, self.trees, jnp.asarray(self.values, np.float32)
         y = FOREST.bind(x.astype(np.float32), *tables, levels=self.levels, outputs=self.outputs)
         return y.astype(jnp.promote_types(x.dtype, np.float32))  # type: ignore[no-any-return]
+
+    def behind(self, step: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> "Forest":
+        """The forest of x that takes the ways which this one takes for `step(x, feature)`.
+
+        `step` maps NumPy's float32s to others, each as the feature beside it. For each feature it
+        has to be monotone, and NaN only at NaN. Its rounding is then part of the thresholds, where
+        a bound on it could not tell on which side of one a value falls.
+        """
+        leaves, nodes = len(self.values), np.array(self.nodes)
+        inner = Nodes(*nodes[:, leaves:])
+        last = np.full_like(inner.low, key_of(np.float32(np.inf)))
+
+        def image(keys: np.ndarray) -> np.ndarray:
+            with np.errstate(over="ignore"):
+                return key_of(step(float_of(keys.astype(np.int32)), inner.feature))  # type: ignore[no-any-return]
+
+        signs = np.where(image(-last) <= image(last), 1, -1)
+
+        def first_above(limit: np.ndarray) -> np.ndarray:
+            """By bisection, along the direction in which the step rises."""
+            below, above = -last.astype(np.int64) - 1, last.astype(np.int64) + 1
+            while (is_open := above - below > 1).any():
+                middle = np.where(is_open, (below + above) // 2, 0)
+                is_above = image(signs * middle) > limit
+                below = np.where(is_open & ~is_above, middle, below)
+                above = np.where(is_open & is_above, middle, above)
+            return above
+
+        ends = signs * [first_above(inner.low - 1), first_above(inner.high) - 1]
+        # A range whose ends have crossed is empty.
+        ends = np.where(signs * ends[0] > signs * ends[1], [[1], [0]], np.sort(ends, 0))
+        nodes[1:3, leaves:] = ends
+        return replace(self, nodes=nodes)
 
     def apart(self) -> "Forest":
         """With outputs of its own for each tree, so that they can be joined by other than a sum."""

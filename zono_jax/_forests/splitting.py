@@ -29,8 +29,9 @@ class Outlook(NamedTuple):
     """`[parts, outputs]`, how much each output matters. No proof rests on it."""
 
 
-Assess = Callable[[np.ndarray, np.ndarray], Outlook]
-"""From each part's box, and `[3, outputs]` sums: of the least leaves, the greatest, and sizes."""
+Assess = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray], Outlook]
+"""From each part's box, its lower and upper features, and three sums for each output: of the trees'
+least leaves, of their greatest, and of their sizes."""
 Refute = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 """Whether there is a witness in each part, from its box and its lower and upper features."""
 
@@ -79,11 +80,9 @@ class Splitting:
         boxes, self._ends = len(lower), (key_of(lower), key_of(upper))
         self._nodes, (self._roots, self._first) = Nodes(*forest.nodes), forest.trees
         self._values, self._outputs = np.float64(forest.values).T.copy(), forest.outputs
-        self._links = np.concatenate([self._nodes.yes, self._nodes.no])
-        children = self._links[np.tile(self._nodes.yes != np.arange(len(self._nodes.yes)), 2)]
-        self._shares_nodes = (
-            np.bincount(children, minlength=1)[len(forest.values) :].max(initial=0) > 1
-        )
+        self._links, leaves = np.concatenate([self._nodes.yes, self._nodes.no]), len(forest.values)
+        children = self._links.reshape(2, -1)[:, leaves:]
+        self._shares_nodes = (np.bincount(children[children >= leaves]) > 1).any()
         self._assess, self._refute, self._most_parts = assess, refute, most_parts
         is_finite = (np.isfinite(lower) & np.isfinite(upper) & (lower <= upper)).all(1)
         self._margin, self._waiting = np.where(is_finite, np.inf, -np.inf), np.ones(boxes, int)
@@ -169,7 +168,8 @@ class Splitting:
 
         size = np.maximum(-least, most)
         sums = np.stack([summed(least), summed(most), summed(size)], 1)
-        outlook = self._assess(parts.box, sums + parts.settled[:, [0, 0, 1]])
+        ends = float_of(parts.lower), float_of(parts.upper)
+        outlook = self._assess(parts.box, *ends, sums + parts.settled[:, [0, 0, 1]])
         settled = parts.settled + np.stack([summed(x * ~is_open) for x in (least, size)], 1)
 
         # The cut is at the top of the tree whose leaves differ most.

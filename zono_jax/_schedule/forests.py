@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from zono_jax._api.bounds import bounds
+from zono_jax._forests.balls import least_moves, lengths
 from zono_jax._forests.forest import FOREST, Forest, joined
 from zono_jax._forests.reach import with_rounding
 from zono_jax._forests.splitting import Outlook, Splitting
@@ -28,13 +29,18 @@ Accepts = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From the indices of some problems, and an input for each, to whether those are witnesses."""
 
 _LANES = 256
+#: A witness's share of the radius, which may itself have been rounded.
+_WELL_INSIDE = 1 - 2.0**-20
 
 
 class Splitter:
-    """For a model of an input, and of any further arrays that differ between its problems."""
+    """For a model of an input, and of any further arrays that differ between its problems.
 
-    def __init__(self, host: Host, model: Traced) -> None:
-        self._host, self._model, self._calls = host, model, _calls(model)
+    With the `norm` "l2" or "l1", a problem is about the part of its box that lies in a ball.
+    """
+
+    def __init__(self, host: Host, model: Traced, norm: str = "linf") -> None:
+        self._host, self._model, self._norm, self._calls = host, model, norm, _calls(model)
         self._compiled: dict[Hashable, Any] = {}
         # Forests that read the same values share them, so that one cut serves all.
         names = _names(model)
@@ -60,21 +66,27 @@ class Splitter:
         context: Sequence[np.ndarray],
         accepts: Accepts,
         most_parts: float,
+        radius: Any = None,
     ) -> Splitting:
         """A search that has yet to run. Each array has a first axis of problems.
 
-        A witness leaves as much of its center unchanged as its part allows.
+        A witness leaves as much of its center unchanged as its part allows. All balls have
+        one `radius`.
         """
         before, after = self._programs(problems, context)
         box, inner = (problems.lower, problems.upper), (problems.inner_lower, problems.inner_upper)
-        lower, upper, *sources = self._in_lanes(before, *box, centers, *context)
+        lower, upper, least, most, *sources = self._in_lanes(before, *box, centers, *context)
         shared = problems.coefficients, problems.limits, *box, *context
 
-        def assess(index: np.ndarray, sums: np.ndarray) -> Outlook:
+        def assess(index: np.ndarray, lower: Any, upper: Any, sums: np.ndarray) -> Outlook:
             with np.errstate(over="ignore", invalid="ignore"):
                 arrays = sums.astype(np.float32), *(x[index] for x in shared)
                 *atoms, weights = self._in_lanes(after, *arrays)
                 gaps = np.float64(atoms) - problems.limits[index][None]
+            if self._norm != "linf":
+                own, residual = Sources(*(x[index] for x in sources)), (least[index], most[index])
+                moves = least_moves(own, residual, lower, upper, centers[index])
+                gaps[:, lengths(moves, radius, self._norm) > 1] = np.inf
             # A difference has the right sign, and the factor covers its rounding to float32.
             return Outlook(*(0.999 * gaps.max(3).min(2)), weights)
 
@@ -83,6 +95,9 @@ class Splitter:
             own = Sources(*(x[index] for x in sources))
             ends = (x[index] for x in inner)
             for points, is_new in candidates(own, lower, upper, centers[index], *ends):
+                if self._norm != "linf":
+                    moves = np.float64(points) - centers[index]
+                    is_new &= lengths(moves, radius, self._norm) < _WELL_INSIDE
                 if (tried := is_new & ~is_refuted[index]).any():
                     is_refuted[index[tried][accepts(index[tried], points[tried])]] = True
             return is_refuted[index]
@@ -90,13 +105,20 @@ class Splitter:
         return Splitting(self._forest, lower, upper, assess, refute, most_parts)
 
     def _before(self, weights: Any, lower: Any, upper: Any, center: Any, *context: Any) -> Any:
-        """Bounds on the features, and where they come from."""
+        """Bounds on the features, on what their sources leave of them, and those sources."""
         jaxpr = self._model.jaxpr.replace(outvars=self._operands)
 
         def features(x: Any) -> Any:
             return jnp.concatenate(list(map(jnp.ravel, _run(jaxpr, weights, x, *context))))
 
-        return *bounds(features, lower, upper, method="interval"), *sources_of(features, center)
+        sources = sources_of(features, center)
+        found = bounds(features, lower, upper, method="interval")
+
+        def residual(x: Any) -> Any:
+            return features(x) - sources.slope * (x - center).ravel()[sources.entry]
+
+        is_box = self._norm == "linf"  # which has no use for them
+        return *found, *(found if is_box else bounds(residual, lower, upper)), *sources
 
     def _after(self, weights: Any, sums: Any, coefficients: Any, limits: Any, *rest: Any) -> Any:
         """Bounds on each atom, and how much each output matters to the one nearest to unsafe."""
@@ -131,7 +153,7 @@ class Splitter:
             self._after: (sums, problems.coefficients, problems.limits, *box, *context),
         }
         if (shape := problems.coefficients.shape[1:]) not in self._compiled:
-            identity = self._host.identity(self._model)
+            identity = self._host.identity(self._model), self._norm
             self._compiled[shape] = self._host.compiled([
                 Program(_mapped(work), (work.__name__, identity), (self._model.weights, _like(xs)))
                 for work, xs in examples.items()

@@ -1,5 +1,6 @@
 """Decides a model that has trees in it, for many inputs at once."""
 
+import operator
 from typing import Any
 
 import jax
@@ -27,7 +28,7 @@ def splitter_for(question: Question) -> Splitter | None:
         return goal.compared(region.over_points(question.model, x), reference)(point)
 
     model = Traced(compared, np.asarray(region.center(x)), x, goal.references[0])
-    return Splitter(Clock(), model) if Splitter.suits(model) else None
+    return Splitter(Clock(), model, region.norm) if Splitter.suits(model) else None
 
 
 def at_rest(runner: Runner, question: Question) -> np.ndarray:
@@ -48,20 +49,18 @@ def split_trees(
     Where a witness is not in the region, the region is split, and its parts are searched afresh.
     """
     region, eps, xs = question.region, question.eps[level], as_floats(question.data.x[index])
-    centers, problems = problems_of(question, index, level)
+    radius, (centers, problems) = region.radius(eps), problems_of(question, index, level)
     margin, found = np.full(len(index), np.inf, np.float32), np.zeros(len(index), bool)
     points, parts, rows = centers.copy(), np.zeros(len(index)), np.arange(len(index))
     smaller: dict[int, list[Problem]] = {}
 
     def accepts(tried: np.ndarray, witnesses: np.ndarray) -> np.ndarray:
         own = rows[tried]
-        is_inside = _is_in_ball(question, witnesses, centers[own], eps)
-        for place in np.flatnonzero(is_inside):
-            if not region.contains(witnesses[place], centers[own[place]], eps):
-                is_inside[place] = False
-                problem = jax.tree.map(lambda x: x[tried[place]], problems)  # noqa: B023
-                if boxes := region.split((problem.lower, problem.upper), witnesses[place]):
-                    smaller[tried[place]] = [cut(problem, *box) for box in boxes]
+        is_inside = np.array([region.contains(*pair, eps) for pair in zip(witnesses, centers[own])])  # noqa: B905
+        for place, witness in zip(tried[~is_inside], witnesses[~is_inside], strict=True):
+            problem = jax.tree.map(operator.itemgetter(place), problems)
+            if boxes := region.split((problem.lower, problem.upper), witness):
+                smaller[place] = [cut(problem, *box) for box in boxes]
         inputs = index[own[is_inside]]
         broken = question.judge(inputs, np.full_like(inputs, level), witnesses[is_inside])
         places = np.searchsorted(index, broken.index)
@@ -70,7 +69,7 @@ def split_trees(
 
     while True:
         context = xs[rows], question.goal.references[index[rows]]
-        search = splitter.search(problems, centers[rows], context, accepts, _MOST_PARTS)
+        search = splitter.search(problems, centers[rows], context, accepts, _MOST_PARTS, radius)
         for _ in search.rounds():
             pass
         np.add.at(parts, rows, search.parts)
@@ -81,12 +80,3 @@ def split_trees(
         rows = np.repeat(rows[goes_on], [len(smaller[i]) for i in goes_on])
         problems = jax.tree.map(lambda *x: np.stack(x), *(x for i in goes_on for x in smaller[i]))
         smaller.clear()
-
-
-def _is_in_ball(question: Question, points: np.ndarray, centers: np.ndarray, eps: Any) -> Any:
-    """A witness lies in the box around the ball, which is all of it only in L∞."""
-    if (norm := question.region.norm) == "linf":
-        return np.ones(len(points), bool)
-    with np.errstate(all="ignore"):
-        shares = np.nan_to_num((np.float64(points) - centers) / question.region.radius(eps))
-        return np.linalg.norm(shares.reshape(len(points), -1), int(norm[1]), 1) < 1 - 2.0**-20

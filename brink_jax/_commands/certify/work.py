@@ -41,7 +41,7 @@ def decide(runner: Runner, question: Question, request: Request) -> spec_jax.Ver
     if method == "fuzz":
         return methods.fuzz(verdicts)
     try:
-        if method != "interval" and methods.has_trees:
+        if splits := method != "interval" and methods.has_trees:
             methods.check_import()
             verdicts = methods.split_trees(verdicts)
             if method == "attack":
@@ -53,7 +53,8 @@ def decide(runner: Runner, question: Question, request: Request) -> spec_jax.Ver
         # The attack compiles on another core while the bounds are found.
         with methods.attacker() as attack:
             if method != "attack":
-                methods.check_import()
+                if not splits:
+                    methods.check_import()
                 verdicts = methods.prove(verdicts, "interval" if method == "interval" else "deepz")
             verdicts = attack(verdicts)
         if method in ("crown", "tight"):

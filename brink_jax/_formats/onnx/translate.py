@@ -56,6 +56,8 @@ class _Value:
     name: str = ""
     is_rounded: bool = False
     """Whether the program computes it, so that a constant is only one of its possible values."""
+    unscaled: "tuple[_Value, onnx.NodeProto] | None" = None
+    """If a Scaler made it of float32s: those, and the node, which trees take into themselves."""
 
 
 def translate(
@@ -144,7 +146,8 @@ class _Translator:
         operator, kind = self.reader.operator(node), node.op_type
         if operator.unpack is not None:
             (x,) = map(self._value, node.input)
-            attributes, arrays = operator.unpack(node, x.dtype)
+            x, scaler = x.unscaled or (x, None)
+            attributes, arrays = operator.unpack(node, x.dtype, scaler)
             if not all(np.isfinite(array).all() for array in arrays):
                 raise InputError(f"the weights of its {kind} node hold NaN or infinity.")
             return self._apply(kind, attributes, [x, *map(_known, arrays)])
@@ -172,7 +175,10 @@ class _Translator:
                     raise Unsupported(f"its input {name!r} does not fit float32")
             elif not (operator.exact or _is_usable(value, kind in _TAKE_INFINITY)):
                 raise InputError(f"its weights {name!r} hold NaN or infinity.")
-        return self._apply(kind, attributes, inputs)
+        results = self._apply(kind, attributes, inputs)
+        if kind == "Scaler" and (scaled := inputs[0]) and scaled.dtype == np.float32:
+            results[0].unscaled = scaled, node
+        return results
 
     def _apply(
         self, kind: str, attributes: dict[str, Any], inputs: Sequence[_Value | None]

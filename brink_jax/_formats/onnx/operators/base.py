@@ -44,8 +44,8 @@ class Operator(NamedTuple):
         literal: The places of the inputs that arrive as NumPy arrays if they are constants.
             Constant integers always do.
         arrays: The attributes that hold weights. They arrive as inputs, after the node's own.
-        unpack: For attributes that are tables. From the node and the type of its first input, it
-            gives the attributes for `run`, and arrays that arrive as further inputs.
+        unpack: For attributes that are tables. From the node, the type of its input and any
+            Scaler to take in, it gives the attributes for `run`, and arrays as further inputs.
         domain: The set of operators that it belongs to.
     """
 
@@ -54,7 +54,7 @@ class Operator(NamedTuple):
     exact: bool = False
     literal: tuple[int, ...] = ()
     arrays: tuple[str, ...] = ()
-    unpack: Callable[[Any, np.dtype], tuple[dict[str, Any], list[np.ndarray]]] | None = None
+    unpack: Callable[..., tuple[dict[str, Any], list[np.ndarray]]] | None = None
     domain: str = ""
 
 

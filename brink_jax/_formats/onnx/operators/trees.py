@@ -1,5 +1,6 @@
 """The tree ensembles of ai.onnx.ml, read as onnxruntime reads them, for `zono_jax.Forest`."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -13,9 +14,11 @@ from .classical import TRANSFORMS
 
 # Each is in the order of TreeEnsemble's numbers. onnxruntime swaps ONNX's for the first two
 # transforms.
-_MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
+_LEQ, _LT, _GTE, _GT, _EQ, _NEQ, _MEMBER, _LEAF = range(8)
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 _POSTS = ("NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO", "PROBIT")
+_MODES = {b"BRANCH_" + name: i for i, name in enumerate(b"LEQ LT GTE GT EQ NEQ".split())}
+_MODES[b"LEAF"] = _LEAF
 
 
 class _Trees(NamedTuple):
@@ -65,9 +68,11 @@ def ensemble(
     return [jnp.take(np.int32(labels), jnp.argmax(scores, 1)) if labels else None, result]
 
 
-def _unpacked(node: onnx.NodeProto, dtype: np.dtype) -> tuple[dict[str, Any], list[np.ndarray]]:
+def _unpacked(
+    node: onnx.NodeProto, dtype: np.dtype, scaler: onnx.NodeProto | None
+) -> tuple[dict[str, Any], list[np.ndarray]]:
     """The attributes and the arrays of `ensemble`, for an input of this type."""
-    given = {each.name.removesuffix("_as_tensor"): _value(each) for each in node.attribute}
+    given = _attributes(node)
     is_classifier = node.op_type == "TreeEnsembleClassifier"
     aggregate = _named(given.get("aggregate_function", "SUM"), _AGGREGATES)
     post = _named(given.get("post_transform", "NONE"), _POSTS)
@@ -97,6 +102,8 @@ def _unpacked(node: onnx.NodeProto, dtype: np.dtype) -> tuple[dict[str, Any], li
     if has_weight.sum() != len(trees.weight):
         raise Unsupported("each weight has to be a number, for a leaf and an output of its own")
     forest = _forest(trees, np.where(np.isnan(values), 0, values), dtype == np.float64)
+    if scaler is not None:
+        forest = forest.behind(functools.partial(_scaled, **_attributes(scaler)))
     if aggregate in ("MIN", "MAX"):
         if not has_weight.all():
             raise Unsupported(f"for {aggregate}, each leaf needs a weight for each output")
@@ -111,8 +118,11 @@ def _unpacked(node: onnx.NodeProto, dtype: np.dtype) -> tuple[dict[str, Any], li
 
 def _by_number(given: dict[str, Any], prefix: str) -> _Trees:
     """Of a classifier or a regressor, whose nodes are named by a tree's number and their own."""
-    tree, modes = given["nodes_treeids"], np.char.replace(given["nodes_modes"], "BRANCH_", "")
-    is_leaf, names = modes == "LEAF", (tree << 32) + given["nodes_nodeids"]
+    tree, modes = (
+        given["nodes_treeids"],
+        np.array([_MODES.get(x, -1) for x in given["nodes_modes"]]),
+    )
+    is_leaf, names = modes == _LEAF, (tree << 32) + given["nodes_nodeids"]
     order, starts = np.argsort(names), np.flatnonzero(np.diff(tree, prepend=tree[0] - 1))
     if len(np.unique(names)) < len(names) or len(starts) > len(np.unique(tree)):
         raise ValueError("a node is there twice, or a tree's nodes do not stand together")
@@ -129,18 +139,18 @@ def _by_number(given: dict[str, Any], prefix: str) -> _Trees:
         links[~is_leaf] = places(tree[~is_leaf], given[name][~is_leaf])
     missing = given.get("nodes_missing_value_tracks_true", np.zeros_like(tree)) == 1
     leaf = places(given[f"{prefix}_treeids"], given[f"{prefix}_nodeids"])
-    tests = np.where(is_leaf, "LEQ", modes), given["nodes_featureids"], given["nodes_values"]
+    tests = np.where(is_leaf, _LEQ, modes), given["nodes_featureids"], given["nodes_values"]
     weights = given[f"{prefix}_ids"], given[f"{prefix}_weights"]
     return _Trees(*tests, yes, no, missing, starts, leaf, *weights)
 
 
 def _by_place(given: dict[str, Any]) -> _Trees:
     """Of a TreeEnsemble. A test for a set becomes a chain of tests for its members."""
-    modes, leaves = np.array(_MODES)[given["nodes_modes"]], len(given["leaf_weights"])
+    modes, leaves = given["nodes_modes"].astype(int), len(given["leaf_weights"])
     missing = given.get("nodes_missing_value_tracks_true", np.zeros(len(modes))) == 1
     members = given.get("membership_values", np.zeros(0, np.float32))
     lengths = np.ones(len(modes), int)
-    lengths[modes == "MEMBER"] = np.diff(np.flatnonzero(np.isnan(members)), prepend=-1) - 1
+    lengths[modes == _MEMBER] = np.diff(np.flatnonzero(np.isnan(members)), prepend=-1) - 1
     if not lengths.all():
         raise Unsupported("an empty set is not supported")
     own, first = np.repeat(np.arange(len(modes)), lengths), np.cumsum(lengths) - lengths + leaves
@@ -151,12 +161,12 @@ def _by_place(given: dict[str, Any]) -> _Trees:
             raise ValueError("it names a node that is not there")
         return np.where(is_leaf, index, first[index * ~is_leaf])[own]
 
-    threshold, is_member = given["nodes_splits"][own], modes[own] == "MEMBER"
+    threshold, is_member = given["nodes_splits"][own], modes[own] == _MEMBER
     threshold[is_member] = members[~np.isnan(members)]
     goes_on = np.diff(own, append=-1) == 0
     no = np.where(goes_on, leaves + 1 + np.arange(len(own)), places("false"))
-    tests = np.where(is_member, "EQ", modes[own]), given["nodes_featureids"][own], threshold
-    columns = zip((*tests, places("true"), no, missing[own]), ("LEQ", 0, 0, -1, -1, 0), strict=True)
+    tests = np.where(is_member, _EQ, modes[own]), given["nodes_featureids"][own], threshold
+    columns = zip((*tests, places("true"), no, missing[own]), (_LEQ, 0, 0, -1, -1, 0), strict=True)
     nodes = (np.concatenate([np.full(leaves, filler, x.dtype), x]) for x, filler in columns)
     weights = np.arange(leaves), given["leaf_targetids"], given["leaf_weights"]
     return _Trees(*nodes, first[given["tree_roots"]], *weights)
@@ -166,9 +176,9 @@ def _forest(trees: _Trees, values: np.ndarray, is_double: bool) -> Any:
     """Each test becomes one for a range of float32s, or the opposite of one."""
     import zono_jax
 
-    if unknown := set(np.unique(trees.mode).tolist()) - set(_MODES[:-1]):
-        raise Unsupported(f"the mode {min(unknown)} is not supported")
-    is_equality, is_strict = np.isin(trees.mode, ("EQ", "NEQ")), np.isin(trees.mode, ("LT", "GTE"))
+    if ((trees.mode < _LEQ) | (trees.mode > _NEQ)).any():
+        raise Unsupported("one of its nodes has a mode that is not supported")
+    is_equality, is_strict = np.isin(trees.mode, (_EQ, _NEQ)), np.isin(trees.mode, (_LT, _GTE))
     with np.errstate(over="ignore"):
         threshold = np.float64(trees.threshold if is_double else np.float32(trees.threshold))
         below = np.nextafter(threshold, -np.inf)
@@ -187,10 +197,10 @@ def _forest(trees: _Trees, values: np.ndarray, is_double: bool) -> Any:
             raise Unsupported(
                 "it has thresholds that float32 cannot tell apart. Export it for float32 inputs"
             )
-    is_opposite = np.isin(trees.mode, ("GTE", "GT", "NEQ")) & (trees.yes >= 0)
+    is_opposite = np.isin(trees.mode, (_GTE, _GT, _NEQ)) & (trees.yes >= 0)
     yes, no = np.where(is_opposite, [trees.no, trees.yes], [trees.yes, trees.no])
     # NaN is unequal to everything.
-    missing = np.where(trees.missing_is_yes | (trees.mode == "NEQ"), trees.yes, trees.no)
+    missing = np.where(trees.missing_is_yes | (trees.mode == _NEQ), trees.yes, trees.no)
     links = {"yes": yes, "no": no, "missing": missing, "roots": trees.roots}
     return zono_jax.Forest.of(
         feature=trees.feature, low=low, high=floats[1], values=values, **links
@@ -210,12 +220,20 @@ def _check_all_compete(trees: _Trees, values: np.ndarray) -> None:
         raise Unsupported("without base values, each class needs a weight in each leaf of a tree")
 
 
+def _scaled(x: np.ndarray, feature: np.ndarray, offset: np.ndarray, scale: np.ndarray) -> Any:
+    if not scale.all():
+        raise Unsupported("a Scaler before it has a scale of 0")
+    return (x - offset[feature % len(offset)]) * scale[feature % len(scale)]
+
+
+def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    return {each.name.removesuffix("_as_tensor"): _value(each) for each in node.attribute}
+
+
 def _value(attribute: onnx.AttributeProto) -> Any:
     value = onnx.helper.get_attribute_value(attribute)
     if isinstance(value, onnx.TensorProto):
         return to_array(value).ravel()
-    if attribute.type == attribute.STRINGS:
-        return np.array([each.decode(errors="replace") for each in value], str)
     kind = {attribute.FLOATS: np.float32, attribute.INTS: np.int64}.get(attribute.type)
     return np.array(value, kind) if kind else value.decode() if isinstance(value, bytes) else value
 
