@@ -119,6 +119,32 @@ def test_float16_subnormals_round_coarsely_and_a_tpu_may_flush_them(monkeypatch)
     assert_inside(zono_jax.bounds(f, x * 1000, x * 1000), 0)
 
 
+def test_a_long_narrow_range_may_be_rounded_or_not():
+    x = np.zeros(260, "f")
+    found = zono_jax.bounds(lambda x: x + lax.iota(BF16, 260).astype(F32), x, x)
+    assert_inside(found, np.arange(260), np.arange(260).astype(BF16))
+
+
+def test_a_rule_of_the_users_own_is_refused_at_reduced_precision():
+    rules = {"asinh": lambda x, **_: zono_jax.Relaxation(-jnp.abs(x.lower), jnp.abs(x.upper))}
+    with pytest.raises(zono_jax.UnsupportedOperation, match="reduced precision"):
+        zono_jax.bounds(lambda x: jnp.arcsinh(x.astype(F16)), X, X, rules=rules)
+
+
+@pytest.mark.slow
+def test_a_narrow_loop_holds_under_jit_with_tuned_slopes():
+    def f(x):
+        def step(y, _):
+            return jnp.maximum(y @ W1[:8].astype(F16), 0) + y / 2, None
+
+        return lax.scan(step, x.astype(F16), length=12)[0]
+
+    x = X[:8]
+    found = jax.jit(lambda x: zono_jax.bounds(f, x - 1e-3, x + 1e-3, method="tight"))(x)
+    assert_inside(found, jax.vmap(f)(x + RNG.uniform(-9e-4, 9e-4, (200, 8)).astype("f")))
+    assert width(found) < 0.3 * float(f(x).max())
+
+
 def test_a_narrow_sum_may_lose_every_small_term():
     x = np.float32([1] + [2.0**-11] * 63)
     found = zono_jax.bounds(lambda x: lax.reduce_sum(x.astype(F16), (0,)), x, x)

@@ -58,7 +58,7 @@ def _in_a_python_loop(function: Callable[..., Any], given: tuple[Any, ...]) -> A
             return [x if axis is None else jnp.take(x, index, axis) for x, axis in pairs]
 
         results = [
-            jax.tree.leaves(function(*structure.unflatten(lane(index))))
+            jax.tree.leaves(function(*jax.tree.unflatten(structure, lane(index))))
             if is_open
             else lane(index, 1 + len(known))[1:]
             for index, is_open in enumerate(np.asarray(batches[0]))
@@ -66,4 +66,4 @@ def _in_a_python_loop(function: Callable[..., Any], given: tuple[Any, ...]) -> A
         return [jnp.stack(parts) for parts in zip(*results, strict=True)], [0] * len(known)
 
     results = on_arrays(run, leaves) if are_concrete(leaves) else []
-    return layout.unflatten(results) if results else function(*given)
+    return jax.tree.unflatten(layout, results) if results else function(*given)

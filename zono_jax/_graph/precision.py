@@ -19,7 +19,7 @@ from zono_jax._graph import kinds
 from zono_jax._graph.program import Atom, Call, Literal, Op, Program, Type
 
 _CAST = "convert_element_type"
-_MAKE_EXACT_CONSTANTS = frozenset({"iota", "bitcast_convert_type"})
+_KEEP_THEIR_DTYPES = frozenset({"iota", "bitcast_convert_type"})
 
 
 def note_precisions(program: Program) -> None:
@@ -44,6 +44,8 @@ class _Retyper:
     def __init__(self, program: Program) -> None:
         self._program, self._dtype = program, program.types[0].dtype
         self._casts: dict[tuple[Atom, Any], int] = {}
+        self._counted: set[Atom] = set()
+        """Narrow ranges that count further than their dtype can, unless it has excess precision."""
         self.ops: list[Op] = []
 
     def add(self, op: Op) -> None:
@@ -51,6 +53,9 @@ class _Retyper:
         call = self._retyped(op.call) if is_retyped else op.call
         if op.name in kinds.CONTRACTIONS:  # so that it runs on any device, and stages are shared
             call = replace(call, params={**call.params, "precision": (lax.Precision.HIGHEST,) * 2})
+        if op.name == "iota" and (dtype := call.results[0].dtype) in NARROW_DTYPES:
+            is_long = max(call.results[0].shape) * formats.format_of(dtype).unit > 1
+            self._counted.update(op.outputs if is_long else ())
         inputs = tuple(map(self._in_dtype, op.inputs, (kind.dtype for kind in call.operands)))
         for y, kind in zip(op.outputs, call.results, strict=True):
             self._program.types[y] = kind
@@ -59,7 +64,7 @@ class _Retyper:
     def _needs_retyping(self, call: Call) -> bool:
         """Constants are worked out in float32 or float64, whichever the model has them in."""
         floats = {x.dtype for x in (*call.operands, *call.results) if _is_float(x.dtype)}
-        if call.name in _MAKE_EXACT_CONSTANTS or not floats:
+        if call.name in _KEEP_THEIR_DTYPES or not floats:
             return False
         if other := floats - {*NARROW_DTYPES, *ANALYSED_DTYPES}:
             raise call.refused(f"it computes in {other.pop()}, which is not covered")
@@ -120,7 +125,8 @@ class _Retyper:
             if is_exact and not (is_flushed and 0 < abs(value) < stored.underflow):
                 return wide
         if (x, dtype) not in self._casts:
-            call = replace(cast(kind, dtype), precision=Precision(stored) if is_flushed else None)
+            noted = Precision(stored) if is_flushed or x in self._counted else None
+            call = replace(cast(kind, dtype), precision=noted)
             self._casts[x, dtype] = self._program.variable(call.results[0], varies=False)
             self.ops.append(Op(call, (x,), (self._casts[x, dtype],)))
         return self._casts[x, dtype]

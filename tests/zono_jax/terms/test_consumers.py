@@ -112,7 +112,9 @@ def test_erfc_may_err_by_more_than_erf(monkeypatch):
     x = -positive(0, 0, 0.5)
     true = each(mp.erf, exact(x))
     ends = rounded_down(true - FUNCTION), rounded_up(true + FUNCTION)
-    monkeypatch.setattr(smooth, "erf", lambda *_: Form(ends[0], *ends, noise=ends[1] - ends[0]))
+    monkeypatch.setattr(
+        smooth, "s_shaped", lambda *_: Form(ends[0], *ends, noise=ends[1] - ends[0])
+    )
     y = applied(lax.erfc, point(x))
     for error in (-FUNCTION, FUNCTION):
         assert_holds(y, (1 - true) * (1 + mp.mpf(error)))

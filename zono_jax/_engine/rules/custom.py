@@ -38,6 +38,8 @@ def apply_custom(rule: Callable[..., Relaxation], op: Operation, *values: Any) -
         raise Refusal(
             "a rule of your own must be for an operation that returns one array of floats"
         )
+    if op.call.precision is not None:  # which the rule, given wider bounds, cannot see
+        raise Refusal("it runs at reduced precision, which a rule of your own does not cover")
     xs = [
         rounded(op.want(lift(x))) if jnp.issubdtype(kind, jnp.floating) else x
         for x, kind in zip(values, op.dtypes, strict=False)

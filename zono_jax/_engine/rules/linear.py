@@ -15,6 +15,7 @@ from zono_jax._engine.rules.moves import mapped, operands
 from zono_jax._engine.rules.narrow import coarsened
 from zono_jax._engine.rules.operation import Operand, Operation
 from zono_jax._floats import chains, rounding
+from zono_jax._floats.rounding import Count
 
 
 def summed(
@@ -48,7 +49,8 @@ def summed(
         return y
     # Likewise in a narrow format, where only the inner sums' narrow roundings count as terms.
     one = chains.in_units(target, 1, mass.dtype)
-    inner = reduce(chains.greatest, [1, *(x.coarse / one for x in before if x.coarse is not None)])
+    counts: list[Count] = [1, *(x.coarse / one for x in before if x.coarse is not None)]
+    inner = reduce(chains.greatest, counts)
     return coarsened(op, y, target, fan_in * inner)
 
 
