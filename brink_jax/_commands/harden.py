@@ -86,8 +86,8 @@ def run(
     first = _confirmed(runner, subject, fuzzer, keys[:total])
     if first.found.sum() < 2:
         raise InputError(
-            f"the fuzzer broke {first.found.sum()} of {total} inputs, and two halves need at least "
-            "2; give more inputs, a larger --max-distance or another --strategy"
+            f"the fuzzer changed {first.found.sum()} of {total} labels, and two halves "
+            "need 2; give more inputs, a larger --max-distance or another --strategy"
         )
     half, rest = _halves(np.asarray(first.found), seed)
     taught, held_out = half[first.found[half]], rest[first.found[rest]]
@@ -115,9 +115,6 @@ def run(
     )
     inputs = np.concatenate([subject.inputs[held_out], findings[held_out]])
     original, changed = np.split(labels_of(runner, after.model, inputs), 2)
-    still_breaks = (changed != original) | (changed < 0)
-    if subject.data.y is not None:  # A corrected answer is no break.
-        still_breaks &= changed != labels[held_out]
     fresh = _confirmed(runner, after, fuzzer, keys[total + rest])
     summary: dict[str, Any] = {
         "total": total,
@@ -125,7 +122,7 @@ def run(
         "retrained": retrained,
         "held_out": len(held_out),
         "attack_rate_before": mean(first.label_before[held_out] != first.label_after[held_out]),
-        "attack_rate_after": mean(still_breaks),
+        "attack_rate_after": mean((changed != original) | (changed < 0)),
         "fresh_rate_before": mean(has_witness(first)[rest]),
         "fresh_rate_after": mean(has_witness(fresh)),
         "fresh_iterations_before": mean(first.iterations[held_out]),
@@ -143,7 +140,7 @@ def run(
     (mending.save if mending else save_model)(out, hardened)
     return Outcome(
         f"After retraining, {summary['attack_rate_after']:.1%} of the {len(held_out):,} held-out "
-        f"findings still change the label, and fresh fuzzing breaks "
+        f"findings still change the label, and fresh fuzzing changes it for "
         f"{summary['fresh_rate_after']:.1%} of the inputs that were held out. It spends "
         f"{summary['fresh_queries_after']:,.0f} queries on each, against "
         f"{summary['fresh_queries_before']:,.0f} before.",
@@ -200,7 +197,9 @@ def _findings(
 def _confirmed(
     runner: Runner, subject: Subject, fuzzer: hdc_jax.Fuzzer, keys: jax.Array
 ) -> hdc_jax.FuzzResult:
-    return confirm(runner, subject, fuzz.search(runner, subject, fuzzer, keys))[0]
+    """Every change of label. One that corrects the model still shows an input to learn from."""
+    unlabelled = dataclasses.replace(subject, data=dataclasses.replace(subject.data, y=None))
+    return confirm(runner, unlabelled, fuzz.search(runner, subject, fuzzer, keys))[0]
 
 
 def _or_inputs(subject: Subject, result: hdc_jax.FuzzResult) -> np.ndarray:
