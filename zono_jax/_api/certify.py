@@ -95,13 +95,18 @@ def certify(
 ) -> Certificate:
     """Try to prove that `label` has the largest logit at every input within `eps` of `x`.
 
-    The region is the ball of `norm`, "linf", "l2" or "l1", within `clip`. By default an input of
-    three axes is taken for an image, and clipped to [0, 1]; no other input is clipped. An `eps` of
-    the input's shape gives each element a radius of its own.
-
-    `method` is "interval", "deepz", "deepz-paper", "crown", "crown-ibp" or "tight". "tight" goes
-    from cheap bounds to dear ones, and stops once the input is verified or seen to be
-    misclassified. With `best_margin` it tries them all.
+    Args:
+        f: Maps one input to a vector of logits. It is proved at the precision at which it runs.
+        x: One input; use `jax.vmap` for a batch.
+        label: The class that has to win.
+        eps: The radius: a number, or one for each element of `x`.
+        clip: `(low, high)` to cut the region to, or None. By default an input of three axes is
+            taken for an image, and clipped to [0, 1]; no other input is clipped.
+        method: "interval", "deepz", "deepz-paper", "crown", "crown-ibp" or "tight".
+        rules: For primitives that have no rule here; see `Relaxation`.
+        norm: "linf", "l2" or "l1".
+        best_margin: "tight" goes from cheap bounds to dear ones, and stops once the input is
+            verified or seen to be misclassified. With this it tries them all.
 
     For a model from `brink_jax.load_classifier`, a margin up to its `tie_margin` counts as 0,
     since its dropped softmax rounds near logits to equal probabilities.
@@ -156,7 +161,10 @@ def _region(x: Array, eps: Array, limits: tuple[Array, Array]) -> tuple[Array, A
 
 
 def _gains(backward: Pass, label: Array, lanes: int | None, tunes: bool) -> Array:
-    """For each logit, a bound on what it gains on the label's, from the center; and some more."""
+    """For each class, a bound on how far its logit less the label's can rise from the center.
+
+    The result is padded to whole chunks of rows.
+    """
     classes, tunes = backward.x.center.size, tunes and bool(backward.kinks)
     size = classes if tunes and classes <= 128 else chunk(classes, backward.width, lanes, False)
 

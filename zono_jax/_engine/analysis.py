@@ -47,7 +47,7 @@ class Analysis:
     tightens: bool = True
     """Whether backward passes tighten the hidden intervals."""
     carrier: Narrower | None = None
-    """What bounds them forward, if anything."""
+    """What narrows each layer's intervals on the way forward, if anything does."""
     keeps_input: bool = False
     """Whether passes go all the way to the input's own vertex, the first of the graph."""
     absorbs: bool = True
@@ -89,7 +89,7 @@ class Analysis:
             self.tight.add(variable)
 
     def run(self, step: Step, task: str = "") -> None:
-        """The layer says where it wants tighter inputs, and then runs again on those."""
+        """Runs a layer, tightens the inputs at which it was not exact, and runs it again."""
         outcome = self._forward(step, task)
         wanted = {step.inputs[i]: where for i, where in outcome.wanted.items()}
         loose = [x for x in wanted if x not in self.tight]
@@ -98,7 +98,8 @@ class Analysis:
             for x in loose:
                 self.tighten(x, wanted[x], task, depth)
             outcome = self._forward(step, task)
-        # A product of two matrices is made linear about their centers, and not their middles.
+        # A product of two varying matrices is linearised at their centers, so move those to the
+        # middles of their intervals.
         if wanted and self.recenter and step.layer.has(kinds.CONTRACTIONS):
             for x in wanted:
                 value, vertex, underflow = self.recenter(
@@ -123,7 +124,7 @@ class Analysis:
         return staged_forward(values, weights, self.ledger, **options)
 
     def _gives_box(self, step: Step) -> bool:
-        """Elements that share no symbol, and that nothing else reads, need none of their past."""
+        """Whether the result is a plain box: its elements share no symbol with any other value."""
         varying = [
             (x, sole) for x, sole in zip(step.inputs, step.sole, strict=True) if x in self.nodes
         ]

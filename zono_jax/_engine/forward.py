@@ -32,7 +32,7 @@ Custom = Mapping[str, Callable[..., Any]]
 
 
 class Ledger(NamedTuple):
-    """Two running totals."""
+    """What an analysis adds up over all its layers."""
 
     underflow: Array
     """The underflow bound: the most that a backward pass can lose by flushing coefficients to zero.
@@ -54,9 +54,9 @@ class Outcome:
     wanted: dict[int, Array | None]
     ledger: Ledger
     sources: tuple[tuple[int, ...], ...] = field(metadata={"static": True})
-    """For each vertex. They count the layer's inputs first, and then its vertices."""
+    """The indices of what each vertex reads: first the layer's inputs, and then its vertices."""
     places: tuple[int | None, ...] = field(metadata={"static": True})
-    """For each result that varies, its vertex, counted likewise."""
+    """For each result that varies, the index of its vertex."""
     anchors: tuple[int | None, ...] = field(metadata={"static": True})
 
 
@@ -109,7 +109,7 @@ def _stored(y: Operand) -> Any:
 
 
 def _union(masks: list[Array | None], x: Value) -> Array | None:
-    """A mask of another size is of a broadcast, and asks for everything."""
+    """The elements that any mask wants. None is all, as where a mask is of a broadcast of x."""
     flat = [mask.ravel() for mask in masks if mask is not None and mask.size == x.center.size]
     return reduce(jnp.logical_or, flat) if len(flat) == len(masks) else None
 

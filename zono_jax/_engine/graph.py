@@ -35,11 +35,11 @@ class Loop:
     done: Array | None
     """How many turns have been made, if not all."""
     sources: tuple[Sources, ...] = _static()
-    """For each vertex. They count the entries first, and then the vertices."""
+    """The indices of what each vertex reads: first the entries, and then the vertices."""
     exits: tuple[int, ...] = _static()
     """For each entry that is handed on, the vertex that gives it to the next turn."""
     sizes: tuple[int | None, ...] = _static()
-    """Of each entry."""
+    """The number of elements in each entry."""
 
     def behind(self, ports: Iterable[int]) -> "Loop":
         """With None for each vertex and entry that these ports do not depend on."""
@@ -113,9 +113,9 @@ class Graph:
     nodes: list[Any] = field(default_factory=list)
     sources: list[Sources] = field(default_factory=list)
     values: dict[int, Value] = field(default_factory=dict)
-    """For a node that is a layer's result."""
+    """The center and the interval of each node that is a layer's result."""
     unmixed: set[int] = field(default_factory=set)
-    """The nodes that are as good as boxes, though they may have a source."""
+    """The nodes whose elements share no symbol, as in a box, though they may have a source."""
 
     def add(self, node: Node | None, sources: Sources) -> int:
         self.nodes.append(node)

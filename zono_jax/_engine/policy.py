@@ -15,8 +15,8 @@ HIDDEN_STEPS, OUTPUT_STEPS = 20, 60
 """Gradient steps on the slopes behind a hidden neuron's bounds, and behind a margin."""
 HULLS = Domain(True, hulls=True, steps=HIDDEN_STEPS)
 UNTUNED_HULLS = Domain(True, hulls=True)
-# A method's domains run from the cheapest to the dearest. None is always the tightest, so the best
-# of their bounds counts.
+# A method's domains run from the cheapest to the dearest. A dearer one can be looser for some
+# inputs, so the best of their bounds counts.
 METHODS = {
     "interval": (INTERVALS,),
     "deepz": (ZONOTOPES,),
@@ -38,10 +38,16 @@ square of the depth.
 _MOST_TUNED, _MOST_PASSED = 2**19, 2**21
 # Work on rows that are not wanted is skipped in chunks of about this size.
 _FEW_ROWS, _FEWEST_ROWS = 32, 16
-# Zonotopes are carried forward for so few inputs, through so few layers, if some are this wide.
-_MOST_CARRIED, _MOST_LAYERS, _WIDE = 64, 64, 100
-# Beyond so many layers only one direction is worth compiling: forward, for so few inputs.
-_MOST_PASSES, _FEW_CARRIED = 20, 16
+# In input splitting, a zonotope is carried forward if at most so many inputs vary,
+_MOST_CARRIED = 64
+# the network has at most so many layers,
+_MOST_LAYERS = 64
+# and one of them has more neurons than this.
+_WIDE = 100
+# A network of more layers than this compiles for one direction only,
+_MOST_PASSES = 20
+# which is forward if at most so many inputs vary.
+_FEW_CARRIED = 16
 # From so many operations on, it pays to compile the search for neurons that the output ignores.
 _COSTLY = 2e10
 
@@ -99,7 +105,7 @@ def chunk(count: int, width: int, lanes: int | None, is_sparse: bool) -> int:
 
 
 def fewest_turns(turn: Sequence[Step], domain: Domain) -> int:
-    """From how many like turns on a loop pays, inside `jit`.
+    """The fewest repeats of these layers that are worth compiling as a loop, inside `jit`.
 
     No patch goes through a loop, and tuning in one spends time on turns that are not yet made.
     """
@@ -108,7 +114,7 @@ def fewest_turns(turn: Sequence[Step], domain: Domain) -> int:
 
 
 def operations(network: Network) -> float:
-    """About how many one analysis takes, if half of the neurons have to be tightened."""
+    """About how many arithmetic operations an analysis takes, if it tightens half the neurons."""
     # For each contraction so far: its cost, its positions, and its own stride and receptive field.
     layers: list[tuple[float, float, float, float, int]] = []
     stride, field, cost = 1.0, 1.0, 0.0

@@ -37,7 +37,7 @@ class Vertex:
     shift: Array | None = None
     hull: crown.Hull | None = None
     slack: Array | None = None
-    """Where it is kept: the part of the radius that is for the backward pass's own rounding."""
+    """The part of the radius that covers a pass's own rounding. Only `propagate` keeps it."""
     ball: Array | None = None
     """For an input, the radii of a ball in `norm`, any point of which is added."""
     norm: str = field(default="linf", metadata={"static": True})
@@ -106,7 +106,7 @@ class Collector:
         self.vertices: list[Vertex] = []
         self.sources: list[tuple[int, ...]] = []
         self.magnitudes: list[Array] = []
-        """All that a coefficient is multiplied by, or stands on."""
+        """Every size that a coefficient is multiplied by, for the underflow bound."""
         self._first, self._joins, self._keeps_slack = first, joins, keeps_slack
         self._uses: Counter[Symbol] = Counter()
         self._places: dict[Symbol, int] = {}

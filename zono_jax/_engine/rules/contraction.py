@@ -86,7 +86,7 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
     # Without terms, the center is the middle of the interval but for rounding.
     separate = op.domain.relational and x.varies
     x_middle, x_radius = rounding.halved(*x.interval) if separate else (x.center, x.deviation)
-    parts = [x.size, x.deviation, x_radius][: 2 + separate]
+    parts = [x.size, x.deviation, x_radius] if separate else [x.size, x.deviation]
     # One rounding for each term, one for each of the sizes that it is made of, and three for the
     # additions that join it to other bounds below.
     bounds = rounding.up(products(parts, w.size), fan_in + 5)
