@@ -243,8 +243,9 @@ def _candidates(path: Path, arrays: Arrays, model: Any, fail_under: float | None
     classifier = open_classifier(model)
     check_repeatable(classifier, xs)
     logits = classifier.outputs_of(xs)
-    probabilities = np.asarray(jax.nn.softmax(logits))
-    distance = np.asarray(jax.vmap(mimicry_jax.boundary_distance)(probabilities, origin, target))
+    shares = jax.nn.softmax(logits)
+    distance = np.asarray(jax.vmap(mimicry_jax.boundary_distance)(shares, origin, target))
+    probabilities = np.asarray(shares)
     top, is_defined = np.argsort(-logits, axis=1, kind="stable")[:, :2], ~np.isnan(distance)
     is_either = is_defined[:, None] & ((top == origin[:, None]) | (top == target[:, None]))
     # A candidate lies between two classes, so a third is wrong.

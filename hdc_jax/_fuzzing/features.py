@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -174,10 +175,9 @@ class Features:
                 groups.append(moving[columns].tolist())
             else:
                 choices[moving[columns[0]]] = values
-        low, high, move = (each.reshape(xs.shape[1:]) for each in (low, high, _down(move)))
-        return cls.from_data(
-            xs, kinds=kinds.tolist(), low=low, high=high, move=move, choices=choices, groups=groups
-        )
+        limits = {"low": low, "high": high, "move": _down(move)}
+        shaped: dict[str, Any] = {name: a.reshape(xs.shape[1:]) for name, a in limits.items()}
+        return cls.from_data(xs, kinds=kinds.tolist(), choices=choices, groups=groups, **shaped)
 
 
 def _down(wide: np.ndarray) -> np.ndarray:

@@ -56,8 +56,8 @@ def _in_region(subject: Subject, path: Path | None, eps: float | None) -> Subjec
     # The file counts a signal's entries in the data's own order of axes.
     data, rules = subject.all_data, {"levels": "256 for each feature, over its moves"}
     own, warnings = data.swapped() if subject.is_swapped else data, list[str]()
-    places = np.arange(data.x[0].size).reshape(data.x.shape[1:])
-    places = (places.T if subject.is_swapped else places).ravel()
+    order = np.arange(data.x[0].size).reshape(data.x.shape[1:])
+    places = (order.T if subject.is_swapped else order).ravel()
     if path is None:
         move, high = np.full((places.size, 2), [np.nan, np.inf]).T
         region = spec_jax.Rows(moving=places, move=move, low=-high, high=high, is_whole=high < 0)
