@@ -15,7 +15,7 @@ def rebuilt(tree: Any, change: Callable[[Any], Any] = lambda leaf: leaf) -> Any:
     if jax.tree_util.all_leaves([tree]):
         return change(tree)
     children, structure = jax.tree.flatten(tree, is_leaf=lambda node: node is not tree)
-    copy = structure.unflatten([rebuilt(child, change) for child in children])
+    copy = jax.tree.unflatten(structure, [rebuilt(child, change) for child in children])
     _put_in_order(getattr(copy, "__dict__", {}), getattr(tree, "__dict__", {}))
     if isinstance(copy, dict):
         _put_in_order(copy, tree)

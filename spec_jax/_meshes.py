@@ -120,7 +120,7 @@ def _varied(x: Array, axes: set[str]) -> Array:
     missing = tuple(sorted(axes - _varying_axes(x)))
     if hasattr(lax, "pcast"):
         return lax.pcast(x, missing, to="varying")
-    return lax.pvary(x, missing)
+    return lax.pvary(x, missing)  # type: ignore[attr-defined]
 
 
 def _retyped(x: Any, *, like: Any) -> Any:

@@ -48,6 +48,9 @@ def pytest_runtest_setup(item):
     is_quick = IS_PINNED and jax.default_backend() == "cpu" and not item.get_closest_marker("slow")
     is_unoptimised = bool(is_quick and UNOPTIMISED.match(item.nodeid))
     jax.config.update("jax_disable_most_optimizations", is_unoptimised)
+    # The long runs and the manual's examples have JAX's default, as most users do.
+    is_long = item.get_closest_marker("slow") or item.get_closest_marker("examples")
+    jax.config.update("jax_numpy_dtype_promotion", "standard" if is_long else "strict")
 
 
 @pytest.fixture(scope="session", autouse=True)

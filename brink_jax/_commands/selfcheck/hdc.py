@@ -31,7 +31,7 @@ def checks(runner: Runner, seed: int) -> dict[str, float]:
         model = hdc_jax.from_arrays(positions, values, classes, shape=shape, ties=ties)
         vectors = _encoded(positions, values, ties, xs)
         computed = runner.jit(jax.vmap(hdc_jax.encode, (None, 0)))(model, xs)
-        checks[f"HDC {name} encoding"] = computed == vectors
+        checks[f"HDC {name} encoding"] = np.asarray(computed) == np.asarray(vectors)
 
     # The record model goes on.
     trained = runner.jit(hdc_jax.fit)(model, xs, data.y)

@@ -63,7 +63,8 @@ def fit(
         key = jax.random.fold_in(jax.random.key(plan.seed), state.step)
         ramp = jnp.clip(((state.step + 1) / steps - begin) / (end - begin), 0, 1)
         value, gradient = jax.value_and_grad(loss)(state.weights, key, xs, ys, ramp)
-        updates, moments = optimizer.update(gradient, state.moments, state.weights)
+        with jax.numpy_dtype_promotion("standard"):  # Optax raises a float to an integer power.
+            updates, moments = optimizer.update(gradient, state.moments, state.weights)
         if plan.has_bounds:
             updates = jax.tree.map(_damped, updates, trainee.inputs)
         weights = optax.apply_updates(state.weights, updates)

@@ -91,7 +91,8 @@ class Network:
         floats = max((x.dtype for x in xs if is_float(x.dtype)), default=np.dtype(np.float32))
         weights = [jnp.asarray(w, floats) if is_float(w.dtype) else w for w in self.weights]
         xs = [x.astype(floats) if is_float(x.dtype) else x for x in xs]
-        with jax.default_matmul_precision("highest"):  # The file's products, on a TPU too.
+        # The file's products, on a TPU too. A narrow cast in it may meet weights that were widened.
+        with jax.default_matmul_precision("highest"), jax.numpy_dtype_promotion("standard"):
             results = zip(self.program.run(weights, *xs), self.outputs, strict=True)
         ys = tuple(y.reshape(port.shape) for y, port in results)
         return ys if len(ys) > 1 else ys[0]
