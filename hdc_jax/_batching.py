@@ -113,7 +113,7 @@ def until_done(step: Callable[[State], State], state: State, *, lanes: int) -> S
             states = lax.while_loop(lambda carry: jnp.any(carry[1] < size), turn, start)[0]
         return states, jax.tree.map(lambda _: True, states)
 
-    return loop([jnp.asarray(value) for value in traced.consts], state)
+    return loop(list(traced.consts), state)
 
 
 def _take(tree: PyTree, batched: PyTree, index: Array) -> PyTree:

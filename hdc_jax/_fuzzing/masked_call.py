@@ -66,7 +66,7 @@ def masked_call(model: Callable[[Array], Any], x: Array, live: Array) -> Array:
         answers = rows(weights, xs.reshape(-1, *x.shape), live.ravel())
         return answers.reshape(*live.shape, *out.shape), True
 
-    return rows([jnp.asarray(weight) for weight in traced.consts], x[None], live[None])[0]
+    return rows(list(traced.consts), x[None], live[None])[0]
 
 
 def _equations(jaxpr: Any) -> Iterator[Any]:
