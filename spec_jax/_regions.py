@@ -55,7 +55,9 @@ class Region:
 
     def contains(self, point: np.ndarray, center: np.ndarray, eps: float) -> bool:
         """Whether a point of the ball is one that the region really has."""
-        return True
+        # Every search rounds the ball's box inward, but not every one a point's length.
+        move = point.astype(np.float64) - center
+        return self.norm == "linf" or bool(length(move, self.norm) <= self.radius(eps).max())
 
     def snap(self, margin: Function, point: Any, center: Any, radius: Any) -> Any:
         """A point that the region has, near one of its ball, and with a low `margin`. In JAX."""
@@ -110,7 +112,8 @@ class Ball(Region):
 
     def contains(self, point: np.ndarray, center: np.ndarray, eps: float) -> bool:
         moved = length(point.astype(np.float64) - center, self.norm)
-        return self.rounding == 0 or moved <= max(eps - self.rounding, 0)
+        is_box = self.norm == "linf" and self.rounding == 0
+        return is_box or moved <= max(eps - self.rounding, 0)
 
     def snap(self, margin: Function, point: Any, center: Any, radius: Any) -> Any:
         if self.rounding == 0:

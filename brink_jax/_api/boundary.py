@@ -77,6 +77,7 @@ def boundary(model: Any, options: Options) -> "Outcome":
     from .._commands.boundary.generators import open_generator
     from .._commands.boundary.plan import Plan
     from .._models.classifier import image_size
+    from .._models.feeding import for_images
     from .._models.opening import open_classifier
     from .._models.pairing import pair
 
@@ -93,6 +94,7 @@ def boundary(model: Any, options: Options) -> "Outcome":
         photos = work.Photos(data, options.first)
     elif stray := options.given(*DataOptions.declared()).keys() - {"class_names"}:
         raise InputError(f"--{min(stray).replace('_', '-')} is about the data of --near")
+    classifier = for_images(classifier)
     generator, warnings = open_generator(options.generator, classifier, name_of(model, "the model"))
     return work.search(
         generator,

@@ -58,6 +58,8 @@ class Adapted(NamedTuple):
     judge: "Judge | None" = None
     #: For a graph, the role and the size of each input, as `find_roles` gives them.
     roles: tuple[tuple[str, int], ...] = ()
+    #: For a graph that takes pixels from 0 to 255, the step that shows it.
+    rescaling: str | None = None
 
 
 @jax.tree_util.register_static

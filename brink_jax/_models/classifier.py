@@ -40,6 +40,7 @@ class Notes:
     classes: tuple[str, ...] | None = field(default=None, compare=False)
     features: tuple[str, ...] | None = field(default=None, compare=False)
     roles: tuple[tuple[str, int], ...] = field(default=(), compare=False)
+    rescaling: str | None = field(default=None, compare=False)
 
 
 @jax.tree_util.register_dataclass
@@ -244,16 +245,17 @@ class Classifier:
             raise InputError(f"it returns {rows.dtype}, and not a score for each class.")
         n_classes = count_classes(rows.shape[1:], self.outputs)
 
-        def is_bounded() -> bool:
+        def far_rows() -> np.ndarray:
             far = self._raw_outputs(far_probes(shape)).astype(np.float32)
-            return within_unit_range(answered(far.reshape(len(far), -1)))
+            return answered(far.reshape(len(far), -1))
 
         def is_proved_bounded() -> bool:
             own = jax.tree_util.Partial(_own_outputs, self)
-            return not self.is_black_box and is_bounded() and stays_in_unit_range(own, shape)
+            is_bounded = not self.is_black_box and within_unit_range(far_rows())
+            return is_bounded and stays_in_unit_range(own, shape)
 
         rows = rows.reshape(len(rows), -1).astype(np.float32)
-        reading, rule = settle(self.reading, rows, is_bounded, is_proved_bounded)
+        reading, rule = settle(self.reading, rows, far_rows, is_proved_bounded)
         notes = replace(self.notes, rules=self.rules | ({"outputs": rule} if rule else {}))
         reading = reading._replace(is_settled=True)
         return replace(self, reading=reading, n_classes=n_classes, notes=notes)
@@ -271,11 +273,10 @@ def assemble(
 ) -> Classifier:
     if "pixels" in adapted.rules and (mean is not None or std is not None):
         raise InputError("it takes uint8 pixels, so --mean and --std cannot apply.")
-    model, layout, reading, n_classes, rules, classes, features, judge, roles = adapted
+    model, layout, reading, n_classes, rules, classes, features, judge, roles, rescaling = adapted
     rules = rules | {"normalisation": notes.rules["normalisation"]}
-    notes = replace(
-        notes, rules=rules, classes=classes, features=features, judge=judge, roles=roles
-    )
+    notes = replace(notes, rules=rules, classes=classes, features=features, judge=judge)
+    notes = replace(notes, roles=roles, rescaling=rescaling)
     # A threshold has to suit the number of outputs, and tags may still need one.
     is_known = reading.outputs in ("logits", "probabilities", "values") and n_classes is not None
     reading = reading._replace(is_settled=is_known and reading.threshold is None)

@@ -18,6 +18,7 @@ from .._formats.onnx import Network, Runtime, find_difference, import_network, s
 from .._formats.onnx.functions import inlined
 from .._formats.onnx.heads import Graph, find_head
 from .._formats.onnx.labels import Decision, find_decision
+from .._formats.onnx.levels import find_rescaling
 from .._formats.onnx.nodes import ancestors
 from .adapted import Adapted, Choices, count_classes, deferred
 from .black_box import BlackBox
@@ -84,6 +85,7 @@ def adapt_sized(
         classes=classes if classes and len(classes) == adapted.n_classes else None,
         features=tuple(features) or None,
         roles=find_roles(model.graph, inputs, shapes),
+        rescaling=find_rescaling(graph, inputs[0]) if len(inputs) == 1 else None,
     )
 
 

@@ -12,6 +12,7 @@ from .._formats.data import Dataset
 from .._formats.data.labels import IN_SORTED_ORDER
 from .._formats.data.pixels import show, square_shape
 from .classifier import Classifier
+from .feeding import check_digits, check_order, in_its_scale
 
 #: With fewer labelled inputs, a poor score says little.
 _LEAST_INPUTS = 10
@@ -55,10 +56,12 @@ def pair(
         )
     assert classifier.n_classes is not None
     data = _in_models_order(data, classifier.notes.features, source)
-    if classifier.outputs == "values":
-        return classifier, data
-    data = _in_models_classes(data, classifier.notes.classes, source)
-    check_labels(data, classifier.n_classes, source, tags=tags)
+    if classifier.outputs != "values":
+        data = _in_models_classes(data, classifier.notes.classes, source)
+        check_labels(data, classifier.n_classes, source, tags=tags)
+    classifier = in_its_scale(classifier, data)
+    check_order(classifier, data, source)
+    check_digits(classifier, data, source)
     return classifier, data
 
 

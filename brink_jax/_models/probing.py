@@ -1,5 +1,6 @@
 """Settles what a model's outputs mean, where neither its file nor the user says."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,14 @@ import numpy as np
 
 from .._base.errors import InputError
 from .._formats.data.pixels import as_floats
-from .outputs import UNSETTLED, Reading, answered, are_distributions, within_unit_range
+from .outputs import (
+    SUM_TOLERANCE,
+    UNSETTLED,
+    Reading,
+    answered,
+    are_distributions,
+    within_unit_range,
+)
 
 #: How far from zero the inputs reach. Wider intervals would overflow in all but shallow models.
 _REACHES = (1e12, 1e6, 1e3)
@@ -31,13 +39,13 @@ def far_probes(shape: tuple[int, ...]) -> np.ndarray:
 def settle(
     given: Reading,
     rows: np.ndarray,
-    is_bounded: Callable[[], bool],
+    far_rows: Callable[[], np.ndarray],
     is_proved_bounded: Callable[[], bool],
 ) -> tuple[Reading, str | None]:
     """The reading of a model that returned `rows` for the near probes, and why, if it was open.
 
-    `is_bounded` tells whether its outputs stay in [0, 1] on the far probes too, and
-    `is_proved_bounded` whether intervals show that they always do.
+    `far_rows` gives its outputs for the far probes, and `is_proved_bounded` tells whether intervals
+    show that they always lie in [0, 1].
     """
     rows, size = answered(rows), rows.shape[1]
     if len(rows) == 0:
@@ -62,9 +70,14 @@ def settle(
         if within_unit_range(rows) and is_proved_bounded():
             return Reading("probabilities"), "probabilities, since intervals keep it in [0, 1]"
         raise InputError(UNSETTLED)
-    if are_distributions(rows):
+    # Two sigmoids of features that run to thousands are both a half on all the near probes.
+    far = rows
+    if within_unit_range(rows):
+        with contextlib.suppress(Exception):  # The user's code may refuse such inputs in any way.
+            far = np.concatenate([rows, far_rows()])
+    may_be_tags = within_unit_range(far)
+    if are_distributions(rows) and not (may_be_tags and far.sum(1).max() > 1 + SUM_TOLERANCE):
         return Reading("probabilities"), "probabilities, by what it returns on a few probes"
-    may_be_tags = within_unit_range(rows) and is_bounded()
     return Reading("logits", may_be_tags=may_be_tags), "logits, by what it returns on a few probes"
 
 

@@ -77,6 +77,14 @@ DECISIONS = {
     "a rounded probability": on_scores(
         [SIGMOID, node("Round", ["p"], ["label"])], {"label": FLOAT}, ONE
     ),
+    "scikit-learn's tags": on_scores(
+        [
+            SIGMOID,
+            ml("Binarizer", ["p"], ["on"], threshold=0.6),
+            node("Cast", ["on"], ["label"], to=INT),
+        ],
+        {"label": INT, "p": FLOAT},
+    ),
     "a threshold for each tag": on_scores(
         [node("Greater", ["z", "cut"], ["label"])], {"label": BOOL}, cut=[0.5, -1.0, 2.0]
     ),

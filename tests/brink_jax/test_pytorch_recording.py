@@ -142,7 +142,12 @@ class Remembers(nn.Module):
         (lambda x: torch.tensor([x.max().clamp(min=1e6)]), "by tensor"),
         (lambda x: x if torch.equal(x, x.clamp(max=1e6)) else -x, "equal"),
         (swallows_the_refusal, "by item"),
-        (lambda x: x + 1e-9 * torch.rand(1), "another function on each call"),
+        (lambda x: x + 1e-9 * torch.rand(1), "draws random numbers"),
+        (lambda x: -x if torch.rand(1) < 1e-6 else x + 0, "draws random numbers"),
+        (lambda x: -x if np.random.rand() < 1e-6 else x + 0, "draws random numbers"),  # noqa: NPY002
+        (lambda x: x + x[x > 50].sum(), "depends on its input"),
+        (lambda x: x + len(torch.nonzero(x > 50)), "depends on its input"),
+        (lambda x: x + x.masked_select(x > 50).sum(), "depends on its input"),
         (Remembers(), "another function on each call"),
         (lambda x: x.view(torch.int32), "bits as another type"),
         (lambda x: x.topk(2)[1], "further result"),

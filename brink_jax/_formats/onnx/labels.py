@@ -125,12 +125,18 @@ def _signed(graph: Graph, label: str) -> str | None:
         inner = _signed(graph, node.input[0])
         return inner and graph.add("Neg", [inner])
     if node.op_type == "Round" and graph.maker(node.input[0]).op_type == "Sigmoid":
-        half = onnx.numpy_helper.from_array(np.array(0.5, np.float32))
-        share = graph.add("Cast", node.input, to=onnx.TensorProto.FLOAT)
-        return graph.add("Sub", [share, graph.add("Constant", [], value=half)])
+        return _less(graph, node.input[0], 0.5)
+    if node.op_type == "Binarizer":
+        return _less(graph, node.input[0], attribute(node, "threshold", 0.0))
     if node.op_type not in (*_ABOVE, *_BELOW) or len(node.input) != 2:
         return None
     return graph.add("Sub", node.input if node.op_type in _ABOVE else node.input[::-1])
+
+
+def _less(graph: Graph, scores: str, threshold: object) -> str:
+    value = onnx.numpy_helper.from_array(np.array(threshold, np.float32))
+    floats = graph.add("Cast", [scores], to=onnx.TensorProto.FLOAT)
+    return graph.add("Sub", [floats, graph.add("Constant", [], value=value)])
 
 
 def _compared(graph: Graph, label: str) -> set[str]:

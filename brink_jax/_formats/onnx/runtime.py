@@ -19,8 +19,8 @@ class Runtime:
     """Maps a NumPy batch `[N, ...]` to one `[N, size]` array for each output, in its own type.
 
     An example is in the file's layout, and several inputs come in turn as one flat row. Whole
-    numbers are rounded to the nearest, and a uint8 input takes [0, 1] as its 256 levels. The
-    outputs may be inner tensors, and a ZipMap gives the scores that it would name.
+    numbers are rounded to the nearest, and a lone uint8 input takes [0, 1] as its 256 levels.
+    The outputs may be inner tensors, and a ZipMap gives the scores that it would name.
 
     Nothing is loaded before the first use, which raises `InputError` if the file cannot be run.
     """
@@ -28,7 +28,7 @@ class Runtime:
     def __init__(self, model: onnx.ModelProto, outputs: Sequence[str]) -> None:
         self._model = model
         self.inputs = find_inputs(model.graph)
-        self.takes_levels = any(value.type_name == "uint8" for value in self.inputs)
+        self.takes_levels = [value.type_name for value in self.inputs] == ["uint8"]
         scores = {n.output[0]: n.input[0] for n in model.graph.node if _is_zip_map(n)}
         self._outputs = [scores.get(name, name) for name in outputs]
         #: Whether a batch may be run at once. None until the first batch has shown it.
@@ -50,7 +50,9 @@ class Runtime:
         return list(map(_dtype, self.inputs))
 
     def __call__(self, xs: np.ndarray) -> list[np.ndarray]:
-        parts = split_row(np.asarray(xs), self.shapes)
+        parts = split_row(
+            np.asarray(xs) * 255 if self.takes_levels else np.asarray(xs), self.shapes
+        )
         batches, count = list(map(_typed, parts, self.types)), len(xs)
         if count == 0:
             zeros = np.zeros((1, sum(map(math.prod, self.shapes))), np.float32)
@@ -143,7 +145,7 @@ def _dtype(value: Input) -> np.dtype:
 
 def _typed(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if dtype == np.uint8:
-        x = np.clip(x * 255, 0, 255)
+        x = np.clip(x, 0, 255)
     is_rounded = dtype.kind in "biu" and x.dtype.kind == "f"
     with np.errstate(over="ignore", invalid="ignore"):
         return (np.rint(x) if is_rounded else x).astype(dtype)

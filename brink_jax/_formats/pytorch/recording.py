@@ -6,9 +6,12 @@ is translated, and a value that leaves them for Python ends the recording.
 """
 
 import contextlib
+import pickle
+import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import onnx
 import torch  # type: ignore[import-not-found,unused-ignore]
 from torch._decomp import decomposition_table  # type: ignore[import-not-found,unused-ignore]
@@ -52,11 +55,21 @@ def record(module: Any, example: Any) -> onnx.ModelProto:
         raise Unsupported(_leak("tolist"))
     builder, draws = Builder(), torch.Generator().manual_seed(0)
     other = 3 * torch.randn(example.shape, generator=draws) if example.is_floating_point() else 1
+    before = _random_states()
     output, dtype = _all_paths(module, example, builder)
+    # A draw that seldom changes the result would show in no recording.
+    if _random_states() != before:
+        raise Unsupported("it draws random numbers")
     # Equal names are equal graphs. This shows state, randomness and what passes the operators by.
     if _all_paths(module, (example + other).to(example.dtype), builder)[0] != output:
         raise Unsupported("it computes another function on each call, or works outside PyTorch")
     return builder.model(as_numpy(example), output, held_type(dtype))
+
+
+def _random_states() -> tuple[Any, ...]:
+    """Those of the generators that PyTorch, NumPy and Python share with every caller."""
+    numpy_state = pickle.dumps(np.random.get_state())  # noqa: NPY002
+    return torch.get_rng_state().tolist(), numpy_state, random.getstate()
 
 
 def _all_paths(module: Any, example: Any, builder: Builder) -> tuple[str, Any]:
@@ -159,6 +172,11 @@ class _Run(TorchDispatchMode):
         tensors = tree_leaves(results)
         if not isinstance(tensors[0], torch.Tensor):
             raise Unsupported(_leak(name))
+        # A mask that picks nothing of this input may pick something of another.
+        picks = tree_leaves(args[1:] if name == "index" else args)
+        is_sized_by_values = torch.Tag.dynamic_output_shape in op.tags
+        if is_sized_by_values and not tensors[0].numel() and any(map(self.memory.varies, picks)):
+            raise Unsupported(f"the shape of what its operator {op} gives depends on its input")
         names = self._translated(op, name, args, kwargs, tensors) if tensors[0].numel() else []
         for place, tensor in enumerate(tensors):
             self.memory.write(tensor, names[place] if place < len(names) else None)
