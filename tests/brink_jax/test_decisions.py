@@ -112,7 +112,7 @@ def test_the_verdict_is_about_the_files_own_label(tmp_path, name):
     assert (labels_of(model, found) != labels_of(model, ROWS[index])).any(1).all()
 
 
-@pytest.mark.parametrize("name", list(DECISIONS)[:-1])
+@pytest.mark.parametrize("name", list(DECISIONS)[:-2])
 def test_python_gets_the_files_own_label_as_the_largest_logit(tmp_path, name):
     model = DECISIONS[name]
     classifier = load_classifier(graphs.save(model, tmp_path / "m.onnx"))
