@@ -199,7 +199,8 @@ class Splitting:
                 break
             tree, at = tree[going], at[going]
             if self._shares_nodes:  # whose paths would otherwise multiply
-                tree, at = np.divmod(np.unique(tree * len(nodes.yes) + at), len(nodes.yes))
+                pairs = np.sort(tree * len(nodes.yes) + at)
+                tree, at = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], len(nodes.yes))
             place = start[tree] + nodes.feature[at]
             yes, no = branches(nodes.low[at], nodes.high[at], lower[place], upper[place])
             both = np.flatnonzero(yes & no)
