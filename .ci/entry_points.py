@@ -114,6 +114,17 @@ entry("verify, neuron splits: 784×256×256×10, 256 lanes")(
 )
 
 
+@entry("Forest, and bounds on it: 300 trees of depth 6, 1,024 rows")
+def _() -> Program:
+    def analyse(tables: Any, x: jax.Array) -> Any:
+        levels = tuple(300 * (128 - 2**height) for height in range(6, -1, -1))
+        forest = zono_jax.Forest(*tables, levels=levels, inputs=13, outputs=1)
+        return forest(x), zono_jax.bounds(forest, x - 1, x + 1)
+
+    nodes, trees = (jax.ShapeDtypeStruct(size, jnp.int32) for size in ((6, 300 * 127), (2, 300)))
+    return over(analyse, (nodes, trees, shaped(300 * 64, 1)), shaped(1024, 13))
+
+
 @entry("attack: 784×256×256×10, 256 images")
 def _() -> Program:
     def attack(weights: Any, key: jax.Array, x: jax.Array, label: jax.Array) -> Any:

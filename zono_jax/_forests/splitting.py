@@ -6,7 +6,7 @@ they are ragged NumPy arrays on the host. The search goes depth first, a block o
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -172,16 +172,23 @@ class Splitting:
         outlook = self._assess(parts.box, *ends, sums + parts.settled[:, [0, 0, 1]])
         settled = parts.settled + np.stack([summed(x * ~is_open) for x in (least, size)], 1)
 
-        # The cut is at the top of the tree whose leaves differ most.
         kept = np.flatnonzero(is_open)
         spread = ((most - least)[:, kept] * outlook.weights.ravel()[places[:, kept]]).sum(0)
         owner, node = owner[kept], top[kept]
-        widest, chosen = np.zeros(count), np.zeros(count, node.dtype)
-        np.fmax.at(widest, owner, spread)
-        is_widest = ~(spread < widest[owner])
-        chosen[owner[is_widest]] = node[is_widest]
+        chosen = self._chosen(count, owner, node, spread)
         counts = np.bincount(owner, minlength=count)
         return _Parts(*parts[:3], settled, chosen, counts, parts.tree[kept], node), outlook
+
+    def _chosen(self, count: int, owner: Any, node: np.ndarray, spread: np.ndarray) -> np.ndarray:
+        """For each part, the top of a tree whose leaves differ much, on a feature of many such."""
+        feature = owner * self._ends[0].shape[1] + self._nodes.feature[node]
+        with np.errstate(all="ignore"):
+            score = spread * np.bincount(feature, spread)[feature] ** 4
+        best, chosen = np.zeros(count), np.zeros(count, node.dtype)
+        np.fmax.at(best, owner, score)
+        is_best = ~(score < best[owner])
+        chosen[owner[is_best]] = node[is_best]
+        return chosen
 
     def _reached(
         self, parts: _Parts, owner: np.ndarray
