@@ -27,7 +27,7 @@ def least_moves(
 
     `residual` has proved bounds on each feature less its `slope * (x[entry] - center[entry])`.
     """
-    lower, upper, least, most = (np.float64(x) for x in (lower, upper, *residual))
+    lower, upper, least, most = (x.astype(float) for x in (lower, upper, *residual))
     moves, rows = np.zeros((len(centers), centers[0].size)), np.arange(len(centers))[:, None]
     with np.errstate(all="ignore"):
         gaps = np.maximum(lower - most - _SPARE * abs(lower), least - upper - _SPARE * abs(upper))

@@ -174,9 +174,9 @@ def joined(forests: Sequence[Forest], starts: Sequence[int]) -> Forest:
     roots, outputs, *columns = map(np.concatenate, zip(*parts, strict=True))
     names = "feature", "low", "high", "yes", "no", "missing", "values"
     whole = Forest.of(roots=roots, **dict(zip(names, columns, strict=True)))
-    trees = np.stack([whole.trees[0], whole.trees[1] + outputs]).astype(np.int32)
+    moved = np.stack([whole.trees[0], whole.trees[1] + outputs]).astype(np.int32)
     # A narrow forest at the end adds zeros to outputs that are not there.
-    return replace(whole, trees=trees, outputs=int(firsts[-1, 1]) + width - 1)
+    return replace(whole, trees=moved, outputs=int(firsts[-1, 1]) + width - 1)
 
 
 def _by_height(is_leaf: np.ndarray, children: np.ndarray) -> list[np.ndarray]:

@@ -19,7 +19,7 @@ def branches(low: Any, high: Any, lower: Any, upper: Any) -> tuple[Any, Any]:
     return (lower <= high) & (low <= upper), (high < upper) | (lower < low)
 
 
-def with_rounding(least: Array, most: Array, mass: Array, roundings: int) -> tuple[Array, Array]:
+def with_rounding(least: Array, most: Array, mass: Array, *, roundings: int) -> tuple[Array, Array]:
     """Widens the ends of a sum whose terms' sizes add up to `mass` at most.
 
     No partial sum exceeds the larger of the positive terms' total and the negative terms', which
@@ -61,8 +61,10 @@ def reached(
         return lax.dynamic_update_slice_in_dim(least, jnp.minimum(*ways), start, 0), None
 
     signed = jnp.pad(jnp.concatenate([values, -values], 1), ((0, count - levels[0]), (0, 0)))
-    least, negated = jnp.split(lax.scan(window, signed, np.int32(starts))[0][trees[0]], 2, 1)
+    least, negated = jnp.split(
+        lax.scan(window, signed, jnp.array(starts, np.int32))[0][trees[0]], 2, 1
+    )
     terms = least, -negated, jnp.maximum(jnp.abs(least), jnp.abs(negated))
     sums = (by_output(each, trees, outputs) for each in terms)
     # The model's sum rounds for each tree, and so do these.
-    return with_rounding(*sums, 2 * trees.shape[1])
+    return with_rounding(*sums, roundings=2 * trees.shape[1])

@@ -79,7 +79,7 @@ class Splitting:
         """The boxes are `[boxes, features]`. One that is not finite is given up."""
         boxes, self._ends = len(lower), (key_of(lower), key_of(upper))
         self._nodes, (self._roots, self._first) = Nodes(*forest.nodes), forest.trees
-        self._values, self._outputs = np.float64(forest.values).T.copy(), forest.outputs
+        self._values, self._outputs = np.array(forest.values.T, float, order="C"), forest.outputs
         self._links, leaves = np.concatenate([self._nodes.yes, self._nodes.no]), len(forest.values)
         children = self._links.reshape(2, -1)[:, leaves:]
         self._shares_nodes = (np.bincount(children[children >= leaves]) > 1).any()
@@ -194,7 +194,7 @@ class Splitting:
         self, parts: _Parts, owner: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each open tree: its least and its greatest leaf, `[width, trees]`, and its top."""
-        nodes, leaves = self._nodes, self._values.shape[1]
+        nodes, leaves = self._nodes, len(self._values[0])
         lower, upper, start = parts.lower.ravel(), parts.upper.ravel(), owner * parts.lower.shape[1]
         tree, at = np.arange(len(owner)), parts.node.astype(np.intp)
         ends, forks = [], []

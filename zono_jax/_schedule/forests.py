@@ -82,13 +82,14 @@ class Splitter:
             with np.errstate(over="ignore", invalid="ignore"):
                 arrays = sums.astype(np.float32), *(x[index] for x in shared)
                 *atoms, weights = self._in_lanes(after, *arrays)
-                gaps = np.float64(atoms) - problems.limits[index][None]
+                gaps = np.array(atoms, float) - problems.limits[index][None]
             if self._norm != "linf":
                 own, residual = Sources(*(x[index] for x in sources)), (least[index], most[index])
                 moves = least_moves(own, residual, lower, upper, centers[index])
                 gaps[:, lengths(moves, radius, self._norm) > 1] = np.inf
             # A difference has the right sign, and the factor covers its rounding to float32.
-            return Outlook(*(0.999 * gaps.max(3).min(2)), weights)
+            ends = 0.999 * gaps.max(3).min(2)
+            return Outlook(ends[0], ends[1], weights)
 
         def refute(index: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
             is_refuted = np.zeros(len(centers), bool)
@@ -135,7 +136,7 @@ class Splitter:
             y = _run(jaxpr, [*weights, *ys], x, *context)[0].ravel()
             return jnp.dot(coefficients.reshape(-1, y.size), y, precision="highest")
 
-        least, most = with_rounding(*sums, self._forest.trees.shape[1])
+        least, most = with_rounding(*sums, roundings=self._forest.trees.shape[1])
         found = bounds(atoms, (lower, least), (upper, most), method="interval")
         gaps = found.lower.reshape(limits.shape) - limits
         clause = gaps.max(1).argmin()
@@ -184,8 +185,10 @@ def _calls(model: Traced) -> list[Any]:
 
 def _forest(model: Traced, call: Any) -> Forest:
     weights = dict(zip(model.jaxpr.constvars, model.weights, strict=True))
-    tables = (np.asarray(x.val if hasattr(x, "val") else weights[x]) for x in call.invars[1:])
-    return Forest(*tables, inputs=call.invars[0].aval.size, **call.params)
+    nodes, trees, values = (
+        np.asarray(x.val if hasattr(x, "val") else weights[x]) for x in call.invars[1:]
+    )
+    return Forest(nodes, trees, values, inputs=call.invars[0].aval.size, **call.params)
 
 
 def _names(model: Traced) -> Callable[[Any], Hashable]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from zono_jax._branch.unsafe import Unsafe
@@ -178,8 +179,9 @@ class _Attempt:
         if self.tally.witness is not None:
             return False
         problem, y = self._problems[index], self._model.with_weights(self._model.weights)(x)
-        excess = np.asarray(Unsafe(problem.coefficients, problem.limits).excess(y).min())
-        facts = dict.fromkeys(Progress._fields, np.False_)
+        unsafe = Unsafe(problem.coefficients, jnp.asarray(problem.limits))
+        excess = np.asarray(unsafe.excess(y).min())
+        facts: dict[str, Any] = dict.fromkeys(Progress._fields, np.False_)
         facts |= {"falsified": excess <= 0, "witness": x, "output": np.asarray(y), "excess": excess}
         return self.tally.note(index, Progress(**facts))
 

@@ -77,7 +77,7 @@ class Goal:
         """For each of these inputs, the `zono_jax.Unsafe` outputs that a proof has to rule out."""
         size = jax.eval_shape(self.compared(lambda y: y, self.references[0]), self.outputs[0]).size
         labels = [self.property.as_logits(abs, each)[1] for each in self.references[index]]
-        sets = _misclassified(np.int32(labels), size)
+        sets = _misclassified(np.array(labels, np.int32), size)
         return np.asarray(sets.coefficients), np.asarray(sets.limits) + np.float32(self._tie_margin)
 
 

@@ -44,11 +44,11 @@ def decide(runner: Runner, question: Question, request: Request) -> spec_jax.Ver
         if splits := method != "interval" and methods.has_trees:
             methods.check_import()
             verdicts = methods.split_trees(verdicts)
+            is_decided = not verdicts.unknown.any()
             if method == "attack":
-                verdicts = dataclasses.replace(
-                    verdicts, margin=np.full_like(verdicts.margin, -np.inf)
-                )
-            if not verdicts.unknown.any():
+                nothing = np.full_like(verdicts.margin, -np.inf)
+                verdicts = dataclasses.replace(verdicts, margin=nothing)
+            if is_decided:
                 return verdicts
         # The attack compiles on another core while the bounds are found.
         with methods.attacker() as attack:

@@ -11,7 +11,7 @@ from zono_jax._forests.reach import with_rounding
 
 def test_a_sum_of_trees_may_drop_its_small_terms():
     terms = np.float32([1, *[LOST] * (LONG - 1)])
-    ends = with_rounding(*np.full(3, in_order(terms), np.float32), len(terms))
+    ends = with_rounding(*np.full(3, in_order(terms), np.float32), roundings=len(terms))
     assert_within(ends, exact(terms).sum())
 
 

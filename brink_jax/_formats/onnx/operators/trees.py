@@ -65,7 +65,7 @@ def ensemble(
     result = scores if y.shape[1] == 1 else TRANSFORMS[post_transform](y)
     if labels is None:
         return result
-    return [jnp.take(np.int32(labels), jnp.argmax(scores, 1)) if labels else None, result]
+    return [jnp.take(np.array(labels, np.int32), jnp.argmax(scores, 1)) if labels else None, result]
 
 
 def _unpacked(
@@ -84,7 +84,8 @@ def _unpacked(
         trees = _by_number(given, "class" if is_classifier else "target")
     names = given.get("classlabels_strings", given.get("classlabels_int64s", ()))
     outputs = len(names) if is_classifier else given["n_targets"]
-    base, attributes = given.get("base_values", np.zeros(0, np.float32)), {}
+    base = given.get("base_values", np.zeros(0, np.float32))
+    attributes: dict[str, Any] = {"aggregate": aggregate, "post_transform": post}
     if is_classifier:
         attributes["labels"] = () if "classlabels_strings" in given else tuple(names.tolist())
     if is_classifier and outputs <= 2:
@@ -110,8 +111,7 @@ def _unpacked(
         forest = forest.apart()
     if is_classifier and outputs > 1 and not len(base):
         _check_all_compete(trees, values)
-    sizes = forest.levels, forest.inputs, forest.outputs
-    attributes |= {"sizes": sizes, "aggregate": aggregate, "post_transform": post}
+    attributes["sizes"] = forest.levels, forest.inputs, forest.outputs
     base = base if len(base) else np.zeros(outputs, np.float32)
     return attributes, [forest.nodes, forest.trees, forest.values, base]
 
@@ -169,7 +169,7 @@ def _by_place(given: dict[str, Any]) -> _Trees:
     columns = zip((*tests, places("true"), no, missing[own]), (_LEQ, 0, 0, -1, -1, 0), strict=True)
     nodes = (np.concatenate([np.full(leaves, filler, x.dtype), x]) for x, filler in columns)
     weights = np.arange(leaves), given["leaf_targetids"], given["leaf_weights"]
-    return _Trees(*nodes, first[given["tree_roots"]], *weights)
+    return _Trees._make([*nodes, first[given["tree_roots"]], *weights])
 
 
 def _forest(trees: _Trees, values: np.ndarray, is_double: bool) -> Any:
@@ -215,8 +215,8 @@ def _check_all_compete(trees: _Trees, values: np.ndarray) -> None:
     """
     is_inner = (trees.yes >= 0)[:, None]
     marks = np.concatenate([~np.isnan(values), (values > 0).any(1, keepdims=True)], 1) | is_inner
-    *has_weight, is_positive = np.logical_and.reduceat(marks, trees.roots).any(0)
-    if not (all(has_weight) or (is_positive and (trees.weight >= 0).all())):
+    in_a_tree = np.logical_and.reduceat(marks, trees.roots).sum(0) > 0
+    if not (in_a_tree[:-1].all() or (in_a_tree[-1] and (trees.weight >= 0).all())):
         raise Unsupported("without base values, each class needs a weight in each leaf of a tree")
 
 
