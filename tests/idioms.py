@@ -113,6 +113,7 @@ def searched_in_steps(f, x, label):
 ROWS = {
     "zono_jax": {
         "certify": lambda f, x, y: zono_jax.certify(f, x, y, 0.01).margin,
+        "certify tight": lambda f, x, y: zono_jax.certify(f, x, y, 0.01, method="tight").margin,
         "certified_radius": lambda f, x, y: zono_jax.certified_radius(f, x, y, norm="l2"),
         "bounds": lambda f, x, y: zono_jax.bounds(f, *box(x), method="tight"),
         "linear_bounds": lambda f, x, y: zono_jax.linear_bounds(f, *box(x)),

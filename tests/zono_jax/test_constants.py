@@ -58,6 +58,7 @@ def test_linear_algebra_holds_the_exact_result(name):
                     assert np.all(upper - lower < 2e-3 * (1 + np.abs(exact).max()))
 
 
+@pytest.mark.slow
 def test_special_functions_and_spectra_hold_the_exact_result():
     w = np.float32([1e-3, 0.5, 0.9999, 1.0001, 1.4616, 2.0001, 30, 1e4])
 

@@ -166,7 +166,8 @@ def margins(method, transform=lambda f: f, **options):
     return np.asarray(transform(jax.vmap(margin))(LABELS, EPS))
 
 
-@pytest.mark.parametrize("transform", [lambda f: f, pytest.param(jax.jit, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
 def test_tight_stops_at_the_first_bound_that_proves_each_input(transform):
     deepz, best = margins("deepz"), margins("tight", best_margin=True)
     crown = np.maximum(deepz, margins("crown"))

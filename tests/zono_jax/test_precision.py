@@ -74,7 +74,7 @@ def library(x):
     return [*(f(x) for f in curves), *(f(size) for f in of_size), x**5, x / 3, x / size]
 
 
-@pytest.mark.parametrize("dtype", [F16, BF16])
+@pytest.mark.parametrize("dtype", [F16, pytest.param(BF16, marks=pytest.mark.slow)])
 def test_every_narrow_number_through_each_library_function(dtype):
     x = every_number(dtype, -8, 8)
     x = jnp.asarray(x[(np.abs(x) > 1e-20) | (x == 0)], dtype)
@@ -218,6 +218,7 @@ def test_an_algorithm_may_add_in_float16():
     assert_inside(found, 1, x.sum())
 
 
+@pytest.mark.slow
 def test_mixed_operations_lie_in_their_bounds():
     mask, places = np.arange(8) < 6, np.array([1, 1, 5])
 
