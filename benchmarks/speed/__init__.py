@@ -1,1 +1,1 @@
-"""Times Brink and its peers on the same work. See docs/benchmarks.md."""
+"""Times Brink and its peers on the same work. See benchmarks/README.md."""

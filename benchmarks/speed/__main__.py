@@ -1,4 +1,4 @@
-"""Times Brink and each installed peer in turn, and prints the tables of docs/benchmarks.md.
+"""Times Brink and each installed peer in turn, and prints the tables of benchmarks/README.md.
 
 Run it in the checkout. That page has the method, and what to install for the peers.
 """

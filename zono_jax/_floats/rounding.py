@@ -1,4 +1,4 @@
-"""A priori bounds on rounding error; docs/soundness.md gives the argument.
+"""A priori bounds on rounding error; zono_jax/README.md gives the argument.
 
 The compiler fuses and regroups arithmetic, so no step relies on how one operation rounds. Each
 step is widened by a multiple of the size of its terms, which holds in any order of evaluation.

@@ -156,8 +156,7 @@ class Chunks:
 
 def lead_of(logits: Callable[[Any], Any], label: Any, point: jax.Array) -> jax.Array:
     """The label's logit at a point, less the largest other."""
-    with jax.default_matmul_precision("highest"):
-        y = logits(point)
+    y = logits(point)
     return y[label] - jnp.where(jnp.arange(len(y)) == label, -jnp.inf, y).max()
 
 
