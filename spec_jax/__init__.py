@@ -5,7 +5,7 @@ Subclass `Region` or `Property` for one of your own, and pass it to `brink_jax.c
 """
 
 from spec_jax._calling import TRAINING_MODE, stateless, tie_margin_of
-from spec_jax._categories import find_categories, one_hot_groups
+from spec_jax._categories import find_categories, one_hot_groups, without_missing
 from spec_jax._lighting import Lighting
 from spec_jax._meshes import DIFFERS_BETWEEN_DEVICES, on_any_mesh
 from spec_jax._properties import Property, SameLabel, SameTags, Unless, Within
@@ -38,4 +38,5 @@ __all__ = [
     "sign_test",
     "stateless",
     "tie_margin_of",
+    "without_missing",
 ]

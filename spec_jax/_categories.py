@@ -55,6 +55,19 @@ def find_categories(
     return found
 
 
+def without_missing(rows: np.ndarray) -> np.ndarray:
+    """The rows with each NaN replaced by its column's least value, which keeps all ranges.
+
+    Args:
+        rows: `[n, columns]`, in NumPy.
+
+    Example:
+        >>> without_missing(np.array([[2.0], [np.nan]])).ravel()
+        array([2., 2.])
+    """
+    return np.where(np.isnan(rows), np.nan_to_num(np.fmin.reduce(rows)), rows)
+
+
 def one_hot_groups(rows: np.ndarray, eligible: np.ndarray) -> list[list[int]]:
     """The places of each run of columns that hold 0s, and one 1 in every row.
 

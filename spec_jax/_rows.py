@@ -36,6 +36,9 @@ class Rows(Region):
         categories: Which take only some values.
         has_fixed: Whether a row has other features too.
         norm: With "l2" or "l1", all moves together also have a length of at most eps.
+        stand_ins: If rows may have missing cells, which are NaN and stay so: for each feature of
+            a row, a value that the model treats exactly as a missing one, or NaN if there is none.
+            Bounds hold only for finite inputs, so without one nothing is proved of such a row.
     """
 
     moving: np.ndarray
@@ -46,19 +49,38 @@ class Rows(Region):
     categories: Sequence[Category] = ()
     has_fixed: bool = False
     norm: str = "linf"
+    stand_ins: np.ndarray | None = None
 
     @property
     def uses_eps(self) -> bool:  # type: ignore[override]
         return self.norm != "linf" or bool(np.isnan(self.move).any())
 
     def center(self, x: Any) -> Any:
-        return x.ravel()[self.moving]
+        center = x.ravel()[self.moving]
+        if self.stand_ins is None:
+            return center
+        # Any value will do for a missing cell, since it reaches no input.
+        unused = np.clip(0, self.low, self.high).astype(np.float32)
+        for columns, choices in self.categories:
+            unused[columns] = choices[0]
+        return numpy_of(x).where(numpy_of(x).isnan(center), unused, center)
 
     def around(self, x: Any) -> Function:
+        return self._around(x, x)
+
+    def over_points(self, f: Function, x: Any) -> Function:
+        input_at = self._around(x, self.stand_ins)
+        return lambda point: f(input_at(point))
+
+    def _around(self, x: Any, for_missing: Any) -> Function:
         source = len(self.moving) + np.arange(x.size)
         source[self.moving] = np.arange(len(self.moving))
         xp = numpy_of(x)
-        return lambda point: xp.concatenate([point, x.ravel()])[source].reshape(x.shape)
+        if self.stand_ins is None:
+            return lambda point: xp.concatenate([point, x.ravel()])[source].reshape(x.shape)
+        source = xp.where(xp.isnan(x), len(self.moving) + np.arange(x.size), source)
+        fixed = xp.where(xp.isnan(x), for_missing, x)
+        return lambda point: xp.concatenate([point, fixed])[source]
 
     def radius(self, eps: float) -> np.ndarray:
         return np.asarray(self._reach(eps) if self.norm == "linf" else eps, np.float32)

@@ -76,7 +76,7 @@ def certify(model: Any, data: Any, options: Options) -> "Outcome":
         >>> assert results.passed, results
     """
     from .._formats.store import package_of
-    from .._models.classifier import image_size
+    from .._models.classifier import image_size, schema_of
 
     is_about_values = not getattr(options.property, "is_about_labels", True)
     is_regressor = options.tolerance is not None or is_about_values
@@ -91,7 +91,12 @@ def certify(model: Any, data: Any, options: Options) -> "Outcome":
     # A photo is cropped to the model's size only on request, since a proof is about its pixels.
     fit, keep_floats = image_size(loaded), package_of(loaded) != "hdc_jax"
     inputs = options.read(
-        data, regression=is_regressor, fit=fit, may_crop=False, keep_floats=keep_floats
+        data,
+        regression=is_regressor,
+        fit=fit,
+        may_crop=False,
+        keep_floats=keep_floats,
+        schema=schema_of(loaded),
     )
     common: dict[str, Any] = {"seed": options.seed, "fail_under": options.fail_under}
     if package_of(loaded) == "hdc_jax":

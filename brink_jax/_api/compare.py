@@ -54,7 +54,7 @@ def compare(old: Any, new: Any, data: Any, options: Options) -> "Outcome":
     """
     from .._commands.compare import work
     from .._commands.compare.regression import Tolerance
-    from .._models.classifier import image_size
+    from .._models.classifier import image_size, schema_of
     from .._models.levels import open_models
 
     if options.eps is not None and len(options.eps) > 1:
@@ -62,7 +62,7 @@ def compare(old: Any, new: Any, data: Any, options: Options) -> "Outcome":
     models = open_models([old, new], **options.of_model)
     return work.run(
         models,
-        options.read(data, fit=image_size(models[0])),
+        options.read(data, fit=image_size(models[0]), schema=schema_of(models[0])),
         name_of(data, "the data"),
         tolerance=Tolerance(options.max_loss, options.max_class_loss),
         **options.given("fail_on_regression", "first", "seed", "max_queries"),

@@ -69,14 +69,16 @@ def fuzz(model: Any, data: Any, options: Options) -> "Outcome":
     """
     from .._commands.fuzz import work
     from .._commands.fuzz.features import with_features
-    from .._models.classifier import image_size
+    from .._models.classifier import image_size, schema_of
     from .._models.levels import open_models, second_model, subject_of
 
     asked, name = _asked(options), name_of(data, "the data")
     sources = [model] if options.against is None else [model, options.against]
     models = open_models(sources, asked, **options.of_model)
     is_regressor = asked is not None and not asked.is_about_labels
-    inputs = options.read(data, regression=is_regressor, fit=image_size(models[0]))
+    inputs = options.read(
+        data, regression=is_regressor, fit=image_size(models[0]), schema=schema_of(models[0])
+    )
     if options.region is not None:
         return _in_region(models[0], inputs, name, options)
     subject = subject_of(models[0], inputs, name, options.first, tags=options.against is None)

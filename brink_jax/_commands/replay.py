@@ -16,7 +16,7 @@ from .._base.blame import blame
 from .._base.errors import InputError
 from .._formats.data import Dataset
 from .._formats.data.pixels import as_floats
-from .._formats.data.results import Arrays, checked_inputs, kept_labels, true_labels
+from .._formats.data.results import Arrays, checked_inputs, kept_labels, saved_rows, true_labels
 from .._models.answers import check_repeatable, labels_of, violations
 from .._models.levels import paired
 from .._models.opening import open_classifier
@@ -28,6 +28,7 @@ from .fuzz.report import triptych
 
 _FINDINGS = ("index", "original", "adversarial", "label_before", "label_after")
 _CANDIDATES = ("image", "origin", "target", "probabilities")
+_OF_ALL_ROWS = ("classes", "features", "texts")
 _PICTURES = 24
 #: How the findings' names end, with their type and their ranks.
 _FORMS = {"_text": (np.str_, (1,)), "_features": (np.float32, (2, 3)), "": (np.uint8, (4,))}
@@ -39,7 +40,7 @@ def run(path: Path, arrays: Arrays, model: Any, *, fail_under: float | None = No
         return _labelled(path, model, *_counterexamples(path, arrays, model), fail_under)
     for names, replay in ((_FINDINGS, _findings), (_CANDIDATES, _candidates)):
         if set(names) <= set(arrays):
-            rows = {array.shape[:1] for name, array in arrays.items() if name != "classes"}
+            rows = {array.shape[:1] for name, array in arrays.items() if name not in _OF_ALL_ROWS}
             if len(rows) > 1 or not arrays[names[0]].ndim:
                 raise InputError(f"{path}: its arrays have different numbers of rows")
             return replay(path, arrays, model, fail_under)
@@ -71,9 +72,8 @@ def run_property(
     original, adversarial = _inputs(path, arrays)
     index, wanted = arrays["index"], arrays["reference"]
     tags = np.concatenate([wanted, wanted]) if isinstance(asked, spec_jax.SameTags) else None
-    model, data = pair(
-        model, Dataset(np.concatenate([original, adversarial]), tags), path, tags=True
-    )
+    data = dataclasses.replace(_both(path, arrays, original, adversarial), y=tags)
+    model, data = pair(model, data, path, tags=True)
     check_repeatable(model, data.x[len(index) :])
     before, after = np.split(model.outputs_of(data.x), 2)
     if before.shape != arrays["output_before"].shape:
@@ -99,12 +99,17 @@ def _inputs(path: Path, arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
         or adversarial is None
         or original.shape != adversarial.shape
         or any(a.dtype.type != dtype or a.ndim not in ranks for a in (original, adversarial))
-        or (dtype == np.float32 and not np.isfinite([original, adversarial]).all())
+        or (dtype == np.float32 and np.isinf([original, adversarial]).any())
     ):
         raise InputError(
             f"{path}: its findings are not uint8 NHWC images, float32 features or text"
         )
     return original, adversarial
+
+
+def _both(path: Path, arrays: Arrays, original: np.ndarray, found: np.ndarray) -> Dataset:
+    with blame(path):
+        return saved_rows(np.concatenate([original, found]), arrays)
 
 
 def _findings(path: Path, arrays: Arrays, model: Any, fail_under: float | None) -> Outcome:
@@ -134,7 +139,8 @@ def _counterexamples(
         # An HDC model takes levels, and a network the very floats that were found.
         form = _as_pixels if isinstance(model, hdc_jax.Model) else as_floats
         original, found = form(original), form(found)
-    return original, found, {"index": index, "true_label": truth, "label_before": truth}
+    saved = {name: arrays[name] for name in ("features", "texts") if name in arrays}
+    return original, found, saved | {"index": index, "true_label": truth, "label_before": truth}
 
 
 def _labelled(
@@ -147,7 +153,7 @@ def _labelled(
 ) -> Outcome:
     """Findings, or without a `label_after` the counterexamples of a proof."""
     runner, index = Runner(), saved["index"]
-    model, data, rules = paired(model, Dataset(np.concatenate([original, found])), path)
+    model, data, rules = paired(model, _both(path, saved, original, found), path)
     _check_labels(path, saved, model.n_classes)
     check_repeatable(model, data.x[len(index) :])
     before, after = np.split(labels_of(runner, model, data.x), 2)
@@ -158,7 +164,9 @@ def _labelled(
     passed = ~reproduced & right & (after == wanted)
     if "other_label" in saved and not has_truth:
         # Where the two models split on the original itself, either may be right.
-        is_original = (original == found).all(tuple(range(1, found.ndim)))
+        is_original = ((original == found) | (original != original)).all(
+            tuple(range(1, found.ndim))
+        )
         passed = ~reproduced & (right | is_original)
 
     table = {"index": index, "reproduced": reproduced, "label_before": before, "label_after": after}

@@ -19,6 +19,7 @@ _PICKLE = (
     "it is a pickle, which could run code. Save its arrays as .npz; of CIFAR-10, get the binary "
     "version."
 )
+_EXPORTERS = {"sklearn": "skl2onnx", "xgboost": "onnxmltools", "lightgbm": "onnxmltools"}
 _DATA = _EITHER | {
     _HDF5: "it is an HDF5 file. Save its arrays as .npz.",
     b"\xd0\xcf\x11\xe0": "it is an old or encrypted spreadsheet. Save it as .xlsx or CSV.",
@@ -31,6 +32,16 @@ def refuse_foreign_model(head: bytes) -> None:
     if head[4:8] == b"TFL3":
         raise InputError("it is a TensorFlow Lite model. Convert it to ONNX.")
     _refuse(head, _MODELS)
+
+
+def refuse_pickled_estimator(head: bytes) -> None:
+    """`head` is the start of a pickle, which names the class of what it holds."""
+    for library, exporter in _EXPORTERS.items():
+        if f"{library}.".encode() in head[:40]:
+            raise InputError(
+                f"it is a pickled {library.replace('sklearn', 'scikit-learn')} model, which could "
+                f"run code. Export it to ONNX with {exporter}."
+            )
 
 
 def refuse_foreign_data(head: bytes) -> None:

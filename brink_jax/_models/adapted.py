@@ -9,6 +9,7 @@ import jax
 
 from .._base.blame import listed
 from .._base.errors import InputError
+from .._formats.data.dataset import Schema, Texts
 from .._formats.data.pixels import show
 from .layout import Layout
 from .outputs import Reading
@@ -27,6 +28,8 @@ class Choices(NamedTuple):
     outputs: str | None = None
     output: str | None = None
     threshold: float | None = None
+    #: What the codes in a row stand for, if not the texts that the model knows.
+    texts: Texts | None = None
 
     @property
     def reading(self) -> Reading:
@@ -60,6 +63,7 @@ class Adapted(NamedTuple):
     roles: tuple[tuple[str, int], ...] = ()
     #: For a graph that takes pixels from 0 to 255, the step that shows it.
     rescaling: str | None = None
+    schema: Schema | None = None
 
 
 @jax.tree_util.register_static

@@ -66,5 +66,6 @@ def as_it_runs(model: Any, xs: np.ndarray) -> Any:
         model.check_import(xs[:_COMPARED])
     except InputError:
         assert model.n_classes is not None
-        return BlackBox(model.outputs_of, model.n_classes, Reading("values"))
+        takes_missing = bool(model.notes.schema and model.notes.schema.takes_missing)
+        return BlackBox(model.outputs_of, model.n_classes, Reading("values"), None, takes_missing)
     return model

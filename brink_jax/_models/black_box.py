@@ -31,6 +31,7 @@ class BlackBox(OnHost):
         n_classes: int,
         reading: Reading,
         digest: str | None = None,
+        takes_missing: bool = False,
     ) -> None:
         self.fn = fn
         self.n_classes = n_classes
@@ -38,6 +39,8 @@ class BlackBox(OnHost):
         self.reading = reading
         #: A hash of all that `fn` computes, if that is known.
         self.digest = digest
+        #: Whether an input may hold NaN. One that is NaN throughout is still left out.
+        self.takes_missing = takes_missing
         #: Saved work is filed under these too, for what `contents_of` cannot see of `fn`.
         self.latest_answers: np.ndarray | None = None
 
@@ -55,7 +58,7 @@ class BlackBox(OnHost):
 
     def on_batch(self, xs: np.ndarray) -> np.ndarray:
         """The logits of a NumPy batch, and NaN for each input that holds NaN."""
-        live = ~np.isnan(xs).any(axis=tuple(range(1, xs.ndim)))
+        live = ~(np.all if self.takes_missing else np.any)(np.isnan(xs), tuple(range(1, xs.ndim)))
         logits = np.full((len(xs), self.n_classes), np.nan, np.float32)
         if live.any():
             logits[live] = self._logits(np.asarray(self.fn(xs[live]), np.float32), int(live.sum()))

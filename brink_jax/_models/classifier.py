@@ -11,6 +11,7 @@ import numpy as np
 
 from .._base.blame import blame, one_line
 from .._base.errors import InputError
+from .._formats.data.dataset import Schema, Texts
 from .._formats.data.pixels import as_floats, show
 from .adapted import Adapted, Choices, Deferred, count_classes, pick
 from .black_box import BlackBox
@@ -41,6 +42,7 @@ class Notes:
     features: tuple[str, ...] | None = field(default=None, compare=False)
     roles: tuple[tuple[str, int], ...] = field(default=(), compare=False)
     rescaling: str | None = field(default=None, compare=False)
+    schema: Schema | None = field(default=None, compare=False)
 
 
 @jax.tree_util.register_dataclass
@@ -156,11 +158,20 @@ class Classifier:
             return self
         choices = self.notes.choices
         threshold = {"logits": 0.0, "probabilities": 0.5}.get(choices.outputs or "")
-        choices = choices._replace(outputs="tags", threshold=threshold)
+        return self._with_choices(choices._replace(outputs="tags", threshold=threshold))
+
+    def for_texts(self, texts: Texts) -> "Classifier":
+        """This classifier, for rows whose codes stand for these texts."""
+        own = self.notes.choices.texts or (self.notes.schema.texts if self.notes.schema else {})
+        return (
+            self if own == texts else self._with_choices(self.notes.choices._replace(texts=texts))
+        )
+
+    def _with_choices(self, choices: Choices) -> "Classifier":
         with blame(self.notes.source):
             notes = replace(self.notes, choices=choices)
-            tagged = assemble(notes.adapt(choices), self.mean, self.std, notes)
-        return tagged.for_inputs(self.input_shape or ())
+            reopened = assemble(notes.adapt(choices), self.mean, self.std, notes)
+        return reopened.for_inputs(self.input_shape or ())
 
     def for_inputs(self, shape: Sequence[int]) -> "Classifier":
         """This classifier, checked on inputs of `shape`, with `n_classes` and `outputs` settled.
@@ -273,10 +284,14 @@ def assemble(
 ) -> Classifier:
     if "pixels" in adapted.rules and (mean is not None or std is not None):
         raise InputError("it takes uint8 pixels, so --mean and --std cannot apply.")
-    model, layout, reading, n_classes, rules, classes, features, judge, roles, rescaling = adapted
+    model, layout, reading, n_classes, rules, classes, features, judge, *_, schema = adapted
+    if schema and schema.takes_missing and (mean is not None or std is not None):
+        if schema.texts:
+            raise InputError("it takes text, so --mean and --std cannot apply.")
+        schema = replace(schema, stand_ins=np.full_like(schema.stand_ins, np.nan))
     rules = rules | {"normalisation": notes.rules["normalisation"]}
     notes = replace(notes, rules=rules, classes=classes, features=features, judge=judge)
-    notes = replace(notes, roles=roles, rescaling=rescaling)
+    notes = replace(notes, roles=adapted.roles, rescaling=adapted.rescaling, schema=schema)
     # A threshold has to suit the number of outputs, and tags may still need one.
     is_known = reading.outputs in ("logits", "probabilities", "values") and n_classes is not None
     reading = reading._replace(is_settled=is_known and reading.threshold is None)
@@ -287,3 +302,8 @@ def image_size(model: Any) -> tuple[int, ...] | None:
     """The height and width of the images that a model takes, if it is a classifier that says."""
     shape = (model.input_shape or ()) if isinstance(model, Classifier) else ()
     return shape[:2] if len(shape) == 3 and not model.layout.flat else None
+
+
+def schema_of(model: Any) -> Schema | None:
+    """What a model shows of the table that it takes, if it is a classifier that does."""
+    return model.notes.schema if isinstance(model, Classifier) else None

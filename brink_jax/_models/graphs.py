@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
@@ -20,11 +20,13 @@ from .._formats.onnx.heads import Graph, find_head
 from .._formats.onnx.labels import Decision, find_decision
 from .._formats.onnx.levels import find_rescaling
 from .._formats.onnx.nodes import ancestors
+from .._formats.onnx.texts import Spelling, with_codes
 from .adapted import Adapted, Choices, count_classes, deferred
 from .black_box import BlackBox
 from .judge import Batched, Judge
 from .layout import Layout, find_layout, fitting_layout
 from .outputs import Reading
+from .table_inputs import find_schema, spellings_of
 from .tokens import find_roles
 
 #: A graph that ends in one of these has normalised its outputs only if it holds a softmax.
@@ -60,13 +62,16 @@ def adapt_sized(
     """
     graph, inputs = Graph(model), signature.find_inputs(model.graph)
     decision = _decision(graph, choices)
+    schema = find_schema(model.graph, inputs)
+    spellings = spellings_of(inputs, schema, choices.texts)
     try:
-        adapted, shapes = _imported(graph, decision, choices, original)
+        adapted, shapes = _imported(graph, decision, choices, original, spellings)
     except Unsupported as refusal:
         if original is not None:
             raise
         try:
-            adapted, shapes = _in_runtime(graph, decision, choices, str(refusal))
+            adapted, shapes = _in_runtime(graph, decision, choices, str(refusal), spellings)
+            adapted.model.takes_missing = bool(schema and schema.takes_missing)
         except InputError as error:
             raise InputError(f"{refusal}\n{error}") from error
     layout, rule = settled or _layout(model, inputs, shapes, choices.layout)
@@ -86,6 +91,7 @@ def adapt_sized(
         features=tuple(features) or None,
         roles=find_roles(model.graph, inputs, shapes),
         rescaling=find_rescaling(graph, inputs[0]) if len(inputs) == 1 else None,
+        schema=schema,
     )
 
 
@@ -101,7 +107,11 @@ def _decision(graph: Graph, choices: Choices) -> Decision:
 
 
 def _imported(
-    graph: Graph, decision: Decision, choices: Choices, original: Batched | None
+    graph: Graph,
+    decision: Decision,
+    choices: Choices,
+    original: Batched | None,
+    spellings: dict[str, Spelling],
 ) -> tuple[Adapted, list[tuple[int, ...]]]:
     """All but the layout, and the shape of each input."""
     if decision.scores is None:
@@ -110,8 +120,12 @@ def _imported(
             "come from. Export the model with its scores, and pick them with --output NAME."
         )
     model, has_tags = graph.extended(), choices.outputs == "tags"
+
+    def imported(output: str) -> Network:
+        return import_network(with_codes(model, spellings, output), output)
+
     if decision.label and decision.rule is None:
-        import_network(model, decision.scores)  # An operator that we lack is the plainer cause.
+        imported(decision.scores)  # An operator that we lack is the plainer cause.
         raise Unsupported(
             f"Brink cannot follow how its label {decision.label} comes from its scores. To take "
             f"the largest score for the label, give --output {decision.scores}."
@@ -120,7 +134,7 @@ def _imported(
     head = None if is_kept else find_head(graph, decision.scores, decision.rule == "positive")
     network, tensor = None, decision.scores
     if head is not None:
-        network = import_network(model, head.logits)
+        network = imported(head.logits)
         (port,) = network.outputs
         has_tags |= decision.rule == "positive" and port.size > 1
         if choices.outputs == "logits" and port.size == 1 and not decision.label:
@@ -130,7 +144,7 @@ def _imported(
             tensor = head.logits
         else:
             network = head = None
-    network = network or import_network(model, tensor)
+    network = network or imported(tensor)
     (port,) = network.outputs
     if port.dtype in ("int32", "bool") and decision.label is None:
         raise InputError(
@@ -153,12 +167,12 @@ def _imported(
         reading, rule = Reading("logits"), f"logits, since it ends in {last}"
 
     final = decision.label or decision.scores
-    judge = _judge(model, network, tensor, final, decision, original)
+    judge = _judge(model, network, tensor, final, decision, original, spellings)
     if decision.rule == "largest":
         _check_one_label(judge, network, decision)
     is_plain = {each.dtype for each in (*network.inputs, port)} == {"float32"}
     adapted = Adapted(
-        network if is_plain and len(network.inputs) == 1 else _OnRow(network),
+        network if is_plain and len(network.inputs) == 1 else _OnRow(network, bool(spellings)),
         _OPEN,
         reading,
         count_classes(port.shape, reading.outputs),
@@ -185,8 +199,9 @@ def _judge(
     final: str,
     decision: Decision,
     original: Batched | None,
+    spellings: dict[str, Spelling],
 ) -> Judge:
-    runtime = Runtime(model, [scores, final])
+    runtime = Runtime(model, [scores, final], spellings)
 
     def run(xs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if original is None:
@@ -236,11 +251,13 @@ def _check_one_label(judge: Judge, network: Network, decision: Decision) -> None
 
 
 def _in_runtime(
-    graph: Graph, decision: Decision, choices: Choices, cause: str
+    graph: Graph, decision: Decision, choices: Choices, cause: str, spellings: dict[str, Spelling]
 ) -> tuple[Adapted, list[tuple[int, ...]]]:
     """As `_imported`, for a graph that only onnxruntime can run."""
     assert decision.scores is not None
-    runtime = Runtime(graph.extended(), [decision.scores, decision.label or decision.scores])
+    runtime = Runtime(
+        graph.extended(), [decision.scores, decision.label or decision.scores], spellings
+    )
     zeros = np.zeros((1, sum(map(math.prod, runtime.shapes))), np.float32)
     scores, final = runtime(zeros)
     if decision.rule is None and (scores.dtype.kind != "f" or final.size not in (1, scores.size)):
@@ -291,6 +308,7 @@ class _OnRow:
     """A network from one row of floats, which holds its inputs in turn, to floats."""
 
     network: Network
+    has_texts: bool = field(metadata={"static": True})
 
     def __call__(self, x: jax.Array) -> jax.Array:
         ports, row = self.network.inputs, x.reshape(-1)
@@ -298,6 +316,11 @@ class _OnRow:
         parts = (
             row[end - p.size : end].reshape(p.shape) for p, end in zip(ports, ends, strict=True)
         )
+        if self.has_texts:  # A missing one has the code -1.
+            pairs = zip(parts, ports, strict=True)
+            parts = (
+                x if p.dtype == "float32" else jnp.where(jnp.isnan(x), -1, x) for x, p in pairs
+            )
         y = self.network(*map(_typed, parts, (port.dtype for port in ports)))
         return y if jnp.issubdtype(y.dtype, jnp.floating) else y.astype(x.dtype)
 

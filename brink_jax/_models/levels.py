@@ -187,7 +187,7 @@ def _network_subject(
     rules, some = data.rules | classifier.rules, data.first(first)
     grid, levels = _PIXELS, some.x
     if data.x.dtype != np.uint8:
-        low, high = feature_range(data.x.reshape(len(data), -1), 256)
+        low, high = feature_range(np.nan_to_num(data.x.reshape(len(data), -1)), 256)
         grid = np.linspace(low, high, 256, axis=1).astype(np.float32)
         levels = _quantised(classifier, grid, some.x)
     asked = spec_jax.SameTags() if classifier.outputs == "tags" else None
@@ -214,8 +214,10 @@ def second_model(subject: Subject, model: Any, source: object) -> Any:
             raise InputError(f"{source}: {error}") from error
     else:
         model, data, _ = paired(model, subject.data, source)
-        if data.x.shape != subject.data.x.shape:
-            raise InputError("--against: the two models take the inputs in different shapes")
+        if data.x.shape != subject.data.x.shape or data.features != subject.data.features:
+            raise InputError(
+                "--against: the two models take the inputs in different shapes or orders"
+            )
     if model.n_classes != subject.n_classes:
         raise InputError(
             f"--against: the two models have {subject.n_classes} and {model.n_classes} classes"
@@ -227,6 +229,8 @@ def fitted(model: hdc_jax.Model, data: Dataset, source: object) -> hdc_jax.Model
     """An HDC model with the data's shape, and for images with pixels as its levels."""
     if model.alphabet is None:
         _refuse_text(data, source)
+    if data.texts or data.has_missing:
+        raise InputError(f"{source}: an HDC model takes no columns of text, and no missing values")
     if model.n is not None:
         check_labels(data, model.n_classes, source)
         return _for_sequences(model, sequences(model, data, source).x, source)
@@ -311,7 +315,9 @@ def _open(source: Any, opener: Callable[..., Classifier], flags: dict[str, Any])
 def _quantised(model: Any, grid: np.ndarray, floats: np.ndarray) -> np.ndarray:
     if not isinstance(model, hdc_jax.Model):
         low, high = (grid[:, end].astype(np.float64).reshape(floats.shape[1:]) for end in (0, -1))
-        return np.rint(np.clip((floats - low) / (high - low), 0, 1) * 255).astype(np.uint8)
+        return np.rint(np.clip((np.nan_to_num(floats) - low) / (high - low), 0, 1) * 255).astype(
+            np.uint8
+        )
     if not len(floats):
         return floats.astype(np.min_scalar_type(model.levels - 1))
     return Runner().map(hdc_jax.Model.quantise, model, floats, chunk=4096, label="quantising")

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from .._base.blame import blame
 from .._base.errors import InputError
+from .._formats.foreign import refuse_pickled_estimator
 from .._formats.store import is_stored, load_stored
 
 _PICKLE, _ZIP = b"\x80", b"PK"
@@ -45,10 +47,13 @@ def is_onnx(path: Path) -> bool:
         raise InputError(f"{path}: is not a regular file. Save a pipe's contents to a file first.")
     try:
         with path.open("rb") as file:
-            head = file.read(9)
+            head = file.read(64)
     except OSError as error:
         raise InputError(f"{path}: cannot read: {error.strerror}") from error
     if not head:
         raise InputError(f"{path}: is empty")
-    is_safetensors = head[5:] == b"\0\0\0{"
+    if head.startswith(_PICKLE):
+        with blame(path):
+            refuse_pickled_estimator(head)
+    is_safetensors = head[5:9] == b"\0\0\0{"
     return not (is_stored(path) or is_safetensors or head.startswith((_PICKLE, _ZIP)))

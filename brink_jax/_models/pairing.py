@@ -1,7 +1,6 @@
 """Checks that a data set and a classifier belong together, before any long work."""
 
 import math
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +8,8 @@ import numpy as np
 from .._base.blame import listed
 from .._base.errors import InputError
 from .._formats.data import Dataset
+from .._formats.data.feature_file import feature_names
+from .._formats.data.for_model import BY_NAME, places_by_name
 from .._formats.data.labels import IN_SORTED_ORDER
 from .._formats.data.pixels import show, square_shape
 from .classifier import Classifier
@@ -54,8 +55,10 @@ def pair(
             f"{classifier.notes.source}: its outputs are independent tags, which only brink "
             "certify takes. If the largest is its label, give --outputs probabilities."
         )
-    assert classifier.n_classes is not None
     data = _in_models_order(data, classifier.notes.features, source)
+    classifier, data = _with_texts(classifier, data, source)
+    _check_missing(classifier, data, source)
+    assert classifier.n_classes is not None
     if classifier.outputs != "values":
         data = _in_models_classes(data, classifier.notes.classes, source)
         check_labels(data, classifier.n_classes, source, tags=tags)
@@ -69,20 +72,14 @@ def _in_models_order(data: Dataset, names: tuple[str, ...] | None, source: objec
     """The columns matched with the inputs of a model that has several."""
     if names is None:
         return data
-    # Exporters write an underscore for what cannot stand in an identifier.
-    ours, theirs = ([re.sub(r"\W", "_", n) for n in each] for each in (data.features or (), names))
-    if sorted(ours) != sorted(theirs):
-        ours, theirs = ([name.casefold() for name in each] for each in (ours, theirs))
-    if sorted(ours) == sorted(theirs) and len(set(ours)) == len(ours):
-        order = [ours.index(name) for name in theirs]
+    places = places_by_name(data.features or (), names)
+    order = [place for place in places if place is not None]
+    if len(order) == len(names) == len(data.features or ()):
         return replace(
-            data,
-            x=data.x[:, order],
-            features=tuple((data.features or ())[i] for i in order),
-            rounding=np.broadcast_to(data.rounding, len(order))[order],
-            rules=data.rules | {"columns": "matched with the model's inputs by name"},
+            data.with_columns(order),
+            rules=data.rules | {"columns": BY_NAME},
         )
-    if any(name != other and name in theirs for name, other in zip(ours, theirs, strict=False)):
+    if any(place not in (i, None) for i, place in enumerate(places)):
         raise InputError(
             f"{source}: only some of its columns are named as the model's inputs "
             f"({listed(names)}), and in other places. Name them all so, or give them in the "
@@ -90,6 +87,44 @@ def _in_models_order(data: Dataset, names: tuple[str, ...] | None, source: objec
         )
     rule = f"given to the model's inputs in turn: {listed(names)}"
     return replace(data, rules=data.rules | {"columns": rule})
+
+
+def _with_texts(
+    classifier: Classifier, data: Dataset, source: object
+) -> tuple[Classifier, Dataset]:
+    """The classifier for the table's codes, and the data with a rule on texts that it lacks."""
+    schema, names, unknown = classifier.notes.schema, feature_names(data), []
+    for i in sorted(set(data.texts).symmetric_difference(schema.texts if schema else ())):
+        have, want = ("text", "numbers") if i in data.texts else ("numbers", "text")
+        raise InputError(
+            f"{source}: its column {names[i]} holds {have}, but the model takes {want}."
+        )
+    for i, known in schema.texts.items() if schema else ():
+        if others := [repr(text) for text in data.texts[i] if text not in known]:
+            unknown.append(f"{listed(others)} in {names[i]}")
+            if schema and i in schema.strict:
+                raise InputError(
+                    f"{source}: {classifier.notes.source} refuses {unknown[-1]}. It knows "
+                    f"{listed(map(repr, known))}."
+                )
+    rules = data.rules | ({"unknown": "; ".join(unknown)} if unknown else {})
+    return classifier.for_texts(data.texts), replace(data, rules=rules)
+
+
+def _check_missing(classifier: Classifier, data: Dataset, source: object) -> None:
+    """The model has to answer for the first row that lacks a value, in each column."""
+    if not data.has_missing:
+        return
+    schema, is_missing = classifier.notes.schema, np.isnan(data.x)
+    for i in np.flatnonzero(is_missing.any(0)):
+        row = is_missing[:, i].argmax()
+        is_refused = schema is None or not schema.takes_missing or schema.is_whole[i]
+        alone = np.where(is_missing[row] & (np.arange(len(data.x.T)) != i), 0, data.x[row])
+        if is_refused or np.isnan(classifier.outputs_of(alone[None].astype(np.float32))).any():
+            raise InputError(
+                f"{source}: input {row} has no value for {feature_names(data)[i]}, and "
+                f"{classifier.notes.source} takes no missing value there."
+            )
 
 
 def _in_models_classes(data: Dataset, names: tuple[str, ...] | None, source: object) -> Dataset:

@@ -1,6 +1,6 @@
 """Which features a counterexample changed, with their values before and after."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,22 @@ LISTED = 8
 
 
 def changed_features(
-    names: Sequence[str], old: np.ndarray, new: np.ndarray, most: int | None = None
+    names: Sequence[str],
+    old: np.ndarray,
+    new: np.ndarray,
+    most: int | None = None,
+    texts: Mapping[int, Sequence[str]] | None = None,
 ) -> str:
     """Such as "age 41 → 43; income 52000 → 51000". Of more than `most`, the furthest moved."""
+
+    def value(i: int, x: np.floating) -> str:
+        return texts[i][int(x)] if texts and i in texts else _exactly(x)
+
     old, new = old.ravel(), new.ravel()
-    changed = np.flatnonzero(old != new)
+    changed = np.flatnonzero((old != new) & ~np.isnan(old))
     order = np.argsort(-np.abs(new[changed].astype(np.float64) - old[changed]), kind="stable")
     shown = np.sort(changed[order[:most]])
-    told = [f"{names[i]} {_exactly(old[i])} → {_exactly(new[i])}" for i in shown]
+    told = [f"{names[i]} {value(i, old[i])} → {value(i, new[i])}" for i in shown]
     rest = len(changed) - len(shown)
     return "; ".join([*told, f"and {rest:,} more"] if rest else told)
 

@@ -74,7 +74,7 @@ class Provenance:
 
     def note_dataset(self, name: str, data: Any) -> None:
         """Hashes data as it was read, which covers folders, names and files of labels."""
-        self._datasets[name] = fingerprint(data.x, data.y)
+        self._datasets[name] = fingerprint(data.x, data.y, *data.texts.items())
 
     @functools.cached_property
     def record(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from spec_jax import Rows, one_hot_groups
+from spec_jax import Rows, one_hot_groups, without_missing
 
 from .._encoding.quantiser import MAX_LEVELS
 
@@ -35,6 +35,7 @@ class Features:
         kinds: What it is: "real", "whole" or "category".
         shape: Of one input.
         levels: How many steps span an entry's reach. Distances count these.
+        has_missing: Whether a row may have missing cells. They are NaN, and stay so.
     """
 
     low: Array
@@ -52,6 +53,7 @@ class Features:
     kinds: tuple[str, ...] = dataclasses.field(metadata=_STATIC)
     shape: tuple[int, ...] = dataclasses.field(metadata=_STATIC)
     levels: int = dataclasses.field(metadata=_STATIC)
+    has_missing: bool = dataclasses.field(default=False, metadata=_STATIC)
 
     @classmethod
     def from_data(
@@ -70,7 +72,7 @@ class Features:
 
         Args:
             xs: Rows, or signals, whose entries share the range of their channel. The channels
-                lie along the shortest axis.
+                lie along the shortest axis. In rows, NaN is a missing cell.
             kinds: "real", "whole" or "category", for all entries or for each; or "token", for
                 categories that share their values.
             low: The least value, for all entries or for each.
@@ -85,6 +87,8 @@ class Features:
             >>> result = fuzz(key, model, rows[0], features=features, strategy="auto")
         """
         xs = np.asarray(xs, np.float32)
+        if has_missing := xs.ndim == 2 and bool(np.isnan(xs).any()):
+            xs = without_missing(xs)
         if xs.ndim < 2 or not xs.size or not np.isfinite(xs).all():
             raise ValueError("features are read from finite inputs, [n, ...]")
         if not 2 <= levels <= MAX_LEVELS:
@@ -139,6 +143,7 @@ class Features:
             kinds=tuple(map(str, kind)),
             shape=shape,
             levels=levels,
+            has_missing=has_missing,
         )
 
     @classmethod
@@ -157,7 +162,7 @@ class Features:
         if region.norm != "linf":
             raise ValueError(f"features make a box, so the region's norm cannot be {region.norm}")
         xs, moving = np.asarray(xs, np.float32), region.moving
-        rows = xs.reshape(len(xs), -1)
+        rows = without_missing(xs.reshape(len(xs), -1))
         least, most = rows.min(0), rows.max(0)
         kinds, move = np.full(len(least), "real", object), np.zeros(len(least))
         kinds[moving[region.is_whole]] = "whole"

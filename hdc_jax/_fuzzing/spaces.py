@@ -88,7 +88,8 @@ class FeatureSpace(Space):
     is_plain = False
 
     def __init__(self, features: Features, x: Array) -> None:
-        self._features, self._x, flat = features, x, x.ravel()
+        self._features, self._x, is_missing = features, x, jnp.isnan(x.ravel())
+        flat = jnp.where(is_missing, 0, x.ravel())
         self._is_category = (features._count > 0).reshape(x.shape)
         self._stride = features._stride.reshape(x.shape)
         self._low = jnp.minimum(jnp.maximum(features.low, _reach(flat, -features.move)), flat)
@@ -104,6 +105,7 @@ class FeatureSpace(Space):
             index = jnp.where(features.move > 0, self._category(flat), 0)
             start = jnp.where(features._count > 0, index, start)
             end = jnp.where(features._count > 0, (features._count - 1) * (features.move > 0), end)
+        start, end = jnp.where(is_missing, 0, jnp.stack([start, end]))
         self.levels = features.levels
         self.original, self.top = (a.reshape(x.shape) * self._stride for a in (start, end))
 
@@ -212,7 +214,8 @@ def read(model: Any, x: ArrayLike, features: Features | None) -> tuple[Array, Ar
         said = f"the features describe inputs of {features.shape}"
         chex.assert_shape(x, features.shape, exception_type=ValueError, custom_message=said)
         x = x.astype(jnp.float32)
-        return jnp.where(jnp.isfinite(x), x, 0), jnp.isfinite(x).all()
+        is_usable = ~jnp.isinf(x) if features.has_missing else jnp.isfinite(x)
+        return jnp.where(is_usable, x, 0), is_usable.all()
     if isinstance(model, Model):
         return read_input(model, x)
     if not jnp.issubdtype(x.dtype, jnp.integer):

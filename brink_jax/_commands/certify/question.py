@@ -11,11 +11,12 @@ import spec_jax
 
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
+from ..._formats.data.dataset import Schema
 from ..._formats.data.pixels import as_floats
 from ..._models.classifier import Classifier
 from ..._models.pairing import pair
 from ..._runner.fingerprint import fingerprint
-from ..columns import read_columns
+from ..columns import all_numbers, read_columns
 from .goals import Goal, Tolerance
 from .request import Request
 
@@ -67,7 +68,8 @@ class Question:
         inputs = self.inputs_at(index, points)
         outputs = self.classifier.outputs_of(self.as_taken(inputs))
         kept = np.fromiter(inside, bool, len(index)) & self.goal.is_violated(index, outputs)
-        kept &= np.isfinite(inputs).all(axis=tuple(range(1, inputs.ndim)))
+        is_usual = np.isfinite(inputs) | np.isnan(self.data.x[index])
+        kept &= is_usual.all(axis=tuple(range(1, inputs.ndim)))
         found = index.astype(np.int32), level.astype(np.int32), points, inputs, outputs
         return spec_jax.Counterexamples(*(array[kept] for array in found))
 
@@ -80,7 +82,12 @@ class Question:
             center = region.center(x)
             logits, label = goal.property.as_logits(lambda y: y, reference)
             snapped = region.snap(lambda point: point.sum(), point, center, radius)
-            return region.around(x)(snapped), region.limits(center), logits(outputs), label
+            return (
+                region.over_points(lambda x: x, x)(snapped),
+                region.limits(center),
+                logits(outputs),
+                label,
+            )
 
         like = x, region.center(x), region.radius(0), goal.outputs[0], goal.references[0]
         kinds = [type(each).__qualname__ for each in (region, goal, goal.property)]
@@ -94,7 +101,8 @@ def ask(classifier: Classifier, everything: Dataset, source: object, request: Re
     is_swapped = data.x.ndim == 3 and paired.x.shape != data.x.shape
     if is_swapped:
         paired = dataclasses.replace(paired, x=data.x, features=data.features)
-    region, rules, warnings = _region(request, paired, everything, source)
+    region, rules, warnings = _region(request, paired, everything, source, classifier.notes.schema)
+    warnings = paired.omissions + warnings
     eps = np.unique(request.eps or 0.0)
     outputs = classifier.outputs_of(paired.x.swapaxes(1, 2) if is_swapped else paired.x)
     has_tags = classifier.outputs == "tags"
@@ -144,10 +152,13 @@ def _with_axes_swapped(model: Any, x: jax.Array) -> jax.Array:
 
 
 def _region(
-    request: Request, data: Dataset, everything: Dataset, source: object
+    request: Request, data: Dataset, everything: Dataset, source: object, schema: Schema | None
 ) -> tuple[spec_jax.Region, dict[str, str], list[str]]:
     """The region, with its rules and warnings."""
+    is_mixed = bool(data.texts) or data.has_missing
     if request.region is not None:
+        if is_mixed:
+            raise InputError(f"{source}: it has text or missing cells, which region= cannot keep")
         return request.region, {}, []
     clip, norm = request.clip or default_clip(data), request.norm
     _check_range(data, clip, source)
@@ -157,9 +168,11 @@ def _region(
         if data.features and everything.features and data.features != everything.features:
             # The columns were put in the order of the model's inputs, and so are their moves.
             order = [everything.features.index(name) for name in data.features]
-            everything = Dataset(everything.x[:, order], features=data.features)
-        columns = read_columns(request.features, everything, request.eps, clip, norm)
+            everything = everything.with_columns(order)
+        columns = read_columns(request.features, everything, request.eps, clip, norm, schema)
         return columns.region(norm), rules | {"features": columns.rule}, columns.warnings
+    if (is_mixed or (schema and schema.is_category.any())) and request.change is None:
+        return all_numbers(data, schema, clip, norm), rules, []
     # Every ball already covers the one rounding that makes a float32 of a number in a table.
     moved = np.broadcast_to(data.rounding if data.is_image else 0.0, data.x.shape[1:]).ravel()
     rounding = float(np.linalg.norm(moved, {"linf": np.inf, "l2": 2, "l1": 1}[norm]))
@@ -178,7 +191,10 @@ def _region(
 
 
 def _check_range(data: Dataset, clip: Clip, source: object) -> None:
-    least, most = as_floats(np.array([data.x.min(), data.x.max()]))
+    x = np.delete(data.x, list(data.texts), 1) if data.texts else data.x
+    if not x.size:
+        return
+    least, most = as_floats(np.array([np.nanmin(x), np.nanmax(x)]))
     if clip is not None and (least < np.float32(clip[0]) or most > np.float32(clip[1])):
         raise InputError(
             f"{source}: its values run from {least:g} to {most:g}, outside --clip "

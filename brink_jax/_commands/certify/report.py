@@ -9,6 +9,7 @@ import spec_jax
 from spec_jax import Verdicts
 
 from ..._formats.data.feature_file import feature_names
+from ..._formats.data.for_model import column_arrays
 from ..._results import COLOURS, Gallery, Histogram, Outcome, Section, Table, Tile, sweep_plot
 from ..._results.changes import LISTED, by_input, changed_features
 from . import ranges
@@ -62,6 +63,7 @@ def describe(verdicts: Verdicts, question: Question) -> Outcome:
         "counterexample_index": broken.index,
         "counterexample_eps": verdicts.eps[broken.level],
         **own.arrays,
+        **column_arrays(data),
         **{f"counterexample_{kind}": strength for kind, strength in strengths.items()},
     }
     sections: list[Section] = []
@@ -192,7 +194,7 @@ class _Found:
             told = [f"{kind} {100 * each[row]:+.3g}%" for kind, each in self.strengths.items()]
             return ", ".join(told).replace(" -", " −")
         old = data.x[broken.index[row]]
-        return changed_features(feature_names(data), old, broken.inputs[row], most)
+        return changed_features(feature_names(data), old, broken.inputs[row], most, data.texts)
 
     def galleries(self) -> list[Section]:
         question, broken = self.question, self.verdicts.broken

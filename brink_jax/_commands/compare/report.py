@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._formats.data.for_model import column_arrays
 from ..._models.levels import Subject
 from ..._results import Gallery, Outcome, Section, Table, Tile
 from ..._results.changes import by_input
@@ -75,6 +76,7 @@ def describe(found: Comparison, subject: Subject, counts: Sequence[Count], title
         "counterexample_label": found.finding_labels[1],
         "counterexample_original": subject.data.x[findings.index],
         "counterexample_true_label": found.truth[findings.index],
+        **column_arrays(subject.data),
     }
     sections = [_by_class(counts), *_examples(found, subject)]
     return Outcome("\n".join(lines), summary, columns, arrays, sections)

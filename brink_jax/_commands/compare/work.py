@@ -86,7 +86,9 @@ def run(
         headline="\n".join([verdict, outcome.headline, *left_out]),
         summary={**outcome.summary, **region, **gate, "not_done": left_out, **runner.timing}
         | {"rules": rules},
-        warnings=list(dict.fromkeys([*evidence.warnings, *_warnings(comparison, subject)])),
+        warnings=list(
+            dict.fromkeys([*data.omissions, *evidence.warnings, *_warnings(comparison, subject)])
+        ),
         gate=Gate(cases + [count.case() for count in counts], missed),
     )
 
@@ -113,7 +115,7 @@ def _request(asked: dict[str, Any]) -> Request | None:
 def _check_alike(old: Subject, new: Subject) -> None:
     if old.n_classes != new.n_classes:
         raise InputError(f"OLD has {old.n_classes} classes, and NEW has {new.n_classes}")
-    if not np.array_equal(old.data.x, new.data.x):
+    if not np.array_equal(old.data.x, new.data.x, equal_nan=old.data.has_missing):
         raise InputError("OLD and NEW take the inputs in different shapes or orders")
     named = {s.model.notes.classes for s in (old, new) if isinstance(s.model, Classifier)} - {None}
     if len(named) > 1 or (old.data.y is not None and (old.data.y != new.data.y).any()):

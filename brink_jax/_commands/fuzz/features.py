@@ -12,13 +12,15 @@ import spec_jax
 
 from ..._base.errors import InputError
 from ..._formats.data.feature_file import feature_names
+from ..._models.classifier import schema_of
 from ..._models.levels import Subject
 from ..._results import Table
 from ..._results.changes import LISTED, changed_features
-from ..columns import by_kind, read_columns, some
+from ..columns import all_numbers, by_kind, read_columns, some
 
 _CONTEXT = 5
 _MOST_ROWS = 30
+_ONE_HOT_ROWS = 10
 
 
 def with_features(subject: Subject, path: Path | None = None, eps: float | None = None) -> Subject:
@@ -58,11 +60,11 @@ def _in_region(subject: Subject, path: Path | None, eps: float | None) -> Subjec
     own, warnings = data.swapped() if subject.is_swapped else data, list[str]()
     order = np.arange(data.x[0].size).reshape(data.x.shape[1:])
     places = (order.T if subject.is_swapped else order).ravel()
+    schema = schema_of(subject.model)
     if path is None:
-        move, high = np.full((places.size, 2), [np.nan, np.inf]).T
-        region = spec_jax.Rows(moving=places, move=move, low=-high, high=high, is_whole=high < 0)
+        region = all_numbers(data, schema, None, "linf")
     else:
-        columns = read_columns(path, own, None if eps is None else [eps])
+        columns = read_columns(path, own, None if eps is None else [eps], schema=schema)
         region, rules["features"], warnings = columns.region("linf"), columns.rule, columns.warnings
         region = dataclasses.replace(region, moving=places[region.moving])
     features = hdc_jax.Features.from_region(data.x, region, eps or 0)
@@ -77,11 +79,27 @@ def _from_data(subject: Subject) -> tuple[dict[str, Any], str]:
     if not isinstance(subject.model, hdc_jax.Model):
         if subject.has_symbols:
             return _tokens(subject), "a token may become any other that the data holds"
-        return _tokens(subject), "256 for each feature, over its range in the data"
+        return _texts(subject) or _tokens(
+            subject
+        ), "256 for each feature, over its range in the data"
     shape, levels = subject.data.x.shape[1:], subject.model.levels
     low, high = (subject.floats(np.full((1, *shape), end))[0] for end in (0, -1))
     span = f"{levels} for each feature, over the range of the model's quantiser"
     return {"low": low, "high": high, "levels": levels}, span
+
+
+def _texts(subject: Subject) -> dict[str, Any]:
+    """The options by which a text may become any that the data or the model has for its column."""
+    data = subject.all_data
+    if not data.texts:
+        return {}
+    is_text = np.isin(np.arange(data.x.shape[1]), list(data.texts))
+    may_be_one_hot = ~is_text & data.x.any(0) & (len(data) >= _ONE_HOT_ROWS)
+    return {
+        "kinds": [("category" if each else None) for each in is_text],
+        "choices": {i: np.arange(len(texts)) for i, texts in data.texts.items()},
+        "groups": spec_jax.one_hot_groups(data.x, may_be_one_hot),
+    }
 
 
 def _tokens(subject: Subject) -> dict[str, Any]:
@@ -108,15 +126,17 @@ def changes(subject: Subject, i: int, finding: np.ndarray, most: int | None = LI
     """The features of input `i` that a finding changed, with their old and new values."""
     if subject.is_text:
         return _typos(str(subject.data.x[i]), subject.model.to_text(finding))
-    return changed_features(feature_names(subject.data), subject.data.x[i], finding, most)
+    data = subject.data
+    return changed_features(feature_names(data), data.x[i], finding, most, data.texts)
 
 
 def by_feature(subject: Subject, index: np.ndarray, findings: np.ndarray) -> Table:
     """How often the findings for the inputs `index` changed each feature, and how far."""
     moves = np.abs(findings.astype(np.float64) - subject.data.x[index]).reshape(len(index), -1).T
-    names, counts = feature_names(subject.data), np.count_nonzero(moves, axis=1)
+    names, counts = feature_names(subject.data), np.sum(moves > 0, axis=1)
     order = np.argsort(-counts, kind="stable")[: min(_MOST_ROWS, np.count_nonzero(counts))]
-    rows = [[names[j], counts[j], np.median(moves[j][moves[j] > 0])] for j in order]
+    medians = ["" if j in subject.data.texts else np.median(moves[j][moves[j] > 0]) for j in order]
+    rows = [[names[j], counts[j], median] for j, median in zip(order, medians, strict=True)]
     note = "With --shrink, a finding keeps only the changes that it needs."
     return Table(
         "Features that changed most often", ["feature", "findings", "median change"], rows, note

@@ -11,6 +11,7 @@ from jax import Array
 import spec_jax
 from hdc_jax import Fuzzer, FuzzResult
 
+from ..._formats.data.for_model import column_arrays
 from ..._models.levels import Subject
 from . import features, natural
 from .confirming import has_witness, statuses
@@ -163,7 +164,7 @@ class Findings:
                 arrays[f"{name}_features"] = inputs.astype(np.float32)
             if subject.features is not None:
                 arrays[name] = subject.quantised(inputs)
-        return arrays
+        return arrays | column_arrays(subject.data)
 
     def furthest_output(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For each input, the output that tells most of its finding, and that output's values."""

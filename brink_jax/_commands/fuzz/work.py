@@ -201,7 +201,7 @@ def _looks_constant(found: Findings) -> bool:
 
 def _warnings(found: Findings) -> list[str]:
     """What to do about the inputs of which nothing was learnt."""
-    subject, warnings = found.subject, list(found.subject.warnings)
+    subject, warnings = found.subject, [*found.subject.data.omissions, *found.subject.warnings]
     if untested := np.sum(found.statuses == "untested"):
         warnings.append(
             f"{untested:,} inputs were not tested, since no mutant of theirs was within the "

@@ -14,6 +14,8 @@ from ..._base.limits import allowance, read_whole
 from ..._base.text import decode
 
 MISSING = {"", "?", "-", "na", "n/a", "nan", "null", "#n/a"}
+#: What pandas, R and spreadsheets write for a missing value.
+ABSENT = {"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A", "<NA>"}
 BOOLEANS = {"false": "0", "true": "1"}
 
 #: The memory that a line takes while it is read, however short it is.

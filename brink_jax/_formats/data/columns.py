@@ -20,6 +20,7 @@ from .column_kinds import (
     named_as,
 )
 from .dataset import Options
+from .for_model import places_by_name
 from .pixels import square_shape
 
 _FILE_NAME = {"file", "filename", "path", "filepath", "name"}
@@ -36,7 +37,7 @@ class Roles(NamedTuple):
 
 def text_roles(columns: list[Column], picked: str | None, options: Options) -> Roles | None:
     """A text and its label, unless there are numbers that could be inputs."""
-    if len(columns) > _MOST_BESIDE_TEXT or options.shape is not None:
+    if len(columns) > _MOST_BESIDE_TEXT or options.shape is not None or options.schema:
         return None
     words = [c for c in columns if 2 * numbers_in(c.cells) < len(c.cells)]
     prose = [c for c in words if holds_prose(c.cells) and not REMARK.fullmatch(c.key)]
@@ -66,10 +67,16 @@ def number_roles(columns: list[Column], picked: str | None, options: Options) ->
     file_name = _file_names(columns, options)
     if picked is not None:
         inputs = _pick(columns, picked)
+        inputs = _models_inputs(inputs, options, must=False) or inputs
         named = [c for c in _asked_for(columns, options) if c not in inputs]
         if len(named) > 1 or (not named and options.labels not in (None, "none")):
             raise InputError("name one of the columns left unpicked with --labels.")
         return Roles(inputs, named[0] if named else None, file_name)
+
+    if inputs := _models_inputs(
+        columns, options, must=bool(options.schema and options.schema.texts)
+    ):
+        return _beside(inputs, columns, file_name, options)
 
     # A lone column of True and False may hold the labels. Several are dummies.
     if len(dummies := [c for c in columns if c.is_boolean]) > 1:
@@ -94,6 +101,43 @@ def number_roles(columns: list[Column], picked: str | None, options: Options) ->
     if not inputs:
         raise InputError("it has no column of inputs.")
     return Roles(inputs, label, file_name, tuple(aside[c] for c in aside if c is not label))
+
+
+def _models_inputs(columns: list[Column], options: Options, *, must: bool) -> list[Column]:
+    """The columns that the model names, in its order, if they are all there.
+
+    With `must`, a table that has only some of them is refused.
+    """
+    names = (options.schema.names if options.schema else None) or ()
+    places = places_by_name([column.heading for column in columns], names)
+    found = [columns[place] for place in places if place is not None]
+    if must and 0 < len(found) < len(names):
+        raise InputError(
+            f"the model takes {names[places.index(None)]}, and not one column has that name "
+            f"({listed(columns)}). Rename it, or pick the inputs in its order, as FILE:A,B,C."
+        )
+    return found if len(found) == len(names) else []
+
+
+def _beside(
+    inputs: list[Column], columns: list[Column], file_name: Column | None, options: Options
+) -> Roles:
+    """The roles of the columns that the model does not name."""
+    file_name = None if file_name in inputs else file_name
+    others = [c for c in columns if c not in inputs and c is not file_name]
+    aside = _row_numbers(columns) + _remarks(columns, options)
+    aside += [c for c in others if c.is_text and (c.holds_dates or c.holds_identifiers)]
+    free = [c for c in others if c not in aside]
+    named = _asked_for(free if options.labels in ("first", "last") else others, options)
+    if options.labels is None and not named and len(free) == 1 and free[0].is_text:
+        named = free
+    if len(named) != 1 and options.labels != "none" and (named or free or options.labels):
+        raise InputError(
+            "it is not clear which column holds the labels. Give --labels none, or the name of a "
+            f"column that the model does not take ({listed(named or free or others)})."
+        )
+    left_out = tuple(str(c) for c in others if c not in named)
+    return Roles(inputs, named[0] if named else None, file_name, left_out)
 
 
 def _asked_for(columns: list[Column], options: Options) -> list[Column]:

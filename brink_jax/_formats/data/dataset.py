@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+#: The texts of each text column, by its place. A row holds a text's place among them, its code.
+Texts = Mapping[int, tuple[str, ...]]
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
@@ -22,6 +25,8 @@ class Dataset:
         features: The name of each feature, or None if the source names none.
         rounding: The most that reading moved a value, as a number or for each entry of one input.
             For images, white is 1.
+        texts: For a table that was read for a model of text columns, what their codes stand for.
+            In such a table, and in one for a model that imputes, a missing cell is NaN.
     """
 
     x: np.ndarray
@@ -31,6 +36,7 @@ class Dataset:
     rules: dict[str, str] = field(default_factory=dict)
     features: tuple[str, ...] | None = None
     rounding: float | np.ndarray = 0.0
+    texts: Texts = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.x)
@@ -47,15 +53,30 @@ class Dataset:
 
     @property
     def omissions(self) -> list[str]:
-        """For the user of a new model, which has no inputs for these columns."""
-        if "left_out" not in self.rules:
-            return []
-        return [f"these columns are no inputs of the model: {self.rules['left_out']}."]
+        """For the user: the columns and the texts that the model makes no use of."""
+        said = {"left_out": "these columns are no inputs of the model"}
+        said["unknown"] = "the model does not know these texts"
+        return [f"{said[topic]}: {self.rules[topic]}." for topic in said if topic in self.rules]
+
+    @property
+    def has_missing(self) -> bool:
+        """Whether some cell of a table is missing."""
+        return self.x.dtype.kind == "f" and self.x.ndim == 2 and bool(np.isnan(self.x).any())
 
     def swapped(self) -> "Dataset":
         """Signals with their two axes the other way round."""
         x = np.ascontiguousarray(self.x.swapaxes(1, 2))
         return replace(self, x=x, rounding=np.transpose(self.rounding))
+
+    def with_columns(self, order: list[int]) -> "Dataset":
+        """A table with its named columns in another order."""
+        return replace(
+            self,
+            x=self.x[:, order],
+            features=tuple((self.features or ())[i] for i in order),
+            rounding=np.broadcast_to(self.rounding, len(order))[order],
+            texts={order.index(i): texts for i, texts in self.texts.items()},
+        )
 
     def first(self, n: int | None) -> "Dataset":
         """The first `n` inputs, or all of them for None."""
@@ -72,6 +93,31 @@ def are_settled(x: np.ndarray) -> bool:
     if x.dtype != np.float32:
         return (x.dtype.kind, x.ndim) == ("U", 1) or (x.dtype, x.ndim) == (np.uint8, 4)
     return 2 <= x.ndim <= 4 and bool((np.isfinite(x) if x.ndim < 4 else (x >= 0) & (x <= 1)).all())
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    """What a model shows of the table that it takes. Columns go by their place in its row.
+
+    Attributes:
+        names: Of the columns, if each is an input of its own.
+        texts: Those that its encoders know.
+        blanks: The text that it takes for a missing one, in each text column.
+        strict: The text columns in which it refuses any other text.
+        is_whole: Which columns it takes as whole numbers.
+        is_category: Which it takes as texts, or as numbers that only go to an encoder.
+        stand_ins: For each column, a value that it treats exactly as a missing one, or NaN.
+        takes_missing: Whether any part of it deals with missing values.
+    """
+
+    names: tuple[str, ...] | None
+    texts: Texts
+    blanks: Mapping[int, str]
+    strict: set[int]
+    is_whole: np.ndarray
+    is_category: np.ndarray
+    stand_ins: np.ndarray
+    takes_missing: bool
 
 
 @dataclass(frozen=True)
@@ -95,6 +141,12 @@ class Options:
     regression: bool = False
     #: Images that are not exactly 8-bit levels stay float32, in [0, 1].
     keep_floats: bool = False
+    #: Of the model that the data is for. Only with one can a table hold texts or missing cells.
+    schema: Schema | None = None
+
+    @property
+    def takes_missing(self) -> bool:
+        return self.schema is not None and self.schema.takes_missing
 
 
 @dataclass
@@ -112,3 +164,4 @@ class Stored:
     #: What the names of a table's input columns say: "pixels", "features" or "either".
     named_as: str | None = None
     rounding: float | np.ndarray = 0.0
+    texts: Texts = field(default_factory=dict)

@@ -117,6 +117,11 @@ def _checked(table: Table, columns: dict[str, list[str]], data: Dataset) -> Feat
         getattr(features, key)[places[row]] = number
     for row, i in enumerate(places):
         features.kinds[i] = columns["kind"][row].lower() or None if "kind" in columns else None
+        is_numeric = features.kinds[i] in ("real", "whole") or not np.isnan([low[i], high[i]]).all()
+        if i in data.texts and is_numeric:
+            raise InputError(f"{table.place(row)}: {names[i]} holds text, so it is a category.")
+        if i in data.texts:
+            features.kinds[i] = features.kinds[i] or "category"
         if fault := _fault(features, i, values[i]):
             raise InputError(f"{table.place(row)}, for {names[i]}: {fault}.")
     return features
@@ -132,7 +137,7 @@ def _fault(table: FeatureTable, i: int, column: np.ndarray) -> str:
     outside = (column < np.float32(table.low[i])) | (column > np.float32(table.high[i]))
     for wrong, what in (
         (outside, "outside its range"),
-        ((column % 1 != 0) & (table.kinds[i] == "whole"), "not a whole number"),
+        ((column % 1 > 0) & (table.kinds[i] == "whole"), "not a whole number"),
     ):
         if wrong.any():
             return f"input {wrong.argmax()} has {column[wrong.argmax()]:g}, which is {what}"

@@ -154,6 +154,7 @@ def _read(path: Path, part: str | None, options: Options) -> Stored:
     if not (is_archive or is_batch or is_images or is_results or is_array):
         refuse_foreign_data(head)
         headings = {key_of(name) for name in [*(part or "").split(","), options.labels or ""]}
+        headings |= set(map(key_of, (options.schema and options.schema.names) or ()))
         table = open_table(path, headings - {"", "none", "first", "last"})
         return read_samples(table, part, options)
 
@@ -205,7 +206,14 @@ def _settle(stored: Stored, options: Options) -> Dataset:
     if stored.x.size == 0:
         raise InputError("it holds no inputs.")
     shape = stored.x.shape[1:]
-    if not stored.settled:
+    if stored.texts and not options.takes_missing:
+        raise InputError("it has columns of text, which only a model with text inputs takes.")
+    is_missing = np.isnan(stored.x) if stored.x.dtype.kind == "f" and len(shape) == 1 else False
+    if stored.texts or (options.takes_missing and np.any(is_missing)):
+        filled = replace(stored, x=np.where(is_missing, 0, stored.x))
+        stored = settle_inputs(filled, replace(options, shape=shape))
+        stored.x = np.where(is_missing, np.float32(np.nan), stored.x)
+    elif not stored.settled or np.any(is_missing):
         stored = settle_inputs(stored, options)
     elif options.scale == 1 or options.layout == "chw":
         raise InputError("its format fixes the scale and the layout, so leave those options out.")
@@ -216,6 +224,7 @@ def _settle(stored: Stored, options: Options) -> Dataset:
 
     rules = dict(stored.rules)
     data = Dataset(stored.x, None, stored.names, None, rules, stored.features, stored.rounding)
+    data = replace(data, texts=stored.texts)
     if stored.y is None:
         rules.setdefault("labels", "none")
         return data

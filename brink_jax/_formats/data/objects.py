@@ -35,7 +35,7 @@ def _read_again(data: Dataset, options: Options) -> Stored:
     if y is not None and y.ndim == 1 and data.classes and set(data.classes) <= known:
         y = np.array(data.classes, object)[y]  # By name, since the order given may be another.
     stored = Stored(x, y, data.names, data.classes, dict(data.rules), are_settled(x))
-    return replace(stored, features=data.features, rounding=data.rounding)
+    return replace(stored, features=data.features, rounding=data.rounding, texts=data.texts)
 
 
 def as_array(source: Any) -> np.ndarray:

@@ -9,7 +9,7 @@ from ..._base.errors import InputError
 from ..._base.folders import FORMAT_VERSION, PROGRESS
 from ..earlier import labels_in_table
 from .arrays import read_arrays
-from .dataset import Options, Stored, are_settled
+from .dataset import Dataset, Options, Stored, are_settled
 
 Arrays = dict[str, np.ndarray]
 _BESIDE_ARRAYS = ("results.csv", "report.html", PROGRESS)
@@ -55,7 +55,24 @@ def read_found(folder: Path, options: Options) -> Stored:
         raise InputError(f"its run found no {what}.")
     x, rules = checked_inputs(x), {"inputs": f"the {what} of a result folder"}
     has_labels = y is not None and options.labels is None
-    return Stored(x, y, rules=rules | ({"labels": whose} if has_labels else {}), settled=True)
+    rules, data = rules | ({"labels": whose} if has_labels else {}), saved_rows(x, arrays)
+    return Stored(x, y, rules=rules, settled=True, features=data.features, texts=data.texts)
+
+
+def saved_rows(x: np.ndarray, arrays: Arrays) -> Dataset:
+    """Inputs from a result folder, with the names and the texts of their columns."""
+    names, table = arrays.get("features"), arrays.get("texts", np.zeros((0, 0), str))
+    if (names is not None and names.shape != x.shape[1:]) or table.ndim != 2:
+        raise InputError("its names of columns do not fit its rows.")
+    texts = {i: tuple(filter(None, map(str, row))) for i, row in enumerate(table) if any(row)}
+    for i, own in texts.items():
+        if (
+            x.ndim != 2
+            or i >= x.shape[1]
+            or not np.isin(np.nan_to_num(x[:, i]), range(len(own))).all()
+        ):
+            raise InputError("its texts do not fit its rows.")
+    return Dataset(x, features=None if names is None else tuple(map(str, names)), texts=texts)
 
 
 def checked_inputs(x: np.ndarray) -> np.ndarray:
@@ -63,8 +80,8 @@ def checked_inputs(x: np.ndarray) -> np.ndarray:
     if x.dtype.kind in "iuf" and not are_settled(x):
         with np.errstate(over="ignore"):
             x = x.astype(np.float32)
-    if are_settled(x):
-        return x
+    if are_settled(x) or (x.dtype == np.float32 and x.ndim == 2 and not np.isinf(x).any()):
+        return x  # A table's missing cells are NaN.
     raise InputError("what it holds are not texts, images in [0, 1], or finite features.")
 
 

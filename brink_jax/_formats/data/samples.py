@@ -11,6 +11,7 @@ from .cells import key_of
 from .column_kinds import Column, named_as
 from .columns import Roles, number_roles, text_roles
 from .dataset import Options, Stored
+from .for_model import coded
 from .labels import check_spelling
 from .table import Table
 
@@ -58,9 +59,22 @@ def _read_numbers(
     """The inputs, and the cells of each other column."""
     features = tuple(column.heading for column in roles.inputs) if table.header else None
     hint = "To leave a column out, name the others, as FILE:A,B,C." if features else ""
-    x, cells = table.read([column.place for column in roles.inputs], hint)
-    for cell in set(cells.get(0, ())) - set(options.classes or ()):
+    places, schema = [column.place for column in roles.inputs], options.schema
+    known = schema.texts if schema else {}
+    if schema and known and len(places) != len(schema.is_whole):
+        raise InputError(
+            f"it has {len(places)} columns of inputs ({listed(roles.inputs)}), but the model takes "
+            f"{len(schema.is_whole)}. {hint}".strip()
+        )
+    numeric = [place for i, place in enumerate(places) if i not in known]
+    x, cells = table.read(numeric, hint, options.takes_missing)
+    texts = {}
+    for i in sorted(known):
+        codes, texts[i] = coded(cells[places[i]], known[i])
+        x = np.insert(x, i, codes, axis=1)
+    for cell in set(cells.get(0, ())).difference(options.classes or (), *known.values()):
         if key_of(cell) in _TOTALS and cells[0].count(cell) == 1:
             place = table.place(cells[0].index(cell))
             raise InputError(f"{place} is a row of totals, and not a sample. Remove it.")
-    return Stored(x, features=features, named_as=named_as(features) if features else None), cells
+    kind = named_as(features) if features else None
+    return Stored(x, features=features, named_as=kind, texts=texts), cells

@@ -11,7 +11,7 @@ import numpy as np
 from ..._base.blame import one_line
 from ..._base.errors import InputError
 from ..._base.limits import check_size
-from .cells import decimal_mark, read_lines, read_numbers
+from .cells import ABSENT, decimal_mark, read_lines, read_numbers
 from .delimited import SAMPLE_ROWS, Delimited
 
 #: The memory that a cell takes while it is read, however short it is.
@@ -48,7 +48,9 @@ class Table:
         """Each column's cells."""
         return _cells(self.parse((), ".")).T.tolist()
 
-    def read(self, numeric: list[int], hint: str) -> tuple[np.ndarray, dict[int, list[str]]]:
+    def read(
+        self, numeric: list[int], hint: str, may_be_missing: bool = False
+    ) -> tuple[np.ndarray, dict[int, list[str]]]:
         """The values of the `numeric` columns, and the cells of each other one."""
         sample = (cells[i] for cells in self.sample for i in numeric)
         mark = self.decimal_marks or decimal_mark(sample)
@@ -59,7 +61,7 @@ class Table:
         block = frame[numeric]
         if all(dtype.kind in "biuf" for dtype in block.dtypes):
             values = block.to_numpy(np.float64, na_value=np.nan)
-            if np.isfinite(values).all():
+            if (~np.isinf(values) if may_be_missing else np.isfinite(values)).all():
                 return values, texts
         if mark:
             block = self.parse((), ".")[numeric]
@@ -68,8 +70,11 @@ class Table:
             row, column = divmod(cell, len(numeric))
             return f"{self.place(row)}, column {numeric[column] + 1}"
 
-        values = read_numbers(_cells(block).ravel().tolist(), place, self.decimal_marks, hint)
-        return values.reshape(block.shape), texts
+        cells = _cells(block).ravel()
+        is_missing = [cell.strip() in ABSENT for cell in cells] if may_be_missing else False
+        filled = np.where(is_missing, "0", cells).tolist()
+        values = read_numbers(filled, place, self.decimal_marks, hint)
+        return np.where(is_missing, np.nan, values).reshape(block.shape), texts
 
 
 def open_table(path: Path, headings: Collection[str] = (), needed: str | None = None) -> Table:

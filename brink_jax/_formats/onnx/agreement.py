@@ -18,7 +18,7 @@ from .network import Network
 from .operators import OPERATORS
 from .operators.base import is_float
 from .program import Program
-from .runtime import split_row
+from .runtime import split_row, to_whole
 
 #: The relative jitter. For float32 it is 32 roundings, since runtimes sum long rows in any order.
 #: Half precision sums in float32, and rounds once for each operator.
@@ -49,7 +49,7 @@ def find_difference(
     ports = network.inputs
     parts = split_row(np.asarray(xs), [port.whole for port in ports])
     inputs = [
-        (x if port.dtype == "float32" else np.rint(x)).astype(port.dtype)
+        (x if port.dtype == "float32" else to_whole(x)).astype(port.dtype)
         for x, port in zip(parts, ports, strict=True)
     ]
     judged = judge(xs)

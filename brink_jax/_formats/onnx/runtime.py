@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -13,6 +13,7 @@ from .engines import Engine, open_engine
 from .messages import find_all
 from .operators.base import is_float
 from .signature import Input, find_inputs
+from .texts import Spelling
 
 
 class Runtime:
@@ -20,13 +21,19 @@ class Runtime:
 
     An example is in the file's layout, and several inputs come in turn as one flat row. Whole
     numbers are rounded to the nearest, and a lone uint8 input takes [0, 1] as its 256 levels.
-    The outputs may be inner tensors, and a ZipMap gives the scores that it would name.
+    The outputs may be inner tensors, and a ZipMap gives the scores that it would name. A text
+    input takes codes, and the file gets the texts that its `spellings` have for them.
 
     Nothing is loaded before the first use, which raises `InputError` if the file cannot be run.
     """
 
-    def __init__(self, model: onnx.ModelProto, outputs: Sequence[str]) -> None:
-        self._model = model
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        outputs: Sequence[str],
+        spellings: Mapping[str, Spelling] | None = None,
+    ) -> None:
+        self._model, self._spellings = model, spellings or {}
         self.inputs = find_inputs(model.graph)
         self.takes_levels = [value.type_name for value in self.inputs] == ["uint8"]
         scores = {n.output[0]: n.input[0] for n in model.graph.node if _is_zip_map(n)}
@@ -37,7 +44,8 @@ class Runtime:
     @functools.cached_property
     def digest(self) -> str:
         """A hash of the model, with the external weights that `read_model` has moved into it."""
-        return hashlib.sha256(self._model.SerializeToString(deterministic=True)).hexdigest()
+        texts = "".join(repr([*map(list, each)]) for each in self._spellings.values()).encode()
+        return hashlib.sha256(self._model.SerializeToString(deterministic=True) + texts).hexdigest()
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -47,7 +55,7 @@ class Runtime:
     @property
     def types(self) -> list[np.dtype]:
         """The type of each input in the file."""
-        return list(map(_dtype, self.inputs))
+        return [np.dtype(int) if v.name in self._spellings else _dtype(v) for v in self.inputs]
 
     def __call__(self, xs: np.ndarray) -> list[np.ndarray]:
         parts = split_row(
@@ -75,7 +83,7 @@ class Runtime:
             value.name: x.reshape([size or count for size in value.shape])
             for x, value in zip(batches, self.inputs, strict=True)
         }
-        return self._engine(feed)
+        return self._engine(feed | {n: each.spell(feed[n]) for n, each in self._spellings.items()})
 
     def _keeps_examples_apart(self, pair: Sequence[np.ndarray]) -> bool:
         """Many files leave the batch size open, and then reshape or reduce as if it were 1."""
@@ -103,7 +111,7 @@ class Runtime:
         batch = firsts.pop()
         if firsts or batch in (None, 1) or any(None in value.shape for value in self.inputs):
             return 0
-        ys = self._feed([np.zeros(v.smallest, _dtype(v)) for v in self.inputs], 1)
+        ys = self._feed(list(map(np.zeros, (v.smallest for v in self.inputs), self.types)), 1)
         scores = [y for y in ys if y.ndim > 1 or is_float(y.dtype)]  # A label has no other axis.
         return (batch or 0) if {y.shape[:-1][:1] for y in scores} == {(batch,)} else 0
 
@@ -143,9 +151,14 @@ def _dtype(value: Input) -> np.dtype:
     return onnx.helper.tensor_dtype_to_np_dtype(value.element_type)
 
 
+def to_whole(x: np.ndarray) -> np.ndarray:
+    """The nearest whole numbers, and for a missing text its code."""
+    return np.where(np.isnan(x), -1, np.rint(x))
+
+
 def _typed(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if dtype == np.uint8:
         x = np.clip(x, 0, 255)
     is_rounded = dtype.kind in "biu" and x.dtype.kind == "f"
     with np.errstate(over="ignore", invalid="ignore"):
-        return (np.rint(x) if is_rounded else x).astype(dtype)
+        return (to_whole(x) if is_rounded else x).astype(dtype)

@@ -1,0 +1,141 @@
+"""Tables with text and missing cells, judged by onnxruntime on the user's own values."""
+
+import itertools
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+
+import brink_jax
+from brink_jax._formats.data.dataset import Options
+from brink_jax._formats.data.load import read_dataset
+from brink_jax._models.pairing import pair
+from tests.brink_jax import ensembles, graphs, pipelines
+from tests.brink_jax.pipelines import JOBS, PLANS, changed, labels
+
+MODEL, ROWS = pipelines.pipeline(), pipelines.rows()
+
+
+@pytest.fixture
+def model(tmp_path):
+    return graphs.save(MODEL, tmp_path / "model.onnx")
+
+
+def read(model, source, **options):
+    loaded = brink_jax.load_classifier(model)
+    return pair(loaded, read_dataset(source, Options(schema=loaded.notes.schema, **options)), "it")
+
+
+@pytest.mark.parametrize(
+    "form", [{}, {"index": False, "sep": ";", "decimal": ","}, {"sep": "\t", "na_rep": "NA"}]
+)
+def test_a_file_reads_as_its_frame(model, tmp_path, form):
+    frame = ROWS.assign(approved=labels(MODEL, ROWS))
+    frame.to_csv(tmp_path / "rows.csv", **form)
+    classifier, data = read(model, tmp_path / "rows.csv")
+    np.testing.assert_array_equal(data.x, read(model, frame)[1].x)
+    np.testing.assert_array_equal(data.x[:, 0], ROWS.income)
+    assert np.isnan(data.x[:, 2]).tolist() == ROWS.job.isna().tolist()
+    assert [data.classes[y] for y in data.y] == frame.approved.tolist()
+    assert classifier.labels(data.x).tolist() == data.y.tolist()
+    classifier.check_import(data.x)
+
+
+def test_what_the_model_does_not_use_is_said(model):
+    frame = ROWS.assign(height=1.5).replace({"job": {"cook": "pilot"}})
+    classifier, data = read(model, frame, labels="none")
+    assert "height" in data.omissions[0]
+    assert "'pilot' in job" in data.omissions[1]
+    assert (classifier.labels(data.x) == (labels(MODEL, frame) == "yes")).all()
+    classifier.check_import(data.x)
+
+
+@pytest.mark.parametrize(
+    ("frame", "message"),
+    [
+        (ROWS.drop(columns="plan"), "the model takes plan"),
+        (ROWS.assign(height=1.5), "not clear which column holds the labels"),
+        (ROWS.assign(age=ROWS.age.where(ROWS.index != 3)), "input 3 has no value for age"),
+        (ROWS.replace({"job": {"cook": "pilot"}}), "refuses 'pilot' in job"),
+        (ROWS.assign(income="?"), "not a finite number"),
+        (np.ones((3, 4)), "job holds numbers, but the model takes text"),
+    ],
+)
+def test_what_the_model_cannot_take_is_refused(tmp_path, frame, message):
+    model = graphs.save(pipelines.pipeline(zeros=0), tmp_path / "strict.onnx")
+    with pytest.raises(ValueError, match=message.replace("job holds", "(job|2) holds")):
+        read(model, frame)
+
+
+def test_a_text_that_is_read_as_a_number_is_not_imported(tmp_path):
+    parsing = pipelines.pipeline()
+    (encoder,) = (node for node in parsing.graph.node if node.output == ["rank"])
+    encoder.CopyFrom(pipelines.node("Cast", "plan", "rank", to=onnx.TensorProto.FLOAT))
+    path, frame = graphs.save(parsing, tmp_path / "parsing.onnx"), ROWS.assign(plan="7")
+    with pytest.raises(ValueError, match="Cast node beside text|onnxruntime cannot run"):
+        brink_jax.certify(path, frame, eps=1)
+
+
+def test_verdicts_match_enumeration_and_replay(model, tmp_path):
+    moves = {"income": {"move": 2}, "age": {"move": 5}, "job": {"kind": "category"}}
+    results = brink_jax.certify(model, ROWS, features=moves, method="complete")
+    own, flips = labels(MODEL, ROWS), np.zeros(len(ROWS), bool)
+    for income, age, job in itertools.product((-2, 2), (-5, 5), JOBS):  # The model is linear.
+        jobs = ROWS.job.where(ROWS.job.isna(), job)
+        corner = ROWS.assign(income=ROWS.income + income, age=ROWS.age + age, job=jobs)
+        flips |= labels(MODEL, corner) != own
+    assert results.table.verdict.tolist() == np.where(flips, "falsified", "verified").tolist()
+    assert 0 < flips[ROWS.isna().any(axis=1)].sum() < 4
+    found = changed(ROWS, results.table)
+    assert (labels(MODEL, found) != own[flips]).all()
+
+    # The same function, which takes its columns in another order, and one of other texts.
+    turned = pipelines.pipeline(order=("plan", "job", "age", "income"))
+    replayed = brink_jax.replay(results, graphs.save(turned, tmp_path / "turned.onnx"))
+    assert replayed.table.reproduced.all()
+    other = pipelines.pipeline(["nurse", "actor", "clerk", "cook"])
+    replayed = brink_jax.replay(results, graphs.save(other, tmp_path / "other.onnx"))
+    assert (replayed.table.label_after == (labels(other, found) == "yes")).all()
+
+
+def test_findings_are_rows_that_could_exist(model, tmp_path):
+    results = brink_jax.fuzz(model, ROWS, strategy="auto", out=tmp_path / "found")
+    found = changed(ROWS, results.table)
+    assert {1, 2, 7} <= set(found.index)
+    assert (labels(MODEL, found) != labels(MODEL, ROWS)[found.index]).all()
+    pd.testing.assert_frame_equal(found.isna(), ROWS.loc[found.index].isna())
+    assert set(found.job.dropna()) <= set(JOBS)
+    assert set(found.plan) <= set(PLANS)
+    assert brink_jax.replay(tmp_path / "found", model).table.reproduced.all()
+    with pytest.raises(ValueError, match="columns of text"):
+        brink_jax.load_dataset(tmp_path / "found")
+
+
+def test_two_pipelines_of_other_texts_are_compared(model, tmp_path):
+    new = pipelines.pipeline(["nurse", "cook", "clerk", "actor"])
+    results = brink_jax.compare(model, graphs.save(new, tmp_path / "new.onnx"), ROWS, eps=1)
+    differs = labels(MODEL, ROWS) != labels(new, ROWS)
+    assert differs.any()
+    assert ((results.table.agreement == "differs") == differs).all()
+    assert results.table.agreement[[1, 2, 4, 7]].eq("proved").any()
+
+
+def test_trees_are_decided_for_missing_cells_as_onnxruntime_runs_them(tmp_path):
+    trees = ensembles.model(ensembles.trees("Classifier", 2, modes=("LT",), count=4))
+    xs = np.random.default_rng(0).integers(5, size=(24, 3)).astype(np.float32)
+    xs[np.arange(12), np.arange(12) % 3] = np.nan
+    results = brink_jax.certify(graphs.save(trees, tmp_path / "trees.onnx"), xs, eps=0.5)
+    moves = np.float32([*itertools.product((-0.5, 0), repeat=3)])  # Thresholds are whole.
+    own = ensembles.in_runtime(trees, xs)[0]
+    flips = np.any([ensembles.in_runtime(trees, xs + move)[0] != own for move in moves], 0)
+    assert flips[:12].any()
+    assert not (results.arrays["verified"] & flips).any()
+    assert not (results.arrays["falsified"] & ~flips).any()
+    print(results.table.verdict.tolist(), flips, results._outcome.warnings)
+
+
+def test_a_pickled_estimator_is_named(tmp_path):
+    (tmp_path / "model.joblib").write_bytes(b"\x80\x04\x8c\x10sklearn.pipeline\x94")
+    with pytest.raises(ValueError, match=r"scikit-learn model.*skl2onnx"):
+        brink_jax.fuzz(tmp_path / "model.joblib", ROWS)
