@@ -73,19 +73,22 @@ def test_a_text_that_is_read_as_a_number_is_not_imported(tmp_path):
     (encoder,) = (node for node in parsing.graph.node if node.output == ["rank"])
     encoder.CopyFrom(pipelines.node("Cast", "plan", "rank", to=onnx.TensorProto.FLOAT))
     path, frame = graphs.save(parsing, tmp_path / "parsing.onnx"), ROWS.assign(plan="7")
-    with pytest.raises(ValueError, match="Cast node beside text|onnxruntime cannot run"):
+    with pytest.raises(ValueError, match=r"Cast node beside text|onnxruntime cannot run"):
         brink_jax.certify(path, frame, eps=1)
 
 
-def test_verdicts_match_enumeration_and_replay(model, tmp_path):
+@pytest.mark.parametrize("method", ["deepz", pytest.param("complete", marks=pytest.mark.slow)])
+def test_verdicts_match_enumeration_and_replay(model, tmp_path, method):
     moves = {"income": {"move": 2}, "age": {"move": 5}, "job": {"kind": "category"}}
-    results = brink_jax.certify(model, ROWS, features=moves, method="complete")
+    results = brink_jax.certify(model, ROWS, features=moves, method=method)
     own, flips = labels(MODEL, ROWS), np.zeros(len(ROWS), bool)
     for income, age, job in itertools.product((-2, 2), (-5, 5), JOBS):  # The model is linear.
         jobs = ROWS.job.where(ROWS.job.isna(), job)
         corner = ROWS.assign(income=ROWS.income + income, age=ROWS.age + age, job=jobs)
         flips |= labels(MODEL, corner) != own
-    assert results.table.verdict.tolist() == np.where(flips, "falsified", "verified").tolist()
+    assert (results.arrays["falsified"] == flips).all()
+    assert results.arrays["verified"][ROWS.income.isna()].any()
+    assert method != "complete" or (results.arrays["verified"] == ~flips).all()
     assert 0 < flips[ROWS.isna().any(axis=1)].sum() < 4
     found = changed(ROWS, results.table)
     assert (labels(MODEL, found) != own[flips]).all()
@@ -122,7 +125,7 @@ def test_two_pipelines_of_other_texts_are_compared(model, tmp_path):
 
 
 def test_trees_are_decided_for_missing_cells_as_onnxruntime_runs_them(tmp_path):
-    trees = ensembles.model(ensembles.trees("Classifier", 2, modes=("LT",), count=4))
+    trees = ensembles.model(ensembles.trees("Classifier", 3, modes=("LT",), count=4))
     xs = np.random.default_rng(0).integers(5, size=(24, 3)).astype(np.float32)
     xs[np.arange(12), np.arange(12) % 3] = np.nan
     results = brink_jax.certify(graphs.save(trees, tmp_path / "trees.onnx"), xs, eps=0.5)
