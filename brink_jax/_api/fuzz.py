@@ -39,7 +39,9 @@ class Options(SearchOptions, OwnQuestion, FeatureOptions, ModelOptions, DataOpti
         has_flag=False,
     )
     shrink: bool = option(
-        False, None, "Reduce each finding to few changed pixels, or its mildest strength."
+        False,
+        None,
+        "Reduce each finding to few changed pixels, its mildest strength, or a row's nearest flip.",
     )
     batch_size: int | None = option(
         None, "N", "Inputs fuzzed at once. It changes no finding.", low=1, role="delivery"

@@ -19,6 +19,8 @@ _COMPARED = 16
 _REPEATS = 8
 #: The share of the largest score by which a sum in another order may move one.
 _JITTER = 1e-3
+#: A label has to lead by this share of the largest logit, so that another runtime gives it too.
+_FIRM = 2.0**-16
 
 
 def labels_of(runner: Runner, model: Any, xs: np.ndarray) -> np.ndarray:
@@ -28,6 +30,23 @@ def labels_of(runner: Runner, model: Any, xs: np.ndarray) -> np.ndarray:
     if isinstance(model, hdc_jax.Model):
         return runner.map(hdc_jax.predict, model, xs, label="predicting")
     return model.labels(xs)
+
+
+def firm_labels(
+    runner: Runner, model: Any, inputs: np.ndarray, least: float = 0.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """The labels, and which of them are beyond the reach of rounding.
+
+    Logits count as at least `least` in size, since near 0 they hide how large their terms were.
+    """
+    if not isinstance(model, Classifier) or not len(inputs):
+        return labels_of(runner, model, inputs), np.ones(len(inputs), bool)
+    logits = model.outputs_of(inputs)
+    labels = np.where(np.isnan(logits).any(1), -1, logits.argmax(1)).astype(np.int32)
+    second, best = np.sort(logits, 1)[:, -2:].T
+    size = np.abs(np.where(np.isfinite(logits), logits, 0)).max(1, initial=least)
+    with np.errstate(invalid="ignore"):
+        return labels, (labels < 0) | (best - second > model.tie_margin + _FIRM * size)
 
 
 def violations(asked: spec_jax.Property, outputs: np.ndarray, references: Any) -> np.ndarray:

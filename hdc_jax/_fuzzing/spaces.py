@@ -128,6 +128,15 @@ class FeatureSpace(Space):
             moved, steps = jnp.where(features._leader >= 0, is_hot, moved), steps[leader]
         return jnp.where(steps == 0, x, moved).reshape(self._x.shape)
 
+    def levels_of(self, row: Array) -> Array:
+        """The levels of a row that may lie between two. A part of a step counts as a whole one."""
+        change = jnp.nan_to_num(row - self._x)
+        steps = jnp.maximum(jnp.ceil(jnp.abs(change) / self._features._unit - 0.01), 1)
+        moved = self.original + (jnp.sign(change) * steps).astype(jnp.int32) * self._stride
+        if "category" in self._features.kinds:
+            moved = jnp.where(self._is_category, self._category(row) * self._stride, moved)
+        return jnp.clip(moved, 0, self.top)
+
     def settle(self, mutant: Array) -> Array:
         change = jnp.clip(mutant, 0, self.top) - self.original
         return self.original + change - jnp.fmod(change, self._stride)

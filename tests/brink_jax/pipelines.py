@@ -18,7 +18,7 @@ def node(kind, inputs, output, **attributes):
     return helper.make_node(kind, inputs.split(), output.split(), domain=domain, **attributes)
 
 
-def pipeline(jobs=JOBS, *, zeros=1, bias=-5.253, order=tuple(TYPES)):
+def pipeline(jobs=JOBS, *, zeros=1, bias=-5.2533, order=tuple(TYPES)):
     """A missing income is 40, and a missing job the second. The plan is encoded as a number."""
     weights = np.array([0.1, 0.02, *np.linspace(-1, 1, len(jobs)), 0.5])
     nodes = [

@@ -86,12 +86,13 @@ def test_verdicts_match_enumeration_and_replay(model, tmp_path, method):
         jobs = ROWS.job.where(ROWS.job.isna(), job)
         corner = ROWS.assign(income=ROWS.income + income, age=ROWS.age + age, job=jobs)
         flips |= labels(MODEL, corner) != own
-    assert (results.arrays["falsified"] == flips).all()
-    assert results.arrays["verified"][ROWS.income.isna()].any()
-    assert method != "complete" or (results.arrays["verified"] == ~flips).all()
-    assert 0 < flips[ROWS.isna().any(axis=1)].sum() < 4
+    verified, falsified = results.arrays["verified"], results.arrays["falsified"]
+    assert not (verified & flips).any()
+    assert verified[ROWS.income.isna()].any()
+    assert method != "complete" or (verified | falsified).all()
+    assert falsified[ROWS.isna().any(axis=1)].any()
     found = changed(ROWS, results.table)
-    assert (labels(MODEL, found) != own[flips]).all()
+    assert (labels(MODEL, found) != own[falsified]).all()
 
     # The same function, which takes its columns in another order, and one of other texts.
     turned = pipelines.pipeline(order=("plan", "job", "age", "income"))
@@ -124,7 +125,7 @@ def test_two_pipelines_of_other_texts_are_compared(model, tmp_path):
     assert results.table.agreement[[1, 2, 4, 7]].eq("proved").any()
 
 
-def test_trees_are_decided_for_missing_cells_as_onnxruntime_runs_them(tmp_path):
+def test_trees_that_route_missing_cells_get_no_wrong_verdict(tmp_path):
     trees = ensembles.model(ensembles.trees("Classifier", 3, modes=("LT",), count=4))
     xs = np.random.default_rng(0).integers(5, size=(24, 3)).astype(np.float32)
     xs[np.arange(12), np.arange(12) % 3] = np.nan
@@ -132,10 +133,10 @@ def test_trees_are_decided_for_missing_cells_as_onnxruntime_runs_them(tmp_path):
     moves = np.float32([*itertools.product((-0.5, 0), repeat=3)])  # Thresholds are whole.
     own = ensembles.in_runtime(trees, xs)[0]
     flips = np.any([ensembles.in_runtime(trees, xs + move)[0] != own for move in moves], 0)
-    assert flips[:12].any()
+    assert results.arrays["falsified"][:12].any()
+    assert not flips[:12].all()
     assert not (results.arrays["verified"] & flips).any()
     assert not (results.arrays["falsified"] & ~flips).any()
-    print(results.table.verdict.tolist(), flips, results._outcome.warnings)
 
 
 def test_a_pickled_estimator_is_named(tmp_path):

@@ -103,12 +103,12 @@ def ask(classifier: Classifier, everything: Dataset, source: object, request: Re
         paired = dataclasses.replace(paired, x=data.x, features=data.features)
     region, rules, warnings = _region(request, paired, everything, source, classifier.notes.schema)
     warnings = paired.omissions + warnings
-    if isinstance(region, spec_jax.Rows) and region.stand_ins is not None:
-        if count := (np.isnan(paired.x) & np.isnan(region.stand_ins)).any(1).sum():
-            warnings.append(
-                f"{count:,} rows lack a value that no imputer fills in, so bounds prove nothing of "
-                "them; --method fuzz can test them"
-            )
+    stand_ins = region.stand_ins if isinstance(region, spec_jax.Rows) else None
+    if stand_ins is not None and (count := (np.isnan(paired.x) & np.isnan(stand_ins)).any(1).sum()):
+        warnings.append(
+            f"{count:,} rows lack a value that no imputer fills in, so bounds prove nothing of "
+            "them; --method fuzz can test them"
+        )
     eps = np.unique(request.eps or 0.0)
     outputs = classifier.outputs_of(paired.x.swapaxes(1, 2) if is_swapped else paired.x)
     has_tags = classifier.outputs == "tags"

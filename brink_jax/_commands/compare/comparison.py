@@ -1,17 +1,13 @@
 """What the evidence says of each input, once each model has been run on all that was found."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
-from ..._models.answers import labels_of
-from ..._models.classifier import Classifier
+from ..._models.answers import firm_labels
 from ..._runner import Runner
 from .searches import Evidence, Points, joined
 
-#: A label has to lead by this share of the largest logit, so that another runtime gives it too.
-_FIRM = 2.0**-16
 AGREEMENTS = ("differs", "differs nearby", "proved", "unknown")
 
 
@@ -92,7 +88,7 @@ def weigh(runner: Runner, evidence: Evidence, labels: np.ndarray | None) -> Comp
     truth = predicted[0] if labels is None else labels
     pool = joined(searches)
     finder = np.repeat(np.arange(len(searches)), [len(points.index) for points in searches])
-    answers = [_answers(runner, model, pool.inputs) for model in evidence.models]
+    answers = [firm_labels(runner, model, pool.inputs) for model in evidence.models]
     answered, is_firm = map(np.stack, zip(*answers, strict=True))
 
     findings, finding_labels, is_defined = [], [], predicted >= 0
@@ -126,15 +122,3 @@ def _one_each(points: Points, wanted: np.ndarray) -> np.ndarray:
     """The first wanted row of each input."""
     rows = np.flatnonzero(wanted)
     return rows[np.unique(points.index[rows], return_index=True)[1]]
-
-
-def _answers(runner: Runner, model: Any, inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The labels, and which of them are beyond the reach of rounding."""
-    if not isinstance(model, Classifier) or not len(inputs):
-        return labels_of(runner, model, inputs), np.ones(len(inputs), bool)
-    logits = model.outputs_of(inputs)
-    labels = np.where(np.isnan(logits).any(1), -1, logits.argmax(1)).astype(np.int32)
-    second, best = np.sort(logits, 1)[:, -2:].T
-    size = np.abs(np.where(np.isfinite(logits), logits, 0)).max(1)
-    with np.errstate(invalid="ignore"):
-        return labels, (labels < 0) | (best - second > model.tie_margin + _FIRM * size)

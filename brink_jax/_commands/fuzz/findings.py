@@ -15,6 +15,7 @@ from ..._formats.data.for_model import column_arrays
 from ..._models.levels import Subject
 from . import features, natural
 from .confirming import has_witness, statuses
+from .nearest import Flips
 
 _VULNERABLE = 12
 _LIMITS = {
@@ -50,6 +51,8 @@ class Findings:
     subject: Subject
     fuzzer: Fuzzer
     result: FuzzResult
+    #: For a table with `--shrink`.
+    flips: Flips | None = None
 
     @functools.cached_property
     def statuses(self) -> np.ndarray:
@@ -69,15 +72,23 @@ class Findings:
 
     @functools.cached_property
     def most_vulnerable(self) -> list[int]:
-        """By L2, with those that the model had right first."""
-        order = np.lexsort((self.result.l2, ~self.is_right))
+        """By L2, or by the nearest flip, with those that the model had right first."""
+        sizes = [self.result.l2] if self.flips is None else [self.flips.size, self.result.l0]
+        order = np.lexsort((*sizes, ~self.is_right))
         return order[self.result.found[order]][:_VULNERABLE].tolist()
+
+    @property
+    def is_nearest(self) -> np.ndarray:
+        """The findings for which it is proved that nothing nearer flips."""
+        return self.result.found & (self.flips is not None and self.flips.is_proved)
 
     def headline(self) -> str:
         subject, result = self.subject, self.result
         what = "natural change" if natural.is_natural(result) else "mutation"
         counted = f"{result.found.sum():,} of {len(result.found):,} inputs"
         sentences = [f"Found a {what} that {self._goal()} for {counted}{self._limits()}."]
+        if proved := self.is_nearest.sum():
+            sentences.append(f"For {proved:,} it is proved that nothing nearer flips.")
         if subject.truth is not None and (wrong := np.sum(~self.is_right)):
             sentences.append(f"The model gets {wrong:,} of the inputs wrong to begin with.")
         counts = {word: np.sum(self.statuses == word) for word in _OTHERS}
@@ -93,6 +104,8 @@ class Findings:
         summary |= {word: int(np.sum(self.statuses == word)) for word in _OTHERS}
         if subject.truth is not None:
             summary["correct"] = int(self.is_right.sum())
+        if self.flips is not None:
+            summary["nearest_proved"] = int(self.is_nearest.sum())
         if natural.is_natural(result):
             summary["per_change"] = natural.figures(result, self.is_right)
         if subject.asked is None:
@@ -131,6 +144,8 @@ class Findings:
         elif not subject.is_image:
             pairs = enumerate(np.asarray(result.adversarial))
             table["change"] = [features.changes(subject, i, x, None) for i, x in pairs]
+        if self.flips is not None:
+            table |= {"move": self.flips.size * result.found, "nearest_proved": self.is_nearest}
         return table
 
     def arrays(self) -> dict[str, np.ndarray]:

@@ -96,7 +96,13 @@ def _listed(found: Findings, title: str, index: list[int]) -> Table:
     subject, names = found.subject, found.subject.data.input_names
     changes = [features.changes(subject, i, np.asarray(found.result.adversarial[i])) for i in index]
     rows = [[names[i], _effect(found, i), done] for i, done in zip(index, changes, strict=True)]
-    return Table(title, ["input", "the model's answer", "what changed"], rows)
+    header = ["input", "the model's answer", "what changed"]
+    if found.flips is None or not found.result.found[index].all():
+        return Table(title, header, rows)
+    for row, i in zip(rows, index, strict=True):
+        row += [f"{found.flips.size[i]:.1%}", "proved" if found.is_nearest[i] else "not proved"]
+    note = "Fewest columns first, and then by the largest move, as a share of its column's range."
+    return Table(title, [*header, "move", "nothing nearer flips"], rows, note)
 
 
 def _by_class(per_class: dict[str, dict[str, Any]]) -> Table:

@@ -19,7 +19,7 @@ from ..._models.pairing import chance_warnings
 from ..._models.probing import ignores_its_input
 from ..._results import Outcome, share_gate
 from ..._runner import Runner, input_keys
-from . import natural, report
+from . import natural, nearest, report
 from .confirming import confirm, withdrawn
 from .findings import Findings, median
 
@@ -92,13 +92,16 @@ def run(
         result, states = _lanes(runner, subject, fuzzer, keys, batch_size, _result_and_state)
     else:
         result = search(runner, subject, fuzzer, keys, batch_size)
-    searching = runner.seconds
+    searching, flips = runner.seconds, None
     if shrink:
         extra["median_l0_before_shrinking"] = median(result.l0[result.found])
-        result, extra["shrinking_queries"] = _shrink(runner, subject, fuzzer, result, states)
+        result, spent = _shrink(runner, subject, fuzzer, result, states)
+        if nearest.applies(subject):
+            result, flips = nearest.nearest(runner, subject, fuzzer, result, spent)
+        extra["shrinking_queries"] = int(np.sum(spent - result.queries))
     try:
         result, warnings = confirm(runner, subject, result, fuzzer.against)
-        found = Findings(subject, fuzzer, result)
+        found = Findings(subject, fuzzer, result, flips)
         headline, warnings = found.headline(), warnings + _warnings(found)
     except RandomModel as error:
         found = Findings(subject, fuzzer, withdrawn(subject, result, np.ones(total, bool)))
@@ -242,15 +245,16 @@ def _shrunk(both: tuple[Fuzzer, Any], state: Any) -> FuzzResult:
 
 def _shrink(
     runner: Runner, subject: Subject, fuzzer: Fuzzer, result: FuzzResult, states: Any
-) -> tuple[FuzzResult, int]:
-    index = np.flatnonzero(result.found)
+) -> tuple[FuzzResult, np.ndarray]:
+    """The result with fewer changes, and each input's queries with those that this took."""
+    index, spent = np.flatnonzero(result.found), result.queries.astype(np.int64)
     if not index.size:
-        return result, 0
+        return result, spent
     states = jax.tree.map(lambda leaf: leaf[index], states)
     small = runner.map(
         _shrunk, _searched(subject, fuzzer), states, chunk=_SHRINK_CHUNK, label="shrinking"
     )
-    spent = int(np.sum(small.queries - result.queries[index]))
+    spent[index] = small.queries
     small = small._replace(iterations=result.iterations[index], queries=result.queries[index])
     result = jax.tree.map(np.copy, result)
     for whole, part in zip(jax.tree.leaves(result), jax.tree.leaves(small), strict=True):

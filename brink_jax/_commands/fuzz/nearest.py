@@ -1,0 +1,140 @@
+"""`--shrink` for a table: each row's nearest flip, and a proof that none is nearer."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hdc_jax import Fuzzer, FuzzResult, Status
+from hdc_jax._fuzzing.nearest import Nearest, measured
+
+from ..._models.answers import as_it_runs, firm_labels, violations
+from ..._models.classifier import Classifier
+from ..._models.levels import Subject
+from ..._runner import Runner
+
+_SEARCHED = (Status.FOUND, Status.NOT_FOUND, Status.TIED, Status.UNTESTED)
+#: A sweep tries every column of every row, so the rows of one have so many cells at most.
+_CELLS = 2**24
+_CHECKED = 16
+
+
+class Flips(NamedTuple):
+    """For each row: its finding's largest move, and whether nothing nearer flips, by a proof."""
+
+    size: np.ndarray
+    is_proved: np.ndarray
+
+
+def applies(subject: Subject) -> bool:
+    return subject.features is not None and subject.inputs.ndim == 2 and not subject.has_symbols
+
+
+def nearest(
+    runner: Runner, subject: Subject, fuzzer: Fuzzer, result: FuzzResult, spent: np.ndarray
+) -> tuple[FuzzResult, Flips]:
+    """The result with its findings reduced. `spent` has each row's queries, and is added to."""
+    assert subject.features is not None
+    xs, before = subject.inputs, np.asarray(result.label_before)
+    search, limit = Nearest(subject.features, xs), fuzzer.max_queries or np.inf
+
+    def flips(index: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        asked = np.bincount(index, minlength=len(xs))
+        is_hit = (spent + asked <= limit)[index]
+        np.add.at(spent, index[is_hit], 1)
+        is_hit[is_hit] = _answers(runner, subject, fuzzer, before, index[is_hit], rows[is_hit])[0]
+        return is_hit
+
+    index, rows = np.flatnonzero(result.found), np.array(result.adversarial)
+    rows[index] = search.reduced(flips, index, rows[index])
+    index, alone = np.flatnonzero(np.isin(result.status, _SEARCHED)), xs.copy()
+    for some in np.array_split(index, len(index) * xs.shape[1] ** 2 // _CELLS + 1):
+        alone[some] = search.alone(flips, some)[some]
+    sizes = runner.map(
+        measured, fuzzer, (np.tile(xs, (2, 1)), np.vstack([rows, alone])), label="measuring"
+    )
+    own, new = (jax.tree.map(lambda a, i=i: np.split(a, 2)[i], sizes) for i in range(2))
+    is_nearer = ~result.found | (own["l0"] > 1) | (search.sizes(alone) <= search.sizes(rows))
+    is_nearer &= new["is_inside"] & (new["l0"] > 0)
+
+    found, result = result.found | is_nearer, jax.tree.map(np.copy, result)
+    index, rows = np.flatnonzero(found), np.where(is_nearer[:, None], alone, rows)
+    _, after, other = _answers(runner, subject, fuzzer, before, index, rows[index])
+    fields = {name: np.where(is_nearer, new[name], own[name])[index] for name in own}
+    fields |= {"adversarial": rows[index], "label_after": after, "other_label": other}
+    for name, values in (fields | {"found": True, "status": Status.FOUND}).items():
+        if name != "is_inside":
+            getattr(result, name)[index] = values
+    index = index[result.l0[index] == 1]
+    is_proved = np.zeros(len(xs), bool)
+    if index.size and _can_be_proved(subject, fuzzer, np.vstack([xs[index], rows[index]])):
+        is_proved = _proved(runner, subject, search, before, index, rows[index])
+    return result, Flips(search.sizes(rows), is_proved)
+
+
+def _answers(
+    runner: Runner,
+    subject: Subject,
+    fuzzer: Fuzzer,
+    before: np.ndarray,
+    index: np.ndarray,
+    rows: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """By the models' own runtimes: which rows are findings, and the two models' labels."""
+    if (asked := subject.asked) is not None:
+        own, outputs = map(asked.reference, subject.outputs[index]), subject.model.outputs_of(rows)
+        after = violations(asked, outputs, own)
+        return (after == 1) & (violations(asked, outputs, subject.wanted[index]) != 0), after, after
+    after, is_hit = firm_labels(runner, subject.model, rows, least=1)
+    if fuzzer.against is not None:
+        other, is_firm = firm_labels(runner, fuzzer.against, rows, least=1)
+        return is_hit & is_firm & (after != other) & (np.minimum(after, other) >= 0), after, other
+    is_hit &= (after != before[index]) & (after >= 0)
+    is_hit &= True if subject.truth is None else after != subject.truth[index]
+    return is_hit & (True if fuzzer.target is None else after == fuzzer.target), after, after
+
+
+def _can_be_proved(subject: Subject, fuzzer: Fuzzer, rows: np.ndarray) -> bool:
+    """Whether the question is of a label, and the model is in JAX as it really runs."""
+    model = subject.model
+    if subject.asked is not None or fuzzer.against is not None or not isinstance(model, Classifier):
+        return False
+    batches = (
+        np.resize(rows[i : i + _CHECKED], (_CHECKED, rows.shape[1]))
+        for i in range(0, len(rows), _CHECKED)
+    )
+    return not model.is_black_box and all(as_it_runs(model, batch) is model for batch in batches)
+
+
+def _proved(
+    runner: Runner,
+    subject: Subject,
+    search: Nearest,
+    labels: np.ndarray,
+    index: np.ndarray,
+    rows: np.ndarray,
+) -> np.ndarray:
+    import zono_jax
+
+    model, schema = subject.model, subject.model.notes.schema
+
+    def holds(index: np.ndarray, *box: np.ndarray) -> np.ndarray:
+        if not index.size:
+            return np.zeros(0, bool)
+        ends = [np.where(np.isnan(end), schema.stand_ins, end) if schema else end for end in box]
+        leads = runner.map(_least_lead, model, (*ends, labels[index]), label="proving")
+        return np.asarray(leads > model.tie_margin)
+
+    try:
+        return search.proved(holds, index, rows)
+    except zono_jax.UnsupportedOperation:
+        return np.zeros(len(labels), bool)
+
+
+def _least_lead(model: Any, example: tuple[jax.Array, ...]) -> jax.Array:
+    import zono_jax
+
+    lower, upper, label = example
+    leads = zono_jax.bounds(lambda x: (y := model(x))[label] - y, lower, upper).lower
+    return leads.min(where=jnp.arange(len(leads)) != label, initial=jnp.inf)
