@@ -6,6 +6,7 @@ from ._certificate import Certificate, certify
 from ._fuzzing.falsifier import falsify
 from ._fuzzing.features import Features
 from ._fuzzing.fuzzer import Fuzzer, fuzz
+from ._fuzzing.nearest import Nearest
 from ._fuzzing.result import FuzzResult
 from ._fuzzing.shrinking import shrink
 from ._hardening import harden
@@ -19,6 +20,7 @@ __all__ = [
     "FuzzResult",
     "Fuzzer",
     "Model",
+    "Nearest",
     "Status",
     "Trainer",
     "as_classifier",

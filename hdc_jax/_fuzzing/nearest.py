@@ -29,7 +29,19 @@ _PIECES, _CUTS, _MOST_OPEN = 4, 5, 64
 
 
 class Nearest:
-    """For some rows. A move's size is its share of the column's range, and a category's is 1."""
+    """Searches for the nearest flips of some rows, by any function that tells a finding.
+
+    A move's size is its share of the column's range, and another category's is 1. An `index` has
+    places among `xs`, and `rows` a changed row for each.
+
+    Args:
+        features: What the columns may become.
+        xs: The rows, in NumPy.
+
+    Example:
+        >>> nearest, index = Nearest(Features.from_data(xs), xs), np.arange(len(xs))
+        >>> rows = nearest.alone(lambda index, rows: predict(rows) != labels[index], index)
+    """
 
     def __init__(self, features: Features, xs: np.ndarray) -> None:
         self._features, self._xs = features, xs
@@ -104,6 +116,21 @@ class Nearest:
             low, high = np.where(is_whole, (np.ceil(low), np.floor(high)), (low, high))
         return is_proved
 
+    @staticmethod
+    def measured(fuzzer: Fuzzer, rows: tuple[Array, Array]) -> dict[str, Array]:
+        """The distances from a row to a changed one, and whether that is within the limit."""
+        assert fuzzer.features is not None
+        space, limit = FeatureSpace(fuzzer.features, rows[0]), jnp.float32(fuzzer.max_distance)
+        mutant, levels = space.levels_of(rows[1]), space.levels
+        ends, budget = (
+            space.compared(mutant),
+            distances.budget(fuzzer.norm, space.scale, limit, levels),
+        )
+        sizes = {
+            norm: distances.distance(norm, *ends, levels, space.scale) for norm in distances.NORMS
+        }
+        return sizes | {"is_inside": space.measure(fuzzer.norm, mutant) <= budget}
+
     def _moved(self, index: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
         """Each row with each numeric column moved down, and up."""
         owner, column, sign = (a.ravel() for a in np.meshgrid(index, self._numeric, [-1, 1]))
@@ -129,16 +156,6 @@ class Nearest:
         rows = self._xs[owner]
         rows[np.arange(len(rows)), column] = value
         return rows
-
-
-def measured(fuzzer: Fuzzer, rows: tuple[Array, Array]) -> dict[str, Array]:
-    """The distances from a row to a changed one, and whether it is within the fuzzer's limit."""
-    assert fuzzer.features is not None
-    space, limit = FeatureSpace(fuzzer.features, rows[0]), jnp.float32(fuzzer.max_distance)
-    mutant, levels = space.levels_of(rows[1]), space.levels
-    ends, budget = space.compared(mutant), distances.budget(fuzzer.norm, space.scale, limit, levels)
-    sizes = {norm: distances.distance(norm, *ends, levels, space.scale) for norm in distances.NORMS}
-    return sizes | {"is_inside": space.measure(fuzzer.norm, mutant) <= budget}
 
 
 def _toward(xs: np.ndarray, ends: np.ndarray) -> np.ndarray:

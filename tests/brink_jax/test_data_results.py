@@ -73,7 +73,7 @@ def test_rows_stay_as_they_are_and_other_folders_are_refused(brink):
     assert data.y is None
     for cause, arrays in {
         "found no counterexamples": {"counterexample": rows[:0]},
-        "finite features": {"counterexample": np.nan * rows},
+        "finite features|holds NaN": {"counterexample": np.nan * rows},
         "only the results of": {"index": [0]},
         "2 inputs but 1 labels": {"counterexample": rows, "counterexample_true_label": [0]},
     }.items():

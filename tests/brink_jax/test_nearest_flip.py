@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 
 import brink_jax
-from hdc_jax import Features
-from hdc_jax._fuzzing.nearest import Nearest
+from hdc_jax import Features, Nearest
 from tests.brink_jax import graphs, pipelines
 from tests.brink_jax.pipelines import JOBS, PLANS, changed, labels
 

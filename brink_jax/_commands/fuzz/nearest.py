@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hdc_jax import Fuzzer, FuzzResult, Status
-from hdc_jax._fuzzing.nearest import Nearest, measured
+from hdc_jax import Fuzzer, FuzzResult, Nearest, Status
 
 from ..._models.answers import as_it_runs, firm_labels, violations
 from ..._models.classifier import Classifier
@@ -52,7 +51,7 @@ def nearest(
     for some in np.array_split(index, len(index) * xs.shape[1] ** 2 // _CELLS + 1):
         alone[some] = search.alone(flips, some)[some]
     sizes = runner.map(
-        measured, fuzzer, (np.tile(xs, (2, 1)), np.vstack([rows, alone])), label="measuring"
+        Nearest.measured, fuzzer, (np.tile(xs, (2, 1)), np.vstack([rows, alone])), label="measuring"
     )
     own, new = (jax.tree.map(lambda a, i=i: np.split(a, 2)[i], sizes) for i in range(2))
     is_nearer = ~result.found | (own["l0"] > 1) | (search.sizes(alone) <= search.sizes(rows))
