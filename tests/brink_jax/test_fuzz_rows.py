@@ -57,7 +57,7 @@ def test_the_fuzzer_starts_from_the_users_row(brink):
     np.testing.assert_array_equal(found["true_label"], given[:, 2])
     np.testing.assert_array_equal(found["adversarial_features"][:, 0] > 100, 1 - given[:, 2])
     np.testing.assert_array_equal(found["adversarial_features"][:, 1], given[:, 1])
-    assert rows("a")[2]["change"] == "amount 150 → 10"
+    assert rows("a")[2]["change"] == "amount 150 → 99"
     assert brink("replay", "a", model(threshold), "--json").summary["reproduced"] == len(given)
 
     Path("features.csv").write_bytes(
