@@ -13,6 +13,7 @@ from flax import nnx
 from jax import Array
 from jax.typing import ArrayLike
 
+from .._promotion import standard_promotion
 from .._stylegan2.config import GeneratorConfig
 from .._stylegan2.convolutions import downsample
 from .._stylegan2.layers import Buffer, Network, normal
@@ -87,6 +88,7 @@ class Guide(Network):
         optimizer = optax.contrib.muon(optax.linear_schedule(0.03, 0.0, steps), beta=0.85)
 
         @jax.jit
+        @standard_promotion()
         def learn(guide: Self, state: Any, key: Array, images: Array, labels: Array) -> Any:
             key_pick, key_shift = jax.random.split(key)
             index = jax.random.randint(key_pick, (_BATCH,), 0, len(images))
