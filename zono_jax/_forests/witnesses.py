@@ -43,8 +43,8 @@ def candidates(
     the farthest from any rounding.
     """
     shape, dtype = centers.shape, centers.dtype
-    centers, least, most = (np.float64(x).reshape(len(x), -1) for x in (centers, least, most))
-    rows, slope = np.arange(len(centers))[:, None], np.float64(sources.slope)
+    centers, least, most = (x.astype(float).reshape(len(x), -1) for x in (centers, least, most))
+    rows, slope = np.arange(len(centers))[:, None], sources.slope.astype(float)
     with np.errstate(all="ignore"):
         # For a feature that is a copy, the offset is exactly 0.
         offset = centers[rows, sources.entry] - sources.value / slope
@@ -56,9 +56,9 @@ def candidates(
 
     nearest, middle = np.clip(centers, low, high), (low + high) / 2
     whole = np.where(nearest > centers, np.ceil(nearest), np.floor(nearest))
-    rounded = np.where((low <= whole) & (whole <= high), whole, middle)
+    plain = np.where((low <= whole) & (whole <= high), whole, middle)
     tried: list[np.ndarray] = []
-    for moved in (rounded, nearest, middle):
+    for moved in (plain, nearest, middle):
         points = np.clip(np.where(nearest == centers, centers, moved), least, most).astype(dtype)
         is_new = np.all([(least <= most).all(1), *((points != x).any(1) for x in tried)], 0)
         tried.append(points)

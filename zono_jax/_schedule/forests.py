@@ -97,7 +97,7 @@ class Splitter:
             ends = (x[index] for x in inner)
             for points, is_new in candidates(own, lower, upper, centers[index], *ends):
                 if self._norm != "linf":
-                    moves = np.float64(points) - centers[index]
+                    moves = points.astype(float) - centers[index]
                     is_new &= lengths(moves, radius, self._norm) < _WELL_INSIDE
                 if (tried := is_new & ~is_refuted[index]).any():
                     is_refuted[index[tried][accepts(index[tried], points[tried])]] = True
@@ -173,21 +173,26 @@ class Splitter:
 
 def _calls(model: Traced) -> list[Any]:
     """Its forests, if they take one row, and their arrays are weights. Any others are bounded."""
-    weights = set(model.jaxpr.constvars)
     return [
         eqn
         for eqn in model.jaxpr.eqns
         if eqn.primitive is FOREST
         and math.prod(_shape(eqn.invars[0])[:-1]) == 1
-        and all(hasattr(x, "val") or x in weights for x in eqn.invars[1:])
+        and all(_weight(model, x) is not None for x in eqn.invars[1:])
     ]
 
 
-def _forest(model: Traced, call: Any) -> Forest:
+def _weight(model: Traced, x: Any) -> Any:
+    """The array that a variable stands for, if it is a weight or a copy of one."""
+    for eqn in reversed(model.jaxpr.eqns):
+        if eqn.primitive.name in kinds.COPIES and len(eqn.outvars) == 1 and eqn.outvars[0] is x:
+            x = eqn.invars[0]
     weights = dict(zip(model.jaxpr.constvars, model.weights, strict=True))
-    nodes, trees, values = (
-        np.asarray(x.val if hasattr(x, "val") else weights[x]) for x in call.invars[1:]
-    )
+    return x.val if hasattr(x, "val") else weights.get(x)
+
+
+def _forest(model: Traced, call: Any) -> Forest:
+    nodes, trees, values = (np.asarray(_weight(model, x)) for x in call.invars[1:])
     return Forest(nodes, trees, values, inputs=call.invars[0].aval.size, **call.params)
 
 

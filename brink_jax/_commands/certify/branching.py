@@ -76,7 +76,7 @@ def problems_of(question: Question, index: np.ndarray, level: int) -> tuple[np.n
     rounding = np.broadcast_to(question.data.rounding, question.data.x.shape[1:])
     exact = region.exact_ends(centers, eps, rounding)
     pairs = zip((lower, upper, *inner), exact * 2, strict=True)
-    ends = [np.where(np.isnan(end), rounded, np.float32(end)) for rounded, end in pairs]
+    ends = [np.where(np.isnan(end), rounded, end.astype(np.float32)) for rounded, end in pairs]
     return centers, Problem(*ends + list(question.goal.unsafe(index)))
 
 

@@ -180,7 +180,7 @@ def _forest(trees: _Trees, values: np.ndarray, is_double: bool) -> Any:
         raise Unsupported("one of its nodes has a mode that is not supported")
     is_equality, is_strict = np.isin(trees.mode, (_EQ, _NEQ)), np.isin(trees.mode, (_LT, _GTE))
     with np.errstate(over="ignore"):
-        threshold = np.float64(trees.threshold if is_double else np.float32(trees.threshold))
+        threshold = trees.threshold.astype(float if is_double else np.float32).astype(float)
         below = np.nextafter(threshold, -np.inf)
         cuts = np.where([is_equality, is_strict], below, threshold)
         floats = cuts.astype(np.float32)
@@ -192,7 +192,9 @@ def _forest(trees: _Trees, values: np.ndarray, is_double: bool) -> Any:
     if is_double:
         is_test = np.stack([is_equality, np.ones_like(is_equality)]) & (trees.yes >= 0)
         features = np.broadcast_to(trees.feature, cuts.shape)[is_test]
-        distinct = (np.unique(features + 1j * np.float64(x[is_test])).size for x in (cuts, floats))
+        distinct = (
+            np.unique(features + 1j * x[is_test].astype(float)).size for x in (cuts, floats)
+        )
         if next(distinct) > next(distinct):
             raise Unsupported(
                 "it has thresholds that float32 cannot tell apart. Export it for float32 inputs"
