@@ -6,8 +6,10 @@ Subclass `Region` or `Property` for one of your own, and pass it to `brink_jax.c
 
 from spec_jax._calling import TRAINING_MODE, stateless, tie_margin_of
 from spec_jax._categories import find_categories, one_hot_groups, without_missing
+from spec_jax._domains import Domain
 from spec_jax._lighting import Lighting
 from spec_jax._meshes import DIFFERS_BETWEEN_DEVICES, on_any_mesh
+from spec_jax._monotone import Monotone, Onward
 from spec_jax._properties import Property, SameLabel, SameTags, Unless, Within
 from spec_jax._ranges import Ranges
 from spec_jax._regions import Ball, Region
@@ -21,7 +23,10 @@ __all__ = [
     "Ball",
     "Category",
     "Counterexamples",
+    "Domain",
     "Lighting",
+    "Monotone",
+    "Onward",
     "Property",
     "Ranges",
     "Region",

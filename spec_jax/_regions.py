@@ -75,6 +75,10 @@ class Region:
         """
         return np.full(centers.shape, np.nan), np.full(centers.shape, np.nan)
 
+    def points(self, center: np.ndarray, eps: float, most: int) -> np.ndarray | None:
+        """All of its points in NumPy, or None if there may be more than `most`."""
+        return None
+
     def title(self, eps: float) -> str:
         """How a headline begins."""
         return f"For {type(self).__name__} at eps {eps:.4g}"

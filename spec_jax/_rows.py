@@ -1,6 +1,7 @@
 """The region of a table's row: each feature with its own move, range and kind."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -156,6 +157,29 @@ class Rows(Region):
         reach = np.minimum(self._reach(eps), np.ceil(self.high - self.low))
         is_exact = (self.center(rounding) == 0) & (self.norm == "linf")
         return whole_ends(centers, np.where(is_exact, reach, np.nan), self.low, self.high)
+
+    def points(self, center: np.ndarray, eps: float, most: int) -> np.ndarray | None:
+        reach = np.minimum(self._reach(eps), np.inf if self.norm == "linf" else eps)
+        least, greatest = (self.limits(center) if self.norm == "linf" else None) or (
+            -np.inf,
+            np.inf,
+        )
+        low = np.ceil(np.maximum(center - reach, np.maximum(self.low, least)))
+        high = np.floor(np.minimum(center + reach, np.minimum(self.high, greatest)))
+        is_plain = reach > 0
+        for category in self.categories:
+            is_plain[category.columns] = False
+        counts = [*(high - low + 1)[is_plain], *(len(each.choices) for each in self.categories)]
+        if not (self.is_whole[is_plain].all() and math.prod(map(float, counts)) <= most):
+            return None
+        ranges = [([i], np.arange(low[i], high[i] + 1)[:, None]) for i in np.flatnonzero(is_plain)]
+        points = center[None]
+        for columns, choices in (*ranges, *self.categories):
+            points = np.repeat(points, len(choices), 0)
+            points[:, columns] = np.tile(choices, (len(points) // len(choices), 1))
+        if self.norm == "linf":
+            return points
+        return points[[self.contains(point, center, eps) for point in points]]
 
     def title(self, eps: float) -> str:
         start = "With the moves of --features"

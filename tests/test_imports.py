@@ -152,6 +152,7 @@ ZONO_PARTS = [
     "_branch",
     "_training",
     "_api",
+    "_columns",
     "_schedule",
 ]
 

@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING, Any
 from .._base.blame import name_of
 from .._base.errors import InputError
 from .command import command
-from .groups import DATA, MODEL, DataOptions, Gated, ModelOptions, OwnQuestion, ProofOptions, Seeded
+from .groups import (
+    DATA,
+    MODEL,
+    ColumnOptions,
+    DataOptions,
+    Gated,
+    ModelOptions,
+    OwnQuestion,
+    ProofOptions,
+    Seeded,
+)
 from .options import Numbers, numbers, option, text
 
 if TYPE_CHECKING:
@@ -25,7 +35,7 @@ def _change(given: Any) -> dict[str, float]:
     return dict(sorted(zip(given, numbers(given.values()), strict=True)))
 
 
-class Options(ProofOptions, OwnQuestion, ModelOptions, DataOptions, Seeded, Gated):
+class Options(ProofOptions, ColumnOptions, OwnQuestion, ModelOptions, DataOptions, Seeded, Gated):
     eps: Numbers | None = option(
         None,
         "E[,E..]",
@@ -43,9 +53,14 @@ class Options(ProofOptions, OwnQuestion, ModelOptions, DataOptions, Seeded, Gate
         "T[,T..]",
         "For a regressor: how far each output may move from its value at the input.",
     )
+    everywhere: bool = option(
+        False, None, "Ask about the columns in all rows that the features' ranges allow."
+    )
     l0: int | None = option(None, "K", "For an HDC model: how many entries may change.", low=0)
     timeout: float | None = option(
-        None, "S", "For --method complete: seconds for each input and eps; by default 30."
+        None,
+        "S",
+        "Seconds for --everywhere, and in --method complete for each input and eps; by default 30.",
     )
     max_queries: int | None = option(
         None, "N", "For --method fuzz: the most predictions for each; by default 1,000.", low=1
@@ -56,7 +71,17 @@ class Options(ProofOptions, OwnQuestion, ModelOptions, DataOptions, Seeded, Gate
 
 
 @command(
-    model=MODEL, data=DATA, figures=("correct", "verified", "falsified", "unknown", "furthest_move")
+    model=MODEL,
+    data=DATA,
+    figures=(
+        "share_verified",
+        "share_falsified",
+        "correct",
+        "verified",
+        "falsified",
+        "unknown",
+        "furthest_move",
+    ),
 )
 def certify(model: Any, data: Any, options: Options) -> "Outcome":
     """Prove that a classifier keeps its label near each input, or find an input where it does not.
@@ -84,20 +109,24 @@ def certify(model: Any, data: Any, options: Options) -> "Outcome":
         raise InputError("the question is about the model's values, which have no --class-names")
     asked = options.given(*ProofOptions.declared(), *OwnQuestion.declared())
     asked |= options.given("change", "tolerance", "timeout", "max_queries", "batch_size")
+    asked |= options.of_columns | ({"everywhere": True} if options.everywhere else {})
     if options.norm == "linf":
         del asked["norm"]
     its_name, source = name_of(model, "the model"), name_of(data, "the data")
-    loaded = _open(model, is_regressor, options.of_model)
-    # A photo is cropped to the model's size only on request, since a proof is about its pixels.
-    fit, keep_floats = image_size(loaded), package_of(loaded) != "hdc_jax"
-    inputs = options.read(
-        data,
-        regression=is_regressor,
-        fit=fit,
-        may_crop=False,
-        keep_floats=keep_floats,
-        schema=schema_of(loaded),
-    )
+    if options.is_monotone:
+        loaded, inputs = scorer_and_data(model, data, options)
+    else:
+        loaded = _open(model, is_regressor, options.of_model)
+        # A photo is cropped to the model's size only on request: a proof is about its pixels.
+        fit, keep_floats = image_size(loaded), package_of(loaded) != "hdc_jax"
+        inputs = options.read(
+            data,
+            regression=is_regressor,
+            fit=fit,
+            may_crop=False,
+            keep_floats=keep_floats,
+            schema=schema_of(loaded),
+        )
     common: dict[str, Any] = {"seed": options.seed, "fail_under": options.fail_under}
     if package_of(loaded) == "hdc_jax":
         from .._commands.certify import hdc
@@ -116,6 +145,18 @@ def certify(model: Any, data: Any, options: Options) -> "Outcome":
 
     asked |= options.given("eps", "first")
     return work.run(loaded, inputs, source, Request(**common, **asked))
+
+
+def scorer_and_data(model: Any, data: Any, options: Any) -> tuple[Any, Any]:
+    """For a monotone score: a classifier or a regressor, and data whose labels are set aside."""
+    from .._models.classifier import schema_of
+    from .._models.opening import open_scorer
+
+    scorer = open_scorer(model, None, **options.of_model)
+    inputs = options.read(data, regression=True, schema=schema_of(scorer))
+    if scorer.input_shape is None:  # Only a run shows what it returns.
+        scorer = open_scorer(model, inputs.x.shape[1:], **options.of_model)
+    return scorer, inputs
 
 
 def _open(model: Any, is_regressor: bool, flags: dict[str, Any]) -> Any:

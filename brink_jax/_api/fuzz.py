@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 from .._base.blame import name_of
 from .._base.errors import InputError
 from . import groups
+from .certify import scorer_and_data
 from .command import command
 from .groups import (
+    ColumnOptions,
     DataOptions,
     FeatureOptions,
     Gated,
@@ -22,7 +24,16 @@ if TYPE_CHECKING:
     from .._results import Outcome
 
 
-class Options(SearchOptions, OwnQuestion, FeatureOptions, ModelOptions, DataOptions, Seeded, Gated):
+class Options(
+    SearchOptions,
+    ColumnOptions,
+    OwnQuestion,
+    FeatureOptions,
+    ModelOptions,
+    DataOptions,
+    Seeded,
+    Gated,
+):
     target: int | None = option(None, "C", "Count only this label as a finding.")
     against: Any = option(
         None, "MODEL2", "Find inputs on which this model and the first disagree.", role="input"
@@ -75,13 +86,15 @@ def fuzz(model: Any, data: Any, options: Options) -> "Outcome":
     from .._models.levels import open_models, second_model, subject_of
 
     asked, name = _asked(options), name_of(data, "the data")
+    if options.is_monotone:
+        return _in_region(*scorer_and_data(model, data, options), name, options)
     sources = [model] if options.against is None else [model, options.against]
     models = open_models(sources, asked, **options.of_model)
     is_regressor = asked is not None and not asked.is_about_labels
     inputs = options.read(
         data, regression=is_regressor, fit=image_size(models[0]), schema=schema_of(models[0])
     )
-    if options.region is not None:
+    if options.region is not None or options.ignores:
         return _in_region(models[0], inputs, name, options)
     subject = subject_of(models[0], inputs, name, options.first, tags=options.against is None)
     if options.tolerance is not None and len(options.tolerance) not in (1, subject.n_classes):
@@ -99,23 +112,39 @@ def fuzz(model: Any, data: Any, options: Options) -> "Outcome":
 
 
 def _in_region(model: Any, data: Any, name: str, options: Options) -> "Outcome":
-    """The search over the points of the user's own region, whose eps is `max_distance`."""
+    """The search over the points of named columns, or of the user's own region.
+
+    The eps of that is `max_distance`.
+    """
     from .._commands.certify import work
     from .._commands.certify.request import Request
     from .._models.classifier import Classifier
 
     others = options.of_search | options.given("features", "target", "against", "objective")
     others |= {"shrink": True} if options.shrink else {}
-    if unused := set(others) - {"max_distance", "max_queries"}:
-        raise InputError(
-            f"a region of your own has a search of its own, so leave out {min(unused)}"
-        )
+    what, used = "a region of your own", "max_distance"
+    if options.of_columns:
+        what, used = f"--{min(options.of_columns)}", "features"
+    if unused := set(others) - {used, "max_queries"}:
+        raise InputError(f"{what} has a search of its own, so leave out {min(unused)}")
     if not isinstance(model, Classifier):
         raise InputError("an HDC model is fuzzed in levels, so it takes no region")
     asked = options.given("region", "property", "tolerance", "max_queries")
     asked |= options.given("first", "seed", "batch_size", "fail_under")
-    eps = (1.0 if options.max_distance is None else options.max_distance,)
-    return work.run(model, data, name, Request(eps=eps, method="fuzz", is_search=True, **asked))
+    asked |= options.of_columns | options.given("features")
+    if not options.of_columns:
+        asked["eps"] = (1.0 if options.max_distance is None else options.max_distance,)
+    outcome = work.run(model, data, name, Request(method="fuzz", is_search=True, **asked))
+    # The same findings, under the names that the fuzzer gives them.
+    arrays, summary = outcome.arrays, outcome.summary
+    counts = {"found": summary["falsified"], "passed": summary["verified"] + summary["unknown"]}
+    findings = {"index": arrays["counterexample_index"], "adversarial": arrays["counterexample"]}
+    return dataclasses.replace(
+        outcome,
+        summary={**summary, **counts},
+        columns={**outcome.columns, "found": arrays["falsified"]},
+        arrays={**arrays, **findings},
+    )
 
 
 def _asked(options: Options) -> Any:

@@ -164,6 +164,40 @@ class ProofOptions(FeatureOptions):
     )
 
 
+def _names(given: Any) -> tuple[str, ...]:
+    parts = given if isinstance(given, list | tuple) else str(given).split(",")
+    names = tuple(str(part).strip() for part in parts)
+    if not names or not all(names):
+        raise ValueError("expected the names of columns, such as sex,race")
+    return names
+
+
+class ColumnOptions(Options):
+    """Questions about some columns of a table."""
+
+    ignores: tuple[str, ...] | None = option(
+        None, "COLUMNS", "Ask that no change of these columns changes the decision.", parse=_names
+    )
+    increasing: tuple[str, ...] | None = option(
+        None,
+        "COLUMNS",
+        "Ask that raising these never lowers the score of class 1, or a regressor's output.",
+        parse=_names,
+    )
+    decreasing: tuple[str, ...] | None = option(
+        None, "COLUMNS", "Ask that raising these never raises it.", parse=_names
+    )
+
+    @property
+    def of_columns(self) -> dict[str, Any]:
+        """Those that were given."""
+        return self.given(*ColumnOptions.declared())
+
+    @property
+    def is_monotone(self) -> bool:
+        return bool(self.increasing or self.decreasing)
+
+
 class OwnQuestion(Options):
     """A region and a property that the user has written."""
 

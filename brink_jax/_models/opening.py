@@ -19,7 +19,7 @@ from .classifier import Classifier, Notes, assemble
 from .imported import as_model, import_model, is_pytorch, names_object
 from .layout import Layout, find_layout
 from .load import is_onnx, load_model
-from .outputs import Reading, check_outputs
+from .outputs import UNSETTLED, Reading, check_outputs
 
 
 def load_classifier(
@@ -73,6 +73,17 @@ def load_regressor(model: Any, **options: Any) -> Classifier:
         if options.pop(name, None) is not None:
             raise InputError(f"--tolerance takes the outputs as they are, so leave out --{name}")
     return open_classifier(model, outputs="values", **options)
+
+
+def open_scorer(model: Any, shape: tuple[int, ...] | None, **options: Any) -> Classifier:
+    """A classifier for inputs of this shape, or a regressor if nothing shows where it decides."""
+    try:
+        opened = open_classifier(model, **options)
+        return opened if shape is None else opened.for_inputs(shape)
+    except InputError as error:
+        if UNSETTLED not in str(error):
+            raise
+    return load_regressor(model, **options)
 
 
 def open_classifier(

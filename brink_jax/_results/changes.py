@@ -17,17 +17,20 @@ def changed_features(
     texts: Mapping[int, Sequence[str]] | None = None,
 ) -> str:
     """Such as "age 41 → 43; income 52000 → 51000". Of more than `most`, the furthest moved."""
-
-    def value(i: int, x: np.floating) -> str:
-        return texts[i][int(x)] if texts and i in texts else _exactly(x)
-
     old, new = old.ravel(), new.ravel()
     changed = np.flatnonzero((old != new) & ~np.isnan(old))
     order = np.argsort(-np.abs(new[changed].astype(np.float64) - old[changed]), kind="stable")
     shown = np.sort(changed[order[:most]])
-    told = [f"{names[i]} {value(i, old[i])} → {value(i, new[i])}" for i in shown]
+    told = [
+        f"{names[i]} {value_of(i, old[i], texts)} → {value_of(i, new[i], texts)}" for i in shown
+    ]
     rest = len(changed) - len(shown)
     return "; ".join([*told, f"and {rest:,} more"] if rest else told)
+
+
+def value_of(i: int, x: np.floating, texts: Mapping[int, Sequence[str]] | None) -> str:
+    """A cell of column i, as the user wrote it."""
+    return texts[i][int(x)] if texts and i in texts else _exactly(x)
 
 
 def by_input(total: int, index: np.ndarray, values: Sequence[Any] | np.ndarray) -> list[Any]:

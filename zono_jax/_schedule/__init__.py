@@ -4,6 +4,9 @@ These names are not public, but Brink's shell may import them: it gives the sche
 clock and a cache of programs, and a wrong cache gives false proofs.
 """
 
+from zono_jax._columns.shares import ignoring, rising
+from zono_jax._columns.slopes import Slopes
+from zono_jax._columns.survey import Survey, SurveyState
 from zono_jax._engine.keeping import keeping
 from zono_jax._engine.stages import compiler_options
 from zono_jax._schedule.choices import is_heavy
@@ -21,9 +24,14 @@ __all__ = [
     "Problem",
     "Program",
     "Schedule",
+    "Slopes",
     "Splitter",
+    "Survey",
+    "SurveyState",
     "Traced",
     "compiler_options",
+    "ignoring",
     "is_heavy",
     "keeping",
+    "rising",
 ]

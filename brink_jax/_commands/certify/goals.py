@@ -45,6 +45,13 @@ class Goal:
             found = map(self.property.is_violated, outputs, self.references[index])
             return np.fromiter(found, bool, len(outputs))
 
+    def least_margins(self, index: int, outputs: np.ndarray) -> np.ndarray:
+        """Of each row of outputs, for one input."""
+        with np.errstate(all="ignore"):
+            return np.array(
+                [self.property.margins(y, self.references[index]).min() for y in outputs]
+            )
+
     def attacked(self, f: Function, reference: Any) -> tuple[Function, Any]:
         """Logits and a label, which loses its lead where the property fails or NaN appears."""
         logits, label = self.property.as_logits(f, reference)

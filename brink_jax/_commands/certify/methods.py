@@ -15,7 +15,7 @@ import numpy as np
 import spec_jax
 import zono_jax
 from spec_jax import Verdicts
-from zono_jax._schedule import Splitter
+from zono_jax._schedule import Slopes, Splitter
 
 from ..._formats.data.pixels import as_floats
 from ..._runner import Runner, one_by_one
@@ -78,6 +78,28 @@ class Methods:
         overflow[wanted] = status == zono_jax.Status.OVERFLOW
         return dataclasses.replace(verdicts.with_margins(margin), overflow=overflow)
 
+    def follow_slopes(self, verdicts: Verdicts) -> Verdicts:
+        """For a monotone score, whose two runs differ by less than bounds on either could show."""
+        question, named = self.question, self.question.named
+        index = np.flatnonzero(verdicts.unknown[:, 0])
+        if named is None or (monotone := named.monotone) is None or not index.size:
+            return verdicts
+        slopes = Slopes(lambda x: monotone.score(question.model(x)), named.directions)
+        xs, columns = as_floats(question.data.x[index]), named.columns
+        lower = np.where(named.directions < 0, np.float32(columns.low), xs)
+        upper = np.where(named.directions > 0, np.float32(columns.high), xs)
+        if columns.stand_ins is not None:
+            lower, upper = (
+                np.where(np.isnan(xs), np.float32(columns.stand_ins), x) for x in (lower, upper)
+            )
+        proves = self.runner.jit(jax.vmap(slopes.proves))
+        chunks = np.resize(np.arange(len(index)), (-(-len(index) // _CHECKED), _CHECKED))
+        is_proved = np.concatenate([proves(lower[at], upper[at]) for at in chunks])[: len(index)]
+        margin, goal = verdicts.margin.copy(), question.goal
+        for i in index[is_proved]:
+            margin[i] = goal.least_margins(i, goal.outputs[i, None])
+        return verdicts.with_margins(margin)
+
     @contextlib.contextmanager
     def attacker(self) -> Iterator[Callable[[Verdicts], Verdicts]]:
         """The attack by gradients, whose program compiles in the background until it is called."""
@@ -86,10 +108,8 @@ class Methods:
 
     def fuzz(self, verdicts: Verdicts) -> Verdicts:
         """The fuzzer, which needs no gradient, and so takes black boxes too."""
-        from ..._models.answers import check_repeatable
         from .fuzzing import fuzzed
 
-        check_repeatable(self.question.classifier, self.question.as_taken(self.question.data.x))
         search = functools.partial(fuzzed, self.runner, self.question, self.request)
         return self._refuted(search, verdicts)
 

@@ -18,9 +18,12 @@ from ..._models.pairing import pair
 from ..._runner.fingerprint import fingerprint
 from ..columns import all_numbers, read_columns
 from .goals import Goal, Tolerance
+from .named import Named, read_named
 from .request import Request
 
 Clip = tuple[float, float] | None
+#: A region of at most so many points is decided by trying them all.
+MOST_POINTS = 2**12
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,6 +34,7 @@ class Question:
         is_swapped: The data keeps the file's order of a signal's axes, and the model takes the
             other, so that --features and the counterexamples go by the file's.
         rules: How each open point was settled.
+        named: The columns that it is about, if any.
     """
 
     classifier: Classifier
@@ -41,6 +45,7 @@ class Question:
     eps: np.ndarray
     rules: dict[str, str]
     warnings: list[str]
+    named: Named | None = None
 
     @property
     def model(self) -> Any:
@@ -97,11 +102,21 @@ class Question:
 def ask(classifier: Classifier, everything: Dataset, source: object, request: Request) -> Question:
     """All of the data says which values a category has, and `source` names it in messages."""
     data = everything.first(request.first)
-    classifier, paired = _paired(classifier, data, source, request)
+    classifier, paired = _paired(classifier, data, source)
     is_swapped = data.x.ndim == 3 and paired.x.shape != data.x.shape
     if is_swapped:
         paired = dataclasses.replace(paired, x=data.x, features=data.features)
-    region, rules, warnings = _region(request, paired, everything, source, classifier.notes.schema)
+    if paired.features and everything.features and paired.features != everything.features:
+        # The columns were put in the order of the model's inputs, and so are their moves.
+        order = [everything.features.index(name) for name in paired.features]
+        everything = everything.with_columns(order)
+    named = read_named(request, classifier, everything, source) if request.named() else None
+    if named is None:
+        region, rules, warnings = _region(
+            request, paired, everything, source, classifier.notes.schema
+        )
+    else:
+        region, rules, warnings = named.region, dict(named.rules), []
     warnings = paired.omissions + warnings
     stand_ins = region.stand_ins if isinstance(region, spec_jax.Rows) else None
     if stand_ins is not None and (count := (np.isnan(paired.x) & np.isnan(stand_ins)).any(1).sum()):
@@ -110,17 +125,23 @@ def ask(classifier: Classifier, everything: Dataset, source: object, request: Re
             "them; --method fuzz can test them"
         )
     eps = np.unique(request.eps or 0.0)
+    if classifier.is_black_box and request.method != "fuzz":
+        _check_listable(classifier, region, paired, eps[-1])
     outputs = classifier.outputs_of(paired.x.swapaxes(1, 2) if is_swapped else paired.x)
     has_tags = classifier.outputs == "tags"
-    asked = request.asked() or (spec_jax.SameTags() if has_tags else spec_jax.SameLabel())
+    asked = request.asked() or (named and named.monotone)
+    asked = asked or (spec_jax.SameTags() if has_tags else spec_jax.SameLabel())
     if isinstance(asked, spec_jax.Within):
         goal: Goal = Tolerance(asked, outputs, len(eps))
     else:
-        goal = Goal(asked, outputs, paired.y, classifier.tie_margin)
-    if asked.is_about_labels and paired.y is None:
+        tie_margin = 0 if named and named.monotone else classifier.tie_margin
+        goal = Goal(asked, outputs, None if named else paired.y, tie_margin)
+    if asked.is_about_labels and named:
+        rules["labels"] = "the model's own, so that misclassified rows count too"
+    elif asked.is_about_labels and paired.y is None:
         rules["labels"] = "the model's own, since the data has none"
     rules = paired.rules | classifier.rules | rules
-    return Question(classifier, paired, is_swapped, region, goal, eps, rules, warnings)
+    return Question(classifier, paired, is_swapped, region, goal, eps, rules, warnings, named)
 
 
 def default_clip(data: Dataset) -> Clip:
@@ -128,9 +149,7 @@ def default_clip(data: Dataset) -> Clip:
     return (0.0, 1.0) if data.is_image else None
 
 
-def _paired(
-    classifier: Classifier, data: Dataset, source: object, request: Request
-) -> tuple[Classifier, Dataset]:
+def _paired(classifier: Classifier, data: Dataset, source: object) -> tuple[Classifier, Dataset]:
     if data.x.dtype.kind == "U":
         raise InputError(f"{source}: it holds texts, which only an HDC model takes")
     try:
@@ -143,14 +162,18 @@ def _paired(
             f"{error} If a column holds the targets, name it with --labels, or name the inputs "
             "as FILE:A,B,C."
         ) from error
-    # A PyTorch module shows that only once it is paired.
-    if classifier.is_black_box and request.method != "fuzz":
-        cause = classifier.rules.get("runtime", "").partition(": ")[2]
+    return classifier, paired
+
+
+def _check_listable(model: Classifier, region: spec_jax.Region, data: Dataset, eps: float) -> None:
+    """All that can be proved about a black box is what trying every point shows."""
+    centers = (np.asarray(region.center(x)) for x in as_floats(data.x))
+    if any(region.points(center, eps, MOST_POINTS) is None for center in centers):
+        cause = model.rules.get("runtime", "").partition(": ")[2]
         raise InputError(
-            f"{classifier.notes.source}: {cause or 'it is a black box'}, so nothing can be proved "
+            f"{model.notes.source}: {cause or 'it is a black box'}, so nothing can be proved "
             "about it. --method fuzz, brink fuzz and brink boundary can test it."
         )
-    return classifier, paired
 
 
 def _with_axes_swapped(model: Any, x: jax.Array) -> jax.Array:
@@ -171,10 +194,6 @@ def _region(
     is_open = clip is None or np.isinf(clip).all()
     rules = {"clip": "none" if clip is None or is_open else f"{clip[0]:g} to {clip[1]:g}"}
     if request.features is not None:
-        if data.features and everything.features and data.features != everything.features:
-            # The columns were put in the order of the model's inputs, and so are their moves.
-            order = [everything.features.index(name) for name in data.features]
-            everything = everything.with_columns(order)
         columns = read_columns(request.features, everything, request.eps, clip, norm, schema)
         return columns.region(norm), rules | {"features": columns.rule}, columns.warnings
     if (is_mixed or (schema and schema.is_category.any())) and request.change is None:

@@ -14,6 +14,7 @@ from ..._results import COLOURS, Gallery, Histogram, Outcome, Section, Table, Ti
 from ..._results.changes import LISTED, by_input, changed_features
 from . import ranges
 from .goals import Tolerance
+from .groups import by_group
 from .question import Question
 
 _SHOWN = 24
@@ -43,8 +44,11 @@ def describe(verdicts: Verdicts, question: Question) -> Outcome:
         own = ranges.describe(goal, verdicts, data.input_names, words[:, -1])
     else:
         own = _PARTS.get(type(goal.property), _own_property)(verdicts, question)
+    title = region.title(last["eps"])
+    if question.named is not None:
+        title, own = f"Asked whether {question.named.claim}", by_group(own, question, states)
     headline = (
-        f"{region.title(last['eps'])}, {last['verified']:,} of {total:,} inputs are verified, "
+        f"{title}, {last['verified']:,} of {total:,} inputs are verified, "
         f"{last['falsified']:,} falsified and {last['unknown']:,} unknown{own.headline}"
     )
     columns: dict[str, Any] = {"index": np.arange(total)}
@@ -144,7 +148,19 @@ def _own_property(verdicts: Verdicts, question: Question) -> Outcome:
     return Outcome(headline, {}, {}, arrays)
 
 
-_PARTS = {spec_jax.SameLabel: _labels, spec_jax.SameTags: _tags}
+def _scores(verdicts: Verdicts, question: Question) -> Outcome:
+    """Likewise for a monotone score."""
+    return dataclasses.replace(_own_property(verdicts, question), headline=".")
+
+
+_PARTS = {spec_jax.Monotone: _scores, spec_jax.SameLabel: _labels, spec_jax.SameTags: _tags}
+
+
+def effect_of(question: Question, *outputs: np.ndarray) -> str:
+    """Each one's label, or its monotone score."""
+    if isinstance(question.goal.property, spec_jax.Monotone):
+        return " → ".join(f"{spec_jax.Monotone().score(y):.7g}" for y in outputs)
+    return " → ".join(_answer(question, logits) for logits in outputs)
 
 
 def _answer(question: Question, logits: np.ndarray) -> str:
@@ -239,8 +255,8 @@ class _Found:
         question, broken = self.question, self.verdicts.broken
         goal, index, after = question.goal, broken.index[row], broken.outputs[row]
         reference, before = goal.references[index], goal.outputs[index]
-        if isinstance(goal.property, spec_jax.SameLabel):
-            return " → ".join(_answer(question, logits) for logits in (before, after))
+        if isinstance(goal.property, spec_jax.SameLabel | spec_jax.Monotone):
+            return effect_of(question, before, after)
         if np.isnan(after).any():
             return "NaN"
         if isinstance(goal.property, spec_jax.SameTags):

@@ -31,6 +31,10 @@ class Request:
     max_queries: int | None = None
     region: spec_jax.Region | None = None
     property: spec_jax.Property | None = None
+    ignores: Sequence[str] | None = None
+    increasing: Sequence[str] | None = None
+    decreasing: Sequence[str] | None = None
+    everywhere: bool = False
     first: int | None = None
     seed: int = 0
     batch_size: int | None = None
@@ -39,12 +43,17 @@ class Request:
     is_search: bool = False
 
     def __post_init__(self) -> None:
-        if fault := self._bad_value() or self._bad_combination():
+        if fault := self._bad_value() or self._bad_columns() or self._bad_combination():
             raise InputError(fault)
 
     def asked(self) -> spec_jax.Property | None:
         """The property, unless it is that of the model's labels."""
         return self.property if self.tolerance is None else spec_jax.Within(self.tolerance)
+
+    def named(self) -> dict[str, Sequence[str]]:
+        """The flags that name columns, with those."""
+        flags = ("ignores", "increasing", "decreasing")
+        return {flag: names for flag in flags if (names := getattr(self, flag))}
 
     def summary(self) -> dict[str, Any]:
         """What a summary says of it."""
@@ -55,7 +64,7 @@ class Request:
         unused = {"eps": None} if self.eps is None else {}
         for name, own in (("region", self.region), ("property", self.property)):
             given |= {} if own is None else {name: type(own).__name__}
-        return unused | {"norm": self.norm, **given, "method": self.method}
+        return unused | {"norm": self.norm, **given, **self.named(), "method": self.method}
 
     def _bad_value(self) -> str | None:
         for name, base in (("region", spec_jax.Region), ("property", spec_jax.Property)):
@@ -79,16 +88,34 @@ class Request:
                 return f"--change {kind}:{size:g}: the size is above 0 and up to 1; 20% is 0.2"
         return None
 
+    def _bad_columns(self) -> str | None:
+        if not self.named():
+            needs = "--everywhere needs --ignores, --increasing or --decreasing"
+            return needs if self.everywhere else None
+        flag = f"--{min(self.named())}"
+        if self.ignores and len(self.named()) > 1:
+            return f"--ignores and {flag} are two questions; ask one at a time"
+        if both := set(self.increasing or ()) & set(self.decreasing or ()):
+            return f"{min(both)} is given to both --increasing and --decreasing"
+        others = {"--change": self.change, "--clip": self.clip, "region=": self.region}
+        others |= {"--eps": max(self.eps or [0]) or None, "--norm": self.norm != "linf" or None}
+        others |= (
+            {} if self.ignores else {"--tolerance": self.tolerance, "property=": self.property}
+        )
+        if given := [other for other, value in others.items() if value is not None]:
+            return f"{flag} moves its columns alone, across their ranges, so leave out {given[0]}"
+        return None
+
     def _bad_combination(self) -> str | None:
         given = {"--features": self.features, "--change": self.change, "region=": self.region}
         regions = [flag for flag, value in given.items() if value is not None]
         norm = self.norm if self.region is None else self.region.norm
         needs_eps = not regions or norm != "linf" if self.region is None else self.region.uses_eps
-        if self.eps is None and needs_eps:
+        if self.eps is None and needs_eps and not self.named():
             others = "" if regions else ", or --features or --change"
             return f"--eps is needed, such as --eps 0.1 or --eps 2/255{others}"
-        if self.timeout is not None and self.method != "complete":
-            return "--timeout applies to --method complete only"
+        if self.timeout is not None and self.method != "complete" and not self.everywhere:
+            return "--timeout applies to --method complete only, or to --everywhere"
         if self.max_queries is not None and self.method != "fuzz":
             return "--max-queries applies to --method fuzz only"
         if len(regions) > 1:

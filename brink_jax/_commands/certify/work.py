@@ -1,6 +1,8 @@
 """`brink certify`, for any model but an HDC one: the methods in turn, and then the outcome."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,35 +14,75 @@ from ..._formats.data import Dataset
 from ..._models.classifier import Classifier
 from ..._models.pairing import chance_warnings
 from ..._models.probing import ignores_its_input
-from ..._results import Outcome, share_gate
+from ..._results import Case, Gate, Outcome, share_gate
 from ..._runner import Runner
+from .everywhere import survey
+from .listing import listed
 from .methods import Methods
-from .question import Question, ask
+from .question import MOST_POINTS, Question, ask
 from .report import describe
 from .request import Request
 
 TIMEOUT = 30.0
 #: So many inputs with one label, and no true ones, may mean a model that ignores its input.
 _MANY = 10
+#: Trying so few points takes less time than bounds do.
+_FEW_POINTS = 2**8
 
 
 def run(classifier: Classifier, data: Dataset, source: object, request: Request) -> Outcome:
     """With a tolerance, the model is from `load_regressor`. `source` names the data in messages."""
     runner, question = Runner(), ask(classifier, data, source, request)
-    return outcome_of(question, decide(runner, question, request), request, runner)
+    outcome = outcome_of(question, decide(runner, question, request), request, runner)
+    if question.named is None or not request.everywhere:
+        return outcome
+    with _analysing(question):
+        whole = survey(runner, question, question.named, request.timeout or TIMEOUT, request.seed)
+    is_met = whole.summary["share_verified"] >= (request.fail_under or 0)
+    missed = "" if is_met else "less of the domain is verified than --fail-under asks for"
+    return Outcome(
+        f"{whole.headline} {outcome.headline}",
+        {**whole.summary, **outcome.summary, **runner.timing},
+        outcome.columns,
+        {**outcome.arrays, **whole.arrays},
+        [*whole.sections, *outcome.sections],
+        warnings=outcome.warnings,
+        gate=Gate([Case("the whole domain", missed)], missed),
+    )
 
 
 def decide(runner: Runner, question: Question, request: Request) -> spec_jax.Verdicts:
-    """Bounds each input at each eps, and attacks those that stay unproved.
+    """Tries every point of a small region, and gives the others to the method.
 
-    The dearer methods then go on with those that are still open. "attack" and "fuzz" prove nothing.
-    Trees have no gradient to attack by, so they are split first.
+    A larger region is still listed if the method leaves it open. "attack" proves nothing.
     """
     method, methods = request.method, Methods(runner, question, request)
-    verdicts = methods.untried()
+    verdicts, is_black_box = methods.untried(), question.classifier.is_black_box
+    if is_black_box or method == "fuzz":
+        from ..._models.answers import check_repeatable
+
+        check_repeatable(question.classifier, question.as_taken(question.data.x))
     if method == "fuzz":
-        return methods.fuzz(verdicts)
-    try:
+        most = min(request.max_queries or MOST_POINTS, MOST_POINTS)
+        return methods.fuzz(listed(question, verdicts, most))
+    if is_black_box:
+        return listed(question, verdicts, MOST_POINTS)
+    if method == "attack":
+        return _analysed(methods, verdicts)
+    verdicts = listed(question, verdicts, _FEW_POINTS)
+    if (verdicts.verified | verdicts.falsified).any() and not verdicts.unknown.any():
+        return verdicts
+    return listed(question, _analysed(methods, verdicts), MOST_POINTS)
+
+
+def _analysed(methods: Methods, verdicts: spec_jax.Verdicts) -> spec_jax.Verdicts:
+    """Bounds each input at each eps, and attacks those that stay unproved.
+
+    The dearer methods then go on with those that are still open. Trees have no gradient to attack
+    by, so they are split first.
+    """
+    method, request = methods.request.method, methods.request
+    with _analysing(methods.question):
         if splits := method != "interval" and methods.has_trees:
             methods.check_import()
             verdicts = methods.split_trees(verdicts)
@@ -55,16 +97,23 @@ def decide(runner: Runner, question: Question, request: Request) -> spec_jax.Ver
             if method != "attack":
                 if not splits:
                     methods.check_import()
+                verdicts = methods.follow_slopes(verdicts)
                 verdicts = methods.prove(verdicts, "interval" if method == "interval" else "deepz")
             verdicts = attack(verdicts)
         if method in ("crown", "tight"):
             verdicts = methods.prove(verdicts, method)
         elif method == "complete":
             verdicts = methods.branch(verdicts, request.timeout or TIMEOUT)
+    return verdicts
+
+
+@contextlib.contextmanager
+def _analysing(question: Question) -> Iterator[None]:
+    try:
+        yield
     except zono_jax.UnsupportedOperation as error:
         source = question.classifier.notes.source
         raise InputError(f"{source}: cannot be analysed: {error}") from error
-    return verdicts
 
 
 def outcome_of(
@@ -73,10 +122,11 @@ def outcome_of(
     data, goal, warnings = question.data, question.goal, list(question.warnings)
     outcome = describe(verdicts, question)
     # Where nothing is to be proved, an input passes if the search has found nothing.
-    passed = verdicts.unknown if request.is_search else verdicts.verified
+    passed = verdicts.verified | (verdicts.unknown & request.is_search)
     faults = np.where(passed.all(1), "", outcome.columns["verdict"])
     if isinstance(goal.property, spec_jax.SameLabel):
-        warnings += chance_warnings(int(goal.correct.sum()), len(data), goal.outputs.shape[1])
+        right = goal.correct if data.y is None else goal.correct & (goal.references == data.y)
+        warnings += chance_warnings(int(right.sum()), len(data), goal.outputs.shape[1])
         if data.y is None and len(data) >= _MANY and np.ptp(goal.references) == 0:
             label = goal.references[0]
             name = data.classes[label] if data.classes else label

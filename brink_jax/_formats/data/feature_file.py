@@ -40,7 +40,7 @@ class GivenFeatures(str):
 
     frame: Any
 
-    def __new__(cls, given: Any) -> "GivenFeatures":
+    def __new__(cls, given: Any, name: str = "") -> "GivenFeatures":
         import pandas as pd
 
         if isinstance(given, cls):
@@ -52,7 +52,7 @@ class GivenFeatures(str):
         else:
             raise ValueError('expected a file, a DataFrame, or a mapping as {"age": {"move": 2}}')
         digest = hashlib.sha256(frame.to_csv().encode()).hexdigest()[:12]
-        named = super().__new__(cls, f"<features {digest}>")
+        named = super().__new__(cls, name or f"<features {digest}>")
         named.frame = frame
         return named
 
