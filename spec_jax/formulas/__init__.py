@@ -5,6 +5,7 @@ query, and checks a witness against the formula as it is written.
 """
 
 from spec_jax.formulas._encoding import Encoding, encode, taken
+from spec_jax.formulas._monotone import falls_of
 from spec_jax.formulas._query import (
     Apply,
     Assertion,
@@ -33,6 +34,7 @@ __all__ = [
     "Variable",
     "Witness",
     "encode",
+    "falls_of",
     "holds",
     "taken",
 ]

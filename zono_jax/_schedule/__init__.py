@@ -4,6 +4,7 @@ These names are not public, but Brink's shell may import them: it gives the sche
 clock and a cache of programs, and a wrong cache gives false proofs.
 """
 
+from zono_jax._columns.pairs import greatest_fall
 from zono_jax._columns.shares import ignoring, rising
 from zono_jax._columns.slopes import Slopes
 from zono_jax._columns.survey import Survey, SurveyState
@@ -30,6 +31,7 @@ __all__ = [
     "SurveyState",
     "Traced",
     "compiler_options",
+    "greatest_fall",
     "ignoring",
     "is_heavy",
     "keeping",

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from spec_jax.formulas import Encoding, FormulaError, Witness, encode, taken
+from spec_jax.formulas import Encoding, FormulaError, Witness, encode, falls_of, taken
+from zono_jax._schedule import greatest_fall
 
 from ..._base.blame import blame
 from ..._base.errors import InputError
@@ -21,6 +22,8 @@ from .networks import Loaded, load_networks
 
 #: The points on which onnxruntime runs before the search, and the import is checked after it.
 _PROBES, _FEW_PROBES, _LARGE_INPUT = 32, 8, 2**14
+#: Slopes are tried on a query of at most so many clauses, since each compiles anew.
+_FEW_CLAUSES = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +57,31 @@ class Instance:
 
     def witness_at(self, index: int, x: np.ndarray) -> Witness | None:
         return self.encoding.witness_at(index, x, self.run_files)
+
+    def is_ruled_out_by_slopes(self) -> bool:
+        """Whether each clause asks for a fall from one run to the other that cannot be."""
+        encoding, (_, network, runtime) = self.encoding, self.networks[0]
+        if len(self.networks) != 2 or self.networks[1] is not self.networks[0]:
+            return False
+        pairs = zip(encoding.cases, encoding.boxes, strict=True)
+        clauses = [(clause, box) for case, box in pairs for clause in case.clauses]
+        if list(runtime.types) != [np.float32] or not 0 < len(clauses) <= _FEW_CLAUSES:
+            return False
+        runs = encoding.sources.reshape(2, -1)
+
+        def is_impossible(fall: Any, box: Any) -> bool:
+            def score(x: jax.Array) -> jax.Array:
+                ys = jax.tree.leaves(network(x.reshape(network.inputs[0].shape)))
+                y = jnp.concatenate([y.reshape(-1) for y in ys])[fall.output]
+                return y if fall.sign > 0 else -y
+
+            hull = box.lower[runs].min(0), box.upper[runs].max(0)
+            return greatest_fall(score, *hull, np.array(fall.directions)) < fall.least
+
+        return all(
+            any(is_impossible(fall, box) for fall in falls_of(encoding, clause))
+            for clause, box in clauses
+        )
 
     def _split(self, xs: np.ndarray) -> Iterator[tuple[Loaded, np.ndarray]]:
         ends = np.cumsum([sum(port.size for port in each.network.inputs) for each in self.networks])

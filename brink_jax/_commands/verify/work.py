@@ -210,6 +210,9 @@ class Solver:
                 check_import()
             return is_witness
 
+        if instance.is_ruled_out_by_slopes():
+            check_import()
+            return "unsat", None, 0
         with self._arithmetic(instance) as problems:
             decision = self._decider.decide(
                 instance.f, problems, timeout=end - time.monotonic(), seed=self._seed, accept=accept
