@@ -30,7 +30,7 @@ class Options(ModelOptions, DataOptions, Seeded, ToFolder):
     max_queries: int | None = option(
         None,
         "N",
-        "Predictions a candidate; by default 15,000, 100 with a diffusion model, 60 with --near.",
+        "Predictions a candidate; by default 15,000, 200 with a diffusion model, 60 with --near.",
         low=2,
         high=2**31 - 1,
     )

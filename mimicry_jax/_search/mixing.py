@@ -16,7 +16,7 @@ from .objectives import Candidate, logits_of, margin, margins
 from .state import Phase, SearchState, put
 
 # sigmoid of this is 1 in float32.
-_SEED = 100.0
+SEED = 100.0
 
 
 class TwoSeeds:
@@ -44,7 +44,7 @@ class TwoSeeds:
 
     def ends(self, state: SearchState, like: Array) -> tuple[Array, Array]:
         """The genomes of the origin's seed, and of the target's that is due."""
-        ends = jnp.full_like(like, _SEED)
+        ends = jnp.full_like(like, SEED)
         return ends, -ends
 
     def mix(self, genome: Array, styles: Array) -> Array:
@@ -112,7 +112,7 @@ class MoreSeeds:
 
     def ends(self, state: SearchState, like: Array) -> tuple[Array, Array]:
         seed = 1 + jnp.arange(len(like)) // state.styles.shape[1]
-        ends = jnp.full_like(like, _SEED)
+        ends = jnp.full_like(like, SEED)
         return ends, jnp.where(seed == state.line.steps, -ends, ends)
 
     def weights(self, genome: Array) -> Array:

@@ -6,8 +6,8 @@ from jax import Array
 from spec_jax import on_any_mesh
 
 from .._promotion import standard_promotion
-from .mixing import MoreSeeds
-from .objectives import distance
+from .mixing import SEED, MoreSeeds
+from .objectives import distance, margin
 from .ranking import ranks_before
 from .state import Phase, SearchResult, SearchState, Status, placing, select
 
@@ -36,6 +36,11 @@ def _of_these_seeds(state: SearchState) -> SearchResult:
         [Status.INVALID, Status.NO_ORIGIN_SEED, Status.NO_TARGET_SEED],
         placing(best.probabilities, state.origin, best.target),
     ).astype(jnp.int32)
+    # A seed that happens to lie near the boundary is as good as a mix.
+    is_mere_seed = (jnp.abs(state.best_genome) == SEED).all() & (jnp.abs(margin(best)) > 1)
+    status = jnp.where(
+        (status == Status.FOUND) & is_mere_seed, jnp.int32(Status.ONLY_A_SEED), status
+    )
     return SearchResult(
         found=status == Status.FOUND,
         status=status,

@@ -39,6 +39,8 @@ class Status(enum.IntEnum):
     INVALID = 4
     #: A class that may not be the target is likelier than the target. Try `patience`.
     OFF_TARGET = 5
+    #: The candidate is only a seed, far from the boundary. Allow more queries.
+    ONLY_A_SEED = 6
 
 
 class Phase(enum.IntEnum):
@@ -135,7 +137,7 @@ class SearchResult(NamedTuple):
     seeds, and `kappa` holds each seed's share in each style, `[ways, num_ws]`.
 
     Attributes:
-        found: the seeds were usable, and origin and target are the likeliest classes.
+        found: it is a mix of usable seeds, and origin and target are the likeliest classes.
         status: a `Status`.
         image: what the classifier saw: HWC in [0, 1], on the 8-bit grid.
         probabilities: its answer on that image.
@@ -172,6 +174,7 @@ class SearchResult(NamedTuple):
     def with_answers(self, probabilities: Array) -> "SearchResult":
         """This result, given another runtime's probabilities for `image` and the two of `pair`."""
         status = placing(probabilities[0], self.origin, self.target)
+        status = jnp.where(self.status == Status.ONLY_A_SEED, self.status, status)
         distance = boundary_distance(probabilities[0], self.origin, self.target)
         answered = self._replace(
             found=status == Status.FOUND,

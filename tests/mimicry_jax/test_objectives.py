@@ -77,14 +77,16 @@ def test_a_decoder_needs_no_styles():
 
 def test_seeds_of_ones_own_are_mixed_or_reported():
     dark, bright = np.full((8, 1), -0.3, "f"), np.linspace(0, 1, 8, dtype="f")[:, None]
-    seeds = np.array([[dark, bright], [bright, dark], [dark, dark]])
+    seeds = np.array([[dark, bright], [bright, dark], [dark, dark], [dark, bright]])
 
-    def search(seeds):
-        return mimicry_jax.search(KEYS[0], Pixels(), brightness, 0, seeds=seeds, target=1)
+    def search(seeds, budget):
+        options = {"seeds": seeds, "target": 1, "max_queries": budget}
+        return mimicry_jax.search(KEYS[0], Pixels(), brightness, 0, **options)
 
-    found = jax.jit(jax.vmap(search))(seeds)
-    assert found.status.tolist() == [Status.FOUND, Status.NO_ORIGIN_SEED, Status.NO_TARGET_SEED]
-    assert found.queries[1:].tolist() == [1, 2]
+    found = jax.jit(jax.vmap(search))(seeds, np.array([100, 100, 100, 2]))
+    failures = [Status.NO_ORIGIN_SEED, Status.NO_TARGET_SEED, Status.ONLY_A_SEED]
+    assert found.status.tolist() == [Status.FOUND, *failures]
+    assert found.queries[1:].tolist() == [1, 2, 2]
     np.testing.assert_array_equal(found.styles[0], seeds[0])
 
 

@@ -61,7 +61,7 @@ def search(
     # Each image of a diffusion model takes billions of operations.
     is_costly = isinstance(generator, mimicry_jax.Diffusion)
     if photos is None:
-        budget = {"max_queries": 100} if is_costly else {}
+        budget = {"max_queries": 200} if is_costly else {}
         searches = _from_seeds(plan, classes, budget | options)
     else:
         searches = _from_photos(photos, classifier, plan, classes, options)
