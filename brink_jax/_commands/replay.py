@@ -20,7 +20,7 @@ from .._formats.data.results import Arrays, checked_inputs, kept_labels, saved_r
 from .._models.answers import check_repeatable, labels_of, violations
 from .._models.levels import paired
 from .._models.opening import open_classifier
-from .._models.pairing import pair
+from .._models.pairing import check_classes, pair
 from .._results import Gallery, Outcome, Section, Table, Tile, share_gate
 from .._runner import Runner
 from .fuzz.findings import median
@@ -36,6 +36,7 @@ _FORMS = {"_text": (np.str_, (1,)), "_features": (np.float32, (2, 3)), "": (np.u
 
 def run(path: Path, arrays: Arrays, model: Any, *, fail_under: float | None = None) -> Outcome:
     """Replays the arrays that `read_results` gives, on a model from `open_models`."""
+    check_classes(model, np.ravel(arrays.get("classes", [])).tolist(), path)
     if {"counterexample", "counterexample_index"} <= set(arrays):
         return _labelled(path, model, *_counterexamples(path, arrays, model), fail_under)
     for names, replay in ((_FINDINGS, _findings), (_CANDIDATES, _candidates)):

@@ -24,7 +24,7 @@ from .answers import violations
 from .classifier import Classifier
 from .load import load_model
 from .opening import load_regressor, open_classifier
-from .pairing import check_labels, pair
+from .pairing import check_classes, check_labels, pair
 
 _PIXELS = np.arange(256, dtype=np.float32)[None] / np.float32(255)
 #: How many characters typos may add to the longest text.
@@ -214,6 +214,7 @@ def second_model(subject: Subject, model: Any, source: object) -> Any:
             raise InputError(f"{source}: {error}") from error
     else:
         model, data, _ = paired(model, subject.data, source)
+        check_classes(model, subject.data.classes or (), source)
         if data.x.shape != subject.data.x.shape or data.features != subject.data.features:
             raise InputError(
                 "--against: the two models take the inputs in different shapes or orders"

@@ -1,6 +1,7 @@
 """Checks that a data set and a classifier belong together, before any long work."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -149,6 +150,16 @@ def _in_models_classes(data: Dataset, names: tuple[str, ...] | None, source: obj
             "Label the data with those, or list its labels in that order with --class-names."
         )
     return data
+
+
+def check_classes(model: object, theirs: Sequence[str], source: object) -> None:
+    """Refuses a model to which another's labels, as places among `theirs`, mean other classes."""
+    ours = model.notes.classes or () if isinstance(model, Classifier) else ()
+    if any(name != other and name in theirs for name, other in zip(ours, theirs, strict=False)):
+        raise InputError(
+            f"{source}: the two models have their classes in other places ({listed(theirs)}; "
+            f"{listed(ours)}). Export both with one order."
+        )
 
 
 def _fits(classifier: Classifier, data: Dataset) -> bool:

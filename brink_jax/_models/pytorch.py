@@ -44,6 +44,8 @@ def adapt_module(module: Any, choices: Choices) -> Adapted:
 def _adapt(module: _Picked, shape: tuple[int, ...], choices: Choices) -> Adapted:
     layout, example, result = _find_input(module, shape, choices.layout)
     assert layout.own is not None
+    if choices.layout is None and len(shape) == 3 and layout.own == (1, *shape[:2]):
+        _check_channel_axis(module, example)
     order = f" in {layout.order.upper()} order" * (len(shape) == 3)
     rules = {"layout": f"{show(layout.own)}{order}, the first form that the module runs on"}
 
@@ -65,6 +67,23 @@ def _adapt(module: _Picked, shape: tuple[int, ...], choices: Choices) -> Adapted
         return Adapted(box, layout, choices.reading, n_classes, rules, roles=roles)
     rules["export"] = "recorded in eval mode, from the operators that the module runs"
     return adapted._replace(layout=layout, rules=rules | adapted.rules)
+
+
+def _check_channel_axis(module: _Picked, example: Any) -> None:
+    """Refuses a module that also runs on grey images with no channel axis, and then differs."""
+    x = torch.rand(example.shape, generator=torch.Generator().manual_seed(0)).to(example.dtype)
+    try:
+        with torch.no_grad():
+            ours, again, other = (as_numpy(module(each.clone())) for each in (x, x, x[:, 0]))
+    except Exception:  # The user's code may raise anything.
+        return
+    is_steady = np.array_equal(ours, again) and ours.shape == other.shape
+    if is_steady and not np.allclose(ours, other, 1e-2, 1e-2 * np.abs(ours).max()):
+        raise InputError(
+            f"it gives other outputs for images of {show(x.shape[1:])} than of "
+            f"{show(x.shape[2:])}. Give --layout chw if it takes the first. Otherwise export it "
+            "with torch.onnx.export, and give the file."
+        )
 
 
 def _embeds_its_input(module: _Picked, example: Any) -> bool:

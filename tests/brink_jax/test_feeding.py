@@ -102,3 +102,27 @@ def test_a_round_ball_lacks_the_corners_of_its_box():
     ball, center = spec_jax.Ball(norm="l2"), np.zeros(2, np.float32)
     assert ball.contains(np.float32([0.5, 0.5]), center, 0.75)
     assert not ball.contains(np.float32([0.5, 0.625]), center, 0.75)
+
+
+def with_classes(path, classes):
+    nodes = [node("ArgMax", ["x"], ["best"], axis=1), node("Gather", ["table", "best"], ["y"])]
+    model = graphs.model(nodes, ["N", 2], table=classes)
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.INT64
+    return graphs.save(model, path / f"{classes[0]}.onnx")
+
+
+def test_a_second_model_has_to_mean_the_same_classes(tmp_path):
+    first, second = with_classes(tmp_path, [3, 7]), with_classes(tmp_path, [7, 3])
+    rows = np.float32([[1, 0.9], [0.2, 0.3]])
+    with pytest.raises(InputError, match="classes in other places"):
+        brink_jax.fuzz(first, rows, against=second)
+    results = brink_jax.certify(first, rows, eps=0.2, method="attack")
+    assert brink_jax.replay(results, first).summary["reproduced"] == 2
+    with pytest.raises(InputError, match="classes in other places"):
+        brink_jax.replay(results, second)
+
+
+@pytest.mark.parametrize("limit", [{"max_queries": 1}, {"max_distance": 0}])
+def test_a_search_that_can_try_nothing_is_refused(limit):
+    with pytest.raises(InputError, match="--max-"):
+        brink_jax.fuzz(lambda x: x, np.eye(2), region=spec_jax.Ball(), fail_under=1, **limit)

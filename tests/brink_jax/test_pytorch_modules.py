@@ -86,3 +86,14 @@ def test_a_label_that_changes_below_zero_alone_is_not_verified(brink, tmp_path, 
         assert (done.status, "out of their tensor, by item" in done.err) == (2, True)
     else:
         assert (done.summary["verified"], done.summary["falsified"]) == (0, 1)
+
+
+def test_a_module_whose_answer_turns_on_a_channel_axis_is_refused():
+    class Brightest(torch.nn.Module):
+        def forward(self, x):  # For each column of [N, H, W].
+            return x.amax(1).reshape(len(x), -1, 4).mean(1)
+
+    with pytest.raises(InputError, match="of 1×4×4 than of 4×4"):
+        load_classifier(Brightest()).for_inputs((4, 4, 1))
+    model = load_classifier(Brightest(), layout="chw").for_inputs((4, 4, 1))
+    assert model.n_classes == 4

@@ -68,6 +68,7 @@ def describe(verdicts: Verdicts, question: Question) -> Outcome:
         "counterexample_eps": verdicts.eps[broken.level],
         **own.arrays,
         **column_arrays(data),
+        **({"classes": np.array(data.classes, str)} if data.classes else {}),
         **{f"counterexample_{kind}": strength for kind, strength in strengths.items()},
     }
     sections: list[Section] = []

@@ -78,6 +78,10 @@ class Request:
             return f"--timeout must be above 0, but is {self.timeout:g}"
         if self.eps is not None and min(self.eps) < 0:
             return f"--eps must not be negative, but is {min(self.eps):g}"
+        if self.max_queries == 1:
+            return "--max-queries counts the input itself, so 1 tests nothing"
+        if self.is_search and not max(self.eps or [0]) > 0:
+            return "--max-distance must be positive"
         for tolerance in self.tolerance or ():
             if not _TOLERANCES[0] <= tolerance <= _TOLERANCES[1]:
                 return f"--tolerance must be a float32 above 0, but is {tolerance:g}"

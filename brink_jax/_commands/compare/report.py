@@ -77,6 +77,7 @@ def describe(found: Comparison, subject: Subject, counts: Sequence[Count], title
         "counterexample_original": subject.data.x[findings.index],
         "counterexample_true_label": found.truth[findings.index],
         **column_arrays(subject.data),
+        **({"classes": np.array(subject.data.classes, str)} if subject.data.classes else {}),
     }
     sections = [_by_class(counts), *_examples(found, subject)]
     return Outcome("\n".join(lines), summary, columns, arrays, sections)
