@@ -63,9 +63,10 @@ def pair(
     if classifier.outputs != "values":
         data = _in_models_classes(data, classifier.notes.classes, source)
         check_labels(data, classifier.n_classes, source, tags=tags)
-    classifier = in_its_scale(classifier, data)
-    check_order(classifier, data, source)
-    check_digits(classifier, data, source)
+    if len(data):  # A run that is replayed may have found nothing.
+        classifier = in_its_scale(classifier, data)
+        check_order(classifier, data, source)
+        check_digits(classifier, data, source)
     return classifier, data
 
 
