@@ -39,6 +39,10 @@ def mean_colour(first, dtype=onnx.TensorProto.FLOAT, **weights):
         (mean_colour(node("Mul", ["c", "x"], ["a"]), c=1 / 255), np.float32(255)),
         (mean_colour(node("Div", ["x", "c"], ["a"]), c=127.5), np.float32(255)),
         (mean_colour(node("Sub", ["x", "c"], ["a"]), c=[124.0, 117, 104]), np.float32(255)),
+        (
+            mean_colour(graphs.ml("Scaler", ["x"], ["a"], offset=[99.0], scale=[0.1])),
+            np.float32(255),
+        ),
         (mean_colour(TO_FLOAT, onnx.TensorProto.INT32), np.int32(255)),
         (mean_colour(node("Mul", ["x", "c"], ["a"]), c=255.0), np.float32(1)),
         (mean_colour(node("Sub", ["x", "c"], ["a"]), c=0.5), np.float32(1)),
