@@ -48,7 +48,7 @@ def _scaled(classifier: Classifier, std: float, rule: str) -> Classifier:
     if classifier.mean is not None or classifier.std is not None:
         return classifier
     notes = replace(classifier.notes, rules=classifier.rules | {"pixels": rule})
-    return replace(classifier, std=jax.device_put(np.float32([std])), notes=notes)
+    return replace(classifier, std=jax.device_put(np.array([std], np.float32)), notes=notes)
 
 
 def check_order(classifier: Classifier, data: Dataset, source: object) -> None:
