@@ -23,9 +23,9 @@ def find_rescaling(graph: Graph, value: Input) -> str | None:
         if node.op_type in _MOVES and carriers.intersection(node.input[:1]):
             carriers.update(node.output)
         elif node.op_type in _ON_ITS_SCALE and carriers.intersection(node.input):
-            numbers = np.array(attribute(node, _ON_ITS_SCALE[node.op_type], []), float)
-            if _are_levels(numbers):
-                return f"compares its input with values up to {numbers.max():.4g}"
+            cuts = np.array(attribute(node, _ON_ITS_SCALE[node.op_type], []), float)
+            if _are_levels(cuts):
+                return f"compares its input with values up to {cuts.max():.4g}"
         elif node.op_type in ("Add", "Sub", "Mul", "Div") and carriers.intersection(node.input):
             first, second = node.input
             is_swapped = second in carriers and node.op_type in ("Add", "Mul")
