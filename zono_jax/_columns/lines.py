@@ -7,10 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from zono_jax._engine.backward import upper_bound
-from zono_jax._engine.crossing import Choice
+from zono_jax._engine import tuning
+from zono_jax._engine.graph import Pass
 from zono_jax._engine.model import Model, analysed
 from zono_jax._floats import rounding
+
+_STEPS = 3
 
 
 class Lines(NamedTuple):
@@ -31,12 +33,11 @@ def lines_under(
     def work(model: Model, lower: Array, upper: Array) -> Lines:
         analysis = model.over_part(lower, upper, len(lower))
         backward = analysis.pass_from(model.network.output)
-        fall, met = upper_bound(backward, jnp.asarray(-rows), {(0,): Choice()})
+        reads_input = backward.nodes[0] is analysis.graph.nodes[0]
+        half_widths = jnp.where(shared, 0.5 * upper - 0.5 * lower, 0)
+        fall, slopes = _tuned(backward, jnp.asarray(-rows), half_widths, reads_input=reads_input)
         terms = rows * backward.x.center.reshape(1, -1)
         # The bound is reached at one corner, and the line rises from there along each side.
-        slopes = jnp.zeros((len(rows), len(lower)), lower.dtype)
-        if backward.nodes[0] is analysis.graph.nodes[0]:
-            slopes = -met[0,] * jnp.where(shared, 0.5 * upper - 0.5 * lower, 0)[None]
         rise = jnp.abs(slopes).sum(1)
         mass = jnp.abs(terms).sum(1) + jnp.abs(fall) + 2 * rise
         offset = terms.sum(1) - fall + rise - rounding.error(mass, len(lower) + rows.shape[1] + 4)
@@ -44,6 +45,24 @@ def lines_under(
         return Lines(jnp.where(holds, offset, -jnp.inf), jnp.where(holds[:, None], slopes, 0))
 
     return analysed(f, lower, work, lower, upper, rules=None)
+
+
+def _tuned(
+    backward: Pass, rows: Array, half_widths: Array, *, reads_input: bool
+) -> tuple[Array, Array]:
+    """Upper bounds on the rows, and their lines' negated slopes; tuned at the box's middle."""
+    flat = jnp.zeros((len(rows), len(half_widths)), rows.dtype)
+
+    def at_the_middle(duals: list[Array]) -> tuple[Array, tuple[Array, Array]]:
+        bound, (*_, on_input) = tuning.bound_with(backward, rows, duals)
+        slopes = -on_input * half_widths[None] if reads_input else flat
+        return bound - jnp.abs(slopes).sum(1), (bound[:, None], slopes)
+
+    if duals := tuning.first_duals(backward, len(rows)):
+        none = flat[:, :1] + jnp.inf, flat
+        best = tuning.lowest(at_the_middle, duals, tuning.moved_slopes, _STEPS, found=none)[1]
+    bound, slopes = best[1] if duals else at_the_middle(duals)[1]
+    return bound[:, 0], slopes
 
 
 def under_all(lines: Lines) -> Lines:

@@ -14,12 +14,13 @@ from zono_jax._engine.stages import compiler_options
 
 #: Boxes in one call of the bounds.
 _LANES = 256
-#: A step splits this share of the open boxes, and at most so many. The clock is read in between.
-_SPLIT_SHARE, _MOST_SPLIT = 1 / 8, 2**11
+#: A step splits this share of the open boxes.
+_SPLIT_SHARE = 1 / 8
 #: The most numbers in the open boxes' ends. Beyond that, the least promising boxes are closed.
 _MOST_HELD = 2**25
-#: After so many splits of a box, the blame of its sides is measured anew.
-_GENERATIONS = 7
+#: After so many splits of a box, the blame of its sides is measured anew. That costs a bound for
+#: each side, so it is done seldom once there are many boxes.
+_GENERATIONS, _LATE_GENERATIONS, _MANY = 7, 24, 2**13
 #: The boxes that it takes to shrink the slack by some factor grow as about this power of it.
 _COST = 3
 
@@ -92,14 +93,14 @@ class Survey:
         none = whole.at(np.zeros(0, int))
         return self._with(SurveyState(none, np.zeros(2), np.zeros(2), none, 0), whole)
 
-    def step(self, state: SurveyState) -> SurveyState:
-        """Halves the most promising boxes, each across the side most to blame."""
+    def step(self, state: SurveyState, most: int = 2**30) -> SurveyState:
+        """Halves up to `most` promising boxes, each across the side most to blame."""
         left = state.open.worth
-        count = min(max(int(len(left) * _SPLIT_SHARE), _LANES // 2), _MOST_SPLIT, len(left))
+        count = min(max(min(int(len(left) * _SPLIT_SHARE), most), _LANES // 2), len(left))
         is_chosen = np.zeros(len(left), bool)
         is_chosen[np.argpartition(-left, count - 1)[:count]] = True
         boxes = state.open.at(is_chosen)
-        is_old = boxes.age >= _GENERATIONS
+        is_old = boxes.age >= (_GENERATIONS if state.bounded < _MANY else _LATE_GENERATIONS)
         boxes.blame[is_old], boxes.age[is_old] = self._blame(boxes.at(is_old)), 0
 
         widths = self._widths(boxes)

@@ -41,8 +41,10 @@ def survey(runner: Runner, question: Question, named: Named, timeout: float, see
         search = Survey(domain, ignoring(f, domain, sides != 0, tie), sides == 0)
     with ticking(progress(int(timeout), "splitting the domain, in seconds")) as bar, bar:
         state, begun = search.init(), monotonic()
-        while not state.done and monotonic() - start < timeout:
-            state = search.step(state)
+        while not state.done and (left := start + timeout - monotonic()) > 0:
+            # A split makes two boxes, and a step is to take half of the time that is left at most.
+            rate = state.bounded / max(monotonic() - begun, 1e-3)
+            state = search.step(state, int(min(rate * left / 4, 2**20)))
             bar.n = min(int(monotonic() - start), bar.total)
     runner.compile_seconds += begun - start
     runner.seconds += monotonic() - begun
