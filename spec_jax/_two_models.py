@@ -36,8 +36,7 @@ def between(models: Sequence[Function], start: Any, end: Any, label: Any) -> jax
         return jnp.clip(point, jnp.minimum(start, end), jnp.maximum(start, end))
 
     def halve(share: jax.Array, step: jax.Array) -> tuple[jax.Array, None]:
-        with jax.default_matmul_precision("highest"):
-            leads = sum(SameLabel().margins(model(at(share)), label).min() for model in models)
+        leads = sum(SameLabel().margins(model(at(share)), label).min() for model in models)
         return jnp.where(leads > 0, share + step, share - step), None
 
     steps = jnp.asarray(0.5 ** np.arange(2, 2 + _HALVINGS), start.dtype)

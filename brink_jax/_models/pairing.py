@@ -234,7 +234,7 @@ def check_held_out(data: Dataset, test: Dataset, source: object) -> None:
     if ours != theirs and sorted(ours) == sorted(theirs):
         raise InputError(
             f"{source}: has the data's features in another order; give it as "
-            f"FILE:{','.join(ours[:8])}{',…' * (len(ours) > 8)}"
+            f"FILE:{','.join(ours[:8])}{',…' if len(ours) > 8 else ''}"
         )
 
 

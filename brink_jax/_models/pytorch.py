@@ -46,7 +46,7 @@ def _adapt(module: _Picked, shape: tuple[int, ...], choices: Choices) -> Adapted
     assert layout.own is not None
     if choices.layout is None and len(shape) == 3 and layout.own == (1, *shape[:2]):
         _check_channel_axis(module, example)
-    order = f" in {layout.order.upper()} order" * (len(shape) == 3)
+    order = f" in {layout.order.upper()} order" if len(shape) == 3 else ""
     rules = {"layout": f"{show(layout.own)}{order}, the first form that the module runs on"}
 
     def run(xs: np.ndarray) -> np.ndarray:
@@ -104,7 +104,8 @@ def _find_input(
     forms, order = [shape], order or "chw"
     if len(shape) == 3:
         forms = [(shape[2], *shape[:2]) if order == "chw" else shape]
-        forms += [shape[:2]] * (shape[2] == 1)
+        if shape[2] == 1:
+            forms.append(shape[:2])
     forms += [(math.prod(shape),)] if len(shape) > 1 else [(1, *shape), (*shape, 1)]
     floats = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
     errors = []

@@ -136,7 +136,7 @@ class _Expansion:
         return tuple(sorted((j, w) for j, w in sums.items() if w))
 
     def bound(self, input: Variable, weight: Fraction, limit: Fraction, strict: bool) -> _Union:
-        operator, value = ("<" if weight > 0 else ">") + "=" * (not strict), limit / weight
+        operator, value = ("<" if weight > 0 else ">") + ("" if strict else "="), limit / weight
         key = (input.place, operator, *value.as_integer_ratio())
         if key not in self.rows:
             self.rows[key] = self.bounds.add(input.place, operator, value)

@@ -155,7 +155,8 @@ def _check(
     """Version 1.0 has only sizes. In 2.0 the axes have to agree too, but for those of size 1."""
     parts = ", ".join(f"{port.name} {list(port.shape)}" for port in ports[:8])
     more = f": {parts}." if len(ports) > 1 else "."
-    more += " --output NAME picks one." * (end == "output" and len(ports) > 1)
+    if end == "output" and len(ports) > 1:
+        more += " --output NAME picks one."
     if declared.name is None:
         if (size := sum(port.size for port in ports)) != tensors[0].size:
             raise InputError(f"it declares {tensors[0].size} {end}s, and {path} has {size}{more}")

@@ -26,7 +26,9 @@ def read_class_names(path: Path) -> tuple[list[str], dict[str, str]]:
             raise InputError(f"class {lines.index('')} has no name. Give one name on each line.")
     spellings = [_spellings(line) for line in lines]
     counts = Counter(spelling for each in spellings for spelling in set(each))
-    names = [each[0] + f" ({i})" * (counts[each[0]] > 1) for i, each in enumerate(spellings)]
+    names = [
+        f"{each[0]} ({i})" if counts[each[0]] > 1 else each[0] for i, each in enumerate(spellings)
+    ]
     pairs = zip(names, spellings, strict=True)
     return names, {other: name for name, each in pairs for other in each if counts[other] == 1}
 

@@ -36,7 +36,8 @@ def from_snapshot(content: Any, storages: Storages) -> Weights:
         )
     else:
         raise InputError("it is a pickle that holds no model that we read.")
-    weights.notes += [_NOT_AVERAGED] * (key == "G")
+    if key == "G":
+        weights.notes.append(_NOT_AVERAGED)
     return weights
 
 
@@ -59,7 +60,7 @@ def from_state_dict(tensors: Mapping[str, Any], storages: Storages | None = None
         )
     (prefix,) = prefixes
     chosen = {n.removeprefix(prefix): t for n, t in tensors.items() if n.startswith(prefix)}
-    return Weights(_arrays(chosen, storages), notes=[_NOT_AVERAGED] * (prefix == "G."))
+    return Weights(_arrays(chosen, storages), notes=[_NOT_AVERAGED] if prefix == "G." else [])
 
 
 def _arrays(tensors: dict[str, Any], storages: Storages | None) -> dict[str, np.ndarray]:

@@ -108,7 +108,7 @@ def refuse_foreign(content: Any) -> None:
     """Refuses what names a global outside the allow-list."""
     if (name := next((call.name for call in calls(content) if call.is_foreign), None)) is not None:
         is_classifier = name.startswith(("torch.nn.", "torchvision.", "__main__."))
-        hint = "\nA PyTorch classifier has to be exported to ONNX." * is_classifier
+        hint = "\nA PyTorch classifier has to be exported to ONNX." if is_classifier else ""
         raise InputError(
             f"its pickle names {name[:100]!r}, which is not on our allow-list. Nothing ran.{hint}"
         )

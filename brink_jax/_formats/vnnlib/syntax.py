@@ -155,7 +155,8 @@ def show(tree: Tree) -> str:
         if isinstance(tree, str):
             return tree[:60]
         parts = [brief(part, depth - 1) for part in tree[:5]] if depth else []
-        return f"({' '.join(parts + ['…'] * (len(parts) < len(tree)))})"
+        more = " …" if len(parts) < len(tree) else ""
+        return f"({' '.join(parts)}{more})"
 
     text = "".join(c if c.isprintable() else "?" for c in brief(tree, 3))
     return f"`{text if len(text) <= 80 else text[:80] + '…'}`"
