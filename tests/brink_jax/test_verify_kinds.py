@@ -164,6 +164,8 @@ def test_a_product_in_other_arithmetic_stays():
     for options in ({"preferred_element_type": "bfloat16"}, {"precision": "default"}):
         model = Flat(lambda x, options=options: jax.lax.dot(x, w, **options), x)
         assert sparse.thinned(model, x) is model
+    model = Flat(lambda x: x.astype("float16") @ w.astype("float16"), x)
+    assert sparse.thinned(model, x) is model
 
 
 @pytest.mark.slow

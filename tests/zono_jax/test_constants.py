@@ -100,3 +100,46 @@ def test_a_solve_for_the_input_says_what_to_do_instead():
         zono_jax.bounds(lambda x: jnp.linalg.solve(a, x), *box)
     found = zono_jax.bounds(lambda x: jnp.linalg.inv(a) @ x, *box)
     np.testing.assert_allclose(found, np.array([[-2, -2], [6, 8]]) / 11, atol=1e-3)
+
+
+HALVES = np.linspace(1, 2, 4).astype(jnp.bfloat16)
+IN_MANY_NARROW_STEPS = {
+    "acosh": lambda: lax.acosh(HALVES),
+    "cumlogsumexp": lambda: lax.cumlogsumexp(HALVES),
+    "nextafter": lambda: lax.nextafter(HALVES, HALVES[::-1]),
+    "triangular_solve": lambda: lax.linalg.triangular_solve(np.diag(HALVES), HALVES[None]),
+}
+
+
+@pytest.mark.parametrize("name", IN_MANY_NARROW_STEPS)
+def test_what_errs_by_more_than_a_narrow_rounding_is_refused(name):
+    with pytest.raises(zono_jax.UnsupportedOperation, match=f"'{name}'.*reduced precision"):
+        zono_jax.bounds(lambda x: x * IN_MANY_NARROW_STEPS[name]().astype("f4"), ONE, ONE)
+
+
+def test_a_narrow_special_function_holds_what_is_computed():
+    w = np.linspace(-0.99, 0.99, 99).astype(jnp.bfloat16)
+    lower, upper = zono_jax.bounds(lambda x: x * lax.erf_inv(w).astype("f4"), ONE, ONE)
+    y = np.float32(lax.erf_inv(w))
+    assert ((lower <= y) & (y <= upper) & (upper - lower < 0.2)).all()
+
+
+def test_an_inverse_error_function_holds_the_exact_value_near_one():
+    w = 1 - np.geomspace(1e-12, 1e-2, 50)
+    with jax.enable_x64(True):
+        ends = zono_jax.bounds(lambda x: x * lax.erf_inv(w), np.float64(1), np.float64(1))
+    (lower, upper), y = map(np.asarray, ends), scipy.special.erfcinv(1 - w)
+    assert ((lower <= y) & (y <= upper) & (upper - lower < 1e-3)).all()
+
+
+def test_a_loop_that_counts_by_floats_is_refused():
+    def count(goes_on):
+        return zono_jax.bounds(
+            lambda x: x * lax.while_loop(goes_on, lambda i: i + 1, 0).astype("f4"), ONE, ONE
+        )
+
+    lower, upper = count(lambda i: i * 7 < 70)
+    assert 9.9 < lower <= 10 <= upper < 10.1
+    # This ends at 10 in float32, and at 11 over the reals.
+    with pytest.raises(zono_jax.UnsupportedOperation, match="'while'"):
+        count(jax.jit(lambda i: i.astype("f4") * 0.7 < 7))

@@ -22,6 +22,8 @@ KINKS = _names("max min clamp abs")
 S_SHAPES = _names("logistic tanh erf erfc atan")
 CURVES = _names("square exp expm1 log log1p sqrt rsqrt integer_pow pow")
 ANGLES = _names("sin cos atan2 rem")
+SPECIAL_FUNCTIONS = _names("erf_inv cbrt lgamma digamma bessel_i0e bessel_i1e")
+"""These are covered on constants alone. For a narrow dtype, they run in float32."""
 STEPS = _names("floor ceil round sign")
 RANGES = _names("below_maximum sum_of_exponentials share variance standardized not_negative")
 """These pass their first operand on, with a range that follows from how it was computed."""

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from zono_jax._floats.regions import ANALYSED_DTYPES
 from zono_jax._schedule.traced import Traced
 
 #: A matrix is sparse if it has so many elements, and so many in each sum for one that is not zero.
@@ -41,11 +42,12 @@ def _terms(eqn: core.JaxprEqn, weights: dict[Any, Any]) -> tuple[np.ndarray, np.
     last = eqn.invars[0].aval.ndim - 1  # type: ignore[attr-defined]
     if w is None or w.ndim != 2 or w.size < _LARGE or batch[0] or tuple(summed[0]) != (last,):
         return None
-    # The analysis has to see, and refuse, a product in any other arithmetic.
+    # In any other arithmetic the short sums would round differently from the model's product.
     types = {x.aval.dtype for x in (*eqn.invars, *eqn.outvars)}  # type: ignore[attr-defined]
     precision = eqn.params["precision"]
     is_plain_on_cpu = precision is None and jax.default_backend() == "cpu"
-    if len(types) > 1 or not (is_plain_on_cpu or precision == (jax.lax.Precision.HIGHEST,) * 2):
+    is_full_precision = is_plain_on_cpu or precision == (jax.lax.Precision.HIGHEST,) * 2
+    if len(types) > 1 or w.dtype not in ANALYSED_DTYPES or not is_full_precision:
         return None
     w = np.moveaxis(np.asarray(w), summed[1][0], 0)
     counts = w != 0

@@ -28,6 +28,12 @@ def test_a_special_function_may_err_as_a_library_does():
     assert_within(computed(op, drifting(1, varies=False))[0].interval, mp.cbrt(1 + DRIFT))
 
 
+def test_an_inverse_error_function_may_be_that_of_a_rounded_operand():
+    x = full(1 - 2.0**-16)
+    (y,) = computed(operation(lax.erf_inv, (N,)), x)
+    assert_within(y.interval, each(mp.erfinv, exact(x) + mp.mpf(U) / 2))
+
+
 def test_each_part_of_a_spectrum_may_err_by_a_share_of_the_whole():
     x = jnp.asarray(np.complex64([1, 0]))
     assert_within(computed(operation(lax.imag, x), x)[0].interval, exact(FUNCTION))

@@ -3,19 +3,20 @@
 from functools import reduce
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.extend import core
 
 from zono_jax._engine.forms import Form, box, lift, rounded
 from zono_jax._engine.rules.operation import Operand, Operation, Refusal, Span
 from zono_jax._floats import conditioning, rounding
-from zono_jax._graph import kinds
+from zono_jax._graph import kinds, tracing
 
 _OUTSIDE = "compute its result outside the function, which makes that a weight"
 _ON_BITS = frozenset({"bitcast_convert_type", "nextafter"})
 # Over the few roundings by which an operand is uncertain, these are greatest and least at its ends.
-_FUNCTIONS = frozenset({"erf_inv", "asinh", "acosh", "atanh", "cbrt", "cumlogsumexp"})
-_FUNCTIONS |= {"lgamma", "digamma", "bessel_i0e", "bessel_i1e"}
+_FUNCTIONS = kinds.SPECIAL_FUNCTIONS | {"asinh", "acosh", "atanh", "cumlogsumexp"}
 # No form holds a complex number and its error, so nothing that could cancel may follow these.
 _OF_SPECTRA = frozenset({"convert_element_type", "complex", "conj", "fft", "real", "imag", "abs"})
 
@@ -24,13 +25,15 @@ def computed(op: Operation, *values: Operand) -> list[Operand]:
     name = op.call.name
     if "callback" in name or name == "ffi_call":
         raise Refusal(f"it runs code outside JAX; {_OUTSIDE}")
+    if op.call.precision is not None and name not in kinds.SPECIAL_FUNCTIONS:
+        raise Refusal(f"there is no bound on its rounding error at reduced precision; {_OUTSIDE}")
     for x in values:
         if isinstance(x, Span):
             op.require(x.lower == x.upper)
     xs = [rounded(x) if isinstance(x, Form) else x for x in values]
     is_certain = not any(isinstance(x, Form) for x in xs)
     has_floats = any(jnp.issubdtype(dtype, jnp.inexact) for dtype in op.dtypes)
-    if not has_floats or (name in _ON_BITS and is_certain):
+    if not (has_floats or _has_floats_inside(op.params)) or (name in _ON_BITS and is_certain):
         return _run(op, xs, "center")
     if any(jnp.issubdtype(dtype, jnp.complexfloating) for dtype in op.dtypes):
         if name in _OF_SPECTRA and is_certain:
@@ -41,6 +44,18 @@ def computed(op: Operation, *values: Operand) -> list[Operand]:
     elif name in conditioning.ERRORS and (name != "custom_linear_solve" or _is_direct(op)):
         return _of_matrix(op, xs, _run(op, xs, "center"))
     raise Refusal(f"there is no bound on its rounding error; {_OUTSIDE}")
+
+
+def _has_floats_inside(params: Any) -> bool:
+    """Whether the body of a loop, say, computes with floats."""
+    leaves = jax.tree.leaves(dict(params))
+    bodies = (tracing.opened(x)[0] for x in leaves if isinstance(x, core.Jaxpr | core.ClosedJaxpr))
+    return any(
+        any(jnp.issubdtype(y.aval.dtype, jnp.inexact) for y in eqn.outvars)  # type: ignore[attr-defined]
+        or _has_floats_inside(eqn.params)
+        for body in bodies
+        for eqn in body.eqns
+    )
 
 
 def _run(op: Operation, xs: list[Any], part: str) -> list[Any]:
@@ -62,7 +77,11 @@ def _of_function(op: Operation, *values: Array) -> Form:
     op.require(jnp.isfinite(reduce(jnp.add, values)))
     lower, upper = reduce(jnp.minimum, values), reduce(jnp.maximum, values)
     # Once for our own evaluation, once for the model's, and once to spare.
-    error = 3 * rounding.function_error(lower.dtype) * (1 + jnp.maximum(-lower, upper))
+    size = jnp.maximum(-lower, upper)
+    error = 3 * rounding.function_error(lower.dtype) * (1 + size)
+    if op.call.name == "erf_inv":
+        # Each evaluation rounds x². Near ±1 the slope, which is below exp(y²), magnifies that.
+        error += 2 * rounding.unit(lower.dtype) * jnp.exp(size * size)
     return _within(op, lower, upper, error)
 
 

@@ -10,6 +10,8 @@ from zono_jax._forests.reach import reached
 
 
 def forest(op: Operation, x: Any, nodes: Any, trees: Any, values: Any) -> Form:
+    if op.call.precision is not None:
+        raise Refusal("trees compute in float32; pass the input as float32")
     if isinstance(values, Form):
         raise Refusal("the values of its leaves have to be weights, and not computed")
     x = rounded(x)

@@ -19,7 +19,7 @@ from zono_jax._graph import kinds
 
 _ROUND_NO_MORE = kinds.MOVES | kinds.SUMS | kinds.CONTRACTIONS | {"neg"}
 """These are exact, or their rules count their narrow roundings."""
-_LIBRARY_FUNCTIONS = kinds.S_SHAPES | kinds.CURVES | kinds.ANGLES
+_LIBRARY_FUNCTIONS = kinds.S_SHAPES | kinds.CURVES | kinds.ANGLES | kinds.SPECIAL_FUNCTIONS
 _LIBRARY_ROUNDINGS = 5
 """A library function runs in float32, or is a formula of a few narrow steps."""
 _NEAR_ONE = frozenset({"logistic", "erfc", "expm1", "log1p"})
