@@ -139,6 +139,14 @@ def test_trees_that_route_missing_cells_get_no_wrong_verdict(tmp_path):
     assert not (results.arrays["falsified"] & ~flips).any()
 
 
+@pytest.mark.parametrize("classes", [("<=50K", ">50K"), ("A+", "A-"), (-1, 1), ("-1", "+1")])
+def test_signs_tell_classes_apart(classes):
+    data = brink_jax.load_dataset(
+        pd.DataFrame({"x": [0.5, 1.5, 2.5], "label": [*classes, classes[0]]})
+    )
+    assert data.y.tolist() == [0, 1, 0]
+
+
 def test_a_pickled_estimator_is_named(tmp_path):
     (tmp_path / "model.joblib").write_bytes(b"\x80\x04\x8c\x10sklearn.pipeline\x94")
     with pytest.raises(ValueError, match=r"scikit-learn model.*skl2onnx"):

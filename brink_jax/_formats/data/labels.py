@@ -1,5 +1,6 @@
 """The rules that turn stored labels into class numbers."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 
@@ -10,6 +11,8 @@ from .cells import MISSING, is_number, key_of, value_of
 
 MAX_LABEL = 1_000_000
 IN_SORTED_ORDER = "numbered in sorted order"
+#: These tell classes apart, as in `<=50K` and `>50K`, or `A+` and `A-`.
+_SIGNS = re.compile(r"[<>=≤≥+]|-$")
 
 
 def settle_labels(
@@ -29,7 +32,13 @@ def settle_labels(
     if y.ndim == 2:
         y, rules = y.argmax(axis=1), {"classes": "the place of the 1 in each one-hot row"}
 
-    if y.dtype.kind in "biuf":
+    # As for support vector machines. They are names, so that a model's own are matched.
+    if {_plain(str(label)).removesuffix(".0").lstrip("+") for label in set(y.tolist())} == {
+        "-1",
+        "1",
+    }:
+        numbers, texts = None, [f"{float(label):g}" for label in y.tolist()]
+    elif y.dtype.kind in "biuf":
         numbers = _numbers(y)
         texts = [str(number) for number in numbers]
     else:
@@ -83,7 +92,8 @@ def check_spelling(labels: list[str], place: Callable[[int], str]) -> None:
         if is_number(text) != is_number(labels[0]):
             other = labels[0]
         else:
-            other = text if is_number(text) else spellings.setdefault(key_of(text) or text, text)
+            key = key_of(text) and key_of(text) + "".join(_SIGNS.findall(text))
+            other = text if is_number(text) else spellings.setdefault(key or text, text)
         if other != text:
             raise InputError(
                 f"{place(labels.index(other))} has the label {other[:30]!r}, and "
