@@ -86,7 +86,9 @@ class Nearest:
             is_hit = self.sizes(trials, owner) > 0
             is_hit[is_hit] = flips(owner[is_hit], trials[is_hit])
             owner, trials = owner[is_hit], self.reduced(flips, owner[is_hit], trials[is_hit])
-            order = np.argsort(self.sizes(trials, owner), kind="stable")
+            # Of a category's values, the one next to its own comes first.
+            moves = np.nansum(np.abs(trials - self._xs[owner]) / self._span, 1)
+            order = np.lexsort((moves, self.sizes(trials, owner)))
             found, first = np.unique(owner[order], return_index=True)
             best[found], index = trials[order[first]], np.setdiff1d(index, found)
         return best

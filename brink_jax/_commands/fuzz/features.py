@@ -79,7 +79,7 @@ def _from_data(subject: Subject) -> tuple[dict[str, Any], str]:
     if not isinstance(subject.model, hdc_jax.Model):
         if subject.has_symbols:
             return _tokens(subject), "a token may become any other that the data holds"
-        return _texts(subject) or _tokens(
+        return _encoded(subject) or _tokens(
             subject
         ), "256 for each feature, over its range in the data"
     shape, levels = subject.data.x.shape[1:], subject.model.levels
@@ -88,18 +88,19 @@ def _from_data(subject: Subject) -> tuple[dict[str, Any], str]:
     return {"low": low, "high": high, "levels": levels}, span
 
 
-def _texts(subject: Subject) -> dict[str, Any]:
-    """The options by which a text may become any that the data or the model has for its column."""
-    data = subject.all_data
-    if not data.texts:
+def _encoded(subject: Subject) -> dict[str, Any]:
+    """The options for a pipeline that encodes its categories, whose other columns are amounts."""
+    data, schema = subject.all_data, schema_of(subject.model)
+    if schema is None or not schema.is_category.any():
         return {}
-    is_text = np.isin(np.arange(data.x.shape[1]), list(data.texts))
-    may_be_one_hot = ~is_text & data.x.any(0) & (len(data) >= _ONE_HOT_ROWS)
-    return {
-        "kinds": [("category" if each else None) for each in is_text],
-        "choices": {i: np.arange(len(texts)) for i, texts in data.texts.items()},
-        "groups": spec_jax.one_hot_groups(data.x, may_be_one_hot),
-    }
+    kinds = np.where((data.x % 1 > 0).any(0), "real", "whole").astype(object)
+    may_be_one_hot = ~schema.is_category & data.x.any(0) & (len(data) >= _ONE_HOT_ROWS)
+    groups = spec_jax.one_hot_groups(data.x, may_be_one_hot)
+    kinds[[*np.flatnonzero(schema.is_category), *(i for group in groups for i in group)]] = (
+        "category"
+    )
+    choices = {i: np.arange(len(texts)) for i, texts in data.texts.items()}
+    return {"kinds": kinds.tolist(), "choices": choices, "groups": groups}
 
 
 def _tokens(subject: Subject) -> dict[str, Any]:

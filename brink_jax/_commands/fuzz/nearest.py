@@ -1,5 +1,7 @@
 """`--shrink` for a table: each row's nearest flip, and a proof that none is nearer."""
 
+import contextlib
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -118,22 +120,28 @@ def _proved(
 
     model, schema = subject.model, subject.model.notes.schema
 
-    def holds(index: np.ndarray, *box: np.ndarray) -> np.ndarray:
+    def holds(method: str, index: np.ndarray, *box: np.ndarray) -> np.ndarray:
         if not index.size:
             return np.zeros(0, bool)
         ends = [np.where(np.isnan(end), schema.stand_ins, end) if schema else end for end in box]
-        leads = runner.map(_least_lead, model, (*ends, labels[index]), label="proving")
+        leads = runner.map(_LEADS[method], model, (*ends, labels[index]), label="proving")
         return np.asarray(leads > model.tie_margin)
 
-    try:
-        return search.proved(holds, index, rows)
-    except zono_jax.UnsupportedOperation:
-        return np.zeros(len(labels), bool)
+    is_proved = np.zeros(len(labels), bool)
+    with contextlib.suppress(zono_jax.UnsupportedOperation):
+        for method in _LEADS:
+            left = ~is_proved[index]
+            is_proved |= search.proved(functools.partial(holds, method), index[left], rows[left])
+    return is_proved
 
 
-def _least_lead(model: Any, example: tuple[jax.Array, ...]) -> jax.Array:
+def _least_lead(method: str, model: Any, example: tuple[jax.Array, ...]) -> jax.Array:
     import zono_jax
 
     lower, upper, label = example
-    leads = zono_jax.bounds(lambda x: (y := model(x))[label] - y, lower, upper).lower
+    leads = zono_jax.bounds(lambda x: (y := model(x))[label] - y, lower, upper, method=method).lower
     return leads.min(where=jnp.arange(len(leads)) != label, initial=jnp.inf)
+
+
+#: Intervals compile much sooner, and along one column they are exact for a linear model.
+_LEADS = {method: functools.partial(_least_lead, method) for method in ("interval", "deepz")}
