@@ -18,7 +18,7 @@ from ..._runner import Runner
 _SEARCHED = (Status.FOUND, Status.NOT_FOUND, Status.TIED, Status.UNTESTED)
 #: A sweep tries every column of every row, so the rows of one have so many cells at most.
 _CELLS = 2**24
-_CHECKED = 16
+_CHECKED, _BOXES = 16, 128
 
 
 class Flips(NamedTuple):
@@ -28,8 +28,12 @@ class Flips(NamedTuple):
     is_proved: np.ndarray
 
 
-def applies(subject: Subject) -> bool:
-    return subject.features is not None and subject.inputs.ndim == 2 and not subject.has_symbols
+def applies(subject: Subject, fuzzer: Fuzzer) -> bool:
+    """Whether the inputs are a table's rows. An HDC model has nothing finer than its levels."""
+    is_table = subject.features is not None and subject.inputs.ndim == 2 and not subject.has_symbols
+    return is_table and all(
+        isinstance(m, Classifier | None) for m in (subject.model, fuzzer.against)
+    )
 
 
 def nearest(
@@ -70,7 +74,7 @@ def nearest(
     index = index[result.l0[index] == 1]
     is_proved = np.zeros(len(xs), bool)
     if index.size and _can_be_proved(subject, fuzzer, np.vstack([xs[index], rows[index]])):
-        is_proved = _proved(runner, subject, search, before, index, rows[index])
+        is_proved = _proved(subject.model, search, before, index, rows[index])
     return result, Flips(search.sizes(rows), is_proved)
 
 
@@ -99,7 +103,7 @@ def _answers(
 def _can_be_proved(subject: Subject, fuzzer: Fuzzer, rows: np.ndarray) -> bool:
     """Whether the question is of a label, and the model is in JAX as it really runs."""
     model = subject.model
-    if subject.asked is not None or fuzzer.against is not None or not isinstance(model, Classifier):
+    if subject.asked is not None or fuzzer.against is not None:
         return False
     batches = (
         np.resize(rows[i : i + _CHECKED], (_CHECKED, rows.shape[1]))
@@ -109,39 +113,33 @@ def _can_be_proved(subject: Subject, fuzzer: Fuzzer, rows: np.ndarray) -> bool:
 
 
 def _proved(
-    runner: Runner,
-    subject: Subject,
-    search: Nearest,
-    labels: np.ndarray,
-    index: np.ndarray,
-    rows: np.ndarray,
+    model: Classifier, search: Nearest, labels: np.ndarray, index: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
     import zono_jax
 
-    model, schema = subject.model, subject.model.notes.schema
+    schema, is_proved = model.notes.schema, np.zeros(len(labels), bool)
 
     def holds(method: str, index: np.ndarray, *box: np.ndarray) -> np.ndarray:
-        if not index.size:
-            return np.zeros(0, bool)
         ends = [np.where(np.isnan(end), schema.stand_ins, end) if schema else end for end in box]
-        leads = runner.map(_LEADS[method], model, (*ends, labels[index]), label="proving")
-        return np.asarray(leads > model.tie_margin)
+        chunks = (np.arange(i, i + _BOXES) % len(index) for i in range(0, len(index), _BOXES))
+        leads = [_leads(method, model, ends[0][c], ends[1][c], labels[index[c]]) for c in chunks]
+        return np.ravel(leads)[: len(index)] > model.tie_margin
 
-    is_proved = np.zeros(len(labels), bool)
+    # Intervals compile sooner, and along one column they are exact for a linear model.
     with contextlib.suppress(zono_jax.UnsupportedOperation):
-        for method in _LEADS:
+        for method in ("interval", "deepz"):
             left = ~is_proved[index]
             is_proved |= search.proved(functools.partial(holds, method), index[left], rows[left])
     return is_proved
 
 
-def _least_lead(method: str, model: Any, example: tuple[jax.Array, ...]) -> jax.Array:
+@functools.partial(jax.jit, static_argnums=0)
+def _leads(method: str, model: Classifier, *boxes: Any) -> jax.Array:
+    """For each box and its label, a lower bound on that label's lead."""
     import zono_jax
 
-    lower, upper, label = example
-    leads = zono_jax.bounds(lambda x: (y := model(x))[label] - y, lower, upper, method=method).lower
-    return leads.min(where=jnp.arange(len(leads)) != label, initial=jnp.inf)
+    def least(lower: jax.Array, upper: jax.Array, label: jax.Array) -> jax.Array:
+        found = zono_jax.bounds(lambda x: (y := model(x))[label] - y, lower, upper, method=method)
+        return found.lower.min(where=jnp.arange(len(found.lower)) != label, initial=jnp.inf)
 
-
-#: Intervals compile much sooner, and along one column they are exact for a linear model.
-_LEADS = {method: functools.partial(_least_lead, method) for method in ("interval", "deepz")}
+    return jax.vmap(least)(*boxes)

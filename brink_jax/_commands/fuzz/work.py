@@ -96,7 +96,7 @@ def run(
     if shrink:
         extra["median_l0_before_shrinking"] = median(result.l0[result.found])
         result, spent = _shrink(runner, subject, fuzzer, result, states)
-        if nearest.applies(subject):
+        if nearest.applies(subject, fuzzer):
             result, flips = nearest.nearest(runner, subject, fuzzer, result, spent)
         extra["shrinking_queries"] = int(np.sum(spent - result.queries))
     try:
