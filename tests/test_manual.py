@@ -18,7 +18,7 @@ import brink_jax
 from brink_jax import _bundled
 from brink_jax._cli import _app, main
 from brink_jax._formats.data import named
-from tests.brink_jax import graphs
+from tests.brink_jax import graphs, pipelines
 from tests.brink_jax.formulas import header
 
 ROOT = Path(__file__).parents[1]
@@ -145,8 +145,10 @@ def test_a_pages_commands_run(workshop, page, capsys):
         Path("query.vnnlib").write_text(*blocks(page, "smt"))
         Path("instances.csv").write_text("model.onnx,query.vnnlib,30\n")
     elif page == "task_table.md":
-        graphs.save(graphs.dense([1, 3], classes=2), Path("table.onnx"))
-        Path("rows.csv").write_text("radius,texture,smoker,label\n13.4,20.5,0,0\n9.5,12.4,1,1\n")
+        names = {"income": "hours_per_week", "job": "occupation", "plan": "sex"}
+        for kind in (pipelines.pipeline, pipelines.boosted):
+            graphs.save(pipelines.renamed(kind(), **names), Path(f"{kind.__name__}.onnx"))
+        pipelines.rows().round().rename(columns=names).to_csv("rows.csv", index=False)
         Path("features.csv").write_text(*blocks(page, "csv"))
     elif page == "task_policy.md":
         nodes = [

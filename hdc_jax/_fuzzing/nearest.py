@@ -25,7 +25,7 @@ _SHARES = (*(2.0 ** np.arange(-8, -4)), *(np.arange(1, 17) / 16))
 #: A real column moves in a power of ten, of which its range has at least so many.
 _LEAST_STEPS = 1000
 #: A box that is not proved is cut into so many, so many times, unless its row has too many open.
-_PIECES, _CUTS, _MOST_OPEN = 4, 5, 64
+_PIECES, _CUTS, _MOST_OPEN = 4, 10, 64
 
 
 class Nearest:

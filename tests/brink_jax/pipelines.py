@@ -69,6 +69,25 @@ def pipeline(jobs=JOBS, *, zeros=1, bias=-5.2533, order=tuple(TYPES)):
     return helper.make_model(graph, opset_imports=opsets, ir_version=8)
 
 
+def renamed(model, **names):
+    for value in model.graph.input:
+        value.name = names.get(value.name, value.name)
+    for each in model.graph.node:
+        each.input[:] = [names.get(name, name) for name in each.input]
+    return model
+
+
+def boosted():
+    """The same columns, with trees in place of the linear model."""
+    model = pipeline()
+    trees = ensembles.trees(
+        "Classifier", x="all", modes=("LEQ",), classlabels_strings=["no", "yes"]
+    )
+    trees.output[1] = "scores"
+    model.graph.node[-1].CopyFrom(trees)
+    return model
+
+
 def rows(count=16):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(

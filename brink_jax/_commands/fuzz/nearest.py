@@ -123,7 +123,11 @@ def _proved(
         ends = [np.where(np.isnan(end), schema.stand_ins, end) if schema else end for end in box]
         chunks = (np.arange(i, i + _BOXES) % len(index) for i in range(0, len(index), _BOXES))
         leads = [_leads(method, model, ends[0][c], ends[1][c], labels[index[c]]) for c in chunks]
-        return np.ravel(leads)[: len(index)] > model.tie_margin
+        is_safe = np.ravel(leads)[: len(index)] > model.tie_margin
+        # The last whole numbers before a flip may lie within the bounds' allowance for rounding.
+        is_point = ~is_safe & ~(box[0] < box[1]).any(1)
+        is_safe[is_point] = model.labels(box[0][is_point]) == labels[index[is_point]]
+        return is_safe
 
     # Intervals compile sooner, and along one column they are exact for a linear model.
     with contextlib.suppress(zono_jax.UnsupportedOperation):
