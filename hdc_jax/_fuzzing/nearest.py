@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._entry import entry_point
 from . import distances
 from .features import Features
 from .fuzzer import Fuzzer
@@ -119,6 +120,7 @@ class Nearest:
         return is_proved
 
     @staticmethod
+    @entry_point
     def measured(fuzzer: Fuzzer, rows: tuple[Array, Array]) -> dict[str, Array]:
         """The distances from a row to a changed one, and whether that is within the limit."""
         assert fuzzer.features is not None
