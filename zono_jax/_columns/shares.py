@@ -66,7 +66,7 @@ def ignoring(f: Callable[[Any], Any], domain: Domain, free: np.ndarray, tie: flo
         best = jax.tree.map(lambda x: x[jnp.argsort(-best.offset)[:2]], best)
         lines = jax.tree.map(lambda *parts: jnp.concatenate(parts), always, best)
         points = jnp.where(domain.is_whole, upper - lower + 1, jnp.inf)
-        above = jax.vmap(share_above, (0, 0, None))(*lines, points)
+        above = jax.vmap(share_above, (0, 0, None))(lines.offset, lines.slopes, points)
         # The rows come in opposite pairs, so exact lines would add up to zero.
         slack = -offset.mean()
         lead = (always.offset + 0.5 * jnp.linalg.norm(always.slopes, axis=1)).max()

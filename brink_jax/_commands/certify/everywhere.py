@@ -53,7 +53,7 @@ def survey(runner: Runner, question: Question, named: Named, timeout: float, see
     pairs, outputs = _pairs(question, named, state, sides, rng)
     headline = (
         f"That {named.claim} is verified in {_percent(verified)} of the whole domain, and "
-        f"falsified in {_percent(falsified)}; {len(pairs):,} pairs of rows show that."
+        f"falsified in {_percent(falsified)}; {len(pairs):,} pairs of rows break it."
     )
     summary = {"share_verified": verified, "share_falsified": falsified}
     summary |= {"share_unknown": round(1 - verified - falsified, 9)}
@@ -65,7 +65,7 @@ def survey(runner: Runner, question: Question, named: Named, timeout: float, see
         rows = [
             [
                 effect_of(question, *ys),
-                changed_features(names, *pair, texts=texts),
+                changed_features(names, pair[0], pair[1], texts=texts),
                 ", ".join(f"{n} {value_of(i, pair[0, i], texts)}" for i, n in enumerate(names)),
             ]
             for pair, ys in zip(pairs[:_SHOWN], outputs, strict=False)

@@ -80,7 +80,7 @@ class Request:
             return f"--eps must not be negative, but is {min(self.eps):g}"
         if self.max_queries == 1:
             return "--max-queries counts the input itself, so 1 tests nothing"
-        if self.is_search and not max(self.eps or [0]) > 0:
+        if self.is_search and not self.named() and not max(self.eps or [0]) > 0:
             return "--max-distance must be positive"
         for tolerance in self.tolerance or ():
             if not _TOLERANCES[0] <= tolerance <= _TOLERANCES[1]:

@@ -41,7 +41,7 @@ def run(classifier: Classifier, data: Dataset, source: object, request: Request)
     is_met = whole.summary["share_verified"] >= (request.fail_under or 0)
     missed = "" if is_met else "less of the domain is verified than --fail-under asks for"
     return Outcome(
-        f"{whole.headline} {outcome.headline}",
+        f"{whole.headline} In the data,{outcome.headline.partition(question.named.claim + ',')[2]}",
         {**whole.summary, **outcome.summary, **runner.timing},
         outcome.columns,
         {**outcome.arrays, **whole.arrays},
