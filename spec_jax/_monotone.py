@@ -24,6 +24,9 @@ class Onward(Rows):
         low, high = self.low.astype(np.float32), self.high.astype(np.float32)
         return xp.where(up, center, low), xp.where(up, high, center)
 
+    def fewest_points(self, eps: float) -> float:
+        return 0
+
     def contains(self, point: np.ndarray, center: np.ndarray, eps: float) -> bool:
         is_back = np.where(self.directions > 0, point < center, point > center)
         return not is_back.any() and super().contains(point, center, eps)

@@ -75,6 +75,10 @@ class Region:
         """
         return np.full(centers.shape, np.nan), np.full(centers.shape, np.nan)
 
+    def fewest_points(self, eps: float) -> float:
+        """A lower bound on how many points it has around any input, to spare asking."""
+        return 0
+
     def points(self, center: np.ndarray, eps: float, most: int) -> np.ndarray | None:
         """All of its points in NumPy, or None if there may be more than `most`."""
         return None

@@ -158,6 +158,11 @@ class Rows(Region):
         is_exact = (self.center(rounding) == 0) & (self.norm == "linf")
         return whole_ends(centers, np.where(is_exact, reach, np.nan), self.low, self.high)
 
+    def fewest_points(self, eps: float) -> float:
+        # At an end of its range, a feature can still move one way.
+        reach = np.minimum(self._reach(eps), self.high - self.low)
+        return math.prod((1 + reach[self.is_whole]).tolist()) if self.norm == "linf" else 0
+
     def points(self, center: np.ndarray, eps: float, most: int) -> np.ndarray | None:
         reach = np.minimum(self._reach(eps), np.inf if self.norm == "linf" else eps)
         least, greatest = (self.limits(center) if self.norm == "linf" else None) or (

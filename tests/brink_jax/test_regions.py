@@ -30,6 +30,12 @@ age,0
 PLANS = [0, 0.5, 2]
 
 
+@pytest.fixture(autouse=True)
+def _without_listing(monkeypatch):
+    """These tests are of bounds and splits, to which a small region would not be left."""
+    monkeypatch.setattr("spec_jax.Rows.fewest_points", lambda *_: np.inf)
+
+
 def linear(w, b, shape=None, tail=()):
     names = [f"t{i}" for i in range(len(tail))] + ["y"]
     nodes = [node("Flatten", ["x"], ["flat"]), node("Gemm", ["flat", "w", "b"], names[:1])]

@@ -43,6 +43,12 @@ FILES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _without_listing(monkeypatch):
+    """These tests are of bounds and splits, to which a small region would not be left."""
+    monkeypatch.setattr("spec_jax.Rows.fewest_points", lambda *_: np.inf)
+
+
 @pytest.mark.parametrize("name", FILES)
 def test_values_are_those_of_onnxruntime(name):
     file, xs = model(FILES[name]), np.array(list(itertools.product(EDGES, repeat=FEATURES)))

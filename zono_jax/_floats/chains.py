@@ -91,8 +91,7 @@ def scaled(x: Chain, factor: Chain) -> Chain:
         # A compiler may multiply the constants first, and their product can underflow or overflow.
         mass += gain * rounding.floor(mass.dtype)
     # Folded into each term it rounds them all, and their sizes add up to twice the mass at most.
-    with jax.numpy_dtype_promotion("standard"):  # One count may be a float, and the other not.
-        roundings = x.roundings + 2 * (1 + factor.roundings)
+    roundings = x.roundings + 2 * (1 + factor.roundings)
     coarse = _plus(x.coarse, None if factor.coarse is None else 2 * factor.coarse)
     return multiplied(Chain(rounding.up(mass, 2), roundings, gain, coarse=coarse), x, factor)
 

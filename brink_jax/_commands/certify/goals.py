@@ -102,6 +102,11 @@ class Tolerance(Goal):
         self.ranges = spec_jax.Ranges(np.broadcast_to(given, size), inputs, radii)
         self.bounds_like = np.zeros((2, size), np.float32)
 
+    def has_bounds_at_rest(self, wanted: np.ndarray) -> bool:
+        """Whether these inputs have more than nothing, or than the one value that listing gave."""
+        least, most = self.ranges.at_rest[wanted].swapaxes(0, 1)
+        return bool((np.isfinite(least) & (least < most)).any(1).all())
+
     def bounded(self, f: Function, reference: Any) -> tuple[Function, Any]:
         # The margins of a constant 0 over y and -y bound y, in a ball of any norm.
         def logits(x: Any) -> jax.Array:

@@ -14,7 +14,9 @@ _AT_ONCE = 64
 
 def listed(question: Question, verdicts: Verdicts, most: int) -> Verdicts:
     """Each open pair of an input and an eps whose region has at most so many points."""
-    for level in range(len(verdicts.eps)):
+    for level, eps in enumerate(verdicts.eps):
+        if question.region.fewest_points(eps) > most:
+            continue
         index = np.flatnonzero(verdicts.unknown[:, level])
         with progress(len(index), "trying every point") as bar:
             for part in np.split(index, range(_AT_ONCE, len(index), _AT_ONCE)):
