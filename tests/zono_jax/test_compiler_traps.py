@@ -65,3 +65,15 @@ def test_a_quotient_of_weights_may_be_regrouped(size):
         flushed = np.where(x * x < 1e-38, 0, x * x) / x
     assert lower <= min(x, flushed)
     assert upper >= max(x, flushed)
+
+
+def test_a_product_of_exponentials_may_be_that_of_a_rounded_sum():
+    def f(x):
+        a, b = jnp.exp(x[0]), jnp.exp(x[1])
+        return a * b, a / jnp.exp(-x[1]), jnp.exp(x[0] / 1.5) ** 3
+
+    x = tuple(np.random.default_rng(0).uniform(260, 340, (2, 100)))
+    with jax.enable_x64(True):
+        found = jax.device_get((*zono_jax.bounds(f, x, x, method="interval"), jax.jit(f)(x)))
+    for lower, upper, y in zip(*found, strict=True):
+        assert ((lower <= y) & (y <= upper) & (upper - lower < 1e-10 * y)).all()

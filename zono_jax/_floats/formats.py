@@ -30,6 +30,8 @@ class Precision(NamedTuple):
     """What a matrix product or a convolution rounds each operand to, before it multiplies."""
     sums: Format | None = None
     """What it adds its terms up in."""
+    adds_exponents: bool = False
+    """Whether it multiplies exponentials, whose exponents a compiler may add up instead."""
 
 
 def backend() -> str:

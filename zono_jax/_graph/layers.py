@@ -91,7 +91,7 @@ def lowered(
 ) -> tuple[Network, dict[int, Any]]:
     """The layers of `f`, and its weights as they are now. `custom` names the user's own rules."""
     program = inlined(*tracing.trace(f, like), custom)
-    note_precisions(program)
+    note_precisions(program, custom)
     write_out_squares(program, custom)
     replace_masks(program, custom)
     fuse_activations(program, custom)

@@ -20,14 +20,30 @@ from zono_jax._graph.program import Atom, Call, Literal, Op, Program, Type
 
 _CAST = "convert_element_type"
 _KEEP_THEIR_DTYPES = frozenset({"iota", "bitcast_convert_type"})
+_PRODUCTS = frozenset({"mul", "div", "integer_pow", "pow"})
 
 
-def note_precisions(program: Program) -> None:
+def note_precisions(program: Program, opaque: frozenset[str]) -> None:
     """Afterwards every float that depends on the input has the input's dtype."""
     retyper = _Retyper(program)
     for op in program.ops:
         retyper.add(op)
     program.ops = retyper.ops
+    _note_products_of_exponentials(program, opaque)
+
+
+def _note_products_of_exponentials(program: Program, opaque: frozenset[str]) -> None:
+    """XLA writes `exp(a) * exp(b)` as `exp(a + b)`, and likewise a quotient or a power."""
+    exponentials: set[Atom] = set()
+    for place, op in enumerate(program.ops):
+        factors = op.inputs if op.name in ("mul", "div") else op.inputs[:1]
+        passes_on = op.name in kinds.MOVES | _PRODUCTS | {_CAST, "store"}
+        passes_on &= all(_is_float(kind.dtype) for kind in op.call.results)
+        if op.name == "exp" or (passes_on and exponentials.issuperset(factors)):
+            exponentials.update(op.outputs)
+            if op.name in _PRODUCTS - opaque:
+                noted = (op.call.precision or Precision())._replace(adds_exponents=True)
+                program.ops[place] = op._replace(call=replace(op.call, precision=noted))
 
 
 def _is_float(dtype: Any) -> bool:

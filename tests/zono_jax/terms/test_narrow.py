@@ -105,3 +105,10 @@ def test_a_product_may_round_its_operands_terms_sums_and_result():
 
 def test_each_moment_may_see_another_rounding():
     assert_ordered(2 * HALF, ranges._moments(stored(1), 2)[0], 0.01)
+
+
+@pytest.mark.parametrize(("target", "unit"), [(None, 2.0**-24), (FLOAT16, HALF)])
+def test_a_product_of_exponentials_may_have_a_rounded_exponent(target, unit):
+    value, precision = 2.0 ** (14 if target else 120), Precision(target, adds_exponents=True)
+    y = run(lax.mul, at(value), at(1), precision=precision)
+    assert_may_err(y, value, value * np.expm1(unit * np.log(value)))

@@ -9,10 +9,11 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
-from zono_jax._engine.forms import Form, lift
+from zono_jax._engine.forms import Form, combine, lift
 from zono_jax._engine.rules.operation import Operation, Refusal, Span
-from zono_jax._floats import chains
+from zono_jax._floats import chains, rounding
 from zono_jax._floats.formats import Format
 from zono_jax._floats.rounding import Count
 from zono_jax._graph import kinds
@@ -47,6 +48,8 @@ def intermediate(op: Operation, x: Form) -> Form:
 def finished(op: Operation, y: Any) -> Any:
     """A result of the operation's rule, with the rounding that the rule has left out."""
     target, name = op.precision.result, op.call.name
+    if op.precision.adds_exponents:
+        y = _with_rounded_exponent(lift(y), target)
     if target is None or name in _ROUND_NO_MORE or isinstance(y, Span):
         return y
     if not isinstance(y, Form) and y.dtype.kind != "f":
@@ -58,6 +61,15 @@ def finished(op: Operation, y: Any) -> Any:
     if name in _LIBRARY_FUNCTIONS - {"square", "integer_pow"}:
         return coarsened(op, y, target, _LIBRARY_ROUNDINGS, int(name in _NEAR_ONE))
     return coarsened(op, y, target, 1)
+
+
+def _with_rounded_exponent(y: Form, target: Format | None) -> Form:
+    """A rounding of log(y) moves y by 2u · y · |log y| at most. With 1 added, that rises with y."""
+    unit = rounding.unit(y.center.dtype) + (0 if target is None else target.unit)
+    size = lax.stop_gradient(y.size)
+    error = 2 * unit * size * (1 + jnp.abs(jnp.log(size)))
+    chain = replace(y.chain_so_far, mass=y.chain_so_far.mass + error)
+    return replace(combine([(None, y)], (-error, error)), chain=chain)
 
 
 def _product(op: Operation, y: Form, target: Format) -> Form:
