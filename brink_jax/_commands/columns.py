@@ -99,7 +99,8 @@ def read_columns(
     """The file's columns for all of the data. Those that it leaves out move by `eps`, if given."""
     table, names = read_feature_file(path, data), np.array(feature_names(data))
     rows, kinds = data.x.reshape(len(data), -1), np.array([kind or "real" for kind in table.kinds])
-    has_kind, is_text = np.not_equal(table.kinds, None), np.isin(range(len(kinds)), [*data.texts])
+    has_kind = np.array([kind is not None for kind in table.kinds])
+    is_text = np.isin(range(len(kinds)), [*data.texts])
     if schema:
         kinds = np.where(schema.is_whole & ~has_kind, "whole", kinds)
         kinds = np.where(schema.is_category & ~has_kind & np.isnan(table.move), "category", kinds)

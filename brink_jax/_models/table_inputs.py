@@ -39,7 +39,9 @@ def find_schema(graph: onnx.GraphProto, inputs: Sequence[Input]) -> Schema | Non
         strict={i for i in keys if any(attributes_of(n).get("zeros") == 0 for n, _ in uses[i])},
         is_whole=np.isin(types, ("int32", "int64", "bool")),
         is_category=np.array([i in keys or _is_encoded(uses[i]) for i in range(len(types))]),
-        stand_ins=np.float32([-1 if i in keys else _imputed(uses[i]) for i in range(len(types))]),
+        stand_ins=np.array(
+            [-1 if i in keys else _imputed(uses[i]) for i in range(len(types))], "f4"
+        ),
         takes_missing=takes_missing,
     )
 

@@ -104,8 +104,8 @@ class Nearest:
         low, high = (s * (np.ceil((s * start + reach) / step - 0.5) - 1) * step for s in (-1, 1))
         high = np.where(self._is_whole[column], np.ceil(start + reach - 1e-6) - 1, high)
         low = np.where(self._is_whole[column], np.floor(start - reach + 1e-6) + 1, low)
-        low = np.float32(np.clip(low, self._low[owner, column], start))
-        high = np.float32(np.clip(high, start, self._high[owner, column]))
+        low = np.clip(low, self._low[owner, column], start).astype(np.float32)
+        high = np.clip(high, start, self._high[owner, column]).astype(np.float32)
         for cuts in range(_CUTS + 1):
             is_open = (low <= high) & is_proved[owner]  # A missing cell has no box.
             owner, column, low, high = (a[is_open] for a in (owner, column, low, high))
@@ -139,8 +139,10 @@ class Nearest:
         """Each row with each numeric column moved down, and up."""
         owner, column, sign = (a.ravel() for a in np.meshgrid(index, self._numeric, [-1, 1]))
         step = self._step[column]
-        value = sign * np.ceil((sign * self._xs[owner, column] + share * self._span[column]) / step)
-        value = np.clip(value * step, self._low[owner, column], self._high[owner, column])
+        # No move exceeds the share, or a column of coarse steps would come before its turn.
+        end = sign * self._xs[owner, column] + share * self._span[column]
+        value = sign * np.floor(end / step + 1e-6) * step
+        value = np.clip(value, self._low[owner, column], self._high[owner, column])
         return owner, self._with(owner, column, value)
 
     def _recoded(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

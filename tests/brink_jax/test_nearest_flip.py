@@ -55,6 +55,14 @@ def test_a_narrow_flip_that_the_sweep_misses_is_not_proved_away():
         assert search.proved(holds, index, rows)[0] == is_nearest
 
 
+def test_a_coarse_column_does_not_come_before_a_smaller_move():
+    xs = np.float32([[0, 0], [1000, 10]])
+    rows = Nearest(Features.from_data(xs), xs).alone(
+        lambda _, x: (x > (70, 0)).any(1), np.array([0])
+    )
+    assert rows[0].tolist() == [71, 0]
+
+
 def test_a_flip_of_two_columns_keeps_no_step_that_it_does_not_need():
     xs = np.float32([*itertools.product((0, 37, 100), repeat=2)])
     search = Nearest(Features.from_data(xs), xs)

@@ -80,7 +80,7 @@ class Findings:
     @property
     def is_nearest(self) -> np.ndarray:
         """The findings for which it is proved that nothing nearer flips."""
-        return self.result.found & (self.flips is not None and self.flips.is_proved)
+        return np.asarray(self.result.found) & (self.flips is not None and self.flips.is_proved)
 
     def headline(self) -> str:
         subject, result = self.subject, self.result

@@ -247,7 +247,7 @@ def _shrink(
     runner: Runner, subject: Subject, fuzzer: Fuzzer, result: FuzzResult, states: Any
 ) -> tuple[FuzzResult, np.ndarray]:
     """The result with fewer changes, and each input's queries with those that this took."""
-    index, spent = np.flatnonzero(result.found), result.queries.astype(np.int64)
+    index, spent = np.flatnonzero(result.found), np.array(result.queries, np.int64)
     if not index.size:
         return result, spent
     states = jax.tree.map(lambda leaf: leaf[index], states)

@@ -121,7 +121,7 @@ class _Rewriter:
         elif "values_floats" in given:
             values, default = given["values_floats"], given.get("default_float", -0.0)
         else:
-            values, default = given.get("values_int64s"), given.get("default_int64", -1)
+            values, default = given.get("values_int64s", []), given.get("default_int64", -1)
         keys = given.get("keys_int64s") or self._numbered(given.get("keys_strings", ()))
         is_usual = values and len(set(keys)) == len(values) and "default_tensor" not in given
         if not is_usual or not (x in self._texts or x in self._weights):
