@@ -95,12 +95,12 @@ class Nearest:
         return best
 
     def proved(self, holds: Holds, index: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """For findings of one column: whether no column flips by a move that is a step smaller."""
+        """For findings of one column: whether no column flips by a smaller move."""
         is_proved, count = np.isin(np.arange(len(self._xs)), index), len(self._numeric)
         owner, column = np.repeat(index, count), np.tile(self._numeric, len(index))
         start, step = np.float64(self._xs[owner, column]), self._step[column]
         reach = np.repeat(self.sizes(rows, index), count) * self._span[column]
-        # The half step takes in the rounding of the finding's own value.
+        # A real column ends a step short, and half of one takes in the rounding of the finding.
         low, high = (s * (np.ceil((s * start + reach) / step - 0.5) - 1) * step for s in (-1, 1))
         high = np.where(self._is_whole[column], np.ceil(start + reach - 1e-6) - 1, high)
         low = np.where(self._is_whole[column], np.floor(start - reach + 1e-6) + 1, low)
