@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import zono_jax
+from tests.zono_jax.trials import enable_x64
 
 pytestmark = pytest.mark.versions
 
@@ -73,7 +74,7 @@ def test_a_product_of_exponentials_may_be_that_of_a_rounded_sum():
         return a * b, a / jnp.exp(-x[1]), jnp.exp(x[0] / 1.5) ** 3
 
     x = tuple(np.random.default_rng(0).uniform(260, 340, (2, 100)))
-    with jax.enable_x64(True):
+    with enable_x64():
         found = jax.device_get((*zono_jax.bounds(f, x, x, method="interval"), jax.jit(f)(x)))
     for lower, upper, y in zip(*found, strict=True):
         assert ((lower <= y) & (y <= upper) & (upper - lower < 1e-10 * y)).all()

@@ -8,6 +8,7 @@ import scipy
 from jax import lax
 
 import zono_jax
+from tests.zono_jax.trials import enable_x64
 
 pytestmark = pytest.mark.versions
 
@@ -126,7 +127,7 @@ def test_a_narrow_special_function_holds_what_is_computed():
 
 def test_an_inverse_error_function_holds_the_exact_value_near_one():
     w = 1 - np.geomspace(1e-12, 1e-2, 50)
-    with jax.enable_x64(True):
+    with enable_x64():
         ends = zono_jax.bounds(lambda x: x * lax.erf_inv(w), np.float64(1), np.float64(1))
     (lower, upper), y = map(np.asarray, ends), scipy.special.erfcinv(1 - w)
     assert ((lower <= y) & (y <= upper) & (upper - lower < 1e-3)).all()

@@ -9,12 +9,12 @@ import pytest
 from jax import lax
 
 import zono_jax
+from tests.zono_jax.trials import enable_x64
 from zono_jax import Status
 from zono_jax._floats import formats
 
 pytestmark = pytest.mark.versions
 
-enable_x64 = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
 F16, BF16, F32 = jnp.float16, jnp.bfloat16, jnp.float32
 RNG = np.random.default_rng(0)
 W1, B1, W2 = (RNG.normal(size=shape).astype("f") / 4 for shape in ((24, 8), (8,), (8, 3)))

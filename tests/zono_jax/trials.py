@@ -129,3 +129,6 @@ def check_zonotope(f, trials):
             expected = exact.precise(center[SIZE:]) + moved @ exact.precise(k.T)
             for values in (true[box], exact.precise(computed[box])):
                 assert (abs(values - expected) <= exact.precise(radius)).all(), f"unsound at {box}"
+
+
+enable_x64 = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
