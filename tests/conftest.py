@@ -3,6 +3,7 @@ import gc
 import os
 import re
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -30,6 +31,8 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 # As the command does: tracing makes millions of objects, and source lines that nothing here reads.
 gc.set_threshold(100_000)
 jax.config.update("jax_traceback_in_locations_limit", 0)
+# A job that a shell starts in the background ignores Ctrl-C, which some tests send.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

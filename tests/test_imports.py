@@ -154,6 +154,7 @@ ZONO_PARTS = [
     "_api",
     "_columns",
     "_schedule",
+    "_measuring",
 ]
 
 

@@ -70,7 +70,7 @@ def attention(
         else:
             seen = seen & (mask > -np.inf)
             _refuse_drowned_rows(mask, seen)
-            scores = add(scores, xp.where(seen, mask, 0))
+            scores = add(scores, xp.where(seen, mask, 0).astype(scores.dtype))
     y = jnp.einsum("bhqk,bhkd->bhqd", _shares(scores, seen), values)
     return [_join_heads(y) if is_flat else y, k, v]
 
