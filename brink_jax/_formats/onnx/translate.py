@@ -190,7 +190,8 @@ class _Translator:
         if all(value.constant is not None for value in given.values()):
             if given:
                 _check_growth(operator, attributes, constants, given)
-            computed = self._compute(operator, attributes, constants)
+            with jax.numpy_dtype_promotion("standard"):  # NumPy widens bfloat16 unasked.
+                computed = self._compute(operator, attributes, constants)
             stored = all(value.slot is None for value in given.values())
             if (operator.exact and stored) or not any(is_float(v.dtype) for v in computed):
                 return computed
