@@ -47,7 +47,7 @@ class Domain:
     ) -> "Domain":
         """From each column's range, whose ends become the nearest float32, as the data's do."""
         is_plain, listed = np.ones(len(low), bool), []
-        low, high, is_whole = np.float32(low), np.float32(high), is_whole.copy()
+        low, high, is_whole = low.astype(np.float32), high.astype(np.float32), is_whole.copy()
         for category in categories:
             columns, values = category.columns, category.choices[:, 0]
             if len(columns) == 1 and not values[0] % 1 and (np.diff(values) == 1).all():
@@ -61,8 +61,8 @@ class Domain:
         is_whole &= np.maximum(-low, high) <= _MOST_WHOLE
         last = [len(category.choices) - 1 for category in listed]
         return cls(
-            np.float32([*low[is_plain], *[0] * len(last)]),
-            np.float32([*high[is_plain], *last]),
+            np.array([*low[is_plain], *[0] * len(last)], np.float32),
+            np.array([*high[is_plain], *last], np.float32),
             np.array([*is_whole[is_plain], *[True] * len(last)]),
             side_of,
             listed,

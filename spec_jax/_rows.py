@@ -177,7 +177,8 @@ class Rows(Region):
         counts = [*(high - low + 1)[is_plain], *(len(each.choices) for each in self.categories)]
         if not (self.is_whole[is_plain].all() and math.prod(map(float, counts)) <= most):
             return None
-        ranges = [([i], np.arange(low[i], high[i] + 1)[:, None]) for i in np.flatnonzero(is_plain)]
+        plain = np.flatnonzero(is_plain)
+        ranges = [Category(i[None], np.arange(low[i], high[i] + 1)[:, None]) for i in plain]
         points = center[None]
         for columns, choices in (*ranges, *self.categories):
             points = np.repeat(points, len(choices), 0)

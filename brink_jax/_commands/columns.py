@@ -11,7 +11,7 @@ from spec_jax import Ball, Category, Rows, find_categories, without_missing
 from .._base.errors import InputError
 from .._formats.data import Dataset
 from .._formats.data.dataset import Schema
-from .._formats.data.feature_file import feature_names, read_feature_file
+from .._formats.data.feature_file import GivenFeatures, feature_names, read_feature_file
 
 #: Fewer rows say little of which values a feature takes.
 _ENOUGH_ROWS = 10
@@ -89,7 +89,7 @@ def _stand_ins(data: Dataset, schema: Schema | None) -> np.ndarray | None:
 
 
 def read_columns(
-    path: Path,
+    path: Path | GivenFeatures,
     data: Dataset,
     eps: Sequence[float] | None,
     clip: tuple[float, float] | None = None,

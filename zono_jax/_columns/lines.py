@@ -41,6 +41,13 @@ def lines_under(
         rise = jnp.abs(slopes).sum(1)
         mass = jnp.abs(terms).sum(1) + jnp.abs(fall) + 2 * rise
         offset = terms.sum(1) - fall + rise - rounding.error(mass, len(lower) + rows.shape[1] + 4)
+        # On a plateau, the interval can prove what no line that follows the slopes does.
+        ends = jnp.minimum(
+            *(rows * end.reshape(1, -1) for end in (backward.x.lower, backward.x.upper))
+        )
+        least = ends.sum(1) - rounding.error(jnp.abs(ends).sum(1), 2)
+        is_flat = (least > 0) & (least > offset - rise)
+        offset, slopes = jnp.where(is_flat, least, offset), jnp.where(is_flat[:, None], 0, slopes)
         holds = backward.holds & jnp.isfinite(offset)
         return Lines(jnp.where(holds, offset, -jnp.inf), jnp.where(holds[:, None], slopes, 0))
 
@@ -56,7 +63,9 @@ def _tuned(
     def at_the_middle(duals: list[Array]) -> tuple[Array, tuple[Array, Array]]:
         bound, (*_, on_input) = tuning.bound_with(backward, rows, duals)
         slopes = -on_input * half_widths[None] if reads_input else flat
-        return bound - jnp.abs(slopes).sum(1), (bound[:, None], slopes)
+        # A steep line is high in the middle, but leaves more of the box below zero.
+        spread = jnp.sqrt((slopes**2).sum(1) + 2.0**-60)
+        return bound - jnp.abs(slopes).sum(1) + spread, (bound[:, None], slopes)
 
     if duals := tuning.first_duals(backward, len(rows)):
         none = flat[:, :1] + jnp.inf, flat

@@ -41,7 +41,7 @@ def _greatest_error(f: Callable[[Any], Any], sizes: np.ndarray) -> float:
     program = inlined(*tracing.trace(f, jnp.asarray(sizes)), frozenset())
     roundings = sum(2 + op.call.operands[0].size for op in program.ops if op.inputs)
     unit = 2 * roundings * rounding.unit(np.float32) + rounding.function_error(np.float32)
-    weights: dict[Atom, Any] = dict(program.weights)
+    weights: dict[Any, Any] = dict(program.weights)
     known: dict[Atom, np.ndarray] = {0: np.array([max(float(sizes.max()), 1), unit])}
     for op in program.ops:
         given = [x.array if isinstance(x, Literal) else weights.get(x) for x in op.inputs]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from spec_jax import Domain
 from zono_jax._api.bounds import bounds
@@ -51,7 +51,7 @@ def ignoring(f: Callable[[Any], Any], domain: Domain, free: np.ndarray, tie: flo
     runs = _pieces(domain, free)
 
     def shares(lower: Array, upper: Array) -> Found:
-        def run(least: Array, most: Array) -> Lines:
+        def run(least: Any, most: Any) -> Lines:
             box = jnp.where(free, least, lower), jnp.where(free, most, upper)
             return lines_under(f, rows, *box, ~free)
 
@@ -69,8 +69,10 @@ def ignoring(f: Callable[[Any], Any], domain: Domain, free: np.ndarray, tie: flo
         above = jax.vmap(share_above, (0, 0, None))(lines.offset, lines.slopes, points)
         # The rows come in opposite pairs, so exact lines would add up to zero.
         slack = -offset.mean()
-        lead = (always.offset + 0.5 * jnp.linalg.norm(always.slopes, axis=1)).max()
-        needed = slack / jnp.maximum(slack + lead, 0.1 * slack)
+        # The line of the middle's own label lies so far below the model, for the lead that it has.
+        (first, second), (label, _) = lax.top_k(f(0.5 * lower + 0.5 * upper), 2)
+        lead, spread = first - second, 0.5 * jnp.linalg.norm(always.slopes[label])
+        needed = jnp.minimum((lead - always.offset[label]) / (lead + spread), 10)
         return Found(
             above[:classes].sum(), jnp.maximum(above[classes:].sum() - 1, 0), slack, needed
         )

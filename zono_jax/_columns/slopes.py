@@ -106,7 +106,7 @@ def _along(
     program: Program, ways: dict[Atom, Any], x: Array, step: np.ndarray
 ) -> tuple[Array, list[Array]]:
     """The slope at `x`, and the values that have to stay as they are for it to tell the truth."""
-    values: dict[Atom, Any] = {0: x, **program.weights}
+    values: dict[Any, Any] = {0: x, **program.weights}
     slopes: dict[Atom, Any] = {0: jnp.asarray(step)}
     jumps = []
     for op in program.ops:

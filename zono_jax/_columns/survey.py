@@ -22,7 +22,7 @@ _MOST_HELD = 2**25
 #: each side, so it is done seldom once there are many boxes.
 _GENERATIONS, _LATE_GENERATIONS, _MANY = 7, 24, 2**13
 #: The boxes that it takes to shrink the slack by some factor grow as about this power of it.
-_COST = 3
+_COST = 2
 
 
 class Boxes(NamedTuple):
@@ -89,7 +89,7 @@ class Survey:
     def init(self) -> SurveyState:
         """After bounds on the whole domain."""
         lower, upper = self._domain.lower[None], self._domain.upper[None]
-        whole = self._boxes(lower, upper, np.zeros_like(lower), np.int8([_GENERATIONS]))
+        whole = self._boxes(lower, upper, np.zeros_like(lower), np.full(1, _GENERATIONS, np.int8))
         none = whole.at(np.zeros(0, int))
         return self._with(SurveyState(none, np.zeros(2), np.zeros(2), none, 0), whole)
 

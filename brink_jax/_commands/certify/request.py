@@ -101,7 +101,11 @@ class Request:
             return f"--ignores and {flag} are two questions; ask one at a time"
         if both := set(self.increasing or ()) & set(self.decreasing or ()):
             return f"{min(both)} is given to both --increasing and --decreasing"
-        others = {"--change": self.change, "--clip": self.clip, "region=": self.region}
+        others: dict[str, Any] = {
+            "--change": self.change,
+            "--clip": self.clip,
+            "region=": self.region,
+        }
         others |= {"--eps": max(self.eps or [0]) or None, "--norm": self.norm != "linf" or None}
         others |= (
             {} if self.ignores else {"--tolerance": self.tolerance, "property=": self.property}
