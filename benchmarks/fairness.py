@@ -3,7 +3,7 @@
     python benchmarks/fairness.py [--seconds 30] [--cpu] [AC-1 ...]
 
 With --cpu the limit is in CPU seconds, which a busy machine does not change. Each share is checked
-against a million samples in onnxruntime, and the exit status is 1 if one contradicts them.
+against random samples in onnxruntime, and the exit status is 1 if one contradicts them.
 """
 
 import argparse

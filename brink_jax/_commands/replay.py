@@ -126,7 +126,7 @@ def _counterexamples(
     if {"counterexample_output", "counterexample_tags"} & set(arrays):
         raise InputError(
             f"{path}: its counterexamples are a regressor's, or about tags or a property, and have "
-            "no labels. Those of brink fuzz replay."
+            "no labels. Those of brink fuzz replay, but for --increasing and --decreasing."
         )
     index, truth = arrays["counterexample_index"], kept_labels(path, arrays)
     if truth is None:
