@@ -178,7 +178,7 @@ class Rows(Region):
         if not (self.is_whole[is_plain].all() and math.prod(map(float, counts)) <= most):
             return None
         plain = np.flatnonzero(is_plain)
-        ranges = [Category(i[None], np.arange(low[i], high[i] + 1)[:, None]) for i in plain]
+        ranges = [Category(np.array([i]), np.arange(low[i], high[i] + 1)[:, None]) for i in plain]
         points = center[None]
         for columns, choices in (*ranges, *self.categories):
             points = np.repeat(points, len(choices), 0)

@@ -67,7 +67,7 @@ class Methods:
         goal, wanted = self.question.goal, verdicts.unknown
         if not wanted.any():
             return verdicts
-        if isinstance(goal, Tolerance) and not goal.has_bounds_at_rest(wanted.any(1)):
+        if isinstance(goal, Tolerance) and not goal.has_bounds_at_rest(np.nonzero(wanted)[0]):
             index = np.flatnonzero(goal.correct)
             *examples, radius = self._examples(index, np.zeros(len(index), int))
             radius = np.minimum(radius, np.float32(self.question.region.rounding))
