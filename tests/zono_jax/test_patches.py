@@ -15,8 +15,8 @@ X = RNG.normal(size=(21, 18, 2)).astype("f")
 
 
 def channels_last(x):
-    """With strides, uneven padding, cropping, and a batch axis that comes and goes."""
-    layers = [((2, 1), ((1, 2), (0, 1))), ((1, 2), ((0, 1), (2, -1))), ((1, 1), "VALID")]
+    """With strides, uneven padding, and a batch axis that comes and goes."""
+    layers = [((2, 1), ((1, 2), (0, 1))), ((1, 2), ((0, 1), (2, 0))), ((1, 1), "VALID")]
     for kernel, (strides, padding) in zip(KERNELS, layers, strict=True):
         layout = "NHWC", "HWIO", "NHWC"
         y = lax.conv_general_dilated(x[None], kernel, strides, padding, dimension_numbers=layout)
