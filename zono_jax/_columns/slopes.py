@@ -92,9 +92,7 @@ class Slopes:
             parts = (*slopes, self._score(x), *jumps)
             return jnp.concatenate([part.ravel().astype(x.dtype) for part in parts])
 
-        # A product with a computed constant adds counts of roundings that differ in type.
-        with jax.numpy_dtype_promotion("standard"):
-            (least, most), count = bounds(watched, lower, upper), len(self.columns)
+        (least, most), count = bounds(watched, lower, upper), len(self.columns)
         holds = jnp.isfinite(least[count]) & (least == most)[count + 1 :].all()
         return (
             jnp.where(holds, jnp.where(self.may_fall, least[:count], 0), -jnp.inf),

@@ -40,5 +40,6 @@ def activation(op: Operation, *values: Operand) -> Form:
     bands, chain, faults, roundings = jax.vmap(on_piece)(*parts)
     op.require(faults.sum() == 0)
     op.notes.roundings = roundings.max()
-    chain = jax.tree.map(lambda part: part.max(0), chain)
+    # A count that is an array has to be a float, to be added to others under strict promotion.
+    chain = jax.tree.map(lambda part: part.max(0).astype(x.center.dtype), chain)
     return replace(op.within(x, pieces.joined(parts, bands)), chain=chain)
