@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from zono_jax._engine import tuning
+from zono_jax._engine.forms import Value
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.model import Model, analysed
 from zono_jax._floats import rounding
@@ -36,22 +37,25 @@ def lines_under(
         reads_input = backward.nodes[0] is analysis.graph.nodes[0]
         half_widths = jnp.where(shared, 0.5 * upper - 0.5 * lower, 0)
         fall, slopes = _tuned(backward, jnp.asarray(-rows), half_widths, reads_input=reads_input)
-        terms = rows * backward.x.center.reshape(1, -1)
-        # The bound is reached at one corner, and the line rises from there along each side.
-        rise = jnp.abs(slopes).sum(1)
-        mass = jnp.abs(terms).sum(1) + jnp.abs(fall) + 2 * rise
-        offset = terms.sum(1) - fall + rise - rounding.error(mass, len(lower) + rows.shape[1] + 4)
-        # On a plateau, the interval can prove what no line that follows the slopes does.
-        ends = jnp.minimum(
-            *(rows * end.reshape(1, -1) for end in (backward.x.lower, backward.x.upper))
-        )
-        least = ends.sum(1) - rounding.error(jnp.abs(ends).sum(1), 2)
-        is_flat = (least > 0) & (least > offset - rise)
-        offset, slopes = jnp.where(is_flat, least, offset), jnp.where(is_flat[:, None], 0, slopes)
+        offset, slopes = _placed(backward.x, rows, fall, slopes)
         holds = backward.holds & jnp.isfinite(offset)
         return Lines(jnp.where(holds, offset, -jnp.inf), jnp.where(holds[:, None], slopes, 0))
 
     return analysed(f, lower, work, lower, upper, rules=None)
+
+
+def _placed(x: Value, rows: np.ndarray, fall: Array, slopes: Array) -> Lines:
+    """The lines with these slopes that reach `fall` below each row's value at the center."""
+    terms = rows * x.center.reshape(1, -1)
+    # The bound is reached at one corner, and the line rises from there along each side.
+    rise = jnp.abs(slopes).sum(1)
+    mass = jnp.abs(terms).sum(1) + jnp.abs(fall) + 2 * rise
+    offset = terms.sum(1) - fall + rise - rounding.error(mass, slopes.shape[1] + rows.shape[1] + 4)
+    # On a plateau, the interval can prove what no line that follows the slopes does.
+    ends = jnp.minimum(*(rows * end.reshape(1, -1) for end in (x.lower, x.upper)))
+    least = ends.sum(1) - rounding.error(jnp.abs(ends).sum(1), 2)
+    is_flat = (least > 0) & (least > offset - rise)
+    return Lines(jnp.where(is_flat, least, offset), jnp.where(is_flat[:, None], 0, slopes))
 
 
 def _tuned(
@@ -74,12 +78,12 @@ def _tuned(
     return bound[:, 0], slopes
 
 
-def under_all(lines: Lines) -> Lines:
-    """One line under all of these: the lowest, less the most by which another dips below it.
+def under_all(lines: Lines, gap: float = 0.0) -> Lines:
+    """A line `gap` under all of these: the lowest, less the most by which another dips below it.
 
     That is a bound on their difference, in which all that the two have in common cancels.
     """
     slopes = lines.slopes[lines.offset.argmin()]
     dips = jnp.abs(lines.slopes - slopes[None]).sum(1)
-    error = rounding.error(jnp.abs(lines.offset) + dips, len(slopes) + 2)
-    return Lines((lines.offset - dips - error).min(), slopes)
+    error = rounding.error(jnp.abs(lines.offset) + dips + gap, len(slopes) + 4)
+    return Lines((lines.offset - dips - gap - error).min(), slopes)

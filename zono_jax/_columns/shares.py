@@ -15,7 +15,6 @@ from zono_jax._api.bounds import bounds
 from zono_jax._columns.lines import Lines, lines_under, under_all
 from zono_jax._columns.slopes import Slopes, is_unused
 from zono_jax._columns.volumes import share_above
-from zono_jax._floats import rounding
 
 
 class Found(NamedTuple):
@@ -39,6 +38,7 @@ Shares = Callable[[Array, Array], Found]
 
 #: The most runs of the model on one box. Beyond so many values, a run takes several.
 _MOST_RUNS = 16
+_ROUNDED_DOWN = 1 - 2.0**-21
 
 
 def ignoring(f: Callable[[Any], Any], domain: Domain, free: np.ndarray, tie: float) -> Shares:
@@ -56,10 +56,9 @@ def ignoring(f: Callable[[Any], Any], domain: Domain, free: np.ndarray, tie: flo
             return lines_under(f, rows, *box, ~free)
 
         offset, slopes = jax.vmap(run)(*runs)
-        offset -= tie + rounding.error(jnp.abs(offset) + tie, 1)
         # By run, by the class that is to lead, and by its rival.
         leads = Lines(*(x.reshape(len(x), classes, -1, *x.shape[2:]) for x in (offset, slopes)))
-        wins = jax.vmap(jax.vmap(under_all))(leads)
+        wins = jax.vmap(jax.vmap(functools.partial(under_all, gap=tie)))(leads)
         always = jax.vmap(under_all, 1)(wins)
         # The label changes where one run surely has a class, and another surely has a second.
         best = jax.tree.map(lambda x: x[wins.offset.argmax(0), np.arange(classes)], wins)
@@ -68,7 +67,7 @@ def ignoring(f: Callable[[Any], Any], domain: Domain, free: np.ndarray, tie: flo
         points = jnp.where(domain.is_whole, upper - lower + 1, jnp.inf)
         above = jax.vmap(share_above, (0, 0, None))(lines.offset, lines.slopes, points)
         # The rows come in opposite pairs, so exact lines would add up to zero.
-        slack = -offset.mean()
+        slack = tie - offset.mean()
         # The line of the middle's own label lies so far below the model, for the lead that it has.
         (first, second), (label, _) = lax.top_k(f(0.5 * lower + 0.5 * upper), 2)
         lead, spread = first - second, 0.5 * jnp.linalg.norm(always.slopes[label])
@@ -90,7 +89,8 @@ def rising(score: Callable[[Any], Any], domain: Domain, directions: np.ndarray) 
         step = domain.is_whole * np.float32(1)
         near = jnp.maximum(lower - step, ahead[0]), jnp.minimum(upper + step, ahead[1])
         is_last = jnp.where(up, upper == domain.upper, lower == domain.lower)
-        movable = jnp.where(domain.is_whole & is_last, (upper - lower) / (upper - lower + 1), 1)
+        all_but_one = (upper - lower) / (upper - lower + 1) * _ROUNDED_DOWN
+        movable = jnp.where(domain.is_whole & is_last, all_but_one, 1)
         least, most = jax.vmap(slopes.within)(*map(jnp.stack, zip(ahead, near, strict=True)))
         holds = slopes.never_falls(least[0], *ahead)
         broken = jnp.where((most[1] < 0) & ~holds, movable[slopes.columns], 0).max()

@@ -33,9 +33,10 @@ def share_above(offset: Array, slopes: Array, points: Array) -> Array:
     Side i has `points[i]` evenly spaced points, its ends included; or infinitely many.
     """
     sizes = jnp.abs(slopes)
-    reach = rounding.up(sizes.sum(), len(sizes))
+    reach = sizes.sum()
     # A point of a longer side is within 4 / MOST_POINTS of the point with its rank in a shorter.
     coarse = jnp.where(points > MOST_POINTS, sizes, 0).sum() * (4 / MOST_POINTS)
+    # The error is that of `reach`, and of the steps below.
     level = coarse + rounding.error(reach + jnp.abs(offset), len(sizes) + 16) - offset
     points, period = jnp.minimum(points, MOST_POINTS), reach * (2 / _SPAN)
     steps = 2 * sizes / period / jnp.maximum(points - 1, 1)

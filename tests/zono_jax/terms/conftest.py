@@ -28,7 +28,8 @@ def products_from_the_left(monkeypatch):
 def reductions_from_the_left(monkeypatch):
     """One whose `x.sum(axis)` does."""
 
-    def in_order(x, axis, keepdims=False):
+    def in_order(x, axis=None, keepdims=False):
+        x, axis = (np.ravel(x), 0) if axis is None else (x, axis)
         total = arithmetic.in_order(np.moveaxis(np.asarray(x), axis, -1))
         return arithmetic.floats(np.expand_dims(total, axis) if keepdims else total)
 
