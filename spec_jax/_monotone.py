@@ -52,5 +52,5 @@ class Monotone(Property):
 
     def margins(self, outputs: Any, reference: Any) -> Any:
         # Logits near zero are rounded like those near one.
-        before, least = self.score(reference), 1.0 if len(reference) > 1 else 2.0**-40
+        before, least = self.score(reference), 1.0 if reference.shape[-1] > 1 else 2.0**-40
         return (self.score(outputs) - before + _FIRM * (abs(before) + least))[None]

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import brink_jax
+from tests.brink_jax import ensembles, graphs
 
 RNG = np.random.default_rng(0)
 TABLE = pd.DataFrame(
@@ -90,6 +91,42 @@ def test_a_real_column_of_a_regressor_is_proved_by_its_slope():
     falls = (TABLE.sex == 1) & (TABLE.income < TABLE.income.max())
     assert results.table.verdict.tolist() == np.where(falls, "falsified", "verified").tolist()
     assert (results.arrays["counterexample"][:, 3] > TABLE.income[falls]).all()
+
+
+def test_a_fall_that_rounding_makes_wins_over_the_slopes():
+    def price(x):
+        xp = np if isinstance(x, np.ndarray) else jnp
+        return xp.maximum(1.001 * x[..., 3:] + 1e4, 0) - xp.maximum(x[..., 3:] + 1e4, 0)
+
+    results = brink_jax.certify(price, TABLE[:4], labels="none", increasing="income")
+    fell = results.arrays["falsified"]
+    assert fell.any()
+    assert not (fell & results.arrays["verified"]).any()
+    assert (price(results.arrays["counterexample"]) < price(ROWS[:4][fell])).all()
+
+
+def test_shares_of_trees_are_those_of_onnxruntime(tmp_path):
+    trees = ensembles.model(ensembles.trees("Classifier", post_transform="LOGISTIC"))
+    grid = np.indices((5, 5, 5), np.float32).reshape(3, -1).T
+    labels = ensembles.in_runtime(trees, grid)[0].reshape(5, 25)
+    unfair = np.mean(labels.min(0) != labels.max(0))
+    file, table = graphs.save(trees, tmp_path / "a.onnx"), pd.DataFrame(grid, columns=[*"abc"])
+    summary = brink_jax.certify(file, table, labels="none", ignores="a", everywhere=True).summary
+    assert 0 < unfair < 1
+    assert summary["share_falsified"] == pytest.approx(unfair)
+    assert summary["share_verified"] == pytest.approx(1 - unfair)
+
+
+@pytest.mark.slow
+def test_a_counterexample_fails_the_gate_of_a_domain_that_is_verified():
+    def price(x):
+        return jnp.maximum(1.001 * x[3:] + 1e4, 0) - jnp.maximum(x[3:] + 1e4, 0)
+
+    asked = {"increasing": "income", "everywhere": True, "fail_under": 1}
+    results = brink_jax.certify(price, TABLE, labels="none", **asked)
+    assert results.summary["share_verified"] == 1
+    assert results.summary["pairs"] > 0
+    assert not results.passed
 
 
 @pytest.mark.slow

@@ -137,6 +137,8 @@ def test_trees_that_route_missing_cells_get_no_wrong_verdict(tmp_path):
     assert not flips[:12].all()
     assert not (results.arrays["verified"] & flips).any()
     assert not (results.arrays["falsified"] & ~flips).any()
+    (warning,) = results.summary["warnings"]
+    assert warning.startswith("12 rows lack a value")
 
 
 @pytest.mark.parametrize("classes", [("<=50K", ">50K"), ("A+", "A-"), (-1, 1), ("-1", "+1")])

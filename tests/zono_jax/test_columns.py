@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import spec_jax
+from zono_jax._columns.shares import Found
 from zono_jax._columns.slopes import is_unused
 from zono_jax._columns.volumes import share_above
 from zono_jax._schedule import Slopes, Survey, ignoring, rising
@@ -84,6 +85,22 @@ def test_monotone_shares_stay_under_the_true_ones(direction):
     assert (results[-1] > 0.05).all()
 
 
+@pytest.mark.parametrize("exception", [(0, 1), (0, 0)], ids=["falsified", "undecided"])
+def test_one_point_in_a_vast_domain_keeps_a_share_below_one(exception):
+    domain = spec_jax.Domain.of(np.zeros(3), np.full(3, 1e6), np.ones(3, bool))
+
+    def shares(lower, upper):
+        has_origin, is_small = (lower == 0).all(), (upper < 1).all()
+        found = jnp.where(is_small, np.float32(exception), 0)
+        return Found(*jnp.where(has_origin, found, np.float32([1, 0])), upper.sum())
+
+    survey = Survey(domain, shares, np.ones(3, bool))
+    state = survey.init()
+    while not state.done:
+        state = survey.step(state)
+    assert 0.999999 < survey.result(state)[0] < 1
+
+
 @jax.custom_jvp
 def lying(x):
     return -x
@@ -117,6 +134,16 @@ def test_slopes_prove_only_what_never_falls(name):
     holds, score = SCORES[name]
     proves = jax.jit(Slopes(score, np.array([1, 0])).proves)
     assert proves(np.float32([0, 0.3]), np.float32([1, 0.3])) == holds
+
+
+def test_an_activation_times_a_computed_constant_has_slopes_under_strict_promotion():
+    def score(x):
+        return (jax.nn.gelu(x @ POSITIVE) * (jnp.asarray(POSITIVE[0]) + 1)).sum()
+
+    ends = np.zeros((2, 2), np.float32)
+    with jax.numpy_dtype_promotion("strict"):
+        least, _ = jax.eval_shape(Slopes(score, np.array([1, 0])).within, *ends)
+    assert least.shape == (1,)
 
 
 def test_a_column_is_unused_only_behind_exact_zeros():

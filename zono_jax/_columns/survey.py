@@ -23,6 +23,8 @@ _MOST_HELD = 2**25
 _GENERATIONS, _LATE_GENERATIONS, _MANY = 7, 24, 2**13
 #: The boxes that it takes to shrink the slack by some factor grow as about this power of it.
 _COST = 2
+#: A smaller box counts as this much of the domain, so that it cannot underflow to nothing.
+_LEAST_SHARE = 2.0**-900
 
 
 class Boxes(NamedTuple):
@@ -61,8 +63,8 @@ class SurveyState:
 
     Attributes:
         open: The boxes that may gain from a split.
-        closed: The shares verified and falsified in all other boxes.
-        best: The greatest such shares of the whole domain so far, since a split can lose a little.
+        closed: The shares verified, falsified and undecided in all other boxes.
+        best: The greatest shares verified and falsified so far, since a split can lose a little.
         broken: Some of the boxes in which counterexamples lie thickest.
         bounded: How many boxes have been made.
     """
@@ -91,7 +93,7 @@ class Survey:
         lower, upper = self._domain.lower[None], self._domain.upper[None]
         whole = self._boxes(lower, upper, np.zeros_like(lower), np.full(1, _GENERATIONS, np.int8))
         none = whole.at(np.zeros(0, int))
-        return self._with(SurveyState(none, np.zeros(2), np.zeros(2), none, 0), whole)
+        return self._with(SurveyState(none, np.zeros(3), np.zeros(2), none, 0), whole)
 
     def step(self, state: SurveyState, most: int = 2**30) -> SurveyState:
         """Halves up to `most` promising boxes, each across the side most to blame."""
@@ -118,8 +120,11 @@ class Survey:
         if state.best.sum() > 1 + 1e-6:
             raise AssertionError("a part of the domain is both verified and falsified")
         # Rounded down. The sums in float64 err by less than the last digit that is kept.
-        verified, falsified = np.floor(np.round(state.best, 12) * 1e9) / 1e9
-        return float(verified if state.done else min(verified, 1 - 1e-9)), float(falsified)
+        shares = np.floor(np.round(state.best, 12) * 1e9) / 1e9
+        # A share of 1 has no exception, however small: real rows often lie at a range's very end.
+        is_uniform = state.done and np.count_nonzero(state.closed) == 1
+        verified, falsified = shares if is_uniform else np.minimum(shares, 1 - 1e-9)
+        return float(verified), float(falsified)
 
     def _widths(self, boxes: Boxes) -> np.ndarray:
         return self._domain.relative_widths(boxes.lower, boxes.upper) * self._sides
@@ -148,18 +153,18 @@ class Survey:
     def _boxes(self, lower: np.ndarray, upper: np.ndarray, *inherited: np.ndarray) -> Boxes:
         verified, falsified, slack, needed = self._bounds(lower, upper)
         shares = np.stack([verified, falsified, 1 - verified - falsified], 1)
-        shares *= self._domain.share_of(lower, upper)[:, None]
+        shares *= np.maximum(self._domain.share_of(lower, upper), _LEAST_SHARE)[:, None]
         worth = shares[:, 2] / np.fmax(needed, 1) ** _COST
         return Boxes(lower, upper, shares, slack + 2.0**-60, worth, *inherited)
 
     def _with(self, state: SurveyState, new: Boxes) -> SurveyState:
         is_open = (new.shares[:, 2] > 0) & self._widths(new).any(1)
-        closed = state.closed + new.shares[~is_open, :2].sum(0)
+        closed = state.closed + new.shares[~is_open].sum(0)
         boxes = state.open.joined(new.at(is_open))
         if 2 * boxes.lower.size > _MOST_HELD:
             least, most = np.array_split(np.argsort(boxes.worth), [len(boxes.shares) // 4])
-            closed, boxes = closed + boxes.shares[least, :2].sum(0), boxes.at(most)
+            closed, boxes = closed + boxes.shares[least].sum(0), boxes.at(most)
         broken = state.broken.joined(new.at(new.shares[:, 1] > 0))
         broken = broken.at(np.argsort(-broken.shares[:, 1] / broken.shares.sum(1))[:_LANES])
-        best = np.maximum(state.best, closed + boxes.shares[:, :2].sum(0))
+        best = np.maximum(state.best, (closed + boxes.shares.sum(0))[:2])
         return SurveyState(boxes, closed, best, broken, state.bounded + len(new.shares))

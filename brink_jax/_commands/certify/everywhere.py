@@ -56,7 +56,7 @@ def survey(runner: Runner, question: Question, named: Named, timeout: float, see
         f"falsified in {_percent(falsified)}; {len(pairs):,} pairs of rows break it."
     )
     summary = {"share_verified": verified, "share_falsified": falsified}
-    summary |= {"share_unknown": round(1 - verified - falsified, 9)}
+    summary |= {"share_unknown": abs(round(1 - verified - falsified, 9))}
     shares = [[key.removeprefix("share_"), _percent(share)] for key, share in summary.items()]
     note = f"From bounds on {state.bounded:,} boxes. A longer --timeout leaves less unknown."
     sections = [Table("The whole domain", ["verdict", "share"], shares, note)]

@@ -31,6 +31,7 @@ from .trees import at_rest, split_trees, splitter_for
 #: The import is checked on batches of at most so many inputs, and so many values.
 _CHECKED, _CHECKED_VALUES = 64, 2**19
 _SPLIT_AT_ONCE = 1024
+_SHARES_OF_THE_WAY = np.geomspace(2.0**-16, 1, 48)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,6 +89,7 @@ class Methods:
         xs, columns = as_floats(question.data.x[index]), named.columns
         lower = np.where(named.directions < 0, np.float32(columns.low), xs)
         upper = np.where(named.directions > 0, np.float32(columns.high), xs)
+        verdicts = self._sampled(verdicts, index, np.where(named.directions < 0, lower, upper))
         if columns.stand_ins is not None:
             lower, upper = (
                 np.where(np.isnan(xs), np.float32(columns.stand_ins), x) for x in (lower, upper)
@@ -96,7 +98,7 @@ class Methods:
         chunks = np.resize(np.arange(len(index)), (-(-len(index) // _CHECKED), _CHECKED))
         is_proved = np.concatenate([proves(lower[at], upper[at]) for at in chunks])[: len(index)]
         margin, goal = verdicts.margin.copy(), question.goal
-        for i in index[is_proved]:
+        for i in index[is_proved & verdicts.unknown[index, 0]]:
             margin[i] = goal.least_margins(i, goal.outputs[i, None])
         return verdicts.with_margins(margin)
 
@@ -189,6 +191,27 @@ class Methods:
             return verdicts
         points = search(index, self._examples(index, level))
         return verdicts.with_counterexamples(self.question.judge(index, level, points))
+
+    def _sampled(self, verdicts: Verdicts, index: np.ndarray, ends: np.ndarray) -> Verdicts:
+        """Runs the model on the way from each row to its end, at moves of every scale.
+
+        Slopes do not see a fall that rounding makes, and one that replays has to win over them.
+        """
+        question, goal, region = self.question, self.question.goal, self.question.region
+        assert question.named is not None
+        xs, is_whole = as_floats(question.data.x[index]), question.named.columns.kinds == "whole"
+        fell, broken = np.zeros(len(index), bool), xs.copy()
+        for share in _SHARES_OF_THE_WAY:
+            moves = share * (np.float64(ends) - xs)
+            rows = (xs + np.where(is_whole, np.rint(moves), moves)).astype(np.float32)
+            outputs = question.classifier.outputs_of(rows)
+            with np.errstate(all="ignore"):
+                falls = goal.property.margins(outputs, goal.references[index])[0] < 0
+            broken[falls], fell = rows[falls], fell | falls
+        if not fell.any():
+            return verdicts
+        index, points = index[fell], np.stack([region.center(row) for row in broken[fell]])
+        return verdicts.with_counterexamples(question.judge(index, np.zeros_like(index), points))
 
     def _examples(self, index: np.ndarray, level: np.ndarray) -> Examples:
         question = self.question

@@ -118,8 +118,7 @@ def ask(classifier: Classifier, everything: Dataset, source: object, request: Re
     else:
         region, rules, warnings = named.region, dict(named.rules), []
     warnings = paired.omissions + warnings
-    stand_ins = region.stand_ins if isinstance(region, spec_jax.Rows) else None
-    if stand_ins is not None and (count := (np.isnan(paired.x) & np.isnan(stand_ins)).any(1).sum()):
+    if count := lacks_value(region, paired).sum():
         warnings.append(
             f"{count:,} rows lack a value that no imputer fills in, so bounds prove nothing of "
             "them; --method fuzz can test them"
@@ -142,6 +141,13 @@ def ask(classifier: Classifier, everything: Dataset, source: object, request: Re
         rules["labels"] = "the model's own, since the data has none"
     rules = paired.rules | classifier.rules | rules
     return Question(classifier, paired, is_swapped, region, goal, eps, rules, warnings, named)
+
+
+def lacks_value(region: spec_jax.Region, data: Dataset) -> np.ndarray:
+    """The rows with a missing cell that has no stand-in."""
+    if not isinstance(region, spec_jax.Rows) or region.stand_ins is None:
+        return np.zeros(len(data), bool)
+    return (np.isnan(data.x) & np.isnan(region.stand_ins)).any(1)
 
 
 def default_clip(data: Dataset) -> Clip:

@@ -19,7 +19,7 @@ from ..._runner import Runner
 from .everywhere import survey
 from .listing import listed
 from .methods import Methods
-from .question import MOST_POINTS, Question, ask
+from .question import MOST_POINTS, Question, ask, lacks_value
 from .report import describe
 from .request import Request
 
@@ -33,13 +33,17 @@ _FEW_POINTS = 2**8
 def run(classifier: Classifier, data: Dataset, source: object, request: Request) -> Outcome:
     """With a tolerance, the model is from `load_regressor`. `source` names the data in messages."""
     runner, question = Runner(), ask(classifier, data, source, request)
-    outcome = outcome_of(question, decide(runner, question, request), request, runner)
+    verdicts = decide(runner, question, request)
+    outcome = outcome_of(question, verdicts, request, runner)
     if question.named is None or not request.everywhere:
         return outcome
     with _analysing(question):
         whole = survey(runner, question, question.named, request.timeout or TIMEOUT, request.seed)
     is_met = whole.summary["share_verified"] >= (request.fail_under or 0)
     missed = "" if is_met else "less of the domain is verified than --fail-under asks for"
+    # A share says nothing of rows with missing cells, nor by slopes of a fall that rounding makes.
+    if is_met and request.fail_under == 1 and (whole.summary["pairs"] or verdicts.falsified.any()):
+        missed = "there is a counterexample, and --fail-under 1 allows none"
     return Outcome(
         f"{whole.headline} In the data,{outcome.headline.partition(question.named.claim + ',')[2]}",
         {**whole.summary, **outcome.summary, **runner.timing},
@@ -140,7 +144,8 @@ def outcome_of(
     is_usual = data.is_image and request.clip in (None, (0, 1)) and request.norm == "linf"
     if is_usual and request.region is None and (eps := question.eps[-1]) >= 1:
         warnings.append(f"--eps is in [0, 1] units: {eps:g} levels are {eps:g}/255")
-    if unbounded := int(verdicts.overflow.any(1).sum()):
+    # A missing cell voids the bounds too, and has a warning of its own.
+    if unbounded := int((verdicts.overflow.any(1) & ~lacks_value(question.region, data)).sum()):
         warnings.append(
             f"near {unbounded} inputs the model may overflow, so nothing is proved there"
         )
