@@ -1,7 +1,6 @@
 """Splits a domain where most of it is undecided, and adds up what is proved of the parts."""
 
 import dataclasses
-import os
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -84,8 +83,8 @@ class SurveyState:
 class Survey:
     """The search, on the host. It cuts the marked `sides`; `shares` covers all of the others."""
 
-    def __init__(self, domain: Domain, shares: Shares, sides: np.ndarray) -> None:
-        self._domain, self._sides = domain, sides
+    def __init__(self, domain: Domain, shares: Shares, sides: np.ndarray, threads: int = 1) -> None:
+        self._domain, self._sides, self._threads = domain, sides, threads
         self._shares = jax.jit(jax.vmap(shares), compiler_options=compiler_options("plain"))
 
     def init(self) -> SurveyState:
@@ -146,7 +145,7 @@ class Survey:
 
         chunks = np.resize(np.arange(len(lower)), (-(-len(lower) // _LANES), _LANES))
         # A chunk is too small for XLA to spread it over the cores.
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with ThreadPoolExecutor(self._threads) as pool:
             found = list(pool.map(bounded, chunks) if len(chunks) > 1 else map(bounded, chunks))
         return Found(*np.concatenate(found, axis=1)[:, : len(lower)])
 

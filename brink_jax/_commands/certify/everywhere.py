@@ -1,5 +1,6 @@
 """`--everywhere`: the shares of a whole domain in which a property of columns holds, and fails."""
 
+import os
 from time import monotonic
 from typing import Any
 
@@ -34,11 +35,12 @@ def survey(runner: Runner, question: Question, named: Named, timeout: float, see
         outputs = model(domain.rows(point))
         return named.monotone.score(outputs) if named.monotone else outputs
 
+    threads = os.cpu_count() or 1
     if named.monotone:
-        search = Survey(domain, rising(f, domain, sides), np.ones(len(sides), bool))
+        search = Survey(domain, rising(f, domain, sides), np.ones(len(sides), bool), threads)
     else:
         tie = question.classifier.tie_margin
-        search = Survey(domain, ignoring(f, domain, sides != 0, tie), sides == 0)
+        search = Survey(domain, ignoring(f, domain, sides != 0, tie), sides == 0, threads)
     with ticking(progress(int(timeout), "splitting the domain, in seconds")) as bar, bar:
         state, begun = search.init(), monotonic()
         while not state.done and (left := start + timeout - monotonic()) > 0:
