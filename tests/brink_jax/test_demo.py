@@ -8,7 +8,8 @@ from brink_jax import _bundled, load_dataset
 def test_the_demo_runs_all_three_methods(brink, tmp_path):
     summary = brink("demo", "--json").summary
     assert summary["certify"]["verified"] >= 90
-    assert summary["fuzz"]["found"] >= 0.99 * summary["fuzz"]["total"]
+    fuzzed = summary["fuzz"]  # A change that mends a wrong label is counted apart.
+    assert fuzzed["found"] + fuzzed["corrected"] >= 0.99 * fuzzed["total"]
     assert summary["boundary"]["found"] == 10
     assert summary["boundary"]["median_boundary_distance"] <= 0.043
     page = (tmp_path / "brink-demo/report.html").read_text("utf-8")

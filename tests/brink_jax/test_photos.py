@@ -75,7 +75,8 @@ def test_natural_changes_of_photos_are_named_and_tabled(brink):
         rows = list(csv.DictReader(file))
     assert [row["change"] for row in rows] == ["brightness −12%", "brightness −22%", ""]
     assert rows[2]["queries"] == "40"
-    assert "light → &lt;dark&gt;; brightness −12%" in Path("a/report.html").read_text("utf-8")
+    page = Path("a/report.html").read_text("utf-8")
+    assert "light (52%) → &lt;dark&gt; (50%); brightness −12%" in page
     assert brink("replay", "a", "m.onnx", "--json").summary["reproduced"] == 2
     flags = "--resize", 9, "--eps", 0.1, "--method", "attack", "--json"
     assert brink("certify", "m.onnx", "photos", *flags).summary["falsified"] == 1

@@ -70,11 +70,12 @@ def test_special_functions_and_spectra_hold_the_exact_result():
         return [*(f(w) for f in functions), *inverses, spectrum.imag, np.fft.ifft(spectrum).real]
 
     found = zono_jax.bounds(lambda x: [x * y for y in results(jnp, jax.scipy.special, w)], ONE, ONE)
-    for lower, upper, exact in zip(
-        *found, results(np, scipy.special, w.astype(float)), strict=True
-    ):
+    exacts = results(np, scipy.special, w.astype(float))
+    for lower, upper, exact in zip(*found, exacts, strict=True):
         assert np.all((np.asarray(lower) <= exact) & (exact <= np.asarray(upper)))
-        assert np.all(upper - lower < 1e-4 * (1 + np.abs(exact).max()))
+        # Near 1, erfinv magnifies the two roundings of its operand's square by up to exp(y²).
+        magnified = 4 * 2.0**-24 * np.exp(exact**2) if exact is exacts[6] else 0
+        assert np.all(upper - lower < 1e-4 * (1 + np.abs(exact).max()) + magnified)
 
 
 @pytest.mark.parametrize(
