@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from spec_jax import on_any_mesh
+
 from .._promotion import standard_promotion
 
 #: The boundary distance that is as bad as going all the way from a photo to its rival.
@@ -40,6 +42,7 @@ class Candidate(NamedTuple):
 Objective = Callable[[Candidate, Array], Array]
 
 
+@on_any_mesh
 @standard_promotion()
 def boundary_distance(probabilities: Array, origin: ArrayLike, target: ArrayLike) -> Array:
     """Eq. 7: the Euclidean distance to equal shares for origin and target, and none elsewhere.
