@@ -94,7 +94,27 @@ def _changes_its_state(model: Any, args: Any, kwargs: Any) -> bool:
         for x, read in zip(weights, is_read, strict=True)
     ]
     updates, is_source = partial_eval.dce_jaxpr(jaxpr, matters + [False] * results)
-    return list(is_source) != matters or _computes(updates)
+    return list(is_source) != matters or _computes(updates) or _rearranges(updates)
+
+
+def _rearranges(jaxpr: Any) -> bool:
+    """Whether moves alone leave a value in another place, as a swap or a transposition does."""
+    if not jaxpr.eqns:
+        return list(jaxpr.invars) != list(jaxpr.outvars)
+    rng = np.random.default_rng(0)
+
+    def sample(aval: Any) -> Any:
+        if jnp.issubdtype(aval.dtype, jax.dtypes.prng_key):
+            like = jax.eval_shape(jax.random.key_data, aval)
+            return jax.random.wrap_key_data(rng.integers(0, 100, like.shape).astype(like.dtype))
+        return rng.integers(0, 100, aval.shape).astype(aval.dtype)
+
+    with jax.core.eval_context():
+        before = [sample(each.aval) for each in jaxpr.invars]
+        after = jax.core.eval_jaxpr(jaxpr, [None] * len(jaxpr.constvars), *before)
+        return not all(
+            a.shape == b.shape and (a == b).all() for a, b in zip(before, after, strict=True)
+        )
 
 
 def _computes(jaxpr: Any) -> bool:

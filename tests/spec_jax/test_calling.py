@@ -79,3 +79,17 @@ def test_a_copy_keeps_the_order_of_keys_and_attributes(mapping):
 
     model = Partial(apply, Unsorted(), mapping({"z": jnp.float32(3), "a": jnp.float32(5)}))
     np.testing.assert_allclose(spec_jax.stateless(model)(X), ((-2 * X) * 3 + 1) * 5 + 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("change", [lambda a, b: (b, a), lambda a, b: (a.T, b.T)])
+def test_a_model_that_only_moves_its_weights_is_refused_too(change):
+    class Restless(nnx.Module):
+        def __init__(self):
+            self.a, self.b = nnx.Param(jnp.tri(2)), nnx.Param(jnp.eye(2))
+
+        def __call__(self, x):
+            self.a[...], self.b[...] = change(self.a[...], self.b[...])
+            return x @ self.a[...] @ self.b[...]
+
+    with pytest.raises(ValueError, match="changes its state"):
+        jax.jit(spec_jax.stateless(Restless()))(jnp.ones(2))
