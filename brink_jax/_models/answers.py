@@ -11,7 +11,7 @@ from .._base.errors import InputError
 from .._runner import Runner
 from .black_box import BlackBox
 from .classifier import Classifier
-from .outputs import Reading
+from .outputs import Reading, largest
 
 #: On so many inputs, an import is compared with its file or module.
 _COMPARED = 16
@@ -42,7 +42,7 @@ def firm_labels(
     if not isinstance(model, Classifier) or not len(inputs):
         return labels_of(runner, model, inputs), np.ones(len(inputs), bool)
     logits = model.outputs_of(inputs)
-    labels = np.where(np.isnan(logits).any(1), -1, logits.argmax(1)).astype(np.int32)
+    labels = largest(logits)
     second, best = np.sort(logits, 1)[:, -2:].T
     size = np.abs(np.where(np.isfinite(logits), logits, 0)).max(1, initial=least)
     with np.errstate(invalid="ignore"):

@@ -16,7 +16,7 @@ from .._formats.data.pixels import as_floats, show
 from .adapted import Adapted, Choices, Deferred, count_classes, pick
 from .black_box import BlackBox
 from .layout import Layout
-from .outputs import Reading, answered, within_unit_range
+from .outputs import Reading, answered, largest, within_unit_range
 from .probing import far_probes, near_probes, settle, stays_in_unit_range
 
 if TYPE_CHECKING:
@@ -135,8 +135,7 @@ class Classifier:
         """The model's own label for each of a NumPy batch, or -1 where it returns NaN."""
         if self.outputs in ("tags", "values"):
             raise InputError(f"{self.notes.source}: it returns {self.outputs}, and not one label.")
-        logits = self.outputs_of(xs)
-        return np.where(np.isnan(logits).any(1), -1, logits.argmax(1)).astype(np.int32)
+        return largest(self.outputs_of(xs))
 
     def check_import(self, xs: np.ndarray) -> None:
         """Refuses a model whose import differs from it on these inputs, by more than rounding."""

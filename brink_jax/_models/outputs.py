@@ -100,6 +100,11 @@ def check_outputs(outputs: str | None, threshold: float | None = None) -> None:
         raise InputError(f"--threshold needs a finite number, not {threshold}.")
 
 
+def largest(logits: np.ndarray) -> np.ndarray:
+    """The label of each row, or -1 for one with NaN."""
+    return np.where(np.isnan(logits).any(1), -1, logits.argmax(1)).astype(np.int32)
+
+
 def answered(rows: np.ndarray) -> np.ndarray:
     """The rows without NaN."""
     return rows[~np.isnan(rows).any(axis=1)]

@@ -10,6 +10,7 @@ from spec_jax import Verdicts
 
 from ..._formats.data.feature_file import feature_names
 from ..._formats.data.for_model import column_arrays
+from ..._models.outputs import largest
 from ..._results import COLOURS, Gallery, Histogram, Outcome, Section, Table, Tile, sweep_plot
 from ..._results.changes import LISTED, by_input, changed_features
 from . import ranges
@@ -94,11 +95,6 @@ def describe(verdicts: Verdicts, question: Question) -> Outcome:
     return Outcome(headline, summary, columns, arrays, sections)
 
 
-def labels_of(logits: np.ndarray) -> np.ndarray:
-    """The label of each row, or -1 for NaN."""
-    return np.where(np.isnan(logits).any(1), -1, logits.argmax(1)).astype(np.int32)
-
-
 def _labels(verdicts: Verdicts, question: Question) -> Outcome:
     """The part that is particular to a classifier. Its headline ends the sentence."""
     goal, broken = question.goal, verdicts.broken
@@ -113,9 +109,9 @@ def _labels(verdicts: Verdicts, question: Question) -> Outcome:
     return Outcome(
         f"; the model misclassifies {np.sum(~goal.correct):,}.",
         {},
-        {"label": goal.references, "predicted": labels_of(goal.outputs)},
+        {"label": goal.references, "predicted": largest(goal.outputs)},
         {
-            "counterexample_label": labels_of(broken.outputs),
+            "counterexample_label": largest(broken.outputs),
             "counterexample_original": question.data.x[broken.index],
             "counterexample_true_label": goal.references[broken.index],
         },
@@ -167,7 +163,7 @@ def effect_of(question: Question, *outputs: np.ndarray) -> str:
 def _answer(question: Question, logits: np.ndarray) -> str:
     """A label, with the confidence that a softmax gives it."""
     if not np.isfinite(logits.max()):
-        return _name(question, labels_of(logits[None])[0])
+        return _name(question, largest(logits[None])[0])
     return f"{_name(question, logits.argmax())} ({1 / np.exp(logits - logits.max()).sum():.0%})"
 
 
