@@ -41,9 +41,13 @@ def replay(results: Any, model: Any, options: Options) -> "Outcome":
         >>> findings = brink_jax.fuzz("released.onnx", "test.npz")
         >>> assert brink_jax.replay(findings, "model.onnx", fail_under=0.8).passed
     """
+    from spec_jax import Monotone
+
     from .._commands import replay as work
+    from .._commands.saved_properties import saved_property
     from .._formats.data.results import read_results
     from .._models.levels import open_models
+    from .._models.opening import open_scorer
     from .._results.results import Results
 
     if isinstance(results, Results):
@@ -52,8 +56,11 @@ def replay(results: Any, model: Any, options: Options) -> "Outcome":
         path, arrays = read_results(Path(results))
     else:
         raise InputError(f"{name_of(results)}: expected Results, or their folder, before the model")
-    asked = work.saved_property(path, arrays, options.property)
-    (loaded,) = open_models([model], asked, **options.of_model)
+    asked = saved_property(path, arrays, options.property)
+    if isinstance(asked, Monotone):
+        loaded = open_scorer(model, None, **options.of_model)
+    else:
+        (loaded,) = open_models([model], asked, **options.of_model)
     if asked is not None:
         return work.run_property(path, arrays, loaded, asked, options.fail_under)
     return work.run(path, arrays, loaded, fail_under=options.fail_under)

@@ -28,6 +28,7 @@ from .fuzz.report import triptych
 
 _FINDINGS = ("index", "original", "adversarial", "label_before", "label_after")
 _CANDIDATES = ("image", "origin", "target", "probabilities")
+_OF_PROPERTY = ("index", "reference", "output")
 _OF_ALL_ROWS = ("classes", "features", "texts")
 _PICTURES = 24
 #: How the findings' names end, with their type and their ranks.
@@ -50,35 +51,25 @@ def run(path: Path, arrays: Arrays, model: Any, *, fail_under: float | None = No
     )
 
 
-def saved_property(
-    path: Path, arrays: Arrays, given: spec_jax.Property | None
-) -> spec_jax.Property | None:
-    """What the findings broke, unless that was a label. One of the user's own has to be `given`."""
-    if "property" not in arrays:
-        if given is not None:
-            raise InputError(f"{path}: its findings are about labels, so leave out the property")
-        return None
-    name = str(arrays["property"][0]) if arrays["property"].size else "SameTags"
-    if given is None and "tolerance" in arrays:
-        return spec_jax.Within(tuple(arrays["tolerance"].max(0, initial=0).tolist()))
-    if given is None and name != "SameTags":
-        raise InputError(f"{path}: its findings broke a {name}; pass that to brink_jax.replay")
-    return given or spec_jax.SameTags()
-
-
 def run_property(
     path: Path, arrays: Arrays, model: Any, asked: spec_jax.Property, fail_under: float | None
 ) -> Outcome:
-    """A finding passes if it and its original meet what was asked of the fuzzed model."""
-    original, adversarial = _inputs(path, arrays)
-    index, wanted = arrays["index"], arrays["reference"]
+    """A finding passes if it and its original meet what was asked of the tested model."""
+    if "counterexample" in arrays:
+        original, adversarial = _proof_inputs(path, arrays, model)
+        index, wanted, outputs = (arrays[f"counterexample_{name}"] for name in _OF_PROPERTY)
+    else:
+        original, adversarial = _inputs(path, arrays)
+        index, wanted, outputs = arrays["index"], arrays["reference"], arrays["output_after"]
     tags = np.concatenate([wanted, wanted]) if isinstance(asked, spec_jax.SameTags) else None
     data = dataclasses.replace(_both(path, arrays, original, adversarial), y=tags)
     model, data = pair(model, data, path, tags=True)
     check_repeatable(model, data.x[len(index) :])
     before, after = np.split(model.outputs_of(data.x), 2)
-    if before.shape != arrays["output_before"].shape:
-        raise InputError(f"{path}: the fuzzed model had another number of outputs")
+    if before.shape != outputs.shape:
+        raise InputError(f"{path}: the tested model had another number of outputs")
+    if isinstance(asked, spec_jax.Monotone):
+        wanted = before  # A score may lie anywhere, as long as it does not fall.
     passed = (violations(asked, before, wanted) == 0) & (violations(asked, after, wanted) == 0)
     reproduced = violations(asked, after, [asked.reference(row) for row in before]) != 0
     passed &= ~reproduced
@@ -125,23 +116,31 @@ def _counterexamples(
     """The originals and the counterexamples of a proof, and the rest as the fuzzer saves it."""
     if {"counterexample_output", "counterexample_tags"} & set(arrays):
         raise InputError(
-            f"{path}: its counterexamples are a regressor's, or about tags or a property, and have "
-            "no labels. Those of brink fuzz replay, but for --increasing and --decreasing."
+            f"{path}: its counterexamples are not about labels, and it lacks their originals; run "
+            "brink certify again"
         )
     index, truth = arrays["counterexample_index"], kept_labels(path, arrays)
     if truth is None:
         raise InputError(f"{path}: its labels are in results.csv, so give the whole folder")
+    original, found = _proof_inputs(path, arrays, model)
+    if truth.shape != index.shape:
+        raise InputError(f"{path}: its arrays have different numbers of rows")
+    saved = {name: arrays[name] for name in ("features", "texts") if name in arrays}
+    return original, found, saved | {"index": index, "true_label": truth, "label_before": truth}
+
+
+def _proof_inputs(path: Path, arrays: Arrays, model: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The originals and the counterexamples of `brink certify` or `compare`."""
     with blame(path):
         found = checked_inputs(arrays["counterexample"])
         original = checked_inputs(arrays.get("counterexample_original", found))
-    if original.shape != found.shape or not index.shape == truth.shape == found.shape[:1]:
+    if original.shape != found.shape or arrays["counterexample_index"].shape != found.shape[:1]:
         raise InputError(f"{path}: its arrays have different numbers of rows")
-    if found.ndim == 4:
-        # An HDC model takes levels, and a network the very floats that were found.
-        form = _as_pixels if isinstance(model, hdc_jax.Model) else as_floats
-        original, found = form(original), form(found)
-    saved = {name: arrays[name] for name in ("features", "texts") if name in arrays}
-    return original, found, saved | {"index": index, "true_label": truth, "label_before": truth}
+    if found.ndim != 4:
+        return original, found
+    # An HDC model takes levels, and a network the very floats that were found.
+    form = _as_pixels if isinstance(model, hdc_jax.Model) else as_floats
+    return form(original), form(found)
 
 
 def _labelled(

@@ -76,7 +76,6 @@ def describe(
         note = "The furthest moves first. results.csv has the range of every output at every input."
         sections.append(Table("Ranges", header, rows, note))
     summary = {"furthest_move": float(furthest.max()) if is_bounded else None}
-    arrays["counterexample_output"] = broken.outputs
     return Outcome(headline, summary, columns, arrays, sections)
 
 

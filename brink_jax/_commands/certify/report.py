@@ -13,6 +13,7 @@ from ..._formats.data.for_model import column_arrays
 from ..._models.outputs import largest
 from ..._results import COLOURS, Gallery, Histogram, Outcome, Section, Table, Tile, sweep_plot
 from ..._results.changes import LISTED, by_input, changed_features
+from ..saved_properties import property_arrays
 from . import ranges
 from .goals import Tolerance
 from .groups import by_group
@@ -67,7 +68,9 @@ def describe(verdicts: Verdicts, question: Question) -> Outcome:
         "counterexample": broken.inputs,
         "counterexample_index": broken.index,
         "counterexample_eps": verdicts.eps[broken.level],
+        "counterexample_original": data.x[broken.index],
         **own.arrays,
+        **_broken_property(verdicts, question),
         **column_arrays(data),
         **({"classes": np.array(data.classes, str)} if data.classes else {}),
         **{f"counterexample_{kind}": strength for kind, strength in strengths.items()},
@@ -95,6 +98,16 @@ def describe(verdicts: Verdicts, question: Question) -> Outcome:
     return Outcome(headline, summary, columns, arrays, sections)
 
 
+def _broken_property(verdicts: Verdicts, question: Question) -> dict[str, np.ndarray]:
+    """What `brink replay` needs to ask the same of another model, unless that is a label."""
+    asked, broken = question.goal.property, verdicts.broken
+    if type(asked) is spec_jax.SameLabel:
+        return {}
+    arrays = property_arrays(asked, question.goal.references[broken.index], broken.outputs)
+    arrays["output"] = broken.outputs
+    return {f"counterexample_{name}": array for name, array in arrays.items()}
+
+
 def _labels(verdicts: Verdicts, question: Question) -> Outcome:
     """The part that is particular to a classifier. Its headline ends the sentence."""
     goal, broken = question.goal, verdicts.broken
@@ -112,7 +125,6 @@ def _labels(verdicts: Verdicts, question: Question) -> Outcome:
         {"label": goal.references, "predicted": largest(goal.outputs)},
         {
             "counterexample_label": largest(broken.outputs),
-            "counterexample_original": question.data.x[broken.index],
             "counterexample_true_label": goal.references[broken.index],
         },
         [Table("Each class", header, rows, note)] if len(rows) > 1 else [],
@@ -141,8 +153,7 @@ def _own_property(verdicts: Verdicts, question: Question) -> Outcome:
     headline = f", for {type(goal.property).__name__}."
     if left := np.sum(~goal.correct):
         headline += f" At {left:,} there is nothing to prove."
-    arrays = {"output": goal.outputs, "counterexample_output": verdicts.broken.outputs}
-    return Outcome(headline, {}, {}, arrays)
+    return Outcome(headline, {}, {}, {"output": goal.outputs})
 
 
 def _scores(verdicts: Verdicts, question: Question) -> Outcome:

@@ -13,6 +13,7 @@ from hdc_jax import Fuzzer, FuzzResult
 
 from ..._formats.data.for_model import column_arrays
 from ..._models.levels import Subject
+from ..saved_properties import property_arrays
 from . import features, natural
 from .confirming import has_witness, statuses
 from .nearest import Flips
@@ -156,15 +157,13 @@ class Findings:
         for name in ("adversarial", "label_before", "label_after"):
             arrays[name] = getattr(result, name)[index]
         if asked is not None:
-            arrays |= {"output_before": subject.outputs[index], "reference": subject.wanted[index]}
+            arrays["output_before"] = subject.outputs[index]
             arrays["output_after"] = self.outputs_after[index]
-            arrays["property"] = np.full(len(index), type(asked).__name__)
+            arrays |= property_arrays(asked, subject.wanted[index], arrays["output_after"])
         elif subject.truth is not None:
             arrays["true_label"] = subject.truth[index]
         if subject.data.classes is not None:
             arrays["classes"] = np.array(subject.data.classes, str)
-        if isinstance(asked, spec_jax.Within):
-            arrays["tolerance"] = np.broadcast_to(asked.tolerance, arrays["output_after"].shape)
         if self.fuzzer.target is not None:
             arrays["target"] = np.full(len(index), self.fuzzer.target, np.int32)
         if self.fuzzer.against is not None:
