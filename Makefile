@@ -59,7 +59,7 @@ release-check: .venv-tpu/.tools
 	touch $@
 
 .venv/.tools: .venv/.product
-	.venv/bin/$(PIP) -e '.[test,lint]' torch==2.13.0
+	.venv/bin/$(PIP) -e '.[test,lint,hub]' torch==2.13.0
 	touch $@
 
 # As on Colab: its versions are there first, and installing Brink has to leave them alone.

@@ -13,7 +13,7 @@ from .options import Integers, Numbers, Options, integers, numbers, option, sour
 if TYPE_CHECKING:
     from .._formats.data import Dataset
 
-MODEL = "An ONNX file, a file of Brink's, or module:name."
+MODEL = "An ONNX file, a file of Brink's, hf://OWNER/NAME or its folder, or module:name."
 DATA = "A file, a folder, or a name such as mnist:test."
 
 

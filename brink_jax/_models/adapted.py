@@ -9,7 +9,7 @@ import jax
 
 from .._base.blame import listed
 from .._base.errors import InputError
-from .._formats.data.dataset import Schema, Texts
+from .._formats.data.dataset import OwnSize, Schema, Texts
 from .._formats.data.pixels import show
 from .layout import Layout
 from .outputs import Reading
@@ -63,6 +63,8 @@ class Adapted(NamedTuple):
     roles: tuple[tuple[str, int], ...] = ()
     #: For a graph that takes pixels from 0 to 255, the step that shows it.
     rescaling: str | None = None
+    #: For a model that brings photos to its size by itself.
+    own_size: OwnSize | None = None
     schema: Schema | None = None
 
 

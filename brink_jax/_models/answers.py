@@ -1,7 +1,10 @@
 """A model's own answers, by which every finding is confirmed."""
 
+import contextlib
+from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 
 import hdc_jax
@@ -9,6 +12,7 @@ import spec_jax
 
 from .._base.errors import InputError
 from .._runner import Runner
+from .._runner.contents import contents_of
 from .black_box import BlackBox
 from .classifier import Classifier
 from .outputs import Reading, largest
@@ -21,6 +25,10 @@ _REPEATS = 8
 _JITTER = 1e-3
 #: A label has to lead by this share of the largest logit, so that another runtime gives it too.
 _FIRM = 2.0**-16
+#: From so many values in an image, onnxruntime runs a network on a CPU in a third of XLA's time.
+_PHOTO = 3 * 128 * 128
+#: Two runtimes within this share of the largest logit agree on each label that a search accepts.
+_SAME = 5e-5
 
 
 def labels_of(runner: Runner, model: Any, xs: np.ndarray) -> np.ndarray:
@@ -78,13 +86,33 @@ def check_repeatable(model: Any, xs: np.ndarray) -> None:
 
 
 def as_it_runs(model: Any, xs: np.ndarray) -> Any:
-    """The model, or its own runtime as a black box where the import gives other outputs."""
+    """The model for a search: itself, or a black box where that is quicker or more faithful."""
     if not isinstance(model, Classifier):
         return model
+    is_photo = xs.ndim == 4 and xs[0].size >= _PHOTO
+    if is_photo and model.is_import and jax.default_backend() == "cpu":
+        return _in_onnxruntime(model, xs[:2])
     try:
         model.check_import(xs[:_COMPARED])
     except InputError:
-        assert model.n_classes is not None
-        takes_missing = bool(model.notes.schema and model.notes.schema.takes_missing)
-        return BlackBox(model.outputs_of, model.n_classes, Reading("values"), None, takes_missing)
+        return _boxed(model)
     return model
+
+
+def _in_onnxruntime(model: Classifier, xs: np.ndarray) -> BlackBox:
+    """A module's recording runs there too, if it gives the module's outputs on these inputs."""
+    judge = model.notes.judge
+    assert judge is not None
+    quick = replace(model, notes=replace(model.notes, judge=replace(judge, run=judge.runtime)))
+    own = model.outputs_of(xs)
+    with contextlib.suppress(InputError):
+        if np.abs(quick.outputs_of(xs) - own).max() <= _SAME * np.abs(own).max():
+            around = jax.device_get((model.mean, model.std)), model.layout, model.reading
+            return _boxed(quick, contents_of((judge.runtime.digest, around)))
+    return _boxed(model)
+
+
+def _boxed(model: Classifier, digest: str | None = None) -> BlackBox:
+    assert model.n_classes is not None
+    takes_missing = bool(model.notes.schema and model.notes.schema.takes_missing)
+    return BlackBox(model.outputs_of, model.n_classes, Reading("values"), digest, takes_missing)

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._base.blame import blame, one_line
 from .._base.errors import InputError
-from .._formats.data.dataset import Schema, Texts
+from .._formats.data.dataset import OwnSize, Schema, Texts
 from .._formats.data.pixels import as_floats, show
 from .adapted import Adapted, Choices, Deferred, count_classes, pick
 from .black_box import BlackBox
@@ -42,6 +42,7 @@ class Notes:
     features: tuple[str, ...] | None = field(default=None, compare=False)
     roles: tuple[tuple[str, int], ...] = field(default=(), compare=False)
     rescaling: str | None = field(default=None, compare=False)
+    own_size: OwnSize | None = field(default=None, compare=False)
     schema: Schema | None = field(default=None, compare=False)
 
 
@@ -283,14 +284,17 @@ def assemble(
 ) -> Classifier:
     if "pixels" in adapted.rules and (mean is not None or std is not None):
         raise InputError("it takes uint8 pixels, so --mean and --std cannot apply.")
+    if "normalisation" in adapted.rules and (mean is not None or std is not None):
+        raise InputError("it normalises its inputs by itself, so leave out --mean and --std.")
     model, layout, reading, n_classes, rules, classes, features, judge, *_, schema = adapted
     if schema and schema.takes_missing and (mean is not None or std is not None):
         if schema.texts:
             raise InputError("it takes text, so --mean and --std cannot apply.")
         schema = replace(schema, stand_ins=np.full_like(schema.stand_ins, np.nan))
-    rules = rules | {"normalisation": notes.rules["normalisation"]}
+    rules = rules | {"normalisation": rules.get("normalisation", notes.rules["normalisation"])}
     notes = replace(notes, rules=rules, classes=classes, features=features, judge=judge)
     notes = replace(notes, roles=adapted.roles, rescaling=adapted.rescaling, schema=schema)
+    notes = replace(notes, own_size=adapted.own_size)
     # A threshold has to suit the number of outputs, and tags may still need one.
     is_known = reading.outputs in ("logits", "probabilities", "values") and n_classes is not None
     reading = reading._replace(is_settled=is_known and reading.threshold is None)
@@ -300,7 +304,9 @@ def assemble(
 def image_size(model: Any) -> tuple[int, ...] | None:
     """The height and width of the images that a model takes, if it is a classifier that says."""
     shape = (model.input_shape or ()) if isinstance(model, Classifier) else ()
-    return shape[:2] if len(shape) == 3 and not model.layout.flat else None
+    if len(shape) != 3 or model.layout.flat:
+        return None
+    return model.notes.own_size or shape[:2]
 
 
 def schema_of(model: Any) -> Schema | None:

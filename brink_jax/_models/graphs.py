@@ -220,7 +220,7 @@ def _judge(
         return found
 
     weights = tuple(jax.tree.leaves(network))
-    return Judge(run, decision.label is not None, decision.classes, difference, weights)
+    return Judge(run, decision.label is not None, decision.classes, difference, weights, runtime)
 
 
 def _or_nan(runtime: Runtime, xs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -25,6 +25,7 @@ class Judge:
         classes: The label's value for each class, if that is not the class's place.
         find_difference: Says where Brink's import differs from the model, if it does.
         weights: Those of the import that it judges.
+        runtime: onnxruntime on the imported graph, which may have been recorded from a module.
     """
 
     run: Batched
@@ -32,6 +33,7 @@ class Judge:
     classes: tuple[str, ...] | None = None
     find_difference: Callable[[np.ndarray], str | None] = lambda _: None
     weights: tuple[Any, ...] = ()
+    runtime: Any = None
 
     def scores(self, xs: np.ndarray, reading: Reading) -> np.ndarray:
         """What `reading` makes of its outputs, in keeping with its own decision."""

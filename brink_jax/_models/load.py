@@ -9,6 +9,7 @@ from typing import Any
 from .._base.blame import blame
 from .._base.errors import InputError
 from .._formats.foreign import refuse_pickled_estimator
+from .._formats.hub import names_pretrained
 from .._formats.store import is_stored, load_stored
 
 _PICKLE, _ZIP = b"\x80", b"PK"
@@ -22,6 +23,8 @@ def load_model(path: str | os.PathLike[str], *, output: str | Sequence[str] | No
     which `output` picks some by name. An NVIDIA checkpoint gives a generator, with a warning for
     each setting that had to be assumed. A file from `save_model` gives what was saved.
     """
+    if names_pretrained(os.fspath(path)):
+        raise InputError(f"{path}: a model of transformers or timm opens with load_classifier.")
     path = Path(path)
     if is_onnx(path):
         from .._formats.onnx import load_onnx
@@ -42,7 +45,9 @@ def load_model(path: str | os.PathLike[str], *, output: str | Sequence[str] | No
 def is_onnx(path: Path) -> bool:
     """Whether a model file is of none of the other kinds. ONNX has no mark of its own."""
     if path.is_dir():
-        raise InputError(f"{path}: is a folder, and not a model file. MODEL comes before DATA.")
+        raise InputError(
+            f"{path}: is a folder with no config.json, and not a model. MODEL comes before DATA."
+        )
     if path.exists() and not path.is_file():
         raise InputError(f"{path}: is not a regular file. Save a pipe's contents to a file first.")
     try:

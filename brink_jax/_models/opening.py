@@ -12,6 +12,7 @@ import numpy as np
 
 from .._base.blame import blame
 from .._base.errors import InputError
+from .._formats.hub import names_pretrained
 from .._formats.store import package_of
 from .adapted import Adapted, Choices, pick
 from .black_box import BlackBox
@@ -40,8 +41,9 @@ def load_classifier(
     labels of a NumPy batch by the model's own runtime.
 
     Args:
-        path: An ONNX file, a file from `save_model`, `module:name` or `file.py:name`. The name
-            is that of a JAX model or a PyTorch module, which may also be passed itself.
+        path: An ONNX file, a file from `save_model`, `hf://OWNER/NAME` or its folder, `module:name`
+            or `file.py:name`. The name is that of a JAX model or a PyTorch module, which may also
+            be passed itself.
         mean: Subtracted from the input: one number, or one for each channel.
         std: Divides the input after that.
         layout: `"hwc"` or `"chw"`: the order in which the model takes an image.
@@ -142,7 +144,15 @@ def _adapter(source: Any) -> Callable[[Choices], Adapted]:
     """Opens a model, as far as that does not depend on the user's choices."""
     if not isinstance(source, str | os.PathLike):
         model = as_model(source, "the model")
-    elif names_object(source := os.fspath(source)):
+    elif names_pretrained(source := os.fspath(source)):
+        from .._formats.hub.pretrained import load_pretrained
+
+        with blame(source):
+            pretrained = load_pretrained(source)
+        from .hub import adapt_pretrained  # Only now is PyTorch known to be there.
+
+        return functools.partial(adapt_pretrained, pretrained, source)
+    elif names_object(source):
         with blame(source):
             model = import_model(source)
     elif is_onnx(Path(source)):

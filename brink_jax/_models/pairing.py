@@ -9,6 +9,7 @@ import numpy as np
 from .._base.blame import listed
 from .._base.errors import InputError
 from .._formats.data import Dataset
+from .._formats.data.class_names import places_of
 from .._formats.data.feature_file import feature_names
 from .._formats.data.for_model import BY_NAME, places_by_name
 from .._formats.data.labels import IN_SORTED_ORDER
@@ -136,8 +137,10 @@ def _in_models_classes(data: Dataset, names: tuple[str, ...] | None, source: obj
     if data.y is None or data.y.ndim == 2:
         return replace(data, classes=data.classes or names)
     labels = [data.classes[y] if data.classes else str(y) for y in data.y]
-    if set(labels) <= set(names):
-        y = np.array([names.index(label) for label in labels], np.int32)
+    places = places_of(names)
+    found = [places.get(label, places.get(label.casefold())) for label in labels]
+    if None not in found:
+        y = np.array(found, np.int32)
         rules = data.rules | {"classes": f"matched by name with the model's: {listed(names)}"}
         return replace(data, y=y, classes=names, rules=rules)
     are_numbers = all(name.lstrip("-").isdecimal() for name in names)
@@ -145,7 +148,7 @@ def _in_models_classes(data: Dataset, names: tuple[str, ...] | None, source: obj
         rules = data.rules | {"classes": f"places among the model's: {listed(names)}"}
         return replace(data, classes=names, rules=rules)
     if data.classes is None or data.rules.get("classes", "").startswith(IN_SORTED_ORDER):
-        stranger = next(label for label in labels if label not in names)
+        stranger = labels[found.index(None)]
         raise InputError(
             f"{source}: its label {stranger!r} is not among the model's classes ({listed(names)}). "
             "Label the data with those, or list its labels in that order with --class-names."

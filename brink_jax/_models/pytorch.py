@@ -32,16 +32,18 @@ def adapt_module(module: Any, choices: Choices) -> Adapted:
     """It is copied, so the user's own stays in its mode and on its device."""
     try:
         with torch.no_grad():
-            ours = _Picked(copy.deepcopy(module), choices.output).cpu().eval()
+            ours = copy.deepcopy(module).cpu()
     except Exception as error:  # The user's code may raise anything.
         raise InputError(
             f"it cannot be copied ({one_line(error)}). Export it with torch.onnx.export, and give "
             "the file."
         ) from error
-    return deferred(lambda shape: _adapt(ours, shape, choices))
+    return deferred(lambda shape: adapt_shaped(ours, shape, choices))
 
 
-def _adapt(module: _Picked, shape: tuple[int, ...], choices: Choices) -> Adapted:
+def adapt_shaped(module: Any, shape: tuple[int, ...], choices: Choices) -> Adapted:
+    """For inputs of this shape, and a module that is Brink's to change."""
+    module = _Picked(module, choices.output).eval()
     layout, example, result = _find_input(module, shape, choices.layout)
     assert layout.own is not None
     if choices.layout is None and len(shape) == 3 and layout.own == (1, *shape[:2]):

@@ -11,6 +11,7 @@ from flax import nnx
 
 from ..._base.blame import blame
 from ..._base.errors import InputError
+from ..._formats.hub import names_pretrained
 from ..._formats.store import classifier as stored
 from ..._formats.store import save_model
 from ..._models.classifier import Classifier
@@ -51,6 +52,8 @@ def of_classifier(classifier: Classifier) -> Trainee:
     """For one that was opened from a file, and has been paired with its data."""
     source = classifier.notes.source
     with blame(source):
+        if names_pretrained(source):
+            raise InputError("Brink cannot write it back. Export it to ONNX, and train that.")
         if names_object(source):
             raise InputError(
                 "it is code, which Brink cannot write back. Export it to ONNX, or train it in "

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,16 @@ def read_class_names(path: Path) -> tuple[list[str], dict[str, str]]:
     ]
     pairs = zip(names, spellings, strict=True)
     return names, {other: name for name, each in pairs for other in each if counts[other] == 1}
+
+
+def places_of(names: Sequence[str]) -> dict[str, int]:
+    """The place of each name, and of each casefolded spelling, that only one class has."""
+    loose = [{s.casefold() for t in _spellings(name) for s in _spellings(t)} for name in names]
+    places = {}
+    for spellings in (loose, [{name} for name in names]):
+        counts = Counter(spelling for each in spellings for spelling in each)
+        places |= {s: i for i, each in enumerate(spellings) for s in each if counts[s] == 1}
+    return places
 
 
 def _spellings(line: str) -> list[str]:

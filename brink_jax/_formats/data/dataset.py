@@ -1,6 +1,6 @@
 """What the readers take and what they give."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -120,6 +120,29 @@ class Schema:
     takes_missing: bool
 
 
+class OwnSize(tuple[int, ...]):
+    """The height and width of the images that a model takes, with its own way to that size.
+
+    Attributes:
+        prepare: From a photo to its uint8 pixels, and the most that rounding to those moved one.
+        source: The model's name.
+    """
+
+    channels: int
+    prepare: Callable[[np.ndarray], tuple[np.ndarray, float]]
+    source: str
+
+    def __new__(cls, shape: tuple[int, ...], prepare: Any, source: str) -> "OwnSize":
+        size = super().__new__(cls, shape[:2])
+        size.channels, size.prepare, size.source = shape[2], prepare, source
+        return size
+
+    @property
+    def rule(self) -> str:
+        """For people."""
+        return f"brought to {self[0]}×{self[1]} by the image processor of {self.source}"
+
+
 @dataclass(frozen=True)
 class Options:
     """The user's answers to what a file leaves open. `load_dataset` describes them."""
@@ -143,6 +166,12 @@ class Options:
     keep_floats: bool = False
     #: Of the model that the data is for. Only with one can a table hold texts or missing cells.
     schema: Schema | None = None
+
+    @property
+    def own_size(self) -> OwnSize | None:
+        """`fit`, if the model brings photos to it by itself, and the user gave no other way."""
+        is_open = self.resize is None and len(self.shape or ()) < 2
+        return self.fit if is_open and isinstance(self.fit, OwnSize) else None
 
     @property
     def takes_missing(self) -> bool:

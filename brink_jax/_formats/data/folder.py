@@ -1,7 +1,9 @@
 """Image files: one, a folder of them, or a folder for each class."""
 
+import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,7 @@ from PIL import Image
 from ..._base.blame import blame
 from ..._base.errors import InputError
 from ..._base.limits import MAX_BYTES
-from .dataset import Options, Stored
+from .dataset import Options, OwnSize, Stored
 from .image_file import MAX_PIXELS, SUFFIXES, read_image
 
 _UNREAD_IMAGES = {".heic", ".heif", ".avif", ".jxl", ".jp2", ".tga", ".svg", ".dcm"}
@@ -37,12 +39,15 @@ def read_images(path: Path, options: Options) -> Stored:
     size = options.shape[:2] if options.shape and len(options.shape) > 1 else None
     crop = (size or options.fit) if options.resize or not size else None
     images: list[np.ndarray] = []
-    resized, rounding = 0, 0.0
+    resized, rounding, own, scaled = 0, 0.0, options.own_size, 0.0
     for file in files:
         with blame(_name(file, root), ValueError, SyntaxError, EOFError, TypeError):
             image, moved = read_image(file)
             rounding = max(rounding, moved)
-            if crop is not None and (options.resize or image.shape[:2] != crop):
+            if own is not None:
+                image, moved = own.prepare(image)
+                image, scaled = image.squeeze(2) if own.channels == 1 else image, max(scaled, moved)
+            elif crop is not None and (options.resize or image.shape[:2] != crop):
                 if not (options.resize or options.may_crop):
                     raise InputError(
                         f"it is {_size(image)} pixels, but the model takes {crop[0]}×{crop[1]}. "
@@ -67,7 +72,9 @@ def read_images(path: Path, options: Options) -> Stored:
                 f"{_size(images[0])}. Give --shape H,W to resize them all, and --resize N to crop."
             )
         images.append(image)
-    if resized and crop is not None:
+    if own is not None:
+        rules["shape"] = own.rule
+    elif resized and crop is not None:
         how = f"to a shorter side of {options.resize or _usual_side(crop)}"
         rules["shape"] = f"{resized} scaled {how}, bilinearly, and cropped to {_size(images[0])}"
     elif resized:
@@ -77,7 +84,9 @@ def read_images(path: Path, options: Options) -> Stored:
         rules["rounding"] = f"16 bits rounded to 8, by up to {255 * rounding:.2f} of a level"
 
     wanted = options.shape[2] if options.shape and len(options.shape) == 3 else None
-    x, rules["channels"] = _stack(images, wanted)
+    x, rules["channels"] = _stack(images, own.channels if own else wanted)
+    if own is not None:
+        del rules["channels"]
     names = tuple(_name(file, root) for file in files)
     y = None if classes is None else np.array(classes, object)
     # A class without images still takes its place in the order.
@@ -85,7 +94,24 @@ def read_images(path: Path, options: Options) -> Stored:
     if classes is not None and not all(name.isdecimal() for name in classes):
         known = tuple(sorted(entry.name.strip() for entry in _visible(root) if entry.is_dir()))
         known = known if set(known) != set(classes) else None
-    return Stored(x, y, names, known, rules, settled=True, rounding=rounding)
+    return Stored(x, y, names, known, rules, settled=True, rounding=rounding + scaled)
+
+
+def in_own_size(stored: Stored, own: OwnSize | None) -> Stored:
+    """Images from an array, as the model's processor gives them. Those of its size are final."""
+    if own is None or stored.x.ndim != 4 or stored.x.shape[1:3] == own:
+        return stored
+    if stored.x.dtype != np.uint8 or stored.x.shape[3] not in (1, 3):
+        raise InputError(f"its images are not 8-bit, which the processor of {own.source} needs.")
+    if len(stored.x) * math.prod(own) * own.channels > MAX_BYTES:
+        raise InputError(
+            f"its {len(stored.x):,} images would take more than the limit of {MAX_BYTES:,} bytes "
+            "at the model's size. Give fewer."
+        )
+    images, moved = zip(*map(own.prepare, stored.x), strict=True)
+    rounding = float(np.max(stored.rounding)) + max(moved)
+    rules = stored.rules | {"resized": own.rule}
+    return replace(stored, x=np.stack(images), rules=rules, rounding=rounding)
 
 
 def _usual_side(crop: tuple[int, ...]) -> int:

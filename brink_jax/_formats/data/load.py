@@ -221,6 +221,8 @@ def _settle(stored: Stored, options: Options) -> Dataset:
         raise InputError(f"its inputs are {show(shape)}, not --shape {show(options.shape)}.")
     elif len(shape) == 3 and stored.x.dtype != np.uint8 and not options.keep_floats:
         stored = in_levels(stored, 1, keep_floats=False, may_round=True)
+    if "inputs" not in stored.rules:  # A run's findings have been through a processor already.
+        stored = folder.in_own_size(stored, options.own_size)
 
     rules = dict(stored.rules)
     data = Dataset(stored.x, None, stored.names, None, rules, stored.features, stored.rounding)
