@@ -58,6 +58,15 @@ def _() -> Program:
     return over(certify, network(zono_jax.ConvBig), *labelled(16))
 
 
+@entry("sample, smooth: ConvSmall, 4 images")
+def _() -> Program:
+    def both(model: Any, key: jax.Array, x: jax.Array, label: jax.Array) -> Any:
+        share = zono_jax.sample(key, model, x, label, region=hdc_jax.NaturalChanges(MNIST))
+        return share, zono_jax.smooth(key, model, x, label, 0.5, sigma=0.25)
+
+    return over(both, network(zono_jax.ConvSmall), keys(4), *labelled(4))
+
+
 def dense(weights: list[Any], x: jax.Array) -> jax.Array:
     for w in weights[:-1]:
         x = jax.nn.relu(x @ w)

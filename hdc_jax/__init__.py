@@ -6,6 +6,7 @@ from ._certificate import Certificate, certify
 from ._fuzzing.falsifier import falsify
 from ._fuzzing.features import Features
 from ._fuzzing.fuzzer import Fuzzer, fuzz
+from ._fuzzing.natural_region import NaturalChanges
 from ._fuzzing.nearest import Nearest
 from ._fuzzing.result import FuzzResult
 from ._fuzzing.shrinking import shrink
@@ -20,6 +21,7 @@ __all__ = [
     "FuzzResult",
     "Fuzzer",
     "Model",
+    "NaturalChanges",
     "Nearest",
     "Status",
     "Trainer",

@@ -4,9 +4,11 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
+from spec_jax._drawing import in_ball, in_box
 from spec_jax._regions import Function, Limits, Region, in_norm, length, numpy_of, shortened
 
 _LEVELS = np.arange(256, dtype=np.float32) / np.float32(255)
@@ -70,6 +72,12 @@ class Lighting(Region):
         strengths, moves = jnp.split(point, [len(self.sizes)])
         most = radius[-1] / self._stretch - 2 * self._spread
         return jnp.concatenate([strengths, shortened(moves, most, self.norm)])
+
+    def draw(self, key: jax.Array, center: Any, radius: Any) -> jax.Array:
+        keys, kinds, reach = jax.random.split(key), len(self.sizes), radius / self._stretch
+        strengths = in_box(keys[0], center[:kinds], reach[:kinds], None)
+        moves = in_ball(keys[1], center[kinds:], reach[kinds:], None, self.norm)
+        return jnp.concatenate([strengths, moves])
 
     def around(self, x: Any) -> Function:
         values, places, weights = _by_level(x) if self.is_8_bit else _by_pixel(x)

@@ -24,6 +24,8 @@ class Onward(Rows):
         low, high = self.low.astype(np.float32), self.high.astype(np.float32)
         return xp.where(up, center, low), xp.where(up, high, center)
 
+    draw = Rows.draw  # It keeps to the limits.
+
     def fewest_points(self, eps: float) -> float:
         return 0
 

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from spec_jax._drawing import in_ball
+
 Function = Callable[[Any], Any]
 Limits = tuple[Any, Any] | None
 Box = tuple[np.ndarray, np.ndarray]
@@ -20,7 +22,8 @@ class Region:
 
     As it stands, the points are the inputs, and the ball is that of L∞ with the radius eps. A
     region of your own overrides `center` and `around`, and whatever else differs. Bounds cover the
-    whole ball. A region that is only a part of its ball also overrides `contains`.
+    whole ball. A region that is only a part of its ball also overrides `contains`,
+    and to be sampled `draw`.
 
     Example:
         >>> class Offset(Region):  # Adds one number, of up to eps, to every entry.
@@ -63,6 +66,10 @@ class Region:
         """A point that the region has, near one of its ball, and with a low `margin`. In JAX."""
         return point
 
+    def draw(self, key: jax.Array, center: Any, radius: Any) -> jax.Array:
+        """A random point that the region has, in JAX. A share of the region is one of these."""
+        return in_ball(key, center, radius, self.limits(center), self.norm)
+
     def split(self, box: Box, point: np.ndarray) -> list[Box]:
         """Smaller boxes with all that the region has of `box`, if it lacks that box's `point`."""
         return []
@@ -90,6 +97,11 @@ class Region:
     def strengths(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """What was done at each of a batch of points, by name, for reports."""
         return {}
+
+    def describe(self, point: np.ndarray) -> str:
+        """What was done at one point, in words."""
+        told = (f"{kind} {100 * x[0]:+.3g}%" for kind, x in self.strengths(point[None]).items())
+        return ", ".join(told).replace(" -", " −")
 
     def over_points(self, f: Function, x: Any) -> Function:
         """`f` as a function of the points of the region around `x`."""
@@ -127,6 +139,8 @@ class Ball(Region):
         if self.rounding == 0:
             return point
         return center + shortened(point - center, radius - 2 * self.rounding, self.norm)
+
+    draw = Region.draw
 
     def exact_ends(self, centers: np.ndarray, eps: float, rounding: np.ndarray) -> Box:
         reach = np.where(rounding + self.rounding == 0, eps, np.nan)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from spec_jax._drawing import in_ball, whole_in_box
 from spec_jax._regions import Box, Function, Limits, Region, in_norm, length, numpy_of, whole_ends
 
 #: How often an attack tries each category's values in turn.
@@ -135,6 +136,22 @@ class Rows(Region):
 
         point = jnp.where(np.isnan(trials).all(0), point, center)
         return jax.lax.scan(attempt, (point, margin(point)), trials)[0][0]
+
+    def draw(self, key: jax.Array, center: Any, radius: Any) -> jax.Array:
+        keys, limits = jax.random.split(key, 2 + len(self.categories)), self.limits(center)
+        point = in_ball(keys[0], center, radius, limits, self.norm)
+        if self.norm != "linf":
+            if self.categories:
+                raise ValueError(f"categories cannot be drawn from an {self.norm.upper()} ball")
+            reach, ends = self._reach(np.inf).astype(np.float32), (self.low, self.high)
+            point = jnp.clip(
+                center + jnp.clip(point - center, -reach, reach), *map(np.float32, ends)
+            )
+            return jnp.where(self.is_whole, center + jnp.trunc(point - center), point)
+        point = jnp.where(self.is_whole, whole_in_box(keys[1], center, radius, limits), point)
+        for own, (columns, choices) in zip(keys[2:], self.categories, strict=True):
+            point = point.at[columns].set(jax.random.choice(own, np.float32(choices)))
+        return point
 
     def split(self, box: Box, point: np.ndarray) -> list[Box]:
         lower, upper = box

@@ -155,6 +155,7 @@ ZONO_PARTS = [
     "_columns",
     "_schedule",
     "_measuring",
+    "_sampling",
 ]
 
 

@@ -25,6 +25,8 @@ from zono_jax._floats.regions import Bounds, Region, region
 from zono_jax._forests.forest import Forest
 from zono_jax._graph.tracing import UnsupportedOperation
 from zono_jax._measuring import measure_allowances
+from zono_jax._sampling.sampler import Sampler, Share, sample
+from zono_jax._sampling.smoothing import Smoothed, Smoother, smooth
 from zono_jax._schedule.verify import verify
 from zono_jax._training.warm_up import interval_init
 
@@ -47,7 +49,11 @@ __all__ = [
     "Line",
     "Region",
     "Relaxation",
+    "Sampler",
+    "Share",
     "Skip",
+    "Smoothed",
+    "Smoother",
     "Status",
     "Unsafe",
     "UnsupportedOperation",
@@ -72,6 +78,8 @@ __all__ = [
     "propagate",
     "region",
     "sabr_loss",
+    "sample",
+    "smooth",
     "verify",
     "watching",
     "with_batch_statistics",

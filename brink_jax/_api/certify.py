@@ -19,33 +19,67 @@ from .groups import (
     Seeded,
 )
 from .options import Numbers, numbers, option, text
+from .options import Options as Group
 
 if TYPE_CHECKING:
     from .._results import Outcome
 
 
-def _change(given: Any) -> dict[str, float]:
+def _change(given: Any) -> dict[str, float | None]:
     if not isinstance(given, Mapping):
         parts = [part.strip().partition(":") for part in text(given).lower().split(",")]
-        given = {kind: size for kind, _, size in parts}
-        if len(given) < len(parts) or not all(given.values()):
-            raise ValueError(
-                "expected each change once, with a size, as in brightness:0.2,contrast:0.1"
-            )
-    return dict(sorted(zip(given, numbers(given.values()), strict=True)))
+        given = {kind: size or None for kind, _, size in parts}
+        if len(given) < len(parts):
+            raise ValueError("expected each change once, as in brightness:0.2,contrast:0.1")
+    return {
+        kind: None if given[kind] is None else numbers(given[kind])[0] for kind in sorted(given)
+    }
 
 
-class Options(ProofOptions, ColumnOptions, OwnQuestion, ModelOptions, DataOptions, Seeded, Gated):
+class SamplingOptions(Group):
+    """Of --method sample and --method smooth."""
+
+    confidence: float | None = option(
+        None, "C", "With which each verdict of likely holds; by default 0.999."
+    )
+    share: float | None = option(
+        None, "F", "For --method sample: the share of the region that may be lost; by default 0.01."
+    )
+    sigma: float | None = option(
+        None, "S", "For --method smooth: the noise; by default half of --eps, or 0.25 for images."
+    )
+    denoiser: Any = option(
+        None,
+        "MODEL",
+        "For --method smooth: a diffusion model, such as hf://google/ddpm-cifar10-32.",
+        role="input",
+    )
+    accept_likely: bool = option(
+        False, None, "Let a verdict of likely pass --fail-under and --junit.", role="delivery"
+    )
+
+
+class Options(
+    ProofOptions,
+    SamplingOptions,
+    ColumnOptions,
+    OwnQuestion,
+    ModelOptions,
+    DataOptions,
+    Seeded,
+    Gated,
+):
     eps: Numbers | None = option(
         None,
         "E[,E..]",
         "The radius, for images in [0, 1] units like 2/255. Several make a sweep.",
         repeats=True,
     )
-    change: dict[str, float] | None = option(
+    change: dict[str, float | None] | None = option(
         None,
         "brightness:B,contrast:C",
-        "For images: brightness, contrast or both may change by up to this share, such as 0.2.",
+        "For images: brightness, contrast or both may change by up to this share, such as 0.2. "
+        "--method sample also takes natural, its default, and the natural changes of brink fuzz.",
         parse=_change,
     )
     tolerance: Numbers | None = option(
@@ -63,7 +97,12 @@ class Options(ProofOptions, ColumnOptions, OwnQuestion, ModelOptions, DataOption
         "Seconds for --everywhere, and in --method complete for each input and eps; by default 30.",
     )
     max_queries: int | None = option(
-        None, "N", "For --method fuzz: the most predictions for each; by default 1,000.", low=1
+        None,
+        "N",
+        "The most predictions for each input: by default 1,000 for --method fuzz, and 100,000 for "
+        "sample and smooth.",
+        low=1,
+        high=10**7,
     )
     batch_size: int | None = option(
         None, "N", "Inputs analysed at once; by default up to 128.", low=1, role="delivery"
@@ -78,9 +117,11 @@ class Options(ProofOptions, ColumnOptions, OwnQuestion, ModelOptions, DataOption
         "share_falsified",
         "correct",
         "verified",
+        "likely",
         "falsified",
         "unknown",
         "furthest_move",
+        "samples",
     ),
 )
 def certify(model: Any, data: Any, options: Options) -> "Outcome":
@@ -110,7 +151,11 @@ def certify(model: Any, data: Any, options: Options) -> "Outcome":
     asked = options.given(*ProofOptions.declared(), *OwnQuestion.declared())
     asked |= options.given("change", "tolerance", "timeout", "max_queries", "batch_size")
     asked |= options.of_columns | ({"everywhere": True} if options.everywhere else {})
-    if options.norm == "linf":
+    sampling = options.given(*SamplingOptions.declared())
+    asked |= {name: value for name, value in sampling.items() if value is not False}
+    if options.method == "smooth":
+        asked.setdefault("norm", "l2")
+    elif options.norm == "linf":
         del asked["norm"]
     its_name, source = name_of(model, "the model"), name_of(data, "the data")
     if options.is_monotone:
@@ -144,6 +189,8 @@ def certify(model: Any, data: Any, options: Options) -> "Outcome":
     from .._commands.certify.request import Request
 
     asked |= options.given("eps", "first")
+    if options.denoiser is not None and options.method == "smooth":
+        asked["denoiser"] = _open_denoiser(options.denoiser)
     return work.run(loaded, inputs, source, Request(**common, **asked))
 
 
@@ -157,6 +204,16 @@ def scorer_and_data(model: Any, data: Any, options: Any) -> tuple[Any, Any]:
     if scorer.input_shape is None:  # Only a run shows what it returns.
         scorer = open_scorer(model, inputs.x.shape[1:], **options.of_model)
     return scorer, inputs
+
+
+def _open_denoiser(given: Any) -> Any:
+    import mimicry_jax
+
+    from .._formats.diffusers import load_diffusion
+
+    if not isinstance(given, str | mimicry_jax.Diffusion):
+        raise InputError("--denoiser takes a diffusion model, its folder, or hf://OWNER/NAME")
+    return load_diffusion(given) if isinstance(given, str) else given
 
 
 def _open(model: Any, is_regressor: bool, flags: dict[str, Any]) -> Any:

@@ -152,9 +152,10 @@ class ProofOptions(FeatureOptions):
     )
     method: str | None = option(
         None,
-        "interval|deepz|crown|tight|complete|attack|fuzz",
+        "interval|deepz|crown|tight|complete|attack|fuzz|sample|smooth",
         "From the fastest to the strongest; by default deepz. attack and fuzz only look for "
-        "counterexamples, with gradients and without.",
+        "counterexamples, with gradients and without. In certify, sample and smooth give "
+        "guarantees with a confidence, for any model.",
     )
     clip: tuple[float, float] | None = option(
         None,

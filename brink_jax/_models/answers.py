@@ -99,6 +99,11 @@ def as_it_runs(model: Any, xs: np.ndarray) -> Any:
     return model
 
 
+def own_runtime(model: Classifier) -> Any:
+    """The model as a function in JAX that asks the runtime which it really runs in."""
+    return _boxed(model) if model.is_import else model
+
+
 def _in_onnxruntime(model: Classifier, xs: np.ndarray) -> BlackBox:
     """A module's recording runs there too, if it gives the module's outputs on these inputs."""
     judge = model.notes.judge

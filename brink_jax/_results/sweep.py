@@ -7,24 +7,19 @@ from .outcome import Plot
 from .pictures import new_plot
 
 COLOURS = {"verified": "#2a7f62", "falsified": "#c2452d", "unknown": "#8a8f98"}
+COLOURS["likely"] = "#3b6fb6"
+#: The markers differ too, for readers who cannot tell red from green.
+_MARKERS = {"verified": "o", "falsified": "s", "unknown": "D", "likely": "^"}
 
 
-def sweep_plot(
-    eps: ArrayLike,
-    *,
-    verified: ArrayLike,
-    falsified: ArrayLike,
-    unknown: ArrayLike,
-    total: int,
-    has_labels: bool = True,
-) -> Plot:
-    """Each count has an entry for each eps, and is drawn as a share of `total` inputs."""
+def sweep_plot(eps: ArrayLike, *, total: int, has_labels: bool = True, **counts: ArrayLike) -> Plot:
+    """Each verdict's count has an entry for each eps, and is drawn as a share of `total` inputs."""
     eps = np.asarray(eps, float)
-    shares = 100 * np.array([verified, falsified, unknown], float) / total
+    shares = 100 * np.array(list(counts.values()), float) / total
     figure, axes = new_plot(xlabel="eps", ylabel="% of all inputs")
-    # The markers differ too, for readers who cannot tell red from green.
-    for (name, colour), marker, share in zip(COLOURS.items(), "osD", shares, strict=True):
-        axes.plot(eps, share, marker=marker, ms=5, label=name, color=colour, clip_on=False)
+    for name, share in zip(counts, shares, strict=True):
+        style = {"marker": _MARKERS[name], "color": COLOURS[name]}
+        axes.plot(eps, share, ms=5, label=name, clip_on=False, **style)
     if has_labels:
         correct = shares[:, 0].sum()
         axes.axhline(correct, color="black", lw=0.8, ls=":", label="correct", clip_on=False)

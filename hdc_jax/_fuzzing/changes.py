@@ -6,7 +6,7 @@ needs floats is tabled by step in advance, so that every device makes the same p
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -77,6 +77,17 @@ class Changes:
     """Some kinds of change, with the strength of each at each step."""
 
     tables: Mapping[str, np.ndarray]
+
+    @classmethod
+    def named(cls, parts: Sequence[str], shape: tuple[int, ...]) -> "Changes":
+        """From names with any sizes, such as "natural" for all kinds, and "blur:3"."""
+        sizes = dict(part.strip().partition(":")[::2] for part in parts)
+        if sizes.get("natural"):
+            raise ValueError("natural takes no size; give one to a change, as in natural,blur:3")
+        if others := sizes.keys() - {"natural", *KINDS}:
+            raise ValueError(f"the change {min(others)!r} is none of natural, {', '.join(KINDS)}")
+        kinds = [kind for kind in KINDS if kind in sizes or "natural" in sizes]
+        return cls({kind: strengths(kind, sizes.get(kind, ""), shape) for kind in kinds})
 
     def apply(self, x: Array, steps: Array, directions: Array, draws: Array) -> Array:
         """Int32 `[H, W, C]` levels, changed as a scene, a lens, a sensor and a file would, in turn.

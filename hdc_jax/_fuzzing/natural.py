@@ -18,7 +18,7 @@ from .search import FuzzState, Proposal, Search
 #: Each kind is first tried at every so many steps.
 _RUNG = 5
 #: The most kinds in one mixture.
-_PARTS = 3
+PARTS = 3
 _DIRECTIONS = max(map(len, KINDS.values()))
 
 
@@ -172,7 +172,7 @@ class Natural(Search):
         counts = jnp.array([len(KINDS[kind]) for kind in self.changes.tables])
         others = (steps > 0) & ~is_drawn
         is_dropped = np.arange(self._kinds) == jnp.argmax(others * (draws[4:] + 1))
-        steps = jnp.where(is_dropped & (others.sum() >= _PARTS), 0, steps)
+        steps = jnp.where(is_dropped & (others.sum() >= PARTS), 0, steps)
         step = STEPS - below(STEPS, jnp.minimum(draws[1], draws[2]))
         tables = np.stack(list(self.changes.tables.values()))
         step = jnp.where(jnp.asarray(tables != tables[:, :1])[:, step], step, STEPS)

@@ -51,8 +51,4 @@ def _changes(space: Space, parts: list[str]) -> changes.Changes:
     shape = space.original.shape
     if len(shape) not in (2, 3) or space.levels != 256 or not space.is_plain:
         raise ValueError(f"the strategy {parts[0]} needs an 8-bit image")
-    sizes = dict(part.partition(":")[::2] for part in parts)
-    if sizes.get("natural"):
-        raise ValueError("natural takes no size; give one to a change, as in natural,blur:3")
-    kinds = [kind for kind in changes.KINDS if kind in sizes or "natural" in sizes]
-    return changes.Changes({k: changes.strengths(k, sizes.get(k, ""), shape) for k in kinds})
+    return changes.Changes.named(parts, shape)

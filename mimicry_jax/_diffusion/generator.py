@@ -86,6 +86,16 @@ class Diffusion(Network):
         x = jax.lax.fori_loop(jnp.int32(0), steps, add_noise, jnp.asarray(image, jnp.float32))
         return _styles(x, end)
 
+    def denoise(self, noisy: Array, sigma: ArrayLike) -> Array:
+        """In one step, an HWC image in -1..1 from it plus noise of this standard deviation.
+
+        That is the denoiser for randomised smoothing of Carlini and others (2023).
+        """
+        expect_shape(noisy, self.config.shape, "the image has the generator's shape")
+        signals, spreads = self._levels(jnp.arange(self.config.timesteps))
+        now = jnp.abs(spreads / signals - sigma).argmin()
+        return self._step(signals[now] * noisy, now, jnp.int32(-1), told=now, clip=self.config.clip)
+
     def __call__(self, z: Array, label: ArrayLike | None = None, *, psi: ArrayLike = 1.0) -> Array:
         """`synthesize(map(z, label, psi=psi))`."""
         return self.synthesize(self.map(z, label, psi=psi))

@@ -165,7 +165,8 @@ def _warn_if_long(operations: float) -> None:
     if hours > 1:
         print(
             f"brink: warning: these bounds may take about {hours:,.0f} h. For a quicker answer, "
-            "try --method attack, --method interval, or fewer inputs with --first.",
+            "try --method attack, --method interval, or fewer inputs with --first. --method sample "
+            "and --method smooth give guarantees with a confidence, at any size.",
             file=sys.stderr,
             flush=True,
         )

@@ -50,9 +50,11 @@ class Question:
     @property
     def model(self) -> Any:
         """The JAX function of one input."""
-        if self.is_swapped:
-            return jax.tree_util.Partial(_with_axes_swapped, self.classifier)
-        return self.classifier
+        return self.taking(self.classifier)
+
+    def taking(self, model: Any) -> Any:
+        """A function of the classifier's inputs as one of the data's."""
+        return jax.tree_util.Partial(_with_axes_swapped, model) if self.is_swapped else model
 
     def as_taken(self, xs: np.ndarray) -> np.ndarray:
         """A batch with its axes in the model's order."""
@@ -124,7 +126,7 @@ def ask(classifier: Classifier, everything: Dataset, source: object, request: Re
             "them; --method fuzz can test them"
         )
     eps = np.unique(request.eps or 0.0)
-    if classifier.is_black_box and request.method != "fuzz":
+    if classifier.is_black_box and request.method != "fuzz" and not request.samples:
         _check_listable(classifier, region, paired, eps[-1])
     outputs = classifier.outputs_of(paired.x.swapaxes(1, 2) if is_swapped else paired.x)
     has_tags = classifier.outputs == "tags"
@@ -178,7 +180,8 @@ def _check_listable(model: Classifier, region: spec_jax.Region, data: Dataset, e
         cause = model.rules.get("runtime", "").partition(": ")[2]
         raise InputError(
             f"{model.notes.source}: {cause or 'it is a black box'}, so nothing can be proved "
-            "about it. --method fuzz, brink fuzz and brink boundary can test it."
+            "about it. --method fuzz, brink fuzz and brink boundary can test it, and --method "
+            "sample or smooth gives a guarantee with a confidence."
         )
 
 
@@ -195,6 +198,8 @@ def _region(
         if is_mixed:
             raise InputError(f"{source}: it has text or missing cells, which region= cannot keep")
         return request.region, {}, []
+    if strategy := request.natural_changes():
+        return _natural(strategy, data, source), {"change": "as in brink fuzz"}, []
     clip, norm = request.clip or default_clip(data), request.norm
     _check_range(data, clip, source)
     is_open = clip is None or np.isinf(clip).all()
@@ -217,8 +222,22 @@ def _region(
     pixels = data.x[0].size if max(request.eps or [0]) > 0 or rounding else 0
     low, high = np.clip(clip or (0, 1), 0, 1).tolist()
     is_8_bit = data.x.dtype == np.uint8
-    light = spec_jax.Lighting(request.change, pixels, norm, (low, high), is_8_bit, rounding)
+    light = spec_jax.Lighting(request.light, pixels, norm, (low, high), is_8_bit, rounding)
     return light, rules, []
+
+
+def _natural(strategy: str, data: Dataset, source: object) -> spec_jax.Region:
+    import hdc_jax
+
+    if data.x.dtype != np.uint8:
+        raise InputError(
+            f"{source}: it holds no 8-bit images, which natural changes need. For another region, "
+            "give --eps or --features."
+        )
+    try:
+        return hdc_jax.NaturalChanges(data.x.shape[1:], strategy)
+    except ValueError as error:
+        raise InputError(f"--change: {error}") from error
 
 
 def _check_range(data: Dataset, clip: Clip, source: object) -> None:

@@ -17,7 +17,11 @@ from ..saved_properties import property_arrays
 from . import ranges
 from .goals import Tolerance
 from .groups import by_group
+from .likely import Likely
 from .question import Question
+
+#: Where each verdict holds, `[inputs, eps]`, with the best first.
+States = dict[str, np.ndarray]
 
 _SHOWN = 24
 _MARGINS = {
@@ -28,11 +32,15 @@ _MARGINS = {
 _OWN_MARGIN = "A lower bound on the least of the property's margins, anywhere in the region."
 
 
-def describe(verdicts: Verdicts, question: Question) -> Outcome:
+def describe(verdicts: Verdicts, question: Question, likely: Likely | None = None) -> Outcome:
     """The figures at the top are for the largest eps, and a sweep has them for each."""
     data, region, goal = question.data, question.region, question.goal
     verified, falsified, broken = verdicts.verified, verdicts.falsified, verdicts.broken
     states = {"verified": verified, "falsified": falsified, "unknown": verdicts.unknown}
+    if likely is not None:
+        falsified = falsified & ~likely.where
+        states = {"likely": likely.where, "falsified": falsified}
+        states["unknown"] = verdicts.unknown & ~likely.where
     sweep = [
         {"eps": float(eps)} | {name: int(state[:, level].sum()) for name, state in states.items()}
         for level, eps in enumerate(verdicts.eps)
@@ -45,12 +53,15 @@ def describe(verdicts: Verdicts, question: Question) -> Outcome:
     if isinstance(goal, Tolerance):
         own = ranges.describe(goal, verdicts, data.input_names, words[:, -1])
     else:
-        own = _PARTS.get(type(goal.property), _own_property)(verdicts, question)
-    title = region.title(last["eps"])
+        own = _PARTS.get(type(goal.property), _own_property)(verdicts, question, states)
+    title, best = region.title(last["eps"]), next(iter(states))
     if question.named is not None:
-        title, own = f"Asked whether {question.named.claim}", by_group(own, question, states)
+        title = f"Asked whether {question.named.claim}"
+        own = own if likely else by_group(own, question, states)
+    if likely is not None:
+        title, own = title if question.named else likely.title, _joined(own, likely.part)
     headline = (
-        f"{title}, {last['verified']:,} of {total:,} inputs are verified, "
+        f"{title}, {last[best]:,} of {total:,} inputs are {best}, "
         f"{last['falsified']:,} falsified and {last['unknown']:,} unknown{own.headline}"
     )
     columns: dict[str, Any] = {"index": np.arange(total)}
@@ -75,6 +86,8 @@ def describe(verdicts: Verdicts, question: Question) -> Outcome:
         **({"classes": np.array(data.classes, str)} if data.classes else {}),
         **{f"counterexample_{kind}": strength for kind, strength in strengths.items()},
     }
+    if likely is not None:
+        arrays |= {"likely": likely.where[:, -1], "sweep_likely": likely.where}
     sections: list[Section] = []
     if len(sweep) > 1:
         columns |= {
@@ -88,13 +101,20 @@ def describe(verdicts: Verdicts, question: Question) -> Outcome:
         note = _MARGINS.get(type(goal.property), _OWN_MARGIN)
         sections.append(_margin_plot(margin, states, f"An input right of 0 is proved. {note}"))
 
-    found = _Found(verdicts, question, strengths)
-    if strengths or not data.is_image:
-        done = [found.done(row) for row in range(len(broken.index))]
+    found = _Found(verdicts, question)
+    done = [found.done(row) for row in range(len(broken.index))]
+    if strengths or any(done) or not data.is_image:
         columns["change"] = by_input(total, broken.index, done)
         columns |= {kind: by_input(total, broken.index, each) for kind, each in strengths.items()}
     sections += found.galleries() if data.is_image else found.tables()
-    summary = {"total": total, "correct": correct, **last, **own.summary, "sweep": sweep}
+    summary = {
+        "total": total,
+        "correct": correct,
+        "verified": 0,
+        **last,
+        **own.summary,
+        "sweep": sweep,
+    }
     return Outcome(headline, summary, columns, arrays, sections)
 
 
@@ -108,17 +128,28 @@ def _broken_property(verdicts: Verdicts, question: Question) -> dict[str, np.nda
     return {f"counterexample_{name}": array for name, array in arrays.items()}
 
 
-def _labels(verdicts: Verdicts, question: Question) -> Outcome:
+def _joined(first: Outcome, second: Outcome) -> Outcome:
+    return Outcome(
+        f"{first.headline}\n{second.headline}",
+        {**first.summary, **second.summary},
+        {**first.columns, **second.columns},
+        {**first.arrays, **second.arrays},
+        [*second.sections, *first.sections],
+    )
+
+
+def _labels(verdicts: Verdicts, question: Question, states: States) -> Outcome:
     """The part that is particular to a classifier. Its headline ends the sentence."""
     goal, broken = question.goal, verdicts.broken
-    states = verdicts.verified[:, -1], verdicts.falsified[:, -1], ~goal.correct
-    header = ["class", "inputs", "verified", "falsified", "misclassified"]
+    best = next(iter(states))
+    counted = states[best][:, -1], states["falsified"][:, -1], ~goal.correct
+    header = ["class", "inputs", best, "falsified", "misclassified"]
     rows: list[list[Any]] = []
     for label in np.unique(goal.references):
         own = goal.references == label
-        rows.append([_name(question, label), own.sum(), *(state[own].sum() for state in states)])
+        rows.append([_name(question, label), own.sum(), *(state[own].sum() for state in counted)])
     rows = sorted(rows, key=lambda row: row[2] / row[1])[:_SHOWN]
-    note = "Those with the smallest share verified come first."
+    note = f"Those with the smallest share {best} come first."
     return Outcome(
         f"; the model misclassifies {np.sum(~goal.correct):,}.",
         {},
@@ -131,7 +162,7 @@ def _labels(verdicts: Verdicts, question: Question) -> Outcome:
     )
 
 
-def _tags(verdicts: Verdicts, question: Question) -> Outcome:
+def _tags(verdicts: Verdicts, question: Question, states: States) -> Outcome:
     """Likewise for a model of tags. A column lists those that are on."""
     goal, broken = question.goal, verdicts.broken
 
@@ -147,7 +178,7 @@ def _tags(verdicts: Verdicts, question: Question) -> Outcome:
     )
 
 
-def _own_property(verdicts: Verdicts, question: Question) -> Outcome:
+def _own_property(verdicts: Verdicts, question: Question, states: States) -> Outcome:
     """Likewise for a property of the user's."""
     goal = question.goal
     headline = f", for {type(goal.property).__name__}."
@@ -156,9 +187,9 @@ def _own_property(verdicts: Verdicts, question: Question) -> Outcome:
     return Outcome(headline, {}, {}, {"output": goal.outputs})
 
 
-def _scores(verdicts: Verdicts, question: Question) -> Outcome:
+def _scores(verdicts: Verdicts, question: Question, states: States) -> Outcome:
     """Likewise for a monotone score."""
-    return dataclasses.replace(_own_property(verdicts, question), headline=".")
+    return dataclasses.replace(_own_property(verdicts, question, states), headline=".")
 
 
 _PARTS = {spec_jax.Monotone: _scores, spec_jax.SameLabel: _labels, spec_jax.SameTags: _tags}
@@ -183,7 +214,7 @@ def _name(question: Question, label: Any) -> str:
     return "NaN" if label < 0 else str(label) if classes is None else classes[label]
 
 
-def _margin_plot(margin: np.ndarray, states: dict[str, np.ndarray], note: str) -> Histogram:
+def _margin_plot(margin: np.ndarray, states: States, note: str) -> Histogram:
     finite = np.isfinite(margin)
     # Loose bounds have a long tail, which would squeeze all the others into one bar.
     below = margin[finite & (margin < 0)]
@@ -209,14 +240,12 @@ class _Found:
 
     verdicts: Verdicts
     question: Question
-    strengths: dict[str, np.ndarray]
 
     def done(self, row: int, most: int | None = None) -> str:
         """What was done to the input of a counterexample."""
         data, broken = self.question.data, self.verdicts.broken
         if data.is_image:
-            told = [f"{kind} {100 * each[row]:+.3g}%" for kind, each in self.strengths.items()]
-            return ", ".join(told).replace(" -", " −")
+            return self.question.region.describe(broken.points[row])
         old = data.x[broken.index[row]]
         return changed_features(feature_names(data), old, broken.inputs[row], most, data.texts)
 

@@ -17,6 +17,7 @@ from ..._models.probing import ignores_its_input
 from ..._results import Case, Gate, Outcome, share_gate
 from ..._runner import Runner
 from .everywhere import survey
+from .likely import Likely
 from .listing import listed
 from .methods import Methods
 from .question import MOST_POINTS, Question, ask, lacks_value
@@ -33,6 +34,14 @@ _FEW_POINTS = 2**8
 def run(classifier: Classifier, data: Dataset, source: object, request: Request) -> Outcome:
     """With a tolerance, the model is from `load_regressor`. `source` names the data in messages."""
     runner, question = Runner(), ask(classifier, data, source, request)
+    if request.samples:
+        from .sampling import sampled, smoothed
+
+        method = sampled if request.method == "sample" else smoothed
+        verdicts, likely = method(
+            runner, question, request, Methods(runner, question, request).untried()
+        )
+        return outcome_of(question, verdicts, request, runner, likely)
     verdicts = decide(runner, question, request)
     outcome = outcome_of(question, verdicts, request, runner)
     if question.named is None or not request.everywhere:
@@ -61,6 +70,8 @@ def decide(runner: Runner, question: Question, request: Request) -> spec_jax.Ver
     A larger region is still listed if the method leaves it open. "attack" proves nothing.
     """
     method, methods = request.method, Methods(runner, question, request)
+    if request.samples:
+        raise InputError(f"--method {method} is for brink certify alone")
     verdicts, is_black_box = methods.untried(), question.classifier.is_black_box
     if is_black_box or method == "fuzz":
         from ..._models.answers import check_repeatable
@@ -121,13 +132,21 @@ def _analysing(question: Question) -> Iterator[None]:
 
 
 def outcome_of(
-    question: Question, verdicts: spec_jax.Verdicts, request: Request, runner: Runner
+    question: Question,
+    verdicts: spec_jax.Verdicts,
+    request: Request,
+    runner: Runner,
+    likely: Likely | None = None,
 ) -> Outcome:
     data, goal, warnings = question.data, question.goal, list(question.warnings)
-    outcome = describe(verdicts, question)
+    outcome = describe(verdicts, question, likely)
     # Where nothing is to be proved, an input passes if the search has found nothing.
     passed = verdicts.verified | (verdicts.unknown & request.is_search)
     faults = np.where(passed.all(1), "", outcome.columns["verdict"])
+    if likely is not None:
+        said = f"likely at the confidence {request.sureness}, which is no proof"
+        faults = np.where(faults == "likely", "likely at some eps only", faults)
+        faults = np.where(likely.where.all(1), "" if request.accept_likely else said, faults)
     if isinstance(goal.property, spec_jax.SameLabel):
         right = goal.correct if data.y is None else goal.correct & (goal.references == data.y)
         warnings += chance_warnings(int(right.sum()), len(data), goal.outputs.shape[1])
@@ -149,9 +168,14 @@ def outcome_of(
         warnings.append(
             f"near {unbounded} inputs the model may overflow, so nothing is proved there"
         )
+    gate, rules = share_gate(data.input_names, faults, request.fail_under), question.rules
+    if likely is not None:
+        rules = rules | likely.rules
+        if gate.missed and likely.where.any() and not request.accept_likely:
+            gate = Gate(gate.cases, f"{gate.missed}, since likely counts only with --accept-likely")
     return dataclasses.replace(
         outcome,
-        summary={**outcome.summary, **request.summary(), **runner.timing, "rules": question.rules},
+        summary={**outcome.summary, **request.summary(), **runner.timing, "rules": rules},
         warnings=warnings,
-        gate=share_gate(data.input_names, faults, request.fail_under),
+        gate=gate,
     )
