@@ -73,13 +73,15 @@ class Analysis:
         root = self.nodes[variable]
         return self.graph.pass_from(root, self.ledger.underflow, depth=depth, centered=centered)
 
-    def tighten(self, variable: int, wanted: Any, task: str, depth: float = math.inf) -> None:
+    def tighten(
+        self, variable: int, wanted: Any, task: str, depth: float = math.inf, *, tunes: bool = True
+    ) -> None:
         if (reaching := self.reaching.get(variable)) is not None:
             wanted = reaching if wanted is None else wanted & reaching
         value = tightened(
             self.pass_from(variable, depth),
             wanted,
-            self.domain.steps,
+            self.domain.steps if tunes else 0,
             self.lanes,
             lambda part: self.tell(f"{task}, {part}"),
             self.tuner,
@@ -91,13 +93,19 @@ class Analysis:
     def run(self, step: Step, task: str = "") -> None:
         """Runs a layer, tightens the inputs at which it was not exact, and runs it again."""
         outcome = self._forward(step, task)
-        wanted = {step.inputs[i]: where for i, where in outcome.wanted.items()}
+        wanted = _wanted(step, outcome)
         loose = [x for x in wanted if x not in self.tight]
         if loose and self.tightens and self.domain.relational and self.domain.tightens:
             depth = policy.WRITTEN_OUT_DEPTH if self.lanes is None else math.inf
             for x in loose:
-                self.tighten(x, wanted[x], task, depth)
+                self.tighten(x, wanted[x], task, depth, tunes=False)
             outcome = self._forward(step, task)
+            # Tuning is for the neurons at which the layer is still not exact.
+            loose = loose if self.domain.steps else []
+            if tuned := [x for x in loose if policy.is_worth_tuning(self.pass_from(x, depth))]:
+                for x in tuned:
+                    self.tighten(x, _wanted(step, outcome)[x], task, depth)
+                outcome = self._forward(step, task)
         # A product of two varying matrices is linearised at their centers, so move those to the
         # middles of their intervals.
         if wanted and self.recenter and step.layer.has(kinds.CONTRACTIONS):
@@ -159,3 +167,7 @@ class Analysis:
                 sources[link : link + 1] = self.graph.sources[source]
                 self.graph.nodes[source] = None
         return self.graph.add(vertex, tuple(sources))
+
+
+def _wanted(step: Step, outcome: Outcome) -> dict[int, Array | None]:
+    return {step.inputs[i]: where for i, where in outcome.wanted.items()}

@@ -26,16 +26,17 @@ def crossed(rows: Array, bound: Array, vertex: Vertex, choice: Choice) -> tuple[
 
     The vertex's arrays are one row for all rows, or have a row for each.
     """
-    parts = [bound]
-    if vertex.hull is not None:
-        t = crown.multipliers(vertex.hull, rows, *choice)
-        parts.append(crown.upper_bound(vertex.hull, rows, t, choice.side))
-        rows = t
+    parts, hull = [bound], vertex.hull
+    c, rows = rows, rows if hull is None else crown.multipliers(hull, rows, *choice)
+    if hull is not None and hull.heights is not None and choice.side is None:
+        parts.append(dot(crown.terms(hull, c, rows, vertex.radius), jnp.ones_like(rows[:1])))
+    else:
+        parts += [] if hull is None else [crown.upper_bound(hull, c, rows, choice.side)]
+        parts.append(rounding.up(dot(jnp.abs(rows), vertex.radius), rows.shape[1]))
     if vertex.shift is not None:
         parts.append(dot(rows, vertex.shift))
     if vertex.ball is not None:
         parts.append(balls.support(rows, vertex.ball, vertex.norm))
-    parts.append(rounding.up(dot(jnp.abs(rows), vertex.radius), rows.shape[1]))
     error = rounding.error(sum(map(jnp.abs, parts)), len(parts))  # type: ignore[arg-type]
     return sum(parts) + error, scaled(vertex.scale, rows)
 

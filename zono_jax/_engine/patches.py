@@ -97,7 +97,7 @@ def _through(
     def cut(x: Array) -> Array:
         return _cut(x, place, layout, size)
 
-    if vertex.scale is None and any(vertex.maps):
+    if vertex.scale is None and vertex.hull is None and any(vertex.maps):
         # Cut to a window it has zeros, which keep a later layer's padding out of earlier ones.
         vertex = replace(vertex, scale=jnp.ones_like(vertex.radius))
     bound, rows = crossed(rows, bound, jax.tree.map(cut, replace(vertex, weights=())), Choice())

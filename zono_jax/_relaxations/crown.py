@@ -8,6 +8,9 @@ and the bracket is greatest at a corner of the hull. So no choice of t can be un
 lines, the slopes of α-CROWN and the multipliers of β-CROWN are all ways to choose it.
 """
 
+from collections.abc import Sequence
+from functools import reduce
+from itertools import product
 from typing import NamedTuple
 
 import jax
@@ -38,6 +41,8 @@ class Hull(NamedTuple):
     """Good slopes for a line above the graph, and for one below. Soundness rests on neither."""
     unstable: Array | None
     """For a ReLU, where its interval holds the kink, so that tuning and splitting can gain."""
+    heights: Interval | None = None
+    """Once it is centered: those at the kink's place of the line below, and of the line above."""
 
 
 def relu_hull(lower: Array, upper: Array, threshold: Interval, chord: Array) -> Hull:
@@ -64,7 +69,7 @@ def s_shaped_hull(lower: Array, upper: Array, shape: SShape) -> Hull:
 
 
 def centered(hull: Hull, x: Array, y: Array) -> tuple[Hull, Array]:
-    """The hull about the point (x, y), with room for the roundings of `upper_bound`.
+    """The hull about the point (x, y), with room for the roundings of `upper_bound` and `terms`.
 
     Those of the places and of the terms t x come with it, as a radius of the operand.
     """
@@ -72,8 +77,9 @@ def centered(hull: Hull, x: Array, y: Array) -> tuple[Hull, Array]:
         tuple(corner - origin for corner in corners)
         for corners, origin in ((hull.places, x), (hull.lows, y), (hull.highs, y))
     )
-    # A term of `upper_bound` is rounded four times, and one more is to spare.
-    roundings = 5
+    # A term of `upper_bound` is rounded four times. So is t times the kink in `terms`, where the
+    # rounding of t itself acts on up to twice the size of a place.
+    roundings = 6
     height = size(jnp.minimum(lows[0], lows[2]), jnp.maximum(highs[0], highs[2]))
     error = rounding.error(height, roundings)
     widened = hull._replace(
@@ -81,18 +87,50 @@ def centered(hull: Hull, x: Array, y: Array) -> tuple[Hull, Array]:
         lows=tuple(low - error for low in lows),  # type: ignore[arg-type]
         highs=tuple(high + error for high in highs),  # type: ignore[arg-type]
     )
-    return widened, rounding.error(size(places[0], places[2]), roundings)
+    radius = rounding.error(size(places[0], places[2]), roundings)
+    return widened._replace(heights=_heights(widened)), radius
+
+
+def _heights(hull: Hull) -> Interval:
+    """Below a ReLU, the one height serves every slope from 0 to 1, since it serves both of those.
+
+    So it holds for tuned slopes, and for whichever side of the kink the compiler finds longer.
+    """
+
+    def least_above(corners: Sequence[Array], slopes: Sequence[Array]) -> Array:
+        needed = []
+        for slope, (place, corner) in product(slopes, zip(hull.places, corners, strict=True)):
+            run = place - hull.places[1]
+            # Three roundings are made here, and three in `terms`.
+            error = rounding.error(jnp.abs(corner) + rounding.size(slope) * jnp.abs(run), 6)
+            needed.append(corner - slope * run + error)
+        return _largest(needed)
+
+    one = jnp.ones_like(hull.below)
+    below = [-hull.below] if hull.unstable is None else [jnp.zeros_like(one), -one]
+    return -least_above([-low for low in hull.lows], below), least_above(hull.highs, [hull.above])
 
 
 def multipliers(hull: Hull, c: Array, dual: Array | None, side: Array | None) -> Array:
     """A choice of t. The dual is α for a free neuron, and β for one that is held to a side."""
     below = hull.below
     if dual is not None and hull.unstable is not None:
-        below = jnp.where(hull.unstable, dual, below)
+        below = jnp.where(hull.unstable & (dual >= 0) & (dual <= 1), dual, below)
     t = c * jnp.where(c > 0, hull.above, below)
     if side is None or dual is None:
         return t
     return jnp.where(side > 0, c + dual, jnp.where(side < 0, -dual, t))
+
+
+def terms(hull: Hull, c: Array, t: Array, radius: Array) -> Array:
+    """Any computed sum of a row of these bounds `Σ c y - t x + |t| radius` in a centered hull.
+
+    It is `upper_bound` at a third of the cost, for `multipliers` that hold no neuron to a side.
+    """
+    assert hull.heights is not None
+    each = c * jnp.where(c > 0, *hull.heights[::-1]) - t * hull.places[1]
+    each += jnp.abs(t) * rounding.up(radius, 1)
+    return each + rounding.error(jnp.abs(each), c.shape[1])
 
 
 def upper_bound(hull: Hull, c: Array, t: Array, side: Array | None) -> Array:
@@ -108,17 +146,19 @@ def upper_bound(hull: Hull, c: Array, t: Array, side: Array | None) -> Array:
     if side is not None:
         left, right = jnp.where(side > 0, kink, left), jnp.where(side < 0, kink, right)
         chord &= side == 0
-    terms = _greatest(left, kink, right, chord)
+    each = _greatest(left, kink, right, chord)
     # Charged on the terms and not on the hulls, a long sum costs nothing for a stable neuron.
-    return terms.sum(1) + rounding.error(jnp.abs(terms).sum(1), terms.shape[1])
+    return each.sum(1) + rounding.error(jnp.abs(each).sum(1), each.shape[1])
+
+
+def _largest(xs: Sequence[Array]) -> Array:
+    # A compiled maximum may drop the NaN of a corner that overflowed.
+    return jnp.where(jnp.isfinite(reduce(jnp.add, xs)), reduce(jnp.maximum, xs), jnp.inf)
 
 
 @jax.custom_jvp
 def _greatest(left: Array, kink: Array, right: Array, chord: Array) -> Array:
-    # A compiled maximum may drop the NaN of a corner that overflowed.
-    return jnp.where(
-        jnp.isfinite(left + kink + right), jnp.maximum(kink, jnp.maximum(left, right)), jnp.inf
-    )
+    return _largest([left, kink, right])
 
 
 @_greatest.defjvp
