@@ -17,7 +17,7 @@ SHELL = {
     "brink_jax",
     "onnx",
     "safetensors",
-    "typer",
+    "click",
     "tqdm",
     "PIL",
     "matplotlib",
@@ -179,5 +179,5 @@ def test_a_part_imports_only_those_before_it(package, parts):
 
 def test_help_does_not_wait_for_jax():
     loaded = loaded_by("from brink_jax._cli import main; main(['--help'])")
-    assert "typer" in loaded
+    assert "click" in loaded
     assert not loaded & {"jax", "numpy"}

@@ -11,7 +11,6 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-import typer
 from PIL import Image
 
 import brink_jax
@@ -80,7 +79,7 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_commands_and_flags_exist():
-    top = typer.main.get_command(_app())
+    top = _app()
     assert set(re.findall(r"^\| `brink (\w+)", read("cli.md"), re.MULTILINE)) == set(top.commands)
     for page in PAGES:
         for line in commands(page) + re.findall(r"`(brink [^`\n]*)`", read(page)):

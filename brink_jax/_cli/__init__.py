@@ -8,11 +8,12 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-import typer
+import click
 
 from .._base.errors import InputError
 from .._base.interrupts import interruptions
-from . import common, supports, terminal, verify
+from . import supports, terminal, verify
+from .common import brink
 from .flags import with_flags
 from .process import guarded_streams
 
@@ -21,15 +22,10 @@ _COMMANDS = (
     *("replay", "compare", "convert", "selfcheck"),
 )
 _TRAINED = ("hdc", "classifier", "generator")
-_INTERRUPTED = 130
-_YOUNG_OBJECTS = 100_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status: 1 for a gate, 2 for bad input, 3 for a bug."""
-    if argv is None:
-        # Importing and tracing make millions of objects that stay, so collections find little.
-        gc.set_threshold(_YOUNG_OBJECTS)
     with guarded_streams() as output, interruptions((signal.SIGINT, signal.SIGTERM)) as signals:
         status = _status(list(sys.argv[1:] if argv is None else argv), signals)
         output.flush()
@@ -44,14 +40,20 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _status(args: list[str], signals: list[int]) -> int:
     try:
-        _app(args[:1])(args, prog_name="brink", obj=args)
+        app = _app(args[:1])
+        with app.make_context("brink", args.copy(), obj=args) as context:
+            app.invoke(context)
+    except click.exceptions.Exit as stop:
+        return stop.exit_code
+    except click.UsageError as error:
+        error.show()
+        return 2
     except SystemExit as stop:
-        status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
-        return 128 + signals[0] if signals and status == _INTERRUPTED else status
+        return stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     except (Exception, KeyboardInterrupt) as error:
         # An import or a callback turns an interruption into an error of its own.
         if signals or isinstance(error, KeyboardInterrupt):
-            return 128 + signals[0] if signals else _INTERRUPTED
+            return 128 + (signals[0] if signals else signal.SIGINT)
         return _explain(error)
     return 0
 
@@ -71,30 +73,16 @@ def _explain(error: Exception) -> int:
     return 2
 
 
-def _app(first_word: Sequence[str] = ()) -> typer.Typer:
-    """With all commands, unless the first word names one."""
-    app = _group("Find where a classifier's decision changes, or prove that it does not.")
-    app.callback()(common.flags)
+def _app(first_word: Sequence[str] = ()) -> click.Group:
+    """It may lack the other commands, if the first word names one."""
     named = [word for word in first_word if word in _COMMANDS]
-    train = _group("Train a model.")
-    for group, prefix, names in (
-        (app, "", named or _COMMANDS),
-        (train, "train_", () if named else _TRAINED),
-    ):
-        for name in names:
-            module = importlib.import_module(f".._api.{prefix}{name}", __name__)
-            run = (verify if name == "verify" else terminal).run_and_print
-            group.command(name)(with_flags(getattr(module, prefix + name).command, run))
-    app.command("supports")(supports.command)
-    app.add_typer(train, name="train")
-    return app
+    trained = [] if named else [_command(f"train_{name}") for name in _TRAINED]
+    train = click.Group("train", trained, help="Train a model.")
+    for command in (*map(_command, named or _COMMANDS), supports.command, train):
+        brink.add_command(command)
+    return brink
 
 
-def _group(summary: str) -> typer.Typer:
-    return typer.Typer(
-        help=summary,
-        no_args_is_help=True,
-        add_completion=False,
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-    )
+def _command(name: str) -> click.Command:
+    function = getattr(importlib.import_module(f".._api.{name}", __name__), name)
+    return with_flags(function.command, (verify if name == "verify" else terminal).run_and_print)

@@ -1,59 +1,35 @@
 """The flags that come before a command."""
 
-import enum
-from typing import Annotated
-
-import typer
+import click
 
 from .._base.errors import InputError
 
 _SHARED_BETWEEN_HOSTS = ("certify", "fuzz", "boundary")
 
 
-class Cluster(enum.StrEnum):
-    SLURM = "slurm"
-    TPU = "tpu"
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(version("brink-jax"))
-        raise typer.Exit
-
-
-def _print_name(asked: bool) -> None:
-    if asked:
-        print("brink")
-        raise typer.Exit
-
-
-def flags(
-    context: typer.Context,
-    coordinator: Annotated[
-        str | None,
-        typer.Option(metavar="HOST:PORT", help="Share the work between hosts: where process 0 is."),
-    ] = None,
-    processes: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="How many processes take part.")
-    ] = None,
-    process_id: Annotated[
-        int | None, typer.Option(min=0, metavar="I", help="Which this is. Process 0 writes.")
-    ] = None,
-    cluster: Annotated[
-        Cluster | None, typer.Option(help="Let JAX find those three on such a cluster.")
-    ] = None,
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_print_version, is_eager=True, help="Print the version."
-        ),
-    ] = False,
-    name: Annotated[
-        bool, typer.Option("--name", callback=_print_name, is_eager=True, help="Print the name.")
-    ] = False,
+@click.group()
+@click.option(
+    "--coordinator", metavar="HOST:PORT", help="Share the work between hosts: where process 0 is."
+)
+@click.option("--processes", type=click.IntRange(1), metavar="N", help="How many take part.")
+@click.option(
+    "--process-id", type=click.IntRange(0), metavar="I", help="Which this is. Process 0 writes."
+)
+@click.option(
+    "--cluster", type=click.Choice(["slurm", "tpu"]), help="Let JAX find those three on a cluster."
+)
+@click.version_option(package_name="brink-jax", message="%(version)s", help="Print the version.")
+@click.version_option("brink", "--name", message="%(version)s", help="Print the name.")
+@click.pass_context
+def brink(
+    context: click.Context,
+    /,
+    coordinator: str | None,
+    processes: int | None,
+    process_id: int | None,
+    cluster: str | None,
 ) -> None:
+    """Find where a classifier's decision changes, or prove that it does not."""
     given = [x is not None for x in (coordinator, processes, process_id)]
     if not (cluster or any(given)):
         return
@@ -70,4 +46,4 @@ def flags(
         raise InputError(f"only {', '.join(_SHARED_BETWEEN_HOSTS)} run on several hosts")
     from .._runner import hosts
 
-    hosts.join(coordinator, processes, process_id, cluster and cluster.value)
+    hosts.join(coordinator, processes, process_id, cluster)

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 
+import click
+
 from .._base.errors import InputError
-from .flags import with_switches
+from .flags import switch
 
 #: The answers that no table of the importer or the parser holds.
 _FIXED = {
@@ -18,9 +20,10 @@ _FIXED = {
     "optimised-disjunctive-reasoning": "false",
     "serialise-assignments": "true",
 }
+_FLAGS = ("onnx-opset-versions", "onnx-operators", "vnnlib-versions", *_FIXED)
 
 
-@with_switches("onnx-opset-versions", "onnx-operators", "vnnlib-versions", *_FIXED)
+@click.command("supports", params=list(map(switch, _FLAGS)))
 def command(**given: bool) -> None:
     """Print one capability of `brink verify`, as the VNN-LIB 2.0 standard asks."""
     import onnx

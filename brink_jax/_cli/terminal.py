@@ -2,20 +2,21 @@
 
 import contextlib
 import dataclasses
+import gc
 import json
 import shlex
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
-
-import typer
 
 from .._api.command import Command
 from .cores import use_every_core
 
 if TYPE_CHECKING:
     from .._results.results import Results
+
+_YOUNG_OBJECTS = 200_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +39,8 @@ class Invocation:
         """Does the work, with compiled programs kept for the next run."""
         # The process has done nothing but compute so far.
         start, head_start = time.monotonic(), time.process_time() if self.owns_process else 0.0
-        from .._runner.cache import keep_programs
+        with _importing() if self.owns_process else contextlib.nullcontext():
+            from .._runner.cache import keep_programs
 
         if self.owns_process and self.command.name in ("fuzz", "harden", "train hdc"):
             use_every_core(self.arguments.get("model"))
@@ -53,6 +55,16 @@ class Invocation:
         except KeyboardInterrupt as error:
             print("brink: interrupted.", *getattr(error, "__notes__", ()), file=sys.stderr)
             raise
+
+
+@contextlib.contextmanager
+def _importing() -> Iterator[None]:
+    """Importing and tracing make many objects that stay, so collections would find little."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
+    gc.enable()
 
 
 def run_and_print(invocation: Invocation) -> None:
@@ -77,7 +89,7 @@ def announce(invocation: Invocation, results: "Results") -> None:
         print(f"Model: {invocation.options.out}", flush=True)
     if missed := results._outcome.gate.missed:
         print(f"brink: {missed}", file=sys.stderr)
-        raise typer.Exit(1)
+        sys.exit(1)
 
 
 def print_warnings(results: "Results") -> None:

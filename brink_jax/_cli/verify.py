@@ -6,8 +6,6 @@ import sys
 import time
 from pathlib import Path
 
-import typer
-
 from .._base.deadline import last_words
 from .._base.errors import InputError
 from .terminal import Invocation, announce, print_warnings
@@ -34,7 +32,7 @@ def run_and_print(invocation: Invocation) -> None:
     if options.deadline and invocation.owns_process:
         _leave(2 if refused else 0)
     if refused:
-        raise typer.Exit(2)
+        sys.exit(2)
 
 
 def _answer_one(invocation: Invocation) -> None:

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-import typer
 
 import brink_jax
 from brink_jax import InputError, _cli
@@ -100,7 +99,7 @@ def test_a_function_answers_as_its_command_does(brink, files, name):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_each_flag_is_a_keyword_with_its_help(name):
-    function, command = getattr(brink_jax, name), typer.main.get_command(_cli._app()).commands[name]
+    function, command = getattr(brink_jax, name), _cli._app().commands[name]
     keywords = list(inspect.signature(function).parameters)
     flags = {p.name for p in command.params} - {"json", "verbose"}
     assert flags <= set(keywords)

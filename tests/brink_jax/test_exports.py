@@ -5,7 +5,6 @@ import functools
 import jax
 import numpy as np
 import pytest
-import typer
 from onnx import TensorProto, helper
 
 import zono_jax
@@ -215,7 +214,7 @@ def test_a_regressor_may_return_a_map(save):
 
 
 def test_every_command_that_runs_a_classifier_takes_output():
-    root = typer.main.get_command(_cli._app())
+    root = _cli._app()
     commands = root.commands | root.commands["train"].commands
     flags = {name: {p.name for p in command.params} for name, command in commands.items()}
     running = {name for name, own in flags.items() if own & {"layout", "network"}}

@@ -10,8 +10,6 @@ import inspect
 import json
 from pathlib import Path
 
-import typer
-
 import brink_jax
 from brink_jax import _bundled, _cli
 
@@ -36,7 +34,7 @@ def surface():
     }
     for name, value in returned.items():
         found |= _members(f"brink_jax.{name}()", type(value))
-    return found | _commands("brink", typer.main.get_command(_cli._app()))
+    return found | _commands("brink", _cli._app())
 
 
 def _entries(name, value):
