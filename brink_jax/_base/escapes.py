@@ -1,10 +1,13 @@
-"""Keeps users' text, such as a class's name, from steering a terminal."""
+"""Keeps users' text, such as a class's name, from steering a terminal or breaking XML."""
 
 import re
 from typing import Any, TextIO
 
-#: Control characters but for tabs and newlines, and the marks that reverse a line's direction.
-_STEERING = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+#: Control characters but for tabs and newlines, the marks that reverse a line's direction, and
+#: the rest of what XML has no way to write.
+_STEERING = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 #: How a progress bar moves to its own line. No message begins with users' text.
 _OF_A_BAR = re.compile(r"(?:\x1b\[A)+\Z|\r|")
 

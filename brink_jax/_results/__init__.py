@@ -1,22 +1,22 @@
 """What a command found, and how that is written down."""
 
+from .charts import Axis, Chart, Series
 from .gate import Case, Gate, share_gate
-from .outcome import Gallery, Histogram, Outcome, Plot, Section, Table, Tile
-from .pictures import new_plot
+from .outcome import Gallery, Outcome, Section, Table, Tile
 from .sweep import COLOURS, sweep_plot
 
 __all__ = [
     "COLOURS",
+    "Axis",
     "Case",
+    "Chart",
     "Gallery",
     "Gate",
-    "Histogram",
     "Outcome",
-    "Plot",
     "Section",
+    "Series",
     "Table",
     "Tile",
-    "new_plot",
     "share_gate",
     "sweep_plot",
 ]

@@ -1,14 +1,12 @@
 """What a command asks of a model, case by case, and that as JUnit XML."""
 
 import dataclasses
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
 
-#: XML 1.0 has no way to write these, and ElementTree lets them through.
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+from .._base.escapes import printable
 
 
 class Case(NamedTuple):
@@ -56,13 +54,13 @@ def junit_xml(gate: Gate, command: str, output: Sequence[str], seconds: float) -
     suite = ElementTree.SubElement(
         root, "testsuite", counts, name=f"brink {command}", skipped=str(faults.count(True))
     )
-    names = _distinct([_text(case.name) for case in gate.cases])
+    names = _distinct([printable(case.name) for case in gate.cases])
     for name, case in zip(names, gate.cases, strict=True):
         test = ElementTree.SubElement(suite, "testcase", classname=f"brink.{command}", name=name)
-        if fault := _text(case.fault):
+        if fault := printable(case.fault):
             kind = "skipped" if case.is_tolerated else "failure"
             ElementTree.SubElement(test, kind, message=fault).text = fault
-    ElementTree.SubElement(suite, "system-out").text = _text("\n".join(output))
+    ElementTree.SubElement(suite, "system-out").text = printable("\n".join(output))
     ElementTree.indent(root)
     return ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n"
 
@@ -75,7 +73,3 @@ def _distinct(names: Sequence[str]) -> Iterator[str]:
         while repeats[name] > 1 and f"{name} ({repeats[name]})" in given:
             repeats[name] += 1
         yield name if repeats[name] == 1 else f"{name} ({repeats[name]})"
-
-
-def _text(text: str) -> str:
-    return _NOT_XML.sub(lambda found: ascii(found[0])[1:-1], text)

@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from .charts import Chart
 from .gate import Gate
 
 
@@ -37,35 +38,7 @@ class Gallery:
     note: str = ""
 
 
-@dataclasses.dataclass(frozen=True)
-class Plot:
-    """A Matplotlib figure, as `new_plot` makes them."""
-
-    title: str
-    figure: Any
-    note: str = ""
-
-
-@dataclasses.dataclass(frozen=True)
-class Histogram:
-    """Stacked counts, which the page draws by itself.
-
-    Attributes:
-        edges: Of the bins, which are equally wide.
-        counts: For each series by name, its count in each bin.
-        colours: Of each series.
-    """
-
-    title: str
-    edges: Sequence[float]
-    counts: Mapping[str, Sequence[int]]
-    colours: Mapping[str, str]
-    xlabel: str
-    ylabel: str
-    note: str = ""
-
-
-Section = Table | Gallery | Plot | Histogram
+Section = Table | Gallery | Chart
 
 
 @dataclasses.dataclass(frozen=True)

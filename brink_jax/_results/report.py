@@ -4,11 +4,8 @@ import base64
 from collections.abc import Mapping
 from typing import Any
 
-import jinja2
-
-from .histogram import to_svg
 from .outcome import Outcome, plain, show
-from .pictures import figure_to_png, to_png
+from .pictures import to_png
 
 #: Pictures are shown at their own size, or 84 points high. More pixels would make the page heavy.
 _LARGEST_SIDE = 256
@@ -16,6 +13,8 @@ _LARGEST_SIDE = 256
 
 def render(outcome: Outcome, name: str, run: Mapping[str, Any], *, is_page: bool = True) -> str:
     """The HTML for the outcome of the command `name`: a page, or a part of a notebook's."""
+    import jinja2
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -26,8 +25,7 @@ def render(outcome: Outcome, name: str, run: Mapping[str, Any], *, is_page: bool
     environment.filters.update(
         show=show,
         image=lambda image: _data_url(to_png(image, largest_side=_LARGEST_SIDE)),
-        figure=lambda figure: _data_url(figure_to_png(figure)),
-        histogram=lambda section: _data_url(to_svg(section).encode(), "svg+xml"),
+        chart=lambda chart: _data_url(chart.svg().encode(errors="replace"), "svg+xml"),
     )
     summary = plain(outcome.summary)
     rules = summary.pop("rules", {})

@@ -3,7 +3,6 @@
 import functools
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -78,8 +77,8 @@ def _shrink(
     if isinstance(model, Model) and model.takes_symbols:
         raise TypeError("typos move the symbols after them; shrink them with fuzz(shrink=True)")
     (x, x_is_valid), (adversarial, is_valid) = (read(model, a, None) for a in (x, adversarial))
-    said = "the original is the first, and the finding is the second"
-    chex.assert_equal_shape([x, adversarial], exception_type=ValueError, custom_message=said)
+    if x.shape != adversarial.shape:
+        raise ValueError(f"the original has shape {x.shape}, and the finding {adversarial.shape}")
     space, record = around(model, x, None), _confirm(oracle, x, adversarial, x_is_valid, is_valid)
     return put_back(oracle, space, record, max_queries).result(space)
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import chex
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -220,8 +219,8 @@ def read(model: Any, x: ArrayLike, features: Features | None) -> tuple[Array, Ar
     if features is not None:
         if isinstance(model, Model) and model.takes_symbols:
             raise ValueError("a model of symbols takes no features")
-        said = f"the features describe inputs of {features.shape}"
-        chex.assert_shape(x, features.shape, exception_type=ValueError, custom_message=said)
+        if x.shape != features.shape:
+            raise ValueError(f"the features describe inputs of {features.shape}, not {x.shape}")
         x = x.astype(jnp.float32)
         is_usable = ~jnp.isinf(x) if features.has_missing else jnp.isfinite(x)
         return jnp.where(is_usable, x, 0), is_usable.all()

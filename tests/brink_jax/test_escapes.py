@@ -2,8 +2,8 @@
 
 import io
 import unicodedata
-import warnings
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -11,8 +11,7 @@ from tqdm import tqdm
 
 import brink_jax
 from brink_jax._base.escapes import Escaping
-from brink_jax._results import new_plot
-from brink_jax._results.pictures import figure_to_png
+from brink_jax._results import Axis, Chart
 from tests.brink_jax import graphs
 
 NAME = "z\x1b[31m\r\x9b2J\x07\u202ered"
@@ -67,16 +66,8 @@ def test_a_bar_still_draws_over_itself():
     assert escaped.getvalue() == plain.getvalue()
 
 
-def test_any_class_names_are_plotted_with_no_warning():
-    figure, axes = new_plot(xlabel="class", ylabel="count")
-    names = [
-        "dark, dim, unlit, shadowy, gloomy, murky, sombre, black as night",
-        r"$\x$",
-        "猫",
-        NAME,
-    ]
-    axes.set_xticks(range(4), names, rotation=90)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert figure_to_png(figure).startswith(b"\x89PNG")
-    assert axes.get_position().height > 0.4
+def test_any_class_names_stay_text_in_a_chart():
+    names = ["dark, dim, unlit, shadowy, gloomy", "<a>&amp;", "猫", "a\x1b\ufffe"]
+    axis = Axis("class", -0.5, 3.5, names=dict(enumerate(names)))
+    texts = ElementTree.fromstring(Chart("", axis, axis, []).svg()).findall("{*}text")
+    assert [text.text for text in texts[:4]] == ["dark, dim, un…", *names[1:3], r"a\x1b\ufffe"]

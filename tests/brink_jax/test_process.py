@@ -115,7 +115,7 @@ def test_progress_in_a_log_is_whole_lines(capsys, monkeypatch):
 
 
 HEAVY = {"onnx", "onnxruntime", "flax", "optax", "evosax", "matplotlib", "scipy", "requests"}
-HEAVY |= {"pandas", "pooch", "torch"}
+HEAVY |= {"pandas", "pooch", "torch", "chex", "pydantic"}
 HEAVY |= {"hdc_jax", "mimicry_jax", "zono_jax"}
 
 
@@ -141,4 +141,6 @@ def test_a_command_imports_only_what_its_inputs_need(files):
     # The verifier tunes with Optax, unless an earlier run has kept its programs.
     certified, verified = imported_by(*commands)
     assert certified == verified - {"optax"} == {"onnx", "onnxruntime", "zono_jax"}
-    assert imported_by("train hdc d.npz --dim 64 --out h") == [{"hdc_jax"}]
+    Path("d.csv").write_text("a,b,c,d,label\n0,0.5,1,2,0\n1,2,0.5,0,1\n")
+    trained, fuzzed = imported_by("train hdc d.csv --dim 64 --out h", "fuzz m.onnx d.csv")
+    assert trained == fuzzed - {"onnx", "onnxruntime"} == {"hdc_jax"}

@@ -279,8 +279,8 @@ def test_the_margins_chart_spreads_failures_that_are_the_fewer():
     chart = _margin_plot(
         margin, {"verified": margin[:, None] > 0, "unknown": margin[:, None] < 0}, ""
     )
-    assert (sum(chart.counts["verified"]), max(chart.counts["unknown"])) == (5, 1)
-    assert sum(chart.counts["unknown"]) == 4
+    both, verified, _ = chart.series
+    assert (verified.y.sum(), (both.y - verified.y).max(), both.y.sum()) == (5, 1, 9)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,15 @@
 import base64
 import io
+import re
 from html.parser import HTMLParser
+from xml.etree import ElementTree
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from brink_jax._results import Gallery, Gate, Outcome, Tile, sweep_plot
+from brink_jax._results.charts import Axis, Chart, decades, share_within
 from brink_jax._results.report import render
 
 TEXT = '"><img src=x onerror=alert(1)> {{ 1 + 1 }} &amp;'
@@ -50,14 +54,28 @@ def test_a_large_picture_is_shrunk():
 
 
 def test_a_sweep_plots_shares_of_all_inputs():
-    (axes,) = sweep_plot(np.array([1, 2, 4]) / 255, **COUNTS, total=10).figure.axes
-    assert {line.get_label(): list(line.get_ydata()) for line in axes.lines} == {
+    chart = sweep_plot(np.array([1, 2, 4]) / 255, **COUNTS, total=10)
+    assert {line.name: list(line.y) for line in chart.series} == {
         "verified": [80, 50, 0],
         "falsified": [0, 10, 70],
         "unknown": [10, 30, 20],
         "correct": [90, 90],
     }
-    assert [label.get_text() for label in axes.get_xticklabels()] == ["1/255", "2/255", "4/255"]
+    assert list(chart.x.ticks().values()) == ["1/255", "2/255", "4/255"]
+
+
+def test_a_chart_puts_a_point_where_its_ticks_say():
+    across = decades("queries", [3, 40], least=1)
+    chart = Chart("", across, Axis("%", 0, 100), [share_within([10, 10, 40], 4, across)])
+    picture = ElementTree.fromstring(chart.svg())
+    at = {
+        text.text: [float(n) for n in re.findall(r"[\d.]+", text.get("transform", ""))]
+        for text in picture.findall("{*}text")
+    }
+    corners = picture.find("{*}polyline").get("points").split()
+    x, y = map(float, corners[2].split(","))
+    assert x == at["10"][0]
+    assert y + 4 == pytest.approx((at["40"][1] + at["60"][1]) / 2, abs=0.1)
 
 
 def test_a_missed_gate_is_shown_and_a_figure_with_no_value_is_not():

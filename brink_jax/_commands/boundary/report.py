@@ -8,7 +8,8 @@ import numpy as np
 
 from mimicry_jax import SearchResult, Status
 
-from ..._results import Gallery, Outcome, Plot, Section, Table, Tile, new_plot
+from ..._results import Axis, Chart, Gallery, Outcome, Section, Series, Table, Tile
+from ..._results.charts import decades, share_within
 
 _SHOWN, _PHOTOS_SHOWN = 30, 100
 _BINS = 10
@@ -151,24 +152,18 @@ def _gallery(results: SearchResult, naming: Naming) -> Gallery:
     return Gallery("Boundary inputs", tiles, note)
 
 
-def _class_map(results: SearchResult, naming: Naming) -> Plot:
+def _class_map(results: SearchResult, naming: Naming) -> Chart:
     pairs = np.stack(np.broadcast_arrays(results.origin[:, None], targets_of(results)))
     pairs = pairs[:, results.found].reshape(2, -1)
     classes = np.union1d(results.origin, pairs[1])
-    counts = np.zeros((len(classes), len(classes)), int)
-    np.add.at(counts, tuple(np.searchsorted(classes, pairs)), 1)
-    figure, axes = new_plot(xlabel="target", ylabel="origin")
-    axes.imshow(counts, cmap="Blues", aspect="auto")
-    labelled = np.arange(0, len(classes), -(-len(classes) // 20))
-    names = [naming.of_class(label)[:20] for label in classes[labelled]]
-    slant = {"rotation": 45, "ha": "right"} if max(map(len, names)) > 3 else {}
-    axes.set_xticks(labelled, names, parse_math=False, **slant)
-    axes.set_yticks(labelled, names, parse_math=False)
-    if len(labelled) == len(classes):
-        for i, j in np.argwhere(counts):
-            colour = "white" if 2 * counts[i, j] > counts.max() else "black"
-            axes.text(j, i, counts[i, j], ha="center", va="center", color=colour)
-    return Plot("Boundaries found", figure, "Candidates between each pair of classes.")
+    places = np.searchsorted(classes, pairs)
+    (origins, targets), counts = np.unique(places, axis=1, return_counts=True)
+    cells = Series("cells", targets, origins, shades=counts / counts.max())
+    names = {i: naming.of_class(classes[i]) for i in range(0, len(classes), -(-len(classes) // 15))}
+    across = Axis("target", -0.5, len(classes) - 0.5, names=names)
+    down = Axis("origin", across.high, across.low, names=names)
+    note = f"Candidates between each pair of classes. The darkest cell has {counts.max():,}."
+    return Chart("Boundaries found", across, down, [cells], note)
 
 
 def _by_class(results: SearchResult, naming: Naming) -> Table:
@@ -181,22 +176,22 @@ def _by_class(results: SearchResult, naming: Naming) -> Table:
     return Table("By class", ("Origin", "Found", "Median distance", "Mean queries"), rows)
 
 
-def _distances(results: SearchResult) -> Plot:
-    figure, axes = new_plot(xlabel="boundary distance", ylabel="share of candidates within it")
-    distances = np.sort(np.maximum(results.distance[results.found], 1e-6))
-    axes.step(distances, np.arange(1, len(distances) + 1) / len(results.found), where="post")
-    axes.set(xscale="log", ylim=(0, 1.02))
-    return Plot("Distance to the boundary", figure)
+def _distances(results: SearchResult) -> Chart:
+    distances = results.distance[results.found]
+    across = decades("boundary distance", distances, least=1e-6)
+    steps = share_within(distances, len(results.found), across)
+    return Chart("Distance to the boundary", across, Axis("% within it", 0, 100), [steps])
 
 
-def _layers(results: SearchResult, use: np.ndarray) -> Plot:
+def _layers(results: SearchResult, use: np.ndarray) -> Chart:
     kappa = results.kappa[results.found]
     kappa = kappa if kappa.ndim == 2 else kappa[:, 0]
-    shares = np.stack([np.histogram(k, _BINS, (0, 1))[0] for k in kappa.T], 1) / len(kappa)
-    figure, axes = new_plot(xlabel="style, from coarse to fine", ylabel="κ, the origin's weight")
-    extent = (-0.5, len(use) - 0.5, 0, 1)
-    cells = axes.imshow(shares, cmap="Blues", vmin=0, aspect="auto", origin="lower", extent=extent)
-    axes.plot(1 - use, "o", color="darkorange")
-    axes.locator_params(axis="x", integer=True)
-    figure.colorbar(cells, label="share of candidates")
-    return Plot("Use of each layer", figure, "A histogram of κ for each style. Dots are the means.")
+    counts = np.stack([np.histogram(k, _BINS, (0, 1))[0] for k in kappa.T])
+    cells = Series("cells", *counts.nonzero(), shades=counts[counts > 0] / counts.max())
+    means = Series("marked", range(len(use)), _BINS * (1 - use) - 0.5, "darkorange", "mean")
+    styles = {i: str(i) for i in range(0, len(use), -(-len(use) // 20))}
+    across = Axis("style, from coarse to fine", -0.5, len(use) - 0.5, names=styles)
+    weights = {_BINS * share - 0.5: f"{share:g}" for share in (0, 0.5, 1)}
+    up = Axis("κ, the origin's weight", -0.5, _BINS - 0.5, names=weights)
+    note = "A histogram of κ for each style, darker where more candidates lie."
+    return Chart("Use of each layer", across, up, [cells, means], note)

@@ -11,7 +11,18 @@ from spec_jax import Verdicts
 from ..._formats.data.feature_file import feature_names
 from ..._formats.data.for_model import column_arrays
 from ..._models.outputs import largest
-from ..._results import COLOURS, Gallery, Histogram, Outcome, Section, Table, Tile, sweep_plot
+from ..._results import (
+    COLOURS,
+    Axis,
+    Chart,
+    Gallery,
+    Outcome,
+    Section,
+    Series,
+    Table,
+    Tile,
+    sweep_plot,
+)
 from ..._results.changes import LISTED, by_input, changed_features
 from ..saved_properties import property_arrays
 from . import ranges
@@ -214,7 +225,7 @@ def _name(question: Question, label: Any) -> str:
     return "NaN" if label < 0 else str(label) if classes is None else classes[label]
 
 
-def _margin_plot(margin: np.ndarray, states: States, note: str) -> Histogram:
+def _margin_plot(margin: np.ndarray, states: States, note: str) -> Chart:
     finite = np.isfinite(margin)
     # Loose bounds have a long tail, which would squeeze all the others into one bar.
     below = margin[finite & (margin < 0)]
@@ -223,15 +234,17 @@ def _margin_plot(margin: np.ndarray, states: States, note: str) -> Histogram:
     width = (max(shown[finite].max(), 0) - min(shown[finite].min(), 0)) / 30 or 1
     ends = np.floor(shown[finite].min() / width), np.floor(shown[finite].max() / width) + 2
     edges = np.arange(*ends) * width
-    counts = {
-        name: np.histogram(shown[state[:, -1] & finite].clip(edges[0], edges[-1]), edges)[
-            0
-        ].tolist()
-        for name, state in states.items()
-    }
+    series, stack = list[Series](), np.zeros(len(edges), int)
+    for name, state in states.items():
+        counts, _ = np.histogram(shown[state[:, -1] & finite].clip(edges[0], edges[-1]), edges)
+        stack = stack + np.append(counts, 0)
+        series.append(Series("bars", edges, stack, COLOURS[name], name))
     if (shown > margin)[finite].any():
         note += " The first bar also holds those further left."
-    return Histogram("Margins", edges.tolist(), counts, COLOURS, "proved margin", "inputs", note)
+    across = Axis("proved margin", min(edges[0], 0) - width, max(edges[-1], 0) + width)
+    up = Axis("inputs", 0, max(int(stack.max()), 1))
+    zero = Series("dotted", [0, 0], [0, up.high], "black")
+    return Chart("Margins", across, up, [*series[::-1], zero], note)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,8 @@ import spec_jax
 from hdc_jax import FuzzResult
 
 from ..._models.classifier import Classifier
-from ..._results import Gallery, Plot, Section, Table, Tile, new_plot
+from ..._results import COLOURS, Axis, Chart, Gallery, Section, Table, Tile
+from ..._results.charts import share_within
 from . import features, natural
 from .findings import Findings
 
@@ -113,15 +114,9 @@ def _by_class(per_class: dict[str, dict[str, Any]]) -> Table:
     return Table("By class", header, rows, note)
 
 
-def _query_plot(result: FuzzResult) -> Plot:
-    figure, axes = new_plot(xlabel="queries", ylabel="% of inputs broken")
-    spent, counts = np.unique(result.queries[result.found], return_counts=True)
-    shares, end = 100 * np.cumsum(counts) / len(result.found), max(int(result.queries.max()), 10)
-    axes.step(
-        [1, *spent, end], [0, *shares, shares[-1]], where="post", color="#b3261e", clip_on=False
-    )
-    axes.set(xscale="log", xlim=(1, end), ylim=(0, 100))
-    axes.xaxis.set_major_formatter("{x:,.0f}")
-    axes.tick_params(which="minor", labelbottom=False)
+def _query_plot(result: FuzzResult) -> Chart:
+    queries = Axis("queries", 1, max(int(result.queries.max()), 10), is_log=True)
+    broken = result.queries[result.found]
+    steps = share_within(broken, len(result.found), queries, COLOURS["falsified"])
     note = "An input counts once its search has ended. Its own prediction is the first query."
-    return Plot("Inputs broken against queries", figure, note)
+    return Chart("Inputs broken against queries", queries, Axis("% broken", 0, 100), [steps], note)

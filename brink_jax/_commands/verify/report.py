@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._results import Outcome, Plot, Section, Table, new_plot
+from ..._results import COLOURS, Axis, Chart, Outcome, Section, Table
+from ..._results.charts import decades, share_within
 from .work import Answer
 
 _VERDICTS = ("unsat", "sat", "unknown", "timeout", "error")
@@ -72,14 +73,8 @@ def describe_one(answer: Answer) -> Outcome:
     return dataclasses.replace(outcome, headline=_MEANING[answer.verdict], summary=summary)
 
 
-def _time_plot(answers: Sequence[Answer]) -> Plot:
-    times = sorted(max(a.seconds, 0.001) for a in answers if a.verdict in ("sat", "unsat"))
-    figure, axes = new_plot(xlabel="seconds for an instance", ylabel="instances decided")
-    axes.step([times[0], *times], range(len(times) + 1), where="post", color="#2a7f62")
-    axes.axhline(len(answers), color="#8a8f98", linewidth=0.8, linestyle="--")
-    decades = np.floor(np.log10(times[0])), np.floor(np.log10(times[-1])) + 1
-    axes.set(xscale="log", xlim=np.power(10, decades), ylim=(0, 1.05 * len(answers)))
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.xaxis.set_minor_formatter("")
-    axes.yaxis.get_major_locator().set_params(integer=True)
-    return Plot("Decided against time", figure, "The dashed line is all instances.")
+def _time_plot(answers: Sequence[Answer]) -> Chart:
+    times = [a.seconds for a in answers if a.verdict in ("sat", "unsat")]
+    seconds = decades("seconds for an instance", times, least=0.001)
+    steps = share_within(times, len(answers), seconds, COLOURS["verified"])
+    return Chart("Decided against time", seconds, Axis("% of instances decided", 0, 100), [steps])

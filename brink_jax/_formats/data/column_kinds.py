@@ -1,9 +1,10 @@
 """What a column's heading and first cells show it to be."""
 
+import math
 import re
 from collections.abc import Sequence
 
-from .cells import BOOLEANS, is_number, key_of, value_of
+from .cells import BOOLEANS, key_of, value_of
 
 LABEL_KEYS = {"label", "labels", "class", "classes", "target", "y", "digit", "category", "species"}
 TEXT_KEYS = {"text", "sentence", "message", "review", "tweet", "document", "sequence", "word"}
@@ -47,9 +48,12 @@ class Column:
 
     def __init__(self, place: int, heading: str, cells: Sequence[str]) -> None:
         self.place, self.heading, self.key = place, heading.strip(), key_of(heading)
-        self.cells = [cell.strip() for cell in cells]
-        numbers = {cell: value_of(cell) for cell in set(self.cells) if is_number(cell)}
-        self.values = [numbers[c] for c in self.cells] if numbers.keys() >= set(self.cells) else []
+        self.cells = list(map(str.strip, cells))
+        distinct = set(self.cells)
+        numbers = {cell: x for cell in distinct if math.isfinite(x := value_of(cell))}
+        self.values = (
+            [*map(numbers.__getitem__, self.cells)] if len(numbers) == len(distinct) else []
+        )
         self.is_text = not (numbers or self._holds_amounts())
 
     def __str__(self) -> str:

@@ -1,13 +1,13 @@
-"""Delimited text as people save it: which lines are its rows. pandas reads their values."""
+"""Delimited text as people save it: which lines are its rows. NumPy reads their values."""
 
 import csv
-import io
 import itertools
 import re
-import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
+
+import numpy as np
 
 from ..._base.errors import InputError
 from .cells import key_of, numbers_in
@@ -18,6 +18,9 @@ MAX_COLUMNS = 1_000_000
 SAMPLE_ROWS, _SAMPLE_CELLS = 200, 50_000
 #: Of two that cut the lines equally well, the earlier is the less likely to be part of a cell.
 _DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+#: It stands between a row's cells once their quotes are gone. No file that is read holds it.
+_CUT = "\x01"
+_OTHER_MARK = str.maketrans(",.", ".,")
 
 
 class Delimited:
@@ -47,34 +50,26 @@ class Delimited:
         if not rows:
             raise InputError("it has a header but no rows.")
         self.lines = [n for n, _ in rows]
-        padding = self.delimiter * self._width if self._may_be_short else ""
-        self._data = "\n".join(row + padding for _, row in rows).encode()
+        padding = _CUT * self._width if self._may_be_short else ""
+        self._cut = [self._cut_up(row) + padding for _, row in rows]
         sample = self._head(row for _, row in rows)
         self.sample = [cells + [""] * (self._width - len(cells)) for cells in sample]
         self.form = f"separated by {_DELIMITERS[self.delimiter]}, data from line {self.lines[0]}"
 
-    def parse(self, numeric: Collection[int], decimal: str) -> Any:
-        """A DataFrame, in which all but the `numeric` columns are text."""
-        import pandas as pd
+    def numbers(self, columns: list[int], decimal: str) -> np.ndarray:
+        """Raises `ValueError` unless each cell is a plain number with that decimal mark."""
+        rows = self._cut if decimal == "." else [row.translate(_OTHER_MARK) for row in self._cut]
+        return np.loadtxt(rows, float, comments=None, delimiter=_CUT, usecols=columns, ndmin=2)
 
-        columns = range(self._width)
-        # Earlier releases read the last digits of a float wrongly, unless they are asked not to.
-        is_exact = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
-        precision = {} if is_exact else {"float_precision": "round_trip"}
-        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-            return pd.read_csv(
-                io.BytesIO(self._data),
-                header=None,
-                names=columns,
-                usecols=columns,
-                index_col=False,
-                dtype=dict.fromkeys(set(columns) - set(numeric), object),
-                decimal=decimal,
-                na_filter=False,
-                skip_blank_lines=False,
-                **self._dialect,
-                **precision,
-            )
+    def cells(self, columns: list[int]) -> np.ndarray:
+        """As strings, with a row for each row."""
+        rows = (row.split(_CUT, max(columns, default=0) + 1) for row in self._cut)
+        return np.array([[cells[i] for i in columns] for cells in rows], object)
+
+    def _cut_up(self, row: str) -> str:
+        if not _is_plain(row):
+            return _CUT.join(next(csv.reader([row], **self._dialect)))
+        return row.replace(self.delimiter, _CUT)
 
     def _rows(self, lines: list[str]) -> Iterator[tuple[int, str]]:
         """Each row with its line's number. Between quotes, a cell may span lines."""
@@ -96,8 +91,8 @@ class Delimited:
         return head
 
     def _is_row(self, line: int, row: str) -> bool:
-        """False for a comment. A row of another length is refused, where pandas would fill it."""
-        if row.count(self.delimiter) + 1 == self._width and '"' not in row and row[0] != "#":
+        """False for a comment. A row of another length is refused."""
+        if row.count(self.delimiter) + 1 == self._width and _is_plain(row) and row[0] != "#":
             return True
         try:
             cells = next(csv.reader([row], strict=True, **self._dialect))
@@ -127,6 +122,11 @@ class Delimited:
         except csv.Error:
             return True
         return False
+
+
+def _is_plain(row: str) -> bool:
+    """Whether each delimiter in it ends a cell, and each cell is as it stands."""
+    return '"' not in row and " " not in row
 
 
 def _words(line: str) -> list[str]:

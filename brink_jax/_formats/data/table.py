@@ -1,5 +1,6 @@
 """A table, from a DataFrame, a Parquet file, a spreadsheet or delimited text."""
 
+import contextlib
 import zipfile
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -27,8 +28,8 @@ class Table:
         header: The headings, if it has any.
         sample: The cells of its first rows.
         lines: Where each row is, counted in `unit`s.
-        parse: Gives the rows as a DataFrame, with these columns as numbers if they are, given
-            the decimal mark.
+        numbers: Gives these columns, for a decimal mark, or raises `ValueError`.
+        cells: Gives these columns as strings.
         form: How the file was read, for the summary.
         decimal_marks: Those that cannot be thousands separators here.
     """
@@ -36,7 +37,8 @@ class Table:
     header: list[str] | None
     sample: list[list[str]]
     lines: Sequence[int]
-    parse: Callable[[Collection[int], str], Any]
+    numbers: Callable[[list[int], str], np.ndarray]
+    cells: Callable[[list[int]], np.ndarray]
     form: str
     unit: str = "line"
     decimal_marks: str = "."
@@ -46,7 +48,7 @@ class Table:
 
     def texts(self) -> list[list[str]]:
         """Each column's cells."""
-        return _cells(self.parse((), ".")).T.tolist()
+        return self.cells([*range(len(self.sample[0]))]).T.tolist()
 
     def read(
         self, numeric: list[int], hint: str, may_be_missing: bool = False
@@ -54,23 +56,21 @@ class Table:
         """The values of the `numeric` columns, and the cells of each other one."""
         sample = (cells[i] for cells in self.sample for i in numeric)
         mark = self.decimal_marks or decimal_mark(sample)
-        # pandas reads the numbers if their mark is known. Where it cannot, each cell is looked at.
-        frame = self.parse(numeric if mark else (), mark or ".")
-        others = frame.drop(columns=numeric)
-        texts = dict(zip(others.columns, _cells(others).T.tolist(), strict=True))
-        block = frame[numeric]
-        if all(dtype.kind in "biuf" for dtype in block.dtypes):
-            values = block.to_numpy(np.float64, na_value=np.nan)
-            if (~np.isinf(values) if may_be_missing else np.isfinite(values)).all():
-                return values, texts
-        if mark:
-            block = self.parse((), ".")[numeric]
+        others = sorted(set(range(len(self.sample[0]))) - set(numeric))
+        texts = dict(zip(others, self.cells(others).T.tolist(), strict=True))
+        # Plain numbers are read at once if their mark is known. Else each cell is looked at.
+        if mark and numeric:
+            with contextlib.suppress(ValueError):
+                values = self.numbers(numeric, mark)
+                if (~np.isinf(values) if may_be_missing else np.isfinite(values)).all():
+                    return values, texts
 
         def place(cell: int) -> str:
             row, column = divmod(cell, len(numeric))
             return f"{self.place(row)}, column {numeric[column] + 1}"
 
-        cells = _cells(block).ravel()
+        block = self.cells(numeric)
+        cells = block.ravel()
         is_missing = [cell.strip() in ABSENT for cell in cells] if may_be_missing else False
         filled = np.where(is_missing, "0", cells).tolist()
         values = read_numbers(filled, place, self.decimal_marks, hint)
@@ -94,7 +94,9 @@ def open_table(path: Path, headings: Collection[str] = (), needed: str | None = 
     text = Delimited(lines, headings, needed)
     check_size(_CELL_BYTES * len(text.lines) * len(text.sample[0]), path.stat().st_size)
     marks = "" if text.delimiter == ";" else "."
-    return Table(text.header, text.sample, text.lines, text.parse, text.form, decimal_marks=marks)
+    return Table(
+        text.header, text.sample, text.lines, text.numbers, text.cells, text.form, "line", marks
+    )
 
 
 def table_of(frame: Any) -> Table:
@@ -104,7 +106,16 @@ def table_of(frame: Any) -> Table:
     header = [str(name) for name in frame.columns]
     frame = frame.set_axis(range(len(header)), axis=1)
     sample = _cells(frame.head(SAMPLE_ROWS)).tolist()
-    return Table(header, sample, range(len(frame)), lambda *_: frame, "named columns", "row")
+
+    def numbers(columns: list[int], _: str) -> np.ndarray:
+        if not all(dtype.kind in "biuf" for dtype in frame.dtypes[columns]):
+            raise ValueError("a column is not of numbers")
+        return frame[columns].to_numpy(np.float64, na_value=np.nan)
+
+    def cells(columns: list[int]) -> np.ndarray:
+        return _cells(frame[columns])
+
+    return Table(header, sample, range(len(frame)), numbers, cells, "named columns", "row")
 
 
 def is_spreadsheet(path: Path) -> bool:
