@@ -102,17 +102,13 @@ def _jittered(
     arguments = (list(map(shake, network.weights)), steps, list(map(shake, xs)))
     # On the CPU, as the judge: an accelerator's own rounding is no fault of the import.
     arguments = jax.device_put(arguments, jax.local_devices(backend="cpu")[0])
-    return _rows(_compiled_run()(network.program, *arguments))
+    return _rows(_run(network.program, *arguments))
 
 
-@functools.cache
-def _compiled_run() -> Callable[..., list[jax.Array]]:
-    """It runs on few points, so nearly all of its time is that of compiling."""
-    from zono_jax._schedule import compiler_options
-
-    return jax.jit(_run, static_argnums=0, compiler_options=compiler_options("unoptimised"))
-
-
+# It runs on few points, so nearly all of its time is that of compiling.
+@functools.partial(
+    jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
+)
 def _run(
     program: Program, weights: list[jax.Array], jitter: jax.Array, xs: list[jax.Array]
 ) -> list[jax.Array]:
