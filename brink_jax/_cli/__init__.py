@@ -1,8 +1,10 @@
 """The `brink` command. Its subcommands and their flags are those that `_api` declares."""
 
+import atexit
 import errno
 import gc
 import importlib
+import os
 import signal
 import sys
 import traceback
@@ -26,8 +28,13 @@ _TRAINED = ("hdc", "classifier", "generator")
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status: 1 for a gate, 2 for bad input, 3 for a bug."""
+    args, status = list(sys.argv[1:] if argv is None else argv), 3
+    # Freeing every object takes a twentieth of a warm run. Only a user's `module:name` may need
+    # it, to flush its files. Handlers run in reverse, so those of all libraries come first.
+    if argv is None and not any(":" in word for word in args):
+        atexit.register(lambda: os._exit(status))
     with guarded_streams() as output, interruptions((signal.SIGINT, signal.SIGTERM)) as signals:
-        status = _status(list(sys.argv[1:] if argv is None else argv), signals)
+        status = _status(args, signals)
         output.flush()
         # A reader that has left, such as `head`, has what it wanted.
         if output.error and output.error.errno != errno.EPIPE and status < 2:

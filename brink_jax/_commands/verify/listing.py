@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ..._base.blame import blame
 from ..._base.errors import InputError
-from ..._formats.data.cells import read_lines
+from ..._base.text import read_lines
 
 _NETWORK, _QUERY = ("onnx", "network"), ("vnnlib", "query")
 

@@ -1,26 +1,20 @@
-"""The lines of a text file, and the numbers and headings in a table's cells."""
+"""The numbers and headings in a table's cells."""
 
 import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
 import numpy as np
 
 from ..._base.errors import InputError
-from ..._base.limits import allowance, read_whole
-from ..._base.text import decode
 
 MISSING = {"", "?", "-", "na", "n/a", "nan", "null", "#n/a"}
 #: What pandas, R and spreadsheets write for a missing value.
 ABSENT = {"", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "None", "#N/A", "<NA>"}
 BOOLEANS = {"false": "0", "true": "1"}
 
-#: The memory that a line takes while it is read, however short it is.
-_LINE_BYTES = 256
-_CONTROLS = [chr(code) for code in (*range(9), *range(14, 32))]
 #: Spaces and apostrophes between thousands can mean nothing else.
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}([\s'’][0-9]{3})+([.,][0-9]+)?")
 _GROUPED_BY = {
@@ -28,25 +22,6 @@ _GROUPED_BY = {
     ".": re.compile(r"[+-]?[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]+)?"),
 }
 _COULD_BE_THOUSANDS = re.compile(r"\s*[+\-−]?[1-9][0-9]{0,2}[.,][0-9]{3}\s*")
-
-
-def read_lines(path: Path) -> list[str]:
-    data, stored = read_whole(path), path.stat().st_size
-    lines, most = max(data.count(b"\n"), data.count(b"\r")), allowance(stored) // _LINE_BYTES
-    if lines > most:
-        raise InputError(
-            f"it would decode to {lines:,} lines, and the limit for a file of {stored:,} bytes is "
-            f"{most:,}."
-        )
-    # Control-Z ends a file that DOS tools wrote.
-    text = unicodedata.normalize("NFC", decode(data).removesuffix("\x1a"))
-    if places := [place for place in map(text.find, _CONTROLS) if place >= 0]:
-        if line := text.count("\n", 0, min(places)):
-            raise InputError(f"line {line + 1} holds the control character {text[min(places)]!r}.")
-        raise InputError(
-            "it is not IDX, .npy, .npz, CSV, .mat, CIFAR-10's binary form or an image."
-        )
-    return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
 
 
 def value_of(cell: str) -> float:

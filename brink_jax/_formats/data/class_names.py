@@ -9,7 +9,7 @@ from typing import Any
 
 from ..._base.blame import blame
 from ..._base.errors import InputError
-from .cells import read_lines
+from ..._base.text import read_lines
 
 #: ImageNet's lists put a WordNet identifier before the names, and its folders have it alone.
 _SYNSET = re.compile(r"(n\d{8})[\s,:]+(.+)")

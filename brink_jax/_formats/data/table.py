@@ -12,7 +12,8 @@ import numpy as np
 from ..._base.blame import one_line
 from ..._base.errors import InputError
 from ..._base.limits import check_size
-from .cells import ABSENT, decimal_mark, read_lines, read_numbers
+from ..._base.text import read_lines
+from .cells import ABSENT, decimal_mark, read_numbers
 from .delimited import SAMPLE_ROWS, Delimited
 
 #: The memory that a cell takes while it is read, however short it is.
