@@ -27,7 +27,7 @@ class Axis(NamedTuple):
     names: Mapping[float, str] | None = None
 
     def place(self, values: Any, start: float, end: float) -> Any:
-        scale = np.log if self.is_log else np.asarray
+        scale: Any = np.log if self.is_log else np.float64
         low, high = scale(self.low), scale(self.high)
         return start + (end - start) * (scale(values) - low) / (high - low)
 
@@ -128,14 +128,14 @@ class Chart:
 
 def share_within(values: Any, total: int, axis: Axis, colour: str = "#3b6fb6") -> Series:
     """For each place on the axis, the percentage of `total` whose value is at most that."""
-    distinct, counts = np.unique(np.maximum(values, axis.low), return_counts=True)
+    distinct, counts = np.unique(np.fmax(values, axis.low), return_counts=True)
     shares = 100 * np.cumsum(counts) / total
     return Series("steps", [axis.low, *distinct, axis.high], [0, *shares, shares[-1]], colour)
 
 
 def decades(label: str, values: Any, least: float) -> Axis:
     """A logarithmic axis between the powers of ten around the values, none below `least`."""
-    low, high = np.floor(np.log10(np.maximum([np.min(values), np.max(values)], least)))
+    low, high = np.floor(np.log10(np.fmax([np.nanmin(values), np.nanmax(values)], least)))
     return Axis(label, 10.0**low, 10.0 ** (high + 1), is_log=True)
 
 

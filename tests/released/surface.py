@@ -85,7 +85,7 @@ def _default(value):
 
 def _commands(name, command):
     flags = {
-        spelling: REQUIRED if p.required else _default(p.default)
+        spelling: REQUIRED if p.required else _default(p.to_info_dict()["default"])
         for p in command.params
         for spelling in (*p.opts, *p.secondary_opts)
     }

@@ -233,7 +233,7 @@ def _margin_plot(margin: np.ndarray, states: States, note: str) -> Chart:
     shown = np.maximum(margin, -3 * spread)
     width = (max(shown[finite].max(), 0) - min(shown[finite].min(), 0)) / 30 or 1
     ends = np.floor(shown[finite].min() / width), np.floor(shown[finite].max() / width) + 2
-    edges = np.arange(*ends) * width
+    edges = np.arange(*ends, dtype=float) * width
     series, stack = list[Series](), np.zeros(len(edges), int)
     for name, state in states.items():
         counts, _ = np.histogram(shown[state[:, -1] & finite].clip(edges[0], edges[-1]), edges)
