@@ -1,9 +1,9 @@
 """What a command found, and how that is written down."""
 
-from .charts import Axis, Chart, Series
+from .charts import COLOURS, Axis, Chart, Series, histogram
 from .gate import Case, Gate, share_gate
 from .outcome import Gallery, Outcome, Section, Table, Tile
-from .sweep import COLOURS, sweep_plot
+from .sweep import sweep_plot
 
 __all__ = [
     "COLOURS",
@@ -17,6 +17,7 @@ __all__ = [
     "Series",
     "Table",
     "Tile",
+    "histogram",
     "share_gate",
     "sweep_plot",
 ]

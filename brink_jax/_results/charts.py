@@ -10,6 +10,7 @@ import numpy as np
 
 from .._base.escapes import printable
 
+COLOURS = {"verified": "#2a7f62", "falsified": "#c2452d", "unknown": "#8a8f98", "likely": "#3b6fb6"}
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 640, 64, 610, 36, 268
 #: A tick's name is cut to so many characters, and needs this much room to be named at all.
 _LONGEST_NAME, _NAME_ROOM = 14, 70
@@ -131,6 +132,20 @@ def share_within(values: Any, total: int, axis: Axis, colour: str = "#3b6fb6") -
     distinct, counts = np.unique(np.fmax(values, axis.low), return_counts=True)
     shares = 100 * np.cumsum(counts) / total
     return Series("steps", [axis.low, *distinct, axis.high], [0, *shares, shares[-1]], colour)
+
+
+def histogram(
+    title: str, label: str, edges: Any, counts: Mapping[str, Any], note: str = ""
+) -> Chart:
+    """For each verdict, how many inputs lie in each bin, stacked. Its axis includes zero."""
+    tops = np.pad(np.cumsum(list(counts.values()), 0), ((0, 0), (0, 1)))
+    bars = [
+        Series("bars", edges, y, COLOURS[name], name) for name, y in zip(counts, tops, strict=True)
+    ]
+    width, most = edges[1] - edges[0], max(int(tops.max()), 1)
+    across = Axis(label, float(min(edges[0], 0) - width), float(max(edges[-1], 0) + width))
+    zero = Series("dotted", [0, 0], [0, most], "black")
+    return Chart(title, across, Axis("inputs", 0, most), [*bars[::-1], zero], note)
 
 
 def decades(label: str, values: Any, least: float) -> Axis:

@@ -3,9 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .charts import Axis, Chart, Series
-
-COLOURS = {"verified": "#2a7f62", "falsified": "#c2452d", "unknown": "#8a8f98", "likely": "#3b6fb6"}
+from .charts import COLOURS, Axis, Chart, Series
 
 
 def sweep_plot(

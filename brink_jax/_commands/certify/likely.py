@@ -7,7 +7,7 @@ import numpy as np
 import spec_jax
 import zono_jax
 
-from ..._results import COLOURS, Histogram, Outcome, Section, Table
+from ..._results import Outcome, Section, Table, histogram
 from .question import Question
 from .request import Request
 
@@ -88,9 +88,7 @@ def of_smoothing(
             note += " Sampling stops once eps is settled, so leave --eps out for the largest radii."
         counts, edges = np.histogram(radii, _BINS, (0, radii.max() or sigma))
         series = {"likely": counts.tolist()}
-        sections = [
-            Histogram("Radii", edges.tolist(), series, COLOURS, "L2 radius", "inputs", note)
-        ]
+        sections = [histogram("Radii", "L2 radius", edges, series, note)]
     columns = {"radius": found.radius, "samples": found.samples, "lost": found.lost}
     start = "For" if request.eps is None else f"{question.region.title(question.eps[-1])}, for"
     rules = {"samples": "Gaussian noise, which is not clipped"}

@@ -12,15 +12,13 @@ from ..._formats.data.feature_file import feature_names
 from ..._formats.data.for_model import column_arrays
 from ..._models.outputs import largest
 from ..._results import (
-    COLOURS,
-    Axis,
     Chart,
     Gallery,
     Outcome,
     Section,
-    Series,
     Table,
     Tile,
+    histogram,
     sweep_plot,
 )
 from ..._results.changes import LISTED, by_input, changed_features
@@ -234,17 +232,11 @@ def _margin_plot(margin: np.ndarray, states: States, note: str) -> Chart:
     width = (max(shown[finite].max(), 0) - min(shown[finite].min(), 0)) / 30 or 1
     ends = np.floor(shown[finite].min() / width), np.floor(shown[finite].max() / width) + 2
     edges = np.arange(*ends, dtype=float) * width
-    series, stack = list[Series](), np.zeros(len(edges), int)
-    for name, state in states.items():
-        counts, _ = np.histogram(shown[state[:, -1] & finite].clip(edges[0], edges[-1]), edges)
-        stack = stack + np.append(counts, 0)
-        series.append(Series("bars", edges, stack, COLOURS[name], name))
+    inside = shown.clip(edges[0], edges[-1])
+    counts = {name: np.histogram(inside[x[:, -1] & finite], edges)[0] for name, x in states.items()}
     if (shown > margin)[finite].any():
         note += " The first bar also holds those further left."
-    across = Axis("proved margin", min(edges[0], 0) - width, max(edges[-1], 0) + width)
-    up = Axis("inputs", 0, max(int(stack.max()), 1))
-    zero = Series("dotted", [0, 0], [0, up.high], "black")
-    return Chart("Margins", across, up, [*series[::-1], zero], note)
+    return histogram("Margins", "proved margin", edges, counts, note)
 
 
 @dataclasses.dataclass(frozen=True)
