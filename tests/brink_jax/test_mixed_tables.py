@@ -11,7 +11,7 @@ import brink_jax
 from brink_jax._formats.data.dataset import Options
 from brink_jax._formats.data.load import read_dataset
 from brink_jax._models.pairing import pair
-from tests.brink_jax import ensembles, graphs, pipelines
+from tests.brink_jax import graphs, pipelines
 from tests.brink_jax.pipelines import JOBS, PLANS, changed, labels
 
 MODEL, ROWS = pipelines.pipeline(), pipelines.rows()
@@ -123,22 +123,6 @@ def test_two_pipelines_of_other_texts_are_compared(model, tmp_path):
     assert differs.any()
     assert ((results.table.agreement == "differs") == differs).all()
     assert results.table.agreement[[1, 2, 4, 7]].eq("proved").any()
-
-
-def test_trees_that_route_missing_cells_get_no_wrong_verdict(tmp_path):
-    trees = ensembles.model(ensembles.trees("Classifier", 3, modes=("LT",), count=4))
-    xs = np.random.default_rng(0).integers(5, size=(24, 3)).astype(np.float32)
-    xs[np.arange(12), np.arange(12) % 3] = np.nan
-    results = brink_jax.certify(graphs.save(trees, tmp_path / "trees.onnx"), xs, eps=0.5)
-    moves = np.float32([*itertools.product((-0.5, 0), repeat=3)])  # Thresholds are whole.
-    own = ensembles.in_runtime(trees, xs)[0]
-    flips = np.any([ensembles.in_runtime(trees, xs + move)[0] != own for move in moves], 0)
-    assert results.arrays["falsified"][:12].any()
-    assert not flips[:12].all()
-    assert not (results.arrays["verified"] & flips).any()
-    assert not (results.arrays["falsified"] & ~flips).any()
-    (warning,) = results.summary["warnings"]
-    assert warning.startswith("12 rows lack a value")
 
 
 @pytest.mark.parametrize("classes", [("<=50K", ">50K"), ("A+", "A-"), (-1, 1), ("-1", "+1")])

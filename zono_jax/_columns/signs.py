@@ -17,8 +17,8 @@ Ways = np.ndarray
 
 _RISING = {"add", "add_any", "max", "min", "clamp", "select_n", "store", "floor", "ceil", "round"}
 _RISING |= {"logistic", "tanh", "erf", "atan", "exp", "expm1", "log", "log1p", "sqrt"}
-_COPYING = kinds.MOVES | {"gather", "dynamic_slice"}
-_GATHERING = _COPYING | {"reduce_sum", "cumsum", "reduce_max"}
+COPYING = kinds.MOVES | {"gather", "dynamic_slice"}
+_GATHERING = COPYING | {"reduce_sum", "cumsum", "reduce_max"}
 
 
 def ways_of(program: Program, rises: np.ndarray) -> dict[Atom, Ways]:
@@ -47,7 +47,7 @@ def results_of(op: Op, operands: Sequence[Any]) -> list[Any]:
 def _is_exact(op: Op) -> bool:
     """A computed float could have another sign in another order of evaluation."""
     types = (*op.call.operands, *op.call.results)
-    return op.name in _COPYING or all(kind.dtype.kind in "biu" for kind in types)
+    return op.name in COPYING or all(kind.dtype.kind in "biu" for kind in types)
 
 
 def _through(op: Op, given: list[Ways], known: list[Any]) -> list[Ways]:

@@ -4,6 +4,7 @@ These names are not public, but Brink's shell may import them: it gives the sche
 clock and a cache of programs, and a wrong cache gives false proofs.
 """
 
+from zono_jax._columns.missing import FLOOR, STAND_IN, rerouted
 from zono_jax._columns.pairs import greatest_fall
 from zono_jax._columns.shares import ignoring, rising
 from zono_jax._columns.slopes import Slopes
@@ -18,6 +19,8 @@ from zono_jax._schedule.schedule import Schedule
 from zono_jax._schedule.traced import Traced
 
 __all__ = [
+    "FLOOR",
+    "STAND_IN",
     "Accept",
     "Decision",
     "Host",
@@ -35,5 +38,6 @@ __all__ = [
     "ignoring",
     "is_heavy",
     "keeping",
+    "rerouted",
     "rising",
 ]

@@ -18,6 +18,7 @@ from ..._models.pairing import pair
 from ..._runner.fingerprint import fingerprint
 from ..columns import all_numbers, read_columns
 from .goals import Goal, Tolerance
+from .missing import lacks_value, with_routed_cells
 from .named import Named, read_named
 from .request import Request
 
@@ -120,12 +121,14 @@ def ask(classifier: Classifier, everything: Dataset, source: object, request: Re
     else:
         region, rules, warnings = named.region, dict(named.rules), []
     warnings = paired.omissions + warnings
+    eps = np.unique(request.eps or 0.0)
+    if lacks_value(region, paired).any() and not classifier.is_black_box:
+        classifier, region = with_routed_cells(classifier, region, paired, eps[-1], named)
     if count := lacks_value(region, paired).sum():
         warnings.append(
             f"{count:,} rows lack a value that no imputer fills in, so bounds prove nothing of "
             "them; --method fuzz can test them"
         )
-    eps = np.unique(request.eps or 0.0)
     if classifier.is_black_box and request.method != "fuzz" and not request.samples:
         _check_listable(classifier, region, paired, eps[-1])
     outputs = classifier.outputs_of(paired.x.swapaxes(1, 2) if is_swapped else paired.x)
@@ -143,13 +146,6 @@ def ask(classifier: Classifier, everything: Dataset, source: object, request: Re
         rules["labels"] = "the model's own, since the data has none"
     rules = paired.rules | classifier.rules | rules
     return Question(classifier, paired, is_swapped, region, goal, eps, rules, warnings, named)
-
-
-def lacks_value(region: spec_jax.Region, data: Dataset) -> np.ndarray:
-    """The rows with a missing cell that has no stand-in."""
-    if not isinstance(region, spec_jax.Rows) or region.stand_ins is None:
-        return np.zeros(len(data), bool)
-    return (np.isnan(data.x) & np.isnan(region.stand_ins)).any(1)
 
 
 def default_clip(data: Dataset) -> Clip:

@@ -14,6 +14,7 @@ from ..._formats.data.pixels import as_floats
 from ..._runner import Runner
 from ..branching import Clock
 from .branching import cut, problems_of
+from .missing import filled_in
 from .question import Question
 
 #: An input is left open after so many parts, which take a fraction of a second.
@@ -37,7 +38,7 @@ def at_rest(runner: Runner, question: Question) -> np.ndarray:
     def bounded(model: Any, x: jax.Array) -> jax.Array:
         return jnp.stack(zono_jax.bounds(model, x, x, method="interval"))
 
-    xs = as_floats(question.data.x)
+    xs = filled_in(question.region, as_floats(question.data.x))
     return np.asarray(runner.map(bounded, question.model, xs, chunk=16, label="bounding trees"))
 
 

@@ -20,7 +20,8 @@ from .everywhere import survey
 from .likely import Likely
 from .listing import listed
 from .methods import Methods
-from .question import MOST_POINTS, Question, ask, lacks_value
+from .missing import lacks_value
+from .question import MOST_POINTS, Question, ask
 from .report import describe
 from .request import Request
 

@@ -1,6 +1,6 @@
 """A graph as a hashable list of steps, with no names and no weights in it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -60,6 +60,15 @@ class Program(NamedTuple):
             results = [after(index, result) for result in results]
             slots.update(zip(step.outputs, results, strict=True))
         return [slots[slot] for slot in self.outputs]
+
+    def with_literals(self, changed: Mapping[bytes, np.ndarray]) -> "Program":
+        """With these arrays in place of the literals that hold those bytes. Each has to occur."""
+        old = {i for step in self.steps for i in step.inputs if isinstance(i, Literal)}
+        new: dict[Any, Literal] = {i: Literal.of(changed[i.data]) for i in old if i.data in changed}
+        if len(new) != len(changed):
+            raise LookupError("an array to replace is not one literal of the program")
+        steps = (s._replace(inputs=tuple(new.get(i, i) for i in s.inputs)) for s in self.steps)
+        return self._replace(steps=tuple(steps))
 
     def pruned(self) -> "Program":
         """Without the steps and the weights that no output depends on."""
