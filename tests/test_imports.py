@@ -77,7 +77,7 @@ def test_no_package_reaches_into_another(package):
         for file, name in imports(package)
         if name.split(".")[0] != package and "._" in name and not name.endswith("__")
         # A wrong cache of programs gives false proofs, so only our own shell may bring one.
-        if (package, name.rpartition(".")[0]) != ("brink_jax", "zono_jax._schedule")
+        if not (package == "brink_jax" and name.startswith("zono_jax._schedule."))
         # PyTorch documents its dispatch modes and decompositions under these names alone.
         if not (file.parent.name == "pytorch" and name.startswith("torch."))
     ]

@@ -5,11 +5,14 @@ from .meter import progress
 from .python import one_by_one
 from .runner import Runner, input_keys
 from .snapshot import Snapshot, once
+from .steps import Step, in_steps
 
 __all__ = [
     "Journal",
     "Runner",
     "Snapshot",
+    "Step",
+    "in_steps",
     "input_keys",
     "once",
     "one_by_one",

@@ -1,7 +1,6 @@
 """Stages that Python drives, such as bounds in several programs, or a search with a time limit."""
 
 import functools
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,7 +14,6 @@ from .ledger import Identity, Ledger, Round, in_turn
 from .meter import ticking
 from .rows import Batch, PyTree, to_host
 from .runner import Runner
-from .stopwatch import compile_seconds
 
 
 def in_chunks(
@@ -50,12 +48,8 @@ def in_chunks(
             result = work(examples.example(index[0]), tell)
             return jax.tree.map(lambda a, b: np.asarray(b, a.dtype)[None], like, result)
         chunk = examples.form.tree(jax.device_put(examples.chunk(index, group.size), group.split))
-        start, compiling = time.perf_counter(), compile_seconds()
-        results = jax.device_get(work(chunk, tell))
-        compiling = compile_seconds() - compiling
-        runner.compile_seconds += compiling
-        runner.seconds += time.perf_counter() - start - compiling
-        return results
+        with runner.timed():
+            return jax.device_get(work(chunk, tell))
 
     def rounds(todo: np.ndarray) -> Iterator[Round]:
         with ticking(ledger.start()) as bar:

@@ -23,6 +23,7 @@ from .lanes import Function, Queue, Search, in_lanes
 from .ledger import Identity, Ledger, Round, in_turn
 from .meter import waiting
 from .rows import Batch, PyTree, to_host
+from .stopwatch import compile_seconds
 
 
 def input_keys(seed: int, count: int) -> jax.Array:
@@ -82,6 +83,15 @@ class Runner:
     def timing(self) -> dict[str, float]:
         """The two times, as a summary names them."""
         return {"seconds": self.seconds, "compile_seconds": self.compile_seconds}
+
+    @contextlib.contextmanager
+    def timed(self) -> Iterator[None]:
+        """Adds to the two times, for work that compiles as it goes."""
+        start, before = time.perf_counter(), compile_seconds()
+        yield
+        compiling = compile_seconds() - before
+        self.compile_seconds += compiling
+        self.seconds += time.perf_counter() - start - compiling
 
     def jit(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         """Like `jax.jit`, on one device, but timed. Each call waits for its result."""

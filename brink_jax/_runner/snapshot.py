@@ -1,28 +1,21 @@
 """Resuming work that has one state, such as training, or one result."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
 
-from .._base.interrupts import raise_if_interrupted, saving
+from .._base.interrupts import raise_if_interrupted
 from . import journal
 from .fingerprint import fingerprint, our_code
 from .journal import Arrays, stage_name
-from .ledger import Clock
 from .rows import Form, PyTree, as_bytes, to_host
 
 
-class Snapshot(contextlib.ExitStack):
-    """The latest state of a loop that `inputs` determine, in the running command's journal.
-
-    As a context, it also saves the last state offered when the loop is interrupted.
-    """
+class Snapshot:
+    """The latest state of a loop that `inputs` determine, in the running command's journal."""
 
     def __init__(self, label: str, inputs: Any) -> None:
-        super().__init__()
         self._journal, self._label, self._inputs = journal.current(), label, inputs
-        self._clock, self._state = Clock(patience=2.5), None
 
     def restore(self, first: PyTree) -> PyTree:
         """The saved state, which is shaped like the `first`, or else that."""
@@ -33,25 +26,11 @@ class Snapshot(contextlib.ExitStack):
                 return Form(first).tree(leaves)
         return first
 
-    def offer(self, state: PyTree) -> None:
-        """Saves the state if it is time."""
-        raise_if_interrupted()
-        if self._state is None:
-            self._clock.restart()  # The first step has compiled, which is no work to keep.
-        self._state = state
-        if self._clock.is_due():
-            self.save(state)
-
     def save(self, state: PyTree) -> None:
-        """Saves the state now."""
-        if self._journal is not None and state is not None:
+        """It replaces the one before."""
+        if self._journal is not None:
             arrays = {str(i): as_bytes(leaf) for i, leaf in enumerate(to_host(state))}
             self._journal.write(self._stage, "state", arrays)
-        self._clock.restart()
-
-    def __enter__(self) -> "Snapshot":
-        self.enter_context(saving(lambda: self.save(self._state)))
-        return self
 
     @functools.cached_property
     def _stage(self) -> str:

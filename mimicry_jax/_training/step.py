@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -62,6 +63,47 @@ class TrainState(NamedTuple):
     optimizer: Any
     path_mean: Array
     augment_p: Array
+
+    def arrays(self) -> dict[str, Any]:
+        """Its arrays by name, for a checkpoint."""
+        arrays = {
+            f"{part}/{name}": array
+            for part, network in self._networks().items()
+            for name, array in network.arrays().items()
+        }
+        arrays |= {name: getattr(self, name) for name in ("step", "path_mean", "augment_p")}
+        return arrays | {"key": jax.random.key_data(self.key)}
+
+    def with_arrays(self, arrays: Mapping[str, Any]) -> "TrainState":
+        """The state that gave these `arrays`. This one may hold shapes alone."""
+        generator, discriminator, average, *moments = (
+            network.with_arrays(
+                {k.partition("/")[2]: x for k, x in arrays.items() if k.startswith(f"{part}/")}
+            )
+            for part, network in self._networks().items()
+        )
+        step = jnp.asarray(arrays["step"])
+        # Adam runs without momentum, so its first moment needs no storing.
+        mu = jax.tree.map(jnp.zeros_like, tuple(moments))
+        return TrainState(
+            key=jax.random.wrap_key_data(jnp.asarray(arrays["key"])),
+            step=step,
+            generator=generator,
+            discriminator=discriminator,
+            average=average,
+            optimizer=self.optimizer._replace(count=step, mu=mu, nu=tuple(moments)),
+            path_mean=jnp.asarray(arrays["path_mean"]),
+            augment_p=jnp.asarray(arrays["augment_p"]),
+        )
+
+    def _networks(self) -> dict[str, Any]:
+        return {
+            "generator": self.generator,
+            "discriminator": self.discriminator,
+            "average": self.average,
+            "generator_moment": self.optimizer.nu[0],
+            "discriminator_moment": self.optimizer.nu[1],
+        }
 
 
 def train_init(

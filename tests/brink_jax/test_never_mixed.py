@@ -15,9 +15,8 @@ import onnx
 import pytest
 
 import brink_jax
-from brink_jax._commands.train.trainer import Trainer
 from brink_jax._formats import store
-from brink_jax._runner import Journal, Runner, Snapshot, ledger
+from brink_jax._runner import Journal, Runner, Snapshot, ledger, steps
 from brink_jax._runner.contents import contents_of
 from brink_jax._runner.fingerprint import fingerprint
 from tests.brink_jax import graphs
@@ -163,13 +162,13 @@ def land_in(monkeypatch, owner, name, call, interrupt):
 def test_training_is_saved_whatever_becomes_of_the_signal(brink, files, monkeypatch, how):  # noqa: F811
     command = "train classifier labelled.npz --architecture ffnn --batch-size 10 --out m"
     with monkeypatch.context() as patch:
-        land_in(patch, Trainer, "wait", 9, lambda: how(signal.SIGTERM))
+        land_in(patch, steps, "_check", 9, lambda: how(signal.SIGTERM))
         stopped = brink(*command.split())
     assert stopped.status == 143
     step = int(stopped.err.partition("resumes from step ")[2].partition(".")[0])
     assert step >= 6
-    started, start = [], Trainer._start
-    monkeypatch.setattr(Trainer, "_start", lambda *args: started.append(start(*args)))
+    started = []
+    monkeypatch.setattr(steps, "_check", started.append)
     assert brink(*command.split(), "--json").summary["steps"] == step + len(started)
 
 
@@ -214,7 +213,7 @@ def test_unfinished_training_of_the_last_release_is_taken_up(brink, files, monke
     (progress / "run.json").write_text(json.dumps(record))
 
     assert "unfinished run with --mean 0.5" in brink(*words, "--mean", 0.4).err
-    started, start = [], Trainer._start
-    monkeypatch.setattr(Trainer, "_start", lambda *args: started.append(start(*args)))
+    started = []
+    monkeypatch.setattr(steps, "_check", started.append)
     assert brink(*words, "--json").summary["loss"] == whole["loss"]
     assert len(started) == 6

@@ -15,9 +15,9 @@ import zono_jax
 from brink_jax import _bundled
 from brink_jax._commands.train.fitting import fit
 from brink_jax._commands.train.plan import Plan
-from brink_jax._commands.train.trainee import of_architecture
 from brink_jax._formats.data import Dataset
 from brink_jax._runner import Journal, Snapshot, recording
+from zono_jax._schedule.training import Trainee
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_the_progress_of_the_first_release_is_taken_up(tmp_path):
         snapshot = Snapshot("training", (released | {"seed": 0}, data.x, data.y))
         snapshot.save((np.int64(6), (weights, moments), np.float64(5)))
         plan = Plan(epochs=3, batch_size=2)
-        trained, figures = fit(brink_jax.Runner(), of_architecture(model), data, "data", plan)
+        trained, figures = fit(brink_jax.Runner(), Trainee.of(model), data, "data", plan)
     np.testing.assert_array_equal(trained.kernel[...], model.kernel[...] + 1)
     assert figures["loss"] == 2.5
 

@@ -10,10 +10,12 @@ import numpy as np
 from flax import nnx
 
 import zono_jax
+from zono_jax._schedule.training import Trainee
 
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
 from ..._formats.data.pixels import as_floats, show
+from ..._formats.store import save_model
 from ..._formats.store.classifier import ARCHITECTURES
 from ..._models.classifier import Classifier
 from ..._models.opening import open_classifier
@@ -29,7 +31,7 @@ from ..._results import Outcome
 from ..._runner import Runner
 from .fitting import fit
 from .plan import Plan
-from .trainee import of_architecture, of_classifier
+from .trainee import Save, of_classifier
 
 _ROWS_FOR_STATISTICS = 10_000
 _ROWS_FOR_CHECK = 256
@@ -58,17 +60,19 @@ def run(
         check_held_out(data, *test)
     runner, warnings, before = Runner(), data.omissions, {}
     plan = dataclasses.replace(plan, batch_size=min(plan.batch_size, len(data)))
+    save: Save
     if start is None:
         plan = _settled(plan, data)
         model = _untrained(data, source, plan)
         if test is not None:
             _check_test_data(model, *test)
-        trainee, headline = of_architecture(model), f"Trained a {type(model).__name__}"
+        trainee, save = Trainee.of(model), save_model
+        headline = f"Trained a {type(model).__name__}"
     else:
         model, data = pair(start, data, source)
         test = test and (pair(model, *test)[1], test[1])
         findings = findings and (pair(model, *findings)[1], findings[1])
-        trainee = of_classifier(model)
+        trainee, save = of_classifier(model)
         headline = f"Fine-tuned {Path(start.notes.source).name}"
         sample = data.first(_ROWS_FOR_CHECK)
         assert model.n_classes is not None
@@ -77,7 +81,7 @@ def run(
             before["test_accuracy_before"] = _correct(model, test[0]) / len(test[0])
     taught = data if findings is None else _joined(data, *findings)
     trained, figures = fit(runner, trainee, taught, source, plan)
-    trainee.save(out, trained)
+    save(out, trained)
 
     summary: dict[str, Any] = {"examples": len(data), "classes": model.n_classes}
     summary |= plan.settings | figures | before

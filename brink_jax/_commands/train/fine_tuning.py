@@ -36,7 +36,8 @@ class FineTuner:
     ) -> None:
         if eps is not None and len(eps) != 1:
             raise InputError("--eps: training takes one value")
-        self._trainee, self._rounds, self._epochs = of_classifier(model), max(rounds, 1), epochs
+        self._trainee, self._save = of_classifier(model)
+        self._rounds, self._epochs = max(rounds, 1), epochs
         self._plan = Plan(
             method="plain" if eps is None else "certified",
             eps=eps[0] if eps else None,
@@ -68,10 +69,10 @@ class FineTuner:
             model, _ = fit(runner, trainee, data, subject.model.notes.source, plan)
             if not isinstance(model, Classifier):
                 model = dataclasses.replace(subject.model, model=model)
-            subject, trainee = dataclasses.replace(subject, model=model), of_classifier(model)
+            subject, (trainee, _) = dataclasses.replace(subject, model=model), of_classifier(model)
         return subject.model, len(data) - len(labels)
 
     def save(self, out: Path, model: Classifier) -> None:
         """Stores a retrained model in the form in which the first one came."""
-        trainee = of_classifier(model)
-        trainee.save(out, trainee.model_of(trainee.weights))
+        trainee, _ = of_classifier(model)
+        self._save(out, trainee.model_of(trainee.weights))

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from tqdm import tqdm
 
 import mimicry_jax
 
@@ -22,9 +23,9 @@ from ..._formats.store import save_model
 from ..._results import Outcome
 from ..._results.outcome import show
 from ..._results.pictures import sheet, to_png
-from ..._runner import Runner, progress
-from .checkpoint import from_arrays, load_checkpoint, save_checkpoint, to_arrays
-from .trainer import Trainer
+from ..._runner import Runner, Step, in_steps, progress
+from .batches import on_rows
+from .checkpoint import load_checkpoint, save_checkpoint
 
 _SHEET = (10, 16)
 _WATCHED = 2000
@@ -73,54 +74,51 @@ def run(
     init = functools.partial(mimicry_jax.train_init, architecture=architecture)
     key = jax.random.key(plan.seed)
 
-    def save(state: mimicry_jax.TrainState) -> None:
-        save_checkpoint(checkpoint, to_arrays(state), settings, history)
-
     if checkpoint.exists():
         arrays, history = load_checkpoint(checkpoint, settings)
-        state = from_arrays(arrays, jax.eval_shape(init, key, guide=guide))
+        state = jax.eval_shape(init, key, guide=guide).with_arrays(arrays)
         if state.step > steps:
             raise InputError(f"{checkpoint}: is at step {state.step}, past --steps {steps}")
     else:
         guide = guide and _taught(guide, key, images, labels)
         state, history = runner.jit(lambda key, guide: init(key, guide=guide))(key, guide), []
         if guide:
-            save(state)
+            save_checkpoint(checkpoint, state.arrays(), settings, history)
 
-    def step(state: Any, xs: jax.Array, ys: jax.Array, regularize: bool) -> Any:
+    def train(state: Any, xs: jax.Array, ys: jax.Array, regularize: bool) -> Any:
         return mimicry_jax.train_step(state, xs, ys, config=config, regularize=regularize)
 
-    def batch_of(number: int) -> tuple[np.ndarray, bool]:
-        rows = np.random.default_rng([plan.seed, number]).integers(
-            len(images), size=plan.batch_size
-        )
-        return rows, number % config.interval == 0 and bool(config.r1_gamma or config.path_weight)
-
-    trainer = Trainer(runner, step, state, (images, labels), plan.batch_size)
+    train_on, devices = on_rows(train, images, labels, plan.batch_size)
     measure = _watcher(runner, critic, images, labels, n_classes)
 
-    def watch(number: int, bar: Any) -> bool:
-        if number % every and number < steps:
-            return False
-        trainer.wait()
-        samples, quality = measure(jax.device_get(trainer.state.average))
-        record = {"step": number, **trainer.losses, "augment_p": trainer.state.augment_p}
-        history.append(record | quality)
-        write_bytes(folder / f"samples-{number:07}.png", to_png(samples))
-        bar.write(show(history[-1]), file=sys.stderr)
-        return True
+    def advance(state: Any, number: int) -> Any:
+        draws = np.random.default_rng([plan.seed, number])
+        regularize = number % config.interval == 0 and bool(config.r1_gamma or config.path_weight)
+        return train_on(state, draws.integers(len(images), size=plan.batch_size), regularize)
+
+    def is_watched(number: int) -> bool:
+        return number % every == 0 or number == steps
+
+    def save(step: Step) -> None:
+        number, state, losses = step
+        if losses and is_watched(number) and number not in (each["step"] for each in history):
+            samples, quality = measure(jax.device_get(state.average))
+            history.append({"step": number, **losses, "augment_p": state.augment_p} | quality)
+            write_bytes(folder / f"samples-{number:07}.png", to_png(samples))
+            tqdm.write(show(history[-1]), file=sys.stderr)
+        save_checkpoint(checkpoint, state.arrays(), settings, history)
 
     try:
-        trainer.run(steps, batch_of, save, watch)
+        first = Step(int(state.step), state, {})
+        state = in_steps(runner, advance, first, steps, save, stops_at=is_watched)
     except FloatingPointError as error:
         raise InputError(f"{data}: {error}; try another --seed") from error
 
     last = history[-1] if history else {"step": steps}
-    save_model(out, trainer.state.average)
+    save_model(out, state.average)
     return Outcome(
         f"Trained a generator on {steps * plan.batch_size:,} images; its samples are in {folder}.",
-        {**last, "n_classes": n_classes, "devices": len(trainer.group.devices)}
-        | {"history": history, **runner.timing},
+        {**last, "n_classes": n_classes, "devices": devices, "history": history} | runner.timing,
     )
 
 

@@ -19,12 +19,14 @@ from ..._models.answers import labels_of
 from ..._models.levels import Subject, feature_range, fitted, sequences, subject_of
 from ..._models.pairing import check_held_out, classes_to_learn
 from ..._results import Outcome
-from ..._runner import Runner, Snapshot, progress
+from ..._runner import Runner, Snapshot, Step, in_steps
 from ..._runner.devices import DeviceGroup
 from ..._runner.rows import to_host
 
 #: Examples between two chances to save.
 CHUNK = 8192
+#: The `Clock` of these saves, which are small.
+_PATIENCE = 2.5
 #: In an alphabet, it stands for the characters that the training data lacks.
 _UNKNOWN = "\N{REPLACEMENT CHARACTER}"
 
@@ -132,21 +134,26 @@ def _add(
     """The single pass, in chunks of one size. Its sums are exact, so the chunks change nothing."""
     group = DeviceGroup(jax.local_devices()[: len(levels)], 1)
     size = group.size * math.ceil(len(levels) / math.ceil(len(levels) / CHUNK) / group.size)
-    fit = runner.jit(functools.partial(_fit_together, group))
+    fit = jax.jit(functools.partial(_fit_together, group))
     snapshot = Snapshot("training", (to_host(model), levels, labels))
     done, sums = snapshot.restore((np.int64(0), np.asarray(model.accumulators)))
-    with snapshot, progress(len(levels), "training", initial=int(done)) as bar:
-        for start in range(int(done), len(levels), size):
-            rows = np.arange(start, start + size)
-            # A label of -1 leaves out the rows that fill the last chunk.
-            ys = np.where(rows < len(levels), labels.take(rows, mode="clip"), np.int32(-1))
-            xs = levels.take(rows, axis=0, mode="clip")
-            learnt = jax.device_get(fit(model, sums, xs, ys))
-            sums = learnt.accumulators
-            if start + size < len(levels):
-                snapshot.offer((np.int64(start + size), sums))
-                bar.update(size)
-    return jax.device_put(learnt)
+    starts = dict(enumerate(range(done, len(levels), size), int(done) // size + 1))
+
+    def advance(learnt: hdc_jax.Model, number: int) -> Any:
+        rows = starts[number] + np.arange(size)
+        # A label of -1 leaves out the rows that fill the last chunk.
+        ys = np.where(rows < len(levels), labels.take(rows, mode="clip"), np.int32(-1))
+        return fit(
+            model, np.asarray(learnt.accumulators), levels.take(rows, 0, mode="clip"), ys
+        ), {}
+
+    def save(step: Step) -> None:
+        if step.number + 1 in starts:
+            snapshot.save((np.int64(starts[step.number + 1]), step.state.accumulators))
+
+    first = Step(min(starts) - 1, dataclasses.replace(model, accumulators=sums), {})
+    learnt = in_steps(runner, advance, first, max(starts), save, patience=_PATIENCE)
+    return jax.device_put(jax.device_get(learnt))
 
 
 def _fit_together(
@@ -169,13 +176,15 @@ def _retrain(
     """Passes whose order matters. A resumed run encodes its inputs again, and does those left."""
     encoded, state = runner.jit(trainer.init)(model, levels, labels)
     snapshot = Snapshot("retraining", (to_host(model), levels, labels, trainer))
-    state, step = snapshot.restore(state), runner.jit(trainer.step)
-    passes = trainer.epochs + trainer.weighted
-    with snapshot, progress(passes, "retraining", initial=int(state.passes)) as bar:
-        while not state.done:
-            state = step(model, encoded, state)
-            snapshot.offer(state)
-            bar.update()
+    state, step = snapshot.restore(state), jax.jit(trainer.step)
+    state = in_steps(
+        runner,
+        lambda state, _: (step(model, encoded, state), {}),
+        Step(int(state.passes), state, {}),
+        trainer.epochs + trainer.weighted,
+        lambda step: snapshot.save(step.state),
+        patience=_PATIENCE,
+    )
     return runner.jit(trainer.result)(model, state)
 
 

@@ -4,6 +4,8 @@ import dataclasses
 import math
 from typing import Any
 
+from zono_jax._schedule.training import Recipe
+
 from ..._base.errors import InputError
 from ..._formats.store.classifier import ARCHITECTURES
 
@@ -13,22 +15,13 @@ _ATTACKING = ("pgd", "sabr", "mtl-ibp")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Plan:
-    """What to train, and how. The data, or the loss, decides what is left as None."""
+class Plan(Recipe):
+    """What to train, and how. The data decides what is left as None."""
 
     architecture: str | None = None
     activation: str = "relu"
-    method: str = "plain"
-    eps: float | None = None
-    epochs: int = 10
-    batch_size: int = 64
-    learning_rate: float = 0.002
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
-    seed: int = 0
-    pgd_steps: int | None = None
-    pgd_restarts: int | None = None
-    share: float | None = None
 
     def __post_init__(self) -> None:
         if self.architecture is not None and self.architecture not in ARCHITECTURES:
@@ -54,8 +47,3 @@ class Plan:
         """The fields, but for options of the loss that were not given."""
         fields = dataclasses.asdict(self).items()
         return {name: x for name, x in fields if x is not None or name not in _OF_THE_LOSS}
-
-    @property
-    def has_bounds(self) -> bool:
-        """Whether the loss propagates intervals."""
-        return self.method not in ("plain", "pgd")

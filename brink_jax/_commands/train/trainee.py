@@ -1,13 +1,13 @@
 """A model as training sees it: one of Brink's architectures, or an ONNX network."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
-from flax import nnx
+
+from zono_jax._schedule.training import Trainee
 
 from ..._base.blame import blame
 from ..._base.errors import InputError
@@ -17,38 +17,11 @@ from ..._formats.store import save_model
 from ..._models.classifier import Classifier
 from ..._models.imported import names_object
 
-
-@dataclasses.dataclass(frozen=True)
-class Trainee:
-    """A model, apart from its weights.
-
-    Attributes:
-        weights: What training changes.
-        inputs: For each of those, how many inputs a neuron reads through it.
-        model_of: The function from one input to logits that has the given weights.
-        save: Stores such a function, in the form in which the model came.
-        has_norms: Whether it is an NNX model with batch norm.
-    """
-
-    weights: Any
-    inputs: Any
-    model_of: Callable[[Any], Any]
-    save: Callable[[Path, Any], None]
-    has_norms: bool = False
+Save = Callable[[Path, Any], None]
+"""Stores a trained model, in the form in which it came."""
 
 
-def of_architecture(model: Any) -> Trainee:
-    graph, weights, *statistics = nnx.split(model, nnx.Param, nnx.BatchStat)
-    return Trainee(
-        weights,
-        jax.tree.map(lambda weight: math.prod(weight.shape[:-1]), weights),
-        lambda weights: nnx.merge(graph, weights, *statistics),
-        save_model,
-        has_norms=any(statistics),
-    )
-
-
-def of_classifier(classifier: Classifier) -> Trainee:
+def of_classifier(classifier: Classifier) -> tuple[Trainee, Save]:
     """For one that was opened from a file, and has been paired with its data."""
     source = classifier.notes.source
     with blame(source):
@@ -65,10 +38,10 @@ def of_classifier(classifier: Classifier) -> Trainee:
             return _of_onnx(classifier, Path(source))
         if classifier.mean is not None or classifier.std is not None:
             raise InputError("it normalises its own input, so leave --mean and --std out.")
-    return of_architecture(classifier.model)
+    return Trainee.of(classifier.model), save_model
 
 
-def _of_onnx(classifier: Classifier, source: Path) -> Trainee:
+def _of_onnx(classifier: Classifier, source: Path) -> tuple[Trainee, Save]:
     from ..._formats.onnx import Network, read_model
     from ..._formats.onnx.training import learnt_weights, write_weights
 
@@ -92,9 +65,5 @@ def _of_onnx(classifier: Classifier, source: Path) -> Trainee:
             lambda x: changed if is_network(x) else x, classifier, is_leaf=is_network
         )
 
-    return Trainee(
-        {place: network.weights[place] for place in inputs},
-        inputs,
-        model_of,
-        lambda out, model: write_weights(out, file, network_of(model)),
-    )
+    trainee = Trainee({place: network.weights[place] for place in inputs}, inputs, model_of)
+    return trainee, lambda out, model: write_weights(out, file, network_of(model))
