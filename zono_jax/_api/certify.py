@@ -17,10 +17,11 @@ from zono_jax._engine.forms import Value
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.model import Function, Model, analysed
 from zono_jax._engine.policy import OUTPUT_STEPS, chunk, domains, worth_trying
+from zono_jax._engine.pooling import Pool
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._engine.rules.operation import Domain
 from zono_jax._engine.skipping import where_open
-from zono_jax._engine.stages import in_turn, is_staged, stage
+from zono_jax._engine.stages import is_staged, stage
 from zono_jax._engine.tuning import tuned_bound
 from zono_jax._floats import rounding
 from zono_jax._floats.balls import check_norm
@@ -126,7 +127,7 @@ def certify(
             return _better(known, _certified(replace(model, weights=weights), query, norm, domain))
 
         first, *dearer = worth_trying(chosen, model.network)
-        known = _certified(model, query, norm, first)
+        known = model.apply(_certified, query, norm, first)
         for domain in dearer:
             improve, given = partial(improved, domain), (known, model.weights, query)
             if is_correct is None:
@@ -161,31 +162,27 @@ def _region(x: Array, eps: Array, limits: tuple[Array, Array]) -> tuple[Array, A
 
 
 def _gains(backward: Pass, label: Array, lanes: int | None, tunes: bool) -> Array:
-    """For each class, a bound on how far its logit less the label's can rise from the center.
-
-    The result is padded to whole chunks of rows.
-    """
+    """For each class, a bound on how far its logit less the label's can rise from the center."""
     classes, tunes = backward.x.center.size, tunes and bool(backward.kinks)
     size = classes if tunes and classes <= 128 else chunk(classes, backward.width, lanes, False)
 
-    def bound(first: Any) -> Array:
-        rows, start = _differences(label, first, backward.underflow, size=size, classes=classes)
+    def of_tile(given: tuple[Pass, Array], rivals: Array) -> Array:
+        backward, label = given
+        rows, start = _differences(rivals, label, backward.underflow, classes=classes)
         if tunes:
             return tuned_bound(rows, backward, steps=OUTPUT_STEPS)
         return swept(backward, rows, start)[0]
 
-    return in_turn(bound, range(0, classes, size))
+    pool = Pool(of_tile, size, 1, backward.width, backward.x.center.dtype)
+    return (pool.alone if tunes else pool)((backward, label), np.ones(classes, bool))
 
 
-@stage("size", "classes")
+@stage("classes")
 def _differences(
-    label: Array, first: Any, underflow: Array, *, size: int, classes: int
+    rivals: Array, label: Array, underflow: Array, *, classes: int
 ) -> tuple[Array, Array]:
-    rivals, own = (
-        jax.nn.one_hot(i, classes, dtype=underflow.dtype)
-        for i in (first + jnp.arange(size), label[None])
-    )
-    return rivals - own, jnp.broadcast_to(underflow, size)
+    rows, own = (jax.nn.one_hot(i, classes, dtype=underflow.dtype) for i in (rivals, label[None]))
+    return rows - own, jnp.broadcast_to(underflow, len(rows))
 
 
 def _margins(logits: Value, gains: list[Array], label: Array) -> Array:
@@ -193,8 +190,7 @@ def _margins(logits: Value, gains: list[Array], label: Array) -> Array:
         a.ravel() for a in (logits.center, logits.lower, logits.upper, logits.size)
     )
     margins = lower[label] - upper - rounding.error(size[label] + size, 1)
-    for padded in gains:
-        gain = padded[: len(center)]
+    for (gain,) in gains:
         bound = (
             center[label] - center - gain - rounding.error(size[label] + size + jnp.abs(gain), 3)
         )

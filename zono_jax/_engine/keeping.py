@@ -4,18 +4,23 @@ This is not public: a keeper that hands back another key's program gives false p
 """
 
 import contextlib
+import functools
+import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 
-from zono_jax._engine.unwrapping import Axes, batch_axes, has_tracers, on_arrays
+from zono_jax._engine.unwrapping import Axes, Batch, batch_axes, has_tracers, on_arrays
 
 Built = tuple[Any, Any]
 """A `jax.stages.Compiled`, and the layout of its results."""
 Keeper = Callable[[Hashable, Callable[[str], Built]], Built]
 
+_MOST_JITTED = 4096
+_KEEPING = threading.Lock()
 _KEEPER: ContextVar[Keeper | None] = ContextVar("keeper", default=None)
 
 
@@ -37,46 +42,70 @@ def keeping(keeper: Keeper) -> Iterator[None]:
 def kept_call(function: Callable[..., Any], name: Hashable, options: Any, *args: Any) -> Any:
     """`function(*args)`, compiled with `options()`. `name` stands for both.
 
-    It is None unless there is a keeper, and the arguments are arrays under one `vmap` at most.
+    It is None unless the arguments are arrays, under one `vmap` at most or as a `Batch`.
     """
-    if (keeper := _KEEPER.get()) is None:
-        return None
     leaves, given = jax.tree.flatten(args)
-    structure = None
-
-    def on_leaves(*xs: Any) -> Any:
-        return function(*jax.tree.unflatten(given, xs))
+    keeper, structure = _KEEPER.get(), None
 
     def run(arrays: Sequence[Any], axes: Axes | None) -> tuple[list[Any], list[int | None]]:
         nonlocal structure
-        if has_tracers(arrays):
+        if has_tracers(arrays) or not jax.sharding.get_abstract_mesh().empty:
             return [], []
-        types = tuple((t.shape, str(t.dtype), t.weak_type) for t in map(jax.typeof, arrays))
-        program, (structure, batched) = keeper(
-            (name, given, types, axes),
-            lambda title: _built(on_leaves, title, arrays, axes, options()),
-        )
-        parts = list(map(iter, program(*arrays)))
-        return [next(parts[flag]) for flag in batched], [0 if flag else None for flag in batched]
+        stage = _Stage((name, given, axes), function, options)
+        if keeper is None:
+            program, lock = _jitted(stage)
+            with lock:  # or two threads would both compile it
+                *parts, layout = program(*arrays)
+        else:
+            types = tuple((t.shape, str(t.dtype), t.weak_type) for t in map(jax.typeof, arrays))
+            with _KEEPING:
+                program, _ = keeper((*stage.key, types), lambda title: _built(stage, title, arrays))
+            *parts, layout = program(*arrays)
+        structure, each = layout.structure, list(map(iter, parts))
+        return [next(each[x]) for x in layout.batched], [0 if x else None for x in layout.batched]
 
-    results = on_arrays(run, leaves)
+    if any(isinstance(x, Batch) for x in leaves):
+        axes = tuple(0 if isinstance(x, Batch) else None for x in leaves)
+        found = run([x.arrays if isinstance(x, Batch) else x for x in leaves], axes)
+        results = [x if axis is None else Batch(x) for x, axis in zip(*found, strict=True)]
+    else:
+        results = on_arrays(run, leaves)
     return None if structure is None else jax.tree.unflatten(structure, results)
 
 
-def _built(
-    function: Callable[..., Any], name: str, arrays: Sequence[Any], axes: Any, options: Any
-) -> Built:
-    """The program gives the results that all lanes share, and then those that each has."""
-    layout = None
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Layout:
+    structure: Any
+    batched: tuple[bool, ...]
 
-    def stage(*xs: Any) -> tuple[list[Any], list[Any]]:
-        nonlocal layout
-        leaves, structure = jax.tree.flatten(function(*xs))
-        batched = tuple(axis is not None for axis in batch_axes(leaves))
-        layout = structure, batched
-        shared = [y for y, is_batched in zip(leaves, batched, strict=True) if not is_batched]
-        return shared, [y for y, is_batched in zip(leaves, batched, strict=True) if is_batched]
 
-    stage.__name__ = name
-    whole = stage if axes is None else jax.vmap(stage, axes, (None, 0))
-    return jax.jit(whole).lower(*arrays).compile(options or None), layout
+@dataclass(frozen=True)
+class _Stage:
+    key: tuple[Hashable, Any, Axes | None]
+    """Its name, the structure of its arguments, and their axes."""
+    function: Callable[..., Any] = field(compare=False)
+    options: Any = field(compare=False)
+
+    def on_leaves(self, title: str) -> Callable[..., Any]:
+        """It gives the results that all lanes share, those that each has, and their layout."""
+        _, given, axes = self.key
+
+        def stage(*xs: Any) -> tuple[list[Any], list[Any], _Layout]:
+            leaves, structure = jax.tree.flatten(self.function(*jax.tree.unflatten(given, xs)))
+            batched = tuple(axis is not None for axis in batch_axes(leaves))
+            shared = [y for y, is_own in zip(leaves, batched, strict=True) if not is_own]
+            own = [y for y, is_own in zip(leaves, batched, strict=True) if is_own]
+            return shared, own, _Layout(structure, batched)
+
+        stage.__name__ = title
+        return stage if axes is None else jax.vmap(stage, axes, (None, 0, None))
+
+
+@functools.lru_cache(_MOST_JITTED)
+def _jitted(stage: _Stage) -> tuple[Callable[..., Any], threading.Lock]:
+    return jax.jit(stage.on_leaves("stage"), compiler_options=stage.options()), threading.Lock()
+
+
+def _built(stage: _Stage, title: str, arrays: Sequence[Any]) -> Built:
+    return jax.jit(stage.on_leaves(title)).lower(*arrays).compile(stage.options() or None), None

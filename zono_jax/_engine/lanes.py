@@ -1,20 +1,25 @@
 """What the engine does differently under `vmap`, where each example has a lane."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
+
+from zono_jax._engine.threads import side_by_side
+from zono_jax._engine.unwrapping import Axes, are_on_one_cpu, on_arrays
+
+# So few stay together, since each turn costs a trip through Python for every stage.
+_FEW_LANES = 16
 
 
 def by_few_lanes(function: Callable[..., Any], most: int) -> Callable[..., Any]:
     """`function`, whose `vmap` takes at most `most` lanes at a time. Its derivatives take all."""
-    chunked = jax.custom_batching.custom_vmap(function)
 
-    @chunked.def_vmap
-    def _(size: int, batched: list[Any], *args: Any) -> tuple[Any, Any]:
+    def rule(size: int, batched: list[Any], *args: Any) -> Any:
         leaves = jax.tree.leaves(args)
         mapped = [i for i, flag in enumerate(jax.tree.leaves(batched)) if flag]
 
@@ -24,7 +29,51 @@ def by_few_lanes(function: Callable[..., Any], most: int) -> Callable[..., Any]:
             return function(*_with(args, given))
 
         parts = [leaves[i] for i in mapped]
-        results = lanes(parts) if size <= 2 * most else _in_turns(lanes, parts, size, most)
+        return lanes(parts) if size <= 2 * most else _in_turns(lanes, parts, size, most)
+
+    return with_vmap(function, rule)
+
+
+def on_every_core(function: Callable[..., Any], most: int, *args: Any) -> Any:
+    """`function(*args)` outside `jit`. On a CPU, threads share a `vmap` in turns of `most`."""
+    leaves, structure = jax.tree.flatten(args)
+    layout = None
+
+    def run(arrays: Sequence[Any], axes: Axes | None) -> tuple[list[Any], list[int | None]]:
+        nonlocal layout
+        if axes is None or not are_on_one_cpu(arrays):
+            return [], []
+        batches = {
+            i: np.moveaxis(np.asarray(arrays[i]), n, 0) for i, n in enumerate(axes) if n is not None
+        }
+        size = len(next(iter(batches.values())))
+        if size <= min(most, _FEW_LANES):
+            return [], []
+        # An even number of turns. It ignores the number of cores, and so does each result.
+        width = math.ceil(size / (2 * math.ceil(size / (2 * most))))
+        whole = jax.tree.unflatten(structure, arrays)
+
+        def turn(start: int) -> Any:
+            lanes = np.arange(start, start + width) % size
+            parts = {i: jax.device_put(x[lanes]) for i, x in batches.items()}
+            return jax.device_get(jax.vmap(lambda parts: function(*_with(whole, parts)))(parts))
+
+        turns = side_by_side(turn, range(0, size, width))
+        joined = jax.tree.map(lambda *xs: jax.device_put(np.concatenate(xs)[:size]), *turns)
+        results, layout = jax.tree.flatten(joined)
+        return results, [0] * len(results)
+
+    results = on_arrays(run, leaves)
+    return function(*args) if layout is None else jax.tree.unflatten(layout, results)
+
+
+def with_vmap(function: Callable[..., Any], rule: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, whose `vmap` is `rule(size, batched, *args)`. Its derivatives are its own."""
+    chunked = jax.custom_batching.custom_vmap(function)
+
+    @chunked.def_vmap
+    def _(size: int, batched: list[Any], *args: Any) -> tuple[Any, Any]:
+        results = rule(size, batched, *args)
         return results, jax.tree.map(lambda _: True, results)
 
     differentiable = jax.custom_jvp(lambda *args: chunked(*args))

@@ -1,6 +1,6 @@
 """A function, ready to be analysed over any region."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -16,15 +16,16 @@ from zono_jax._engine.carrying import Carrier
 from zono_jax._engine.forms import Ball, Value, box, lift
 from zono_jax._engine.forward import Custom, Ledger, magnitude, no_rule, underflow_bound
 from zono_jax._engine.graph import Graph
-from zono_jax._engine.lanes import by_few_lanes, count_lanes
+from zono_jax._engine.lanes import by_few_lanes, count_lanes, on_every_core
 from zono_jax._engine.loops import run_repeat
 from zono_jax._engine.reach import reaching
 from zono_jax._engine.rules import RULES
 from zono_jax._engine.rules.contraction import check_arithmetic
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._engine.rules.operation import Domain, Refusal
-from zono_jax._engine.stages import is_staged, stage
+from zono_jax._engine.stages import is_brief, is_staged, stage
 from zono_jax._engine.tighten import Tuner
+from zono_jax._engine.unwrapping import lanes_on_one_cpu
 from zono_jax._engine.vertices import Vertex
 from zono_jax._floats import rounding
 from zono_jax._graph import kinds
@@ -34,14 +35,23 @@ from zono_jax._graph.repeats import rolled
 Function = Callable[[Any], Any]
 Result = TypeVar("Result")
 
-_CACHED_INPUTS = 2**12
-
 
 @dataclass(frozen=True)
 class Model:
     network: Network
     weights: dict[int, Any]
     custom: Custom
+
+    def apply(self, function: Callable[..., Result], given: Any, *options: Hashable) -> Result:
+        """`function(self, given, *options)`, which is one program where that pays.
+
+        For many lanes of a small network, the trips through Python take longer than the stages.
+        """
+        may_join = is_staged() and not (self.custom or is_brief())
+        lanes = lanes_on_one_cpu(jax.tree.leaves((given, self.weights))) if may_join else 0
+        if not policy.is_worth_joining(self.network, lanes):
+            return function(self, given, *options)
+        return _joined(given, self.weights, call=(function, self.network, options))
 
     def over_box(
         self, lower: Array, upper: Array, domain: Domain, tuner: Tuner | None = None
@@ -71,7 +81,7 @@ class Model:
         lanes = int(count) if is_staged() else None
         analysis = Analysis(domain, self.custom, self.weights, ledger, lanes, graph, **options)
         analysis.define(0, x, len(graph.nodes) - 1)
-        steps: list[Any] = self.network.steps
+        steps: Sequence[Any] = self.network.steps
         if analysis.lanes is not None:
             cost = policy.operations(self.network) if domain.relational else 0
             analysis.tell = progress.reporter(cost, analysis.lanes)
@@ -90,6 +100,12 @@ class Model:
         if output not in analysis.nodes:
             analysis.define(output, y, analysis.graph.add(vertex, ()))
         return analysis
+
+
+@stage("call", hot=True)
+def _joined(given: Any, weights: dict[int, Any], *, call: Any) -> Any:
+    function, network, options = call
+    return function(Model(network, weights, {}), given, *options)
 
 
 @stage()
@@ -137,12 +153,15 @@ def analysed(
     def analysis(weights: dict[int, Any], *args: Any) -> Result:
         return work(Model(network, weights, custom), *args)
 
+    lanes = policy.most_lanes(network)
     if is_staged():
-        return analysis(jax.tree.map(jax.device_put, weights), *args)
+        weights = jax.tree.map(jax.device_put, weights)
+        if custom:  # A user's rule may close over a tracer, which belongs to this thread.
+            return analysis(weights, *args)
+        return on_every_core(analysis, lanes, weights, *args)
     if jax.default_backend() != "cpu":
         return jax.jit(analysis)(weights, *args)
-    lanes = max(_CACHED_INPUTS // max(like.size, 64), 4)
-    return by_few_lanes(jax.jit(analysis), lanes)(weights, *args)
+    return by_few_lanes(jax.jit(analysis), lanes // 2 + 1)(weights, *args)
 
 
 def _refuse_early(network: Network, custom: Custom) -> None:

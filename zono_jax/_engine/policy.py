@@ -38,6 +38,12 @@ square of the depth.
 _MOST_TUNED, _MOST_PASSED = 2**19, 2**21
 # Work on rows that are not wanted is skipped in chunks of about this size.
 _FEW_ROWS, _FEWEST_ROWS = 32, 16
+# A pool's smallest tile has so many rows, and a step at most so many rows and coefficients.
+_TILE, _MOST_POOLED, _POOLED = 10, 1280, 2**20
+# A CPU takes at most so many examples at a time, with so many elements in their widest array.
+_MOST_LANES, _CACHED = 128, 2**18
+# Stages are joined from so many lanes on, for at most so many calls, and between these operations.
+_MANY_LANES, _FEW_CALLS, _TRIFLING, _QUICK = 16, 128, 1e6, 2e9
 # In input splitting, a zonotope is carried forward if at most so many inputs vary,
 _MOST_CARRIED = 64
 # the network has at most so many layers,
@@ -102,6 +108,29 @@ def chunk(count: int, width: int, lanes: int | None, is_sparse: bool) -> int:
     most = max(_FEW_ROWS, count // 16) if is_sparse or count <= _FEW_ROWS else min(count, 512)
     size = 2 ** int(math.log2(max(min(fitting, most, 512), _FEWEST_ROWS)))
     return count if lanes is None and count < 2 * size else size
+
+
+def tiling(count: int, sides: int, width: int, copied: int, lanes: int) -> tuple[int, int]:
+    """How many of a lane's `count` elements make a tile of a pool, and how many tiles a step.
+
+    Each tile has a copy of its lane's arrays, of up to `copied` elements, which its rows outweigh.
+    """
+    rows = _TILE
+    while rows * width < 2 * copied and rows < sides * count:
+        rows *= 2
+    most = min(_POOLED // width, _MOST_POOLED, lanes * max(2 * _TILE, sides * count // 8))
+    return rows // sides, 2 ** int(math.log2(max(most // rows, 1)))
+
+
+def is_worth_joining(network: Network, lanes: int) -> bool:
+    """Whether so many lanes repay one program for a whole analysis, in place of its stages."""
+    is_short = len(network.steps) <= WRITTEN_OUT_DEPTH and len(network.calls) <= _FEW_CALLS
+    return lanes >= _MANY_LANES and is_short and _TRIFLING < operations(network) < _QUICK
+
+
+def most_lanes(network: Network) -> int:
+    """How many examples a CPU takes at a time."""
+    return min(max(_CACHED // max(_widest(network), 1), 1), _MOST_LANES)
 
 
 def fewest_turns(turn: Sequence[Step], domain: Domain) -> int:

@@ -11,9 +11,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
 from zono_jax._engine.keeping import kept_call
@@ -38,6 +36,7 @@ _TIERS: dict[str, dict[str, Any]] = {
     "repeated": _PLAIN | SHORT_SUMS,
 }
 _IS_REPEATED = ContextVar("is_repeated", default=False)
+_IS_BRIEF = ContextVar("is_brief", default=False)
 _SMALL = 2**13
 _ZERO = np.zeros((), np.float32)
 
@@ -48,14 +47,26 @@ def is_staged() -> bool:
     return not isinstance(checkpoint_name(_ZERO, "zono_jax"), jax.core.Tracer)
 
 
-@contextlib.contextmanager
-def repeated() -> Iterator[None]:
+def repeated() -> contextlib.AbstractContextManager[None]:
     """Inside, stages are compiled to be run many times, in many lanes."""
-    token = _IS_REPEATED.set(True)
+    return _switched_on(_IS_REPEATED)
+
+
+def briefly() -> contextlib.AbstractContextManager[None]:
+    """Inside, there is too little work to repay the time that a large program takes to compile."""
+    return _switched_on(_IS_BRIEF)
+
+
+is_brief = _IS_BRIEF.get
+
+
+@contextlib.contextmanager
+def _switched_on(switch: ContextVar[bool]) -> Iterator[None]:
+    token = switch.set(True)
     try:
         yield
     finally:
-        _IS_REPEATED.reset(token)
+        switch.reset(token)
 
 
 @functools.cache
@@ -100,15 +111,6 @@ def stage(*static: str, hot: bool = False) -> Callable[[Stage], Stage]:
         return cast(Stage, call)
 
     return decorate
-
-
-def in_turn(function: Callable[[Any], Array], starts: range) -> Array:
-    """The results for each start, joined: by a Python loop over stages, or a compiled one."""
-    if len(starts) == 1:
-        return function(starts[0])
-    if is_staged():
-        return jnp.concatenate([function(start) for start in starts])
-    return lax.collapse(lax.map(function, np.array(starts, np.int32)), 0, 2)
 
 
 def _tier(args: Sequence[Any], hot: bool) -> str:

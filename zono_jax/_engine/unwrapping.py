@@ -1,6 +1,8 @@
 """The arrays inside a `vmap`. JAX shows them only to a primitive's rules, so this is one."""
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -20,6 +22,31 @@ _CALL.def_abstract_eval(lambda *leaves, run: [])
 mlir.register_lowering(_CALL, lambda context, *leaves, run: [])
 
 
+@dataclass(frozen=True)
+class Batch:
+    """Stands for each of the arrays along a first axis, as a tracer of `vmap` does, but cheaply.
+
+    Only a stage can compute with it.
+    """
+
+    arrays: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.arrays.shape[1:])
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def dtype(self) -> Any:
+        return self.arrays.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+
 def on_arrays(run: Run, leaves: Sequence[Any]) -> list[Any]:
     """The results of `run(batches, axes)` if a `vmap` traces the leaves, or `run(leaves, None)`.
 
@@ -33,9 +60,25 @@ def has_tracers(leaves: Sequence[Any]) -> bool:
     return any(isinstance(x, jax.core.Tracer) for x in leaves)
 
 
+def are_on_one_cpu(leaves: Sequence[Any]) -> bool:
+    """Whether they are plain arrays that the host can read without a copy."""
+    if has_tracers(leaves) or jax.default_backend() != "cpu":
+        return False
+    devices = {device for x in leaves if isinstance(x, jax.Array) for device in x.devices()}
+    return devices <= {jax.local_devices()[0]} and jax.sharding.get_abstract_mesh().empty
+
+
 def batch_axes(leaves: Sequence[Any]) -> Axes:
     """For each leaf, its axis in the innermost `vmap` that traces any."""
     return _unwrapped(leaves)[1] or (None,) * len(leaves)
+
+
+def lanes_on_one_cpu(leaves: Sequence[Any]) -> int:
+    """The size of the one `vmap` that traces such arrays, or 0."""
+    arrays, axes = _unwrapped(leaves)
+    if axes is None or not are_on_one_cpu(arrays):
+        return 0
+    return next(x.shape[axis] for x, axis in zip(arrays, axes, strict=True) if axis is not None)
 
 
 def are_concrete(leaves: Sequence[Any]) -> bool:

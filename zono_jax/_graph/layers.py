@@ -76,13 +76,13 @@ class Step(NamedTuple):
 
 
 class Network(NamedTuple):
-    """Variable 0 is the input. Those that no step produces are weights."""
+    """Variable 0 is the input. Those that no step produces are weights. It compares by content."""
 
-    steps: list[Step]
+    steps: tuple[Step, ...]
     output: int
-    types: list[Type]
-    varying: set[int]
-    calls: list[Call]
+    types: tuple[Type, ...]
+    varying: frozenset[int]
+    calls: tuple[Call, ...]
     """Those that depend on the input."""
 
 
@@ -132,8 +132,9 @@ def lowered(
         )
         layer = Layer(run.kind or Kind.LINEAR, block, joins, separate)
         steps.append(Step(layer, inputs, outputs, tuple(readers[x] == 1 for x in inputs)))
-    calls = [op.call for op in program.ops if program.varying_inputs(op)]
-    return Network(steps, program.output, program.types, program.varying, calls), program.weights
+    calls = tuple(op.call for op in program.ops if program.varying_inputs(op))
+    parts = tuple(steps), program.output, tuple(program.types), frozenset(program.varying), calls
+    return Network(*parts), program.weights
 
 
 def _add_gaps(program: Program, custom: frozenset[str]) -> None:

@@ -16,7 +16,7 @@ _PERIODS = 8
 class Repeat(NamedTuple):
     """Turns with the same layers, each of which reads only the turn before and what none makes."""
 
-    turns: list[list[Step]]
+    turns: Sequence[Sequence[Step]]
 
     def wiring(self) -> "Wiring | None":
         """How the turns hand on their results, or None if they do not all do so alike."""

@@ -10,7 +10,7 @@ from zono_jax._columns.shares import ignoring, rising
 from zono_jax._columns.slopes import Slopes
 from zono_jax._columns.survey import Survey, SurveyState
 from zono_jax._engine.keeping import keeping
-from zono_jax._engine.stages import compiler_options
+from zono_jax._engine.stages import briefly, compiler_options
 from zono_jax._schedule.choices import is_heavy
 from zono_jax._schedule.forests import Splitter
 from zono_jax._schedule.host import Host, OutOfTime, Program
@@ -33,6 +33,7 @@ __all__ = [
     "Survey",
     "SurveyState",
     "Traced",
+    "briefly",
     "compiler_options",
     "greatest_fall",
     "ignoring",

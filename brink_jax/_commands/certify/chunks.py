@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import zono_jax
+from zono_jax._schedule import briefly
 
 from ..._formats.data.pixels import as_floats
 from ..._runner import Runner
@@ -37,6 +38,8 @@ _ELEMENTS, _MOST_BOUNDED, _MOST_ATTACKED = 2**18, 128, 16
 #: One program bounds faster than stages. From so many examples on, that repays the
 #: seconds that it takes longer to compile.
 _MANY = 1000
+#: A chunk of so many then holds this many turns, for the cores to share.
+_TURNS = 8
 #: Operations a second in backward passes, roughly.
 _CPU_RATE, _ACCELERATOR_RATE = 5e10, 2e12
 
@@ -52,6 +55,8 @@ class Chunks:
         )
         self._region, self._goal, self._question = question.region, question.goal, question.identity
         self._limit = limit or max(min(_ELEMENTS // self._model.largest, _MOST_BOUNDED), 1)
+        if not (limit or is_heavy(self._model)) and self._count >= _MANY:
+            self._limit *= _TURNS
 
     def bounds(self, examples: Examples, method: str) -> tuple[np.ndarray, np.ndarray]:
         """The goal's bounds and the status of each."""
@@ -73,16 +78,6 @@ class Chunks:
 
             return jax.vmap(one)(*chunk)
 
-        program = None
-
-        def whole(chunk: Examples, _: Callable[[str], None]) -> Any:
-            nonlocal program
-            if program is None:
-                with waiting("compiling the bounds"):
-                    identity = model.identity, self._question, method
-                    program = prepared(bounded, identity, weights, chunk)()
-            return program(weights, chunk)
-
         def in_stages(chunk: Examples, tell: Callable[[str], None]) -> Any:
             def watch(task: str, operations: float) -> None:
                 nonlocal left
@@ -90,13 +85,12 @@ class Chunks:
                 left = 0
                 tell(task)
 
-            with zono_jax.watching(watch), keeping_stages():
+            effort = briefly if self._count < _MANY else contextlib.nullcontext
+            with zono_jax.watching(watch), keeping_stages(), effort():
                 return bounded(weights, chunk)
 
-        compiles_slowly = is_tuned or is_heavy(model) or "scan" in model.operations
-        work = in_stages if self._count < _MANY or compiles_slowly else whole
         like = goal.bounds_like, np.int32(0)
-        return self._mapped(work, examples, group, f"certifying by {method}", like, ())
+        return self._mapped(in_stages, examples, group, f"certifying by {method}", like, ())
 
     @contextlib.contextmanager
     def attacker(self, seed: int) -> Iterator[Attacker]:

@@ -81,7 +81,7 @@ def test_the_underflow_bound_covers_flushed_coefficients_in_an_interval():
 
 def test_the_underflow_bound_covers_flushed_coefficients_in_a_margin():
     given, reach = underflowing()
-    assert_ordered(reach[0] + reach[1:], _gains(given, jnp.asarray(0), 1, False)[1:N], 1e3)
+    assert_ordered(reach[0] + reach[1:], _gains(given, jnp.asarray(0), 1, False)[0, 1:], 1e3)
 
 
 def test_the_underflow_bound_covers_flushed_coefficients_in_generators():
@@ -116,13 +116,12 @@ def test_the_slack_of_a_long_row_of_generators_is_rounded_up(monkeypatch):
 
 def test_a_narrowed_interval_is_rounded_outward():
     center, bound = signed(0), positive(1, -8, 1)
-    x, ranks = Value(center, full(-np.inf), full(np.inf)), jnp.arange(1, N + 1)
-    ends = tighten._narrowed(x, ranks, 0, bound, sides=1)
+    ends = tighten._narrowed(Value(center, full(-np.inf), full(np.inf)), bound[None])
     assert_within(ends, exact(center) - exact(bound), exact(center) + exact(bound))
 
 
 def test_every_chunk_of_rows_is_narrowed_soundly(monkeypatch):
-    monkeypatch.setattr(policy, "chunk", lambda *_: N // 4)
+    monkeypatch.setattr(policy, "tiling", lambda *_: (N // 8, 2))
     center, radius, wanted = signed(0), positive(1, -8, 1), np.arange(N) % 5 > 0
     given = pass_of(Vertex(radius), x=Value(center, full(-100), full(100)))
     x = tighten.tightened(given, jnp.asarray(wanted), 0, 1, silent)
@@ -159,7 +158,7 @@ def test_margins_from_intervals_are_rounded_down():
 
 def test_margins_from_gains_are_rounded_down():
     center, gain = signed(0), positive(1, -3, -1)
-    margins = _margins(Value(center, center - 1, center + 1), [gain], 0)
+    margins = _margins(Value(center, center - 1, center + 1), [gain[None]], 0)
     assert_ordered(-1e3, margins, exact(center)[0] - exact(center) - exact(gain))
 
 
