@@ -58,8 +58,9 @@ def test_a_core_imports_only_numerical_libraries(core):
     others = [
         (file.name, name) for file, name in imports(core) if name.split(".")[0] not in allowed
     ]
-    # That file is imported only for a generator that is a PyTorch module.
-    assert others == ([("pytorch.py", "torch")] if core == "mimicry_jax" else [])
+    # The first is imported only for a generator that is a PyTorch module. The second counts cores.
+    exceptions = {"mimicry_jax": [("pytorch.py", "torch")], "zono_jax": [("threads.py", "os")]}
+    assert others == exceptions.get(core, [])
 
 
 @pytest.mark.parametrize("core", ["spec_jax", *CORES])
