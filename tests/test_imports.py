@@ -86,7 +86,7 @@ def test_no_package_reaches_into_another(package):
 
 
 #: Each says how stages outside `jit` are compiled or watched, and changes no result.
-CONTEXTS = {"zono_jax/_engine/" + name for name in ("keeping.py", "progress.py", "stages.py")}
+CONTEXTS = {f"zono_jax/_engine/{name}.py" for name in ("keeping", "progress", "stages", "threads")}
 
 
 def test_a_core_has_no_hidden_state_but_those_contexts():
