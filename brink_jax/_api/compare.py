@@ -52,8 +52,9 @@ def compare(old: Any, new: Any, data: Any, options: Options) -> "Outcome":
         >>> results = brink_jax.compare("released.onnx", "model.onnx", "test.npz", eps=0.01)
         >>> assert results.passed, results
     """
+    from spec_jax.comparing import Tolerance
+
     from .._commands.compare import work
-    from .._commands.compare.regression import Tolerance
     from .._models.classifier import image_size, schema_of
     from .._models.levels import open_models
 

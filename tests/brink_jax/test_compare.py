@@ -8,7 +8,7 @@ import pytest
 
 import brink_jax
 import hdc_jax
-from brink_jax._commands.compare.regression import Measure, Tolerance, counts
+from spec_jax.comparing import Measure, Tolerance, counts
 from tests.brink_jax import graphs
 
 #: The first feature of each row. The old model says 1 above 0, and the new one above 0.2.

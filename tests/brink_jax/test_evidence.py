@@ -14,12 +14,12 @@ import brink_jax
 import hdc_jax
 import spec_jax
 from brink_jax._commands.columns import read_columns
-from brink_jax._commands.compare import regression
 from brink_jax._commands.fuzz.features import with_features
 from brink_jax._formats.data import Dataset
 from brink_jax._models.levels import open_models, subject_of
 from brink_jax._results.gate import junit_xml, share_gate
 from hdc_jax._fuzzing.spaces import FeatureSpace
+from spec_jax import comparing
 from tests.brink_jax import graphs
 from tests.brink_jax.graphs import node
 from tests.brink_jax.test_compare import rows_of
@@ -229,9 +229,9 @@ def test_a_searched_measure_needs_more_losses_than_luck_explains():
     def is_worse(lost, gained, is_lucky):
         meets = np.ones((2, 150), bool)
         meets[1, :lost] = meets[0, 100 : 100 + gained] = False
-        measures = {"unbroken": regression.Measure(meets, np.full(150, is_lucky))}
-        names, tolerance = ["#"] * 150, regression.Tolerance(0.01, 0.05)
-        found = regression.counts(measures, np.arange(150) // 30, str, names, tolerance)
+        measures = {"unbroken": comparing.Measure(meets, np.full(150, is_lucky))}
+        names, tolerance = ["#"] * 150, comparing.Tolerance(0.01, 0.05)
+        found = comparing.counts(measures, np.arange(150) // 30, str, names, tolerance)
         return any(count.is_regression for count in found)
 
     assert [is_worse(*pair, True) for pair in ((3, 3), (4, 0), (7, 0), (12, 12))] == [0, 0, 1, 1]

@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from spec_jax.comparing import AGREEMENTS, Comparison, Count, Points, Tolerance
+
 from ..._formats.data.for_model import column_arrays
 from ..._models.levels import Subject
-from ..._results import Gallery, Outcome, Section, Table, Tile
+from ..._results import Case, Gallery, Outcome, Section, Table, Tile
 from ..._results.changes import by_input
 from ..fuzz import features
-from .comparison import AGREEMENTS, Comparison
-from .regression import Count
-from .searches import Points
 
-_SHOWN = 18
+_SHOWN, _NAMED = 18, 5
 _SIDES = ("old", "new")
 _MEASURES = {
     "verified": "Verified: right, and proved to stay so in the region.",
@@ -81,6 +80,34 @@ def describe(found: Comparison, subject: Subject, counts: Sequence[Count], title
     }
     sections = [_by_class(counts), *_examples(found, subject)]
     return Outcome("\n".join(lines), summary, columns, arrays, sections)
+
+
+def verdict(found: Sequence[Count], tolerance: Tolerance) -> str:
+    """A sentence, with the worst loss of each measure that has one."""
+    worse = [count for count in found if count.is_regression]
+    if not worse:
+        gains = [(c.new - c.old) / c.total for c in found if c.class_name is None]
+        state = "better, and nowhere worse" if max(gains) > tolerance.overall else "no worse"
+        sentence = f"NEW is {state}, within a tolerance of {tolerance}."
+        if unclear := [count for count in found if count.is_chance]:
+            count = min(unclear, key=lambda count: (count.new - count.old) / count.total)
+            sentence += f" The search's luck can explain that {count}; more inputs would tell."
+        return sentence
+    worst: dict[str, Count] = {}
+    for count in sorted(worse, key=lambda count: (count.new - count.old) / count.total):
+        worst.setdefault(count.measure, count)
+    told = [str(worst[measure]) for measure in dict.fromkeys(count.measure for count in worse)]
+    if rest := len(worse) - len(told):
+        told.append(f"{rest:,} other {'counts' if rest > 1 else 'count'} fell too")
+    return f"NEW is worse, beyond a tolerance of {tolerance}: {'; '.join(told)}."
+
+
+def case(count: Count) -> Case:
+    """For JUnit XML, with some of the inputs that were lost."""
+    if count.new >= count.old:
+        return Case(count.name)
+    lost = ", ".join(count.lost[:_NAMED]) + (", …" if len(count.lost) > _NAMED else "")
+    return Case(count.name, f"{count}; lost: {lost}", not count.is_regression)
 
 
 def record(count: Count) -> dict[str, Any]:

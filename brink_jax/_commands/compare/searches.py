@@ -3,12 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import hdc_jax
 import spec_jax
+from spec_jax.comparing import Evidence, Points, joined, segment_starts
 
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
@@ -28,47 +29,6 @@ _QUERIES = 1000
 _OF_THE_REGION = ("clip", "features", "rounding", "levels")
 #: A decimal such as 0.00784314 means two levels.
 _TYPED = 1e-4
-
-
-class Points(NamedTuple):
-    """Inputs as the models take them, each near the input at its `index` in the data."""
-
-    index: np.ndarray  # type: ignore[assignment]
-    inputs: np.ndarray
-
-    def take(self, rows: np.ndarray) -> "Points":
-        """Some of them."""
-        return Points(self.index[rows], self.inputs[rows])
-
-
-def joined(parts: Sequence[Points]) -> Points:
-    """All of them, in turn."""
-    return Points(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-@dataclasses.dataclass(frozen=True)
-class Evidence:
-    """Each pair, and each first axis, is the old model's and then the new one's.
-
-    Attributes:
-        models: As they take `inputs`.
-        inputs: The data, in the form of the points.
-        predicted: The label of each input, or -1 for NaN.
-        own: For each model, points at which its label is not the one that it gives the input.
-        others: Points at which the two may disagree.
-        is_stable: Where that label is proved to stay. None if no proof was tried.
-        is_tested: Where the search for such points was made, and can be trusted.
-    """
-
-    models: Sequence[Any]
-    inputs: np.ndarray
-    predicted: np.ndarray
-    own: Sequence[Points]
-    others: Sequence[Points] = ()
-    is_stable: np.ndarray | None = None
-    is_tested: np.ndarray | bool = True
-    rules: dict[str, str] = dataclasses.field(default_factory=dict)
-    warnings: Sequence[str] = ()
 
 
 def of_networks(
@@ -92,15 +52,8 @@ def of_networks(
     index, ends = joined(found.own)
     if not index.size:
         return found
-    starts = found.inputs[index]
-    if isinstance(region := question.region, spec_jax.Rows):
-        # Between two whole numbers or two categories lie values that the region lacks.
-        is_real = ~region.is_whole
-        for category in region.categories:
-            is_real[category.columns] = False
-        may_vary = np.isin(np.arange(starts[0].size), region.moving[is_real])
-        may_vary = question.as_taken(may_vary.reshape(1, *question.data.x.shape[1:]))
-        starts = np.where(may_vary, starts, ends)
+    own = question.as_taken  # which swaps the axes back too
+    starts = own(segment_starts(question.region, own(found.inputs[index]), own(ends)))
     segments = starts, ends, np.maximum(found.predicted[0, index], 0)
     points = runner.map(_between, tuple(models), segments, chunk=32, label="comparing")
     return dataclasses.replace(found, others=[Points(index, points)])

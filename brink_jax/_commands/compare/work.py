@@ -1,6 +1,7 @@
 """`brink compare`: which of two models is better, and where."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,20 +9,18 @@ import numpy as np
 
 import hdc_jax
 import zono_jax
-from spec_jax import Ball
+from spec_jax import Ball, comparing
 
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
-from ..._models.answers import check_repeatable
+from ..._models.answers import check_repeatable, firm_labels
 from ..._models.classifier import Classifier
 from ..._models.levels import Subject, subject_of
 from ..._models.pairing import chance_warnings
 from ..._results import Case, Gate, Outcome
 from ..._runner import Runner
 from ..certify.request import Request
-from . import regression, report, searches
-from .comparison import Comparison, weigh
-from .regression import Measure
+from . import report, searches
 
 _SIDES = ("OLD", "NEW")
 _NO_REGION = (
@@ -35,7 +34,7 @@ def run(
     data: Dataset,
     source: object,
     *,
-    tolerance: regression.Tolerance,
+    tolerance: comparing.Tolerance,
     fail_on_regression: bool = False,
     first: int | None = None,
     seed: int = 0,
@@ -58,12 +57,12 @@ def run(
     subject, labels = subjects[0], subjects[0].data.y
     if labels is None and (evidence.predicted[0] < 0).all():
         raise InputError(f"{source}: it has no labels, and OLD returns NaN on all of it")
-    comparison = weigh(runner, evidence, labels)
+    comparison = comparing.weigh(evidence, labels, functools.partial(firm_labels, runner))
 
-    measures = _measures(comparison, labels is not None, request is not None)
+    measures = comparison.measures(labels is not None, request is not None)
     names = subject.class_name, subject.data.input_names
-    counts = regression.counts(measures, comparison.truth, *names, tolerance)
-    verdict, worse = regression.verdict(counts, tolerance), [c for c in counts if c.is_regression]
+    counts = comparing.counts(measures, comparison.truth, *names, tolerance)
+    verdict, worse = report.verdict(counts, tolerance), [c for c in counts if c.is_regression]
     is_empty = not (comparison.correct & comparison.is_tested).any()
     if is_empty and not worse:
         verdict = "Nothing shows that NEW is no worse: no input is both right and tested."
@@ -89,19 +88,8 @@ def run(
         warnings=list(
             dict.fromkeys([*data.omissions, *evidence.warnings, *_warnings(comparison, subject)])
         ),
-        gate=Gate(cases + [count.case() for count in counts], missed),
+        gate=Gate(cases + [report.case(count) for count in counts], missed),
     )
-
-
-def _measures(found: Comparison, has_labels: bool, has_region: bool) -> dict[str, Measure]:
-    measures = {"correct" if has_labels else "labelled as by OLD": Measure(found.correct)}
-    if found.is_stable is not None:
-        measures["verified"] = Measure(found.verified)
-    if has_region:
-        measures["unbroken"] = Measure(found.unbroken, is_lucky=~found.verified[0])
-    if not found.is_defined.all():
-        measures["free of NaN"] = Measure(found.is_defined)
-    return measures
 
 
 def _request(asked: dict[str, Any]) -> Request | None:
@@ -130,7 +118,7 @@ def _evidence(
     source: object,
     request: Request,
     max_queries: int | None,
-) -> tuple[searches.Evidence, list[str]]:
+) -> tuple[comparing.Evidence, list[str]]:
     """The strongest that the models allow in a region, and a sentence on what was left out."""
     if any(subject.has_symbols for subject in subjects) and request.features is None:
         raise InputError("characters and tokens have no order, so leave out --eps")
@@ -190,7 +178,7 @@ def _rules(subjects: Sequence[Subject]) -> dict[str, str]:
     return rules
 
 
-def _warnings(comparison: Comparison, subject: Subject) -> list[str]:
+def _warnings(comparison: comparing.Comparison, subject: Subject) -> list[str]:
     """Ways in which a pass can mean little."""
     warnings, total = [], len(comparison.truth)
     for side, correct, predicted in zip(

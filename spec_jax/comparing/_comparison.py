@@ -1,12 +1,13 @@
 """What the evidence says of each input, once each model has been run on all that was found."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from ..._models.answers import firm_labels
-from ..._runner import Runner
-from .searches import Evidence, Points, joined
+from spec_jax.comparing._evidence import Evidence, Points, joined
+from spec_jax.comparing._regression import Measure
 
 AGREEMENTS = ("differs", "differs nearby", "proved", "unknown")
 
@@ -78,17 +79,33 @@ class Comparison:
             raise AssertionError("an input is both verified and falsified")
         return np.select([~is_same, has_split, proved], AGREEMENTS[:3], AGREEMENTS[3])
 
+    def measures(self, has_labels: bool, has_region: bool) -> dict[str, Measure]:
+        """Those by which the new model is held to the old."""
+        measures = {"correct" if has_labels else "labelled as by OLD": Measure(self.correct)}
+        if self.is_stable is not None:
+            measures["verified"] = Measure(self.verified)
+        if has_region:
+            measures["unbroken"] = Measure(self.unbroken, is_lucky=~self.verified[0])
+        if not self.is_defined.all():
+            measures["free of NaN"] = Measure(self.is_defined)
+        return measures
+
     def _has(self, points: Points) -> np.ndarray:
         return np.isin(np.arange(len(self.truth)), points.index)
 
 
-def weigh(runner: Runner, evidence: Evidence, labels: np.ndarray | None) -> Comparison:
-    """A point counts against each model that gets it wrong, whichever search found it."""
+def weigh(
+    evidence: Evidence, labels: np.ndarray | None, firm_labels: Callable[[Any, np.ndarray], Any]
+) -> Comparison:
+    """A point counts against each model that gets it wrong, whichever search found it.
+
+    `firm_labels(model, inputs)` gives its labels, and which are beyond the reach of rounding.
+    """
     predicted, searches = evidence.predicted, [*evidence.own, *evidence.others]
     truth = predicted[0] if labels is None else labels
     pool = joined(searches)
     finder = np.repeat(np.arange(len(searches)), [len(points.index) for points in searches])
-    answers = [firm_labels(runner, model, pool.inputs) for model in evidence.models]
+    answers = [firm_labels(model, pool.inputs) for model in evidence.models]
     answered, is_firm = map(np.stack, zip(*answers, strict=True))
 
     findings, finding_labels, is_defined = [], [], predicted >= 0

@@ -5,11 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spec_jax import sign_test
+from spec_jax._two_models import sign_test
 
-from ..._results import Case
-
-_NAMED = 5
 #: How often a search's luck alone may show a regression over all inputs, and how often in a class.
 _FALSE_ALARMS = 0.01
 
@@ -56,13 +53,6 @@ class Count(NamedTuple):
     def __str__(self) -> str:
         return f"{self.name} fell from {self.old:,} to {self.new:,} of {self.total:,}"
 
-    def case(self) -> Case:
-        """For JUnit XML, with some of the inputs that were lost."""
-        if self.new >= self.old:
-            return Case(self.name)
-        lost = ", ".join(self.lost[:_NAMED]) + (", …" if len(self.lost) > _NAMED else "")
-        return Case(self.name, f"{self}; lost: {lost}", not self.is_regression)
-
 
 def counts(
     measures: Mapping[str, Measure],
@@ -95,23 +85,3 @@ def counts(
                 Count(measure, name, len(index), old, new, is_regression, names, is_chance)
             )
     return found
-
-
-def verdict(found: Sequence[Count], tolerance: Tolerance) -> str:
-    """A sentence, with the worst loss of each measure that has one."""
-    worse = [count for count in found if count.is_regression]
-    if not worse:
-        gains = [(c.new - c.old) / c.total for c in found if c.class_name is None]
-        state = "better, and nowhere worse" if max(gains) > tolerance.overall else "no worse"
-        sentence = f"NEW is {state}, within a tolerance of {tolerance}."
-        if unclear := [count for count in found if count.is_chance]:
-            count = min(unclear, key=lambda count: (count.new - count.old) / count.total)
-            sentence += f" The search's luck can explain that {count}; more inputs would tell."
-        return sentence
-    worst: dict[str, Count] = {}
-    for count in sorted(worse, key=lambda count: (count.new - count.old) / count.total):
-        worst.setdefault(count.measure, count)
-    told = [str(worst[measure]) for measure in dict.fromkeys(count.measure for count in worse)]
-    if rest := len(worse) - len(told):
-        told.append(f"{rest:,} other {'counts' if rest > 1 else 'count'} fell too")
-    return f"NEW is worse, beyond a tolerance of {tolerance}: {'; '.join(told)}."
