@@ -3,42 +3,24 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._base.errors import InputError
+from ._base.errors import InputError as InputError
 
 if TYPE_CHECKING:
-    from ._api.boundary import boundary
-    from ._api.certify import certify
-    from ._api.compare import compare
-    from ._api.fuzz import fuzz
-    from ._api.replay import replay
-    from ._api.verify import verify
-    from ._commands.boundary.generators import load_generator
-    from ._formats.data import load_dataset
-    from ._formats.store import save_model
-    from ._models.black_box import black_box
-    from ._models.load import load_model
-    from ._models.opening import load_classifier
-    from ._results.results import Results
-    from ._runner import Runner, input_keys
-
-__all__ = [
-    "InputError",
-    "Results",
-    "Runner",
-    "black_box",
-    "boundary",
-    "certify",
-    "compare",
-    "fuzz",
-    "input_keys",
-    "load_classifier",
-    "load_dataset",
-    "load_generator",
-    "load_model",
-    "replay",
-    "save_model",
-    "verify",
-]
+    from ._api.boundary import boundary as boundary
+    from ._api.certify import certify as certify
+    from ._api.compare import compare as compare
+    from ._api.fuzz import fuzz as fuzz
+    from ._api.replay import replay as replay
+    from ._api.verify import verify as verify
+    from ._commands.boundary.generators import load_generator as load_generator
+    from ._formats.data import load_dataset as load_dataset
+    from ._formats.store import save_model as save_model
+    from ._models.black_box import black_box as black_box
+    from ._models.load import load_model as load_model
+    from ._models.opening import load_classifier as load_classifier
+    from ._results.results import Results as Results
+    from ._runner import Runner as Runner
+    from ._runner import input_keys as input_keys
 
 # Imported on first use, so that `brink --help` does not wait for JAX.
 _HOMES = {
@@ -58,6 +40,7 @@ _HOMES = {
     "load_model": "._models.load",
     "save_model": "._formats.store",
 }
+__all__ = sorted(["InputError", *_HOMES])
 
 
 def __getattr__(name: str) -> Any:

@@ -5,48 +5,45 @@ from typing import Any
 import jax
 import numpy as np
 
-import hdc_jax
-
-from ... import _bundled
-from ..._formats.data import load_dataset
-from ..._runner import Runner, input_keys
+from ._build import from_arrays
+from ._fuzzing.fuzzer import fuzz
+from ._model import encode
+from ._training import fit
 
 _DIM = 10_000
-_INPUTS = 24
 
 
-def checks(runner: Runner, seed: int) -> dict[str, float]:
+def checks(xs: np.ndarray, ys: np.ndarray, seed: int) -> dict[str, float]:
     """Encoding, training, labels and findings are exactly those of the paper's integers.
 
-    No error is allowed, so each check's share of its allowance is 0 or inf.
+    No error is allowed, so each check's share of its allowance is 0 or inf. `xs` are a few
+    8-bit images, and `ys` their labels, from 0 to 9.
     """
-    data, source = load_dataset(_bundled.MNIST_TEST).first(_INPUTS), np.random.default_rng(seed)
-    assert data.y is not None
-    xs, shape = data.x, data.x.shape[1:]
+    source, shape = np.random.default_rng(seed), xs.shape[1:]
     positions, table, (ties,) = (
         source.choice(np.array([-1, 1], np.int8), (rows, _DIM)) for rows in (xs[0].size, 256, 1)
     )
     classes, checks = source.integers(-999, 1000, (10, _DIM)), {}
     for name, values in (("projection", 2 * np.arange(256) - 255), ("record", table)):
-        model = hdc_jax.from_arrays(positions, values, classes, shape=shape, ties=ties)
+        model = from_arrays(positions, values, classes, shape=shape, ties=ties)
         vectors = _encoded(positions, values, ties, xs)
-        computed = runner.jit(jax.vmap(hdc_jax.encode, (None, 0)))(model, xs)
+        computed = jax.jit(jax.vmap(encode, (None, 0)))(model, xs)
         checks[f"HDC {name} encoding"] = np.asarray(computed) == np.asarray(vectors)
 
     # The record model goes on.
-    trained = runner.jit(hdc_jax.fit)(model, xs, data.y)
-    sums = classes + np.eye(10, dtype=np.int64)[data.y].T @ vectors
+    trained = jax.jit(fit)(model, xs, ys)
+    sums = classes + np.eye(10, dtype=np.int64)[ys].T @ vectors
     checks["HDC training"] = trained.accumulators == sums
     # Short sums take other kernels, and compilers have got those wrong.
-    in_sevens = runner.jit(lambda *args: hdc_jax.fit(*args, batch_size=7))(model, xs, data.y)
+    in_sevens = jax.jit(lambda *args: fit(*args, batch_size=7))(model, xs, ys)
     checks["HDC training in small batches"] = in_sevens.accumulators == sums
 
     def labels(levels: np.ndarray) -> np.ndarray:
         prototypes = np.asarray(trained.prototypes, np.int64)
         return (_encoded(positions, table, ties, levels) @ prototypes.T).argmax(axis=1)
 
-    fuzz = runner.jit(jax.vmap(hdc_jax.fuzz, (0, None, 0)))
-    result = jax.device_get(fuzz(input_keys(seed, len(xs)), trained, xs))
+    fuzzed = jax.jit(jax.vmap(fuzz, (0, None, 0)))
+    result = jax.device_get(fuzzed(jax.random.split(jax.random.key(seed), len(xs)), trained, xs))
     before, after = labels(xs), labels(result.adversarial)
     replays = after == result.label_after, result.found == (after != before), result.found.any()
     checks["HDC labels"] = result.label_before == before

@@ -29,6 +29,10 @@ SHELL = {
 }
 
 
+#: No API, but our own shell may import them. A wrong cache of programs gives false proofs.
+FOR_THE_SHELL = ("zono_jax._schedule.", "hdc_jax._measuring")
+
+
 def nodes(package):
     files = list((ROOT / package).rglob("*.py"))
     assert files
@@ -77,8 +81,7 @@ def test_no_package_reaches_into_another(package):
         (file, name)
         for file, name in imports(package)
         if name.split(".")[0] != package and "._" in name and not name.endswith("__")
-        # A wrong cache of programs gives false proofs, so only our own shell may bring one.
-        if not (package == "brink_jax" and name.startswith("zono_jax._schedule."))
+        if not (package == "brink_jax" and name.startswith(FOR_THE_SHELL))
         # PyTorch documents its dispatch modes and decompositions under these names alone.
         if not (file.parent.name == "pytorch" and name.startswith("torch."))
     ]

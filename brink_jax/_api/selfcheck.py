@@ -1,6 +1,5 @@
 """`brink selfcheck`."""
 
-import dataclasses
 from typing import TYPE_CHECKING
 
 from .command import command
@@ -29,8 +28,5 @@ def selfcheck(options: Options) -> "Outcome":
     The exit status is 1 if a check fails.
     """
     from .._commands import selfcheck as work
-    from .._results import Gate
 
-    outcome = work.run(seed=options.seed, timed=options.throughput)
-    missed = "the self-check failed" if outcome.summary["failed"] else ""
-    return dataclasses.replace(outcome, gate=Gate(missed=missed))
+    return work.run(seed=options.seed, timed=options.throughput)

@@ -7,8 +7,8 @@ from jax import lax
 
 import hdc_jax
 import zono_jax
-from brink_jax import Runner
-from brink_jax._commands.selfcheck import hdc
+from brink_jax import _bundled, load_dataset
+from hdc_jax import _measuring as hdc
 from zono_jax._measuring import arithmetic, narrow, proofs
 
 
@@ -42,8 +42,9 @@ def test_bounds_without_rounding_terms_fail(monkeypatch):
 
 def test_one_wrong_sign_fails(monkeypatch):
     encode = hdc_jax.encode
-    monkeypatch.setattr(hdc_jax, "encode", lambda model, x: encode(model, x).at[9].multiply(-1))
-    failed = [name for name, share in hdc.checks(Runner(), 0).items() if share]
+    monkeypatch.setattr(hdc, "encode", lambda model, x: encode(model, x).at[9].multiply(-1))
+    data = load_dataset(_bundled.MNIST_TEST).first(24)
+    failed = [name for name, share in hdc.checks(data.x, data.y, 0).items() if share]
     assert failed == ["HDC projection encoding", "HDC record encoding"]
 
 

@@ -3,12 +3,18 @@
 import sys
 
 import jax
+import numpy as np
 
 import zono_jax
+from hdc_jax import _measuring as hdc
 
-from ..._results import Outcome, Section, Table
+from ... import _bundled
+from ..._formats.data import load_dataset
+from ..._results import Gate, Outcome, Section, Table
 from ..._runner import Runner
-from . import hdc, throughput
+from . import throughput
+
+_INPUTS = 24
 
 
 def run(*, seed: int, timed: bool) -> Outcome:
@@ -17,7 +23,9 @@ def run(*, seed: int, timed: bool) -> Outcome:
     print(f"Checking the arithmetic and the bounds of {device}", file=sys.stderr)
     checks = zono_jax.measure_allowances(seed)
     print("Checking HDC against NumPy", file=sys.stderr)
-    checks |= hdc.checks(runner, seed)
+    data = load_dataset(_bundled.MNIST_TEST).first(_INPUTS)
+    with runner.timed():
+        checks |= hdc.checks(data.x, np.asarray(data.y), seed)
     rates = {}
     if timed:
         print("Measuring throughput", file=sys.stderr)
@@ -46,4 +54,5 @@ def run(*, seed: int, timed: bool) -> Outcome:
         summary | {"checks": checks} | rates | runner.timing,
         columns=dict(zip(("check", "error", "result"), zip(*rows, strict=True), strict=True)),
         sections=sections,
+        gate=Gate(missed="the self-check failed" if failed else ""),
     )

@@ -23,9 +23,10 @@ from torch.utils._pytree import tree_leaves  # type: ignore[import-not-found,unu
 from ..._base.blame import one_line
 from ..._base.errors import InputError, Unsupported
 from .builder import INPUT, Builder
+from .call import Call
 from .memory import Memory, as_numpy, held_type
 from .recurrent import LAYERS, is_plain, recurrent
-from .rules import RULES, Call, NoRule
+from .rules import RULES, NoRule
 
 #: Each way through the module's branches is a run, and a part of the graph.
 MAX_PATHS = 16

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch  # type: ignore[import-not-found,unused-ignore]
 
+from .call import Call
 from .memory import as_numpy
-from .rules import Call
 
 #: For each function: ONNX's operator, which of PyTorch's gates each of its own is, and attributes.
 LAYERS: dict[Any, tuple[str, list[int], dict[str, Any]]] = {

@@ -1,15 +1,13 @@
 """Our own model files: safetensors, with a kind, a configuration and a format version.
 
-Each kind is a module here, with `KIND`, `owns(model)`, `pack(model)`, which gives a configuration
-for JSON and named arrays, and `unpack(config, arrays)`.
+Each core's models have a module here, which is imported only for those. Its `pack(model)` gives the
+kind, a configuration for JSON and named arrays, or None for another's model. `unpack` undoes that.
 """
 
 import hashlib
 import importlib
 import json
 import os
-import pkgutil
-from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,27 +20,27 @@ from ..._base.atomic import write_bytes
 from ..._base.errors import InputError
 
 FORMAT_VERSION = 1
+_MODULES = {"classifier": "classifier", "hdc": "hdc"}
+_MODULES |= dict.fromkeys(("generator", "stylegan3"), "generators")
 _ALTERED = "damaged: its contents do not match its checksum"
 
 
 def save_model(path: str | os.PathLike[str], model: Any) -> None:
     """Write a generator, an HDC model or one of Brink's classifiers, for `load_model`."""
     likely = {"zono_jax": "classifier", "hdc_jax": "hdc"}.get(package_of(model))
-    kind = next((kind for kind in _kinds(likely) if kind.owns(model)), None)
-    if kind is None:
-        raise InputError(
-            f"{path}: cannot store a {type(model).__name__}; it is no model of Brink's"
-        )
-    write(Path(path), kind.KIND, *kind.pack(model))
+    for kind in [likely] if likely else _MODULES:
+        if packed := _module(kind).pack(model):
+            return write(Path(path), *packed)
+    raise InputError(f"{path}: cannot store a {type(model).__name__}; it is no model of Brink's")
 
 
 def load_stored(path: Path) -> Any:
     """What `save_model` wrote."""
     name, config, arrays, is_intact = _read(path)
-    if (kind := next((kind for kind in _kinds(name) if name == kind.KIND), None)) is None:
+    if name not in _MODULES:
         raise InputError(f"{path}: holds a {name!r}, which is not a model that this Brink knows")
     try:
-        model = kind.unpack(config, arrays)
+        model = _module(name).unpack(name, config, arrays)
     except (KeyError, TypeError, ValueError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{path}: not a whole {name}: {cause}") from error
@@ -127,8 +125,5 @@ def _checksum(metadata: dict[str, str], arrays: dict[str, np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def _kinds(likely: str | None) -> Iterator[ModuleType]:
-    """Each imports its core, so they come one by one, and the likely one first."""
-    names = [module.name for module in pkgutil.iter_modules(__path__)]
-    for name in sorted(names, key=lambda name: name != likely):
-        yield importlib.import_module(f".{name}", __name__)
+def _module(kind: str) -> ModuleType:
+    return importlib.import_module(f".{_MODULES[kind]}", __name__)

@@ -9,8 +9,6 @@ from flax import nnx
 
 import zono_jax
 
-KIND = "classifier"
-
 ARCHITECTURES: dict[str, Any] = {
     "ffnn": zono_jax.FFNN,
     "convsmall": zono_jax.ConvSmall,
@@ -28,15 +26,15 @@ def owns(model: Any) -> bool:
     return type(model) in ARCHITECTURES.values()
 
 
-def pack(model: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Its configuration and its arrays."""
+def pack(model: Any) -> tuple[str, dict[str, Any], dict[str, Any]] | None:
+    if not owns(model):
+        return None
     name = next(name for name, kind in ARCHITECTURES.items() if type(model) is kind)
     config = {"architecture": name} | {key: getattr(model, key) for key in _SETTINGS}
-    return config, {name: np.asarray(weight[...]) for name, weight in _weights(model).items()}
+    return "classifier", config, {name: w[...] for name, w in _weights(model).items()}
 
 
-def unpack(config: dict[str, Any], arrays: dict[str, np.ndarray]) -> Any:
-    """The inverse of `pack`."""
+def unpack(_: str, config: dict[str, Any], arrays: dict[str, np.ndarray]) -> Any:
     build = ARCHITECTURES[config["architecture"]]
     model = nnx.eval_shape(
         lambda: build(**{key: config[key] for key in _SETTINGS}, rngs=nnx.Rngs(0))

@@ -1,4 +1,4 @@
-"""A StyleGAN2 generator as a stored model."""
+"""A StyleGAN as a stored model. StyleGAN-XL is a kind of StyleGAN3."""
 
 import dataclasses
 from typing import Any
@@ -7,22 +7,20 @@ import numpy as np
 
 import mimicry_jax
 
-KIND = "generator"
 #: Written only where they are set, so that every release can read the other generators.
 _OPTIONAL = {"embed_dim": None, "hidden_dims": None, "label_concat": False, "base": (4, 4)}
 
 
-def owns(model: Any) -> bool:
-    """Whether this module stores `model`."""
-    return isinstance(model, mimicry_jax.Generator)
-
-
-def pack(model: mimicry_jax.Generator) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Its configuration and its arrays."""
+def pack(model: Any) -> tuple[str, dict[str, Any], dict[str, Any]] | None:
+    if isinstance(model, mimicry_jax.StyleGAN3):
+        return "stylegan3", dataclasses.asdict(model.config), model.arrays()
+    if not isinstance(model, mimicry_jax.Generator):
+        return None
     fields = dataclasses.asdict(model.config).items()
-    return dict(field for field in fields if field not in _OPTIONAL.items()), model.arrays()
+    return "generator", dict(x for x in fields if x not in _OPTIONAL.items()), model.arrays()
 
 
-def unpack(config: dict[str, Any], arrays: dict[str, np.ndarray]) -> mimicry_jax.Generator:
-    """The inverse of `pack`."""
+def unpack(kind: str, config: dict[str, Any], arrays: dict[str, np.ndarray]) -> Any:
+    if kind == "stylegan3":
+        return mimicry_jax.StyleGAN3.from_arrays(mimicry_jax.StyleGAN3Config(**config), arrays)
     return mimicry_jax.Generator.from_arrays(mimicry_jax.GeneratorConfig(**config), arrays)

@@ -10,16 +10,10 @@ import hdc_jax
 
 from ..._base.errors import InputError
 
-KIND = "hdc"
 
-
-def owns(model: Any) -> bool:
-    """Whether this module stores `model`."""
-    return isinstance(model, hdc_jax.Model)
-
-
-def pack(model: hdc_jax.Model) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Its configuration and its arrays."""
+def pack(model: Any) -> tuple[str, dict[str, Any], dict[str, Any]] | None:
+    if not isinstance(model, hdc_jax.Model):
+        return None
     if not type(model.encoder).__module__.startswith("hdc_jax."):
         raise InputError("cannot store an HDC model whose encoder is your own code")
     config: dict[str, Any] = {
@@ -29,19 +23,18 @@ def pack(model: hdc_jax.Model) -> tuple[dict[str, Any], dict[str, Any]]:
     }
     if model.n is not None:
         config |= {"n": model.n, "alphabet": model.alphabet}
-    return config, {
+    arrays = {
         "positions": model.encoder.positions,
         "values": model.encoder.values,
         "ties": model.ties,
         "grid": model.grid,
-        **({} if model.edges is None else {"edges": model.edges}),
         "accumulators": model.accumulators,
         "prototypes": model.prototypes,
     }
+    return "hdc", config, arrays | ({} if model.edges is None else {"edges": model.edges})
 
 
-def unpack(config: dict[str, Any], arrays: dict[str, np.ndarray]) -> hdc_jax.Model:
-    """The inverse of `pack`."""
+def unpack(_: str, config: dict[str, Any], arrays: dict[str, np.ndarray]) -> hdc_jax.Model:
     model = hdc_jax.from_arrays(
         arrays["positions"],
         arrays["values"],
