@@ -12,26 +12,26 @@ from jax.custom_batching import custom_vmap
 from ._entry import standard_promotion
 
 PyTree = Any
+Kernel = Callable[[PyTree, Array], Array]
 State = TypeVar("State")
 
 
-def rowwise(
-    kernel: Callable[[PyTree, Array], Array], *, cpu: int, accelerator: int
-) -> Callable[[PyTree, Array], Array]:
+def rowwise(kernel: Kernel, *, cpu: int, accelerator: int, on_cpu: Kernel | None = None) -> Kernel:
     """Makes a function of `(tables, row)` from a `kernel(tables, rows)`.
 
     However deeply it is vmapped, the rows pass through the kernel in chunks, of `cpu` or of
     `accelerator` rows, so that the temporaries stay in cache and do not grow with the batch.
+    A CPU runs `on_cpu` in the kernel's place, if there is one.
     """
     # Each level of `vmap` traces it again, with the same shapes, even after our call has ended.
-    kernel = jax.jit(standard_promotion(kernel))
+    kernel, on_cpu = (jax.jit(standard_promotion(each)) for each in (kernel, on_cpu or kernel))
 
     @custom_vmap
     def rows_function(tables: PyTree, rows: Array) -> Array:
         return lax.platform_dependent(
             tables,
             rows,
-            cpu=functools.partial(in_chunks, kernel, cpu),
+            cpu=functools.partial(_in_even_chunks, on_cpu, cpu),
             default=functools.partial(in_chunks, kernel, accelerator),
         )
 
@@ -46,14 +46,18 @@ def rowwise(
     return lambda tables, row: rows_function(tables, row[None])[0]
 
 
-def in_chunks(
-    kernel: Callable[[PyTree, Array], Array], size: int, tables: PyTree, rows: Array
-) -> Array:
+def _in_even_chunks(kernel: Kernel, most: int, tables: PyTree, rows: Array) -> Array:
+    chunks = max(-(-len(rows) // most), 1)
+    return in_chunks(kernel, -(-len(rows) // chunks), tables, rows)
+
+
+def in_chunks(kernel: Kernel, size: int, tables: PyTree, rows: Array) -> Array:
     """`kernel(tables, rows)`, computed `size` rows at a time."""
     count = len(rows)
     if count <= size:
         return kernel(tables, rows)
-    chunks = jnp.pad(rows, ((0, -count % size + size), (0, 0))).reshape(-1, size, rows.shape[1])
+    chunks = jnp.pad(rows, [(0, -count % size + size)] + [(0, 0)] * (rows.ndim - 1), "edge")
+    chunks = chunks.reshape(-1, size, *rows.shape[1:])
     # Each step works on the chunk that the last one fetched. If the slice is fused into the
     # kernel instead, XLA's CPU backend does not vectorise it, and it takes eight times as long.
     _, result = lax.scan(lambda this, after: (after, kernel(tables, this)), chunks[0], chunks[1:])

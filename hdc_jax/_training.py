@@ -11,12 +11,14 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from . import _memory
+from ._batching import in_chunks
 from ._encoding import bits, products
 from ._entry import entry_point
 from ._model import Model, check_levels, packed_query, read_input
 
 # A weight of 1 is 2**6, so that weights up to 2 fit in int8.
 _FRACTION_BITS = 6
+_WIDE = 1024
 
 
 @entry_point
@@ -114,9 +116,9 @@ class Trainer:
         padding = (0, -len(xs) % size)
         xs = jnp.pad(xs, [padding] + [(0, 0)] * (xs.ndim - 1))
         labels = jnp.pad(labels, padding, constant_values=-1)
-        queries = lax.map(
-            lambda x: packed_query(model, read_input(model, x)[0]), xs, batch_size=size
-        )
+        # A large batch is encoded faster, but takes longer to compile, so only a long pass has one.
+        chunks = -(-len(xs) // (_WIDE if len(xs) >= 2 * _WIDE else size))
+        queries = in_chunks(_queries, -(-len(xs) // chunks), model, xs)
 
         def add(accumulators: Array, batch: Array) -> tuple[Array, None]:
             weights = jax.nn.one_hot(labels[batch], model.n_classes, dtype=jnp.int8, axis=0)
@@ -162,6 +164,10 @@ def _fit(trainer: Trainer, model: Model, xs: Array, labels: Array) -> Model:
     if passes := trainer.weighted + trainer.epochs:
         state = lax.fori_loop(0, passes, lambda _, s: trainer.step(model, encoded, s), state)
     return trainer.result(model, state)
+
+
+def _queries(model: Model, xs: Array) -> Array:
+    return jax.vmap(lambda x: packed_query(model, read_input(model, x)[0]))(xs)
 
 
 def _weights(

@@ -36,7 +36,9 @@ def labels_of(runner: Runner, model: Any, xs: np.ndarray) -> np.ndarray:
     if not len(xs):
         return np.zeros(0, np.int32)
     if isinstance(model, hdc_jax.Model):
-        return runner.map(hdc_jax.predict, model, xs, label="predicting")
+        # Wide chunks are encoded faster, and take longer to compile.
+        chunk = 1024 if len(xs) >= 4096 else 256
+        return runner.map(hdc_jax.predict, model, xs, chunk=chunk, label="predicting")
     return model.labels(xs)
 
 

@@ -5,7 +5,7 @@ the count of each dimension.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +13,19 @@ import numpy as np
 from jax import Array, lax
 
 Planes = Sequence[Array]
+#: In words.
+CACHE_LINE = 16
 
 
 def pack(vectors: Array) -> Array:
     """`[..., dim]` signs as `[..., ceil(dim / 32)]` words."""
-    *batch, dim = vectors.shape
-    bits = jnp.pad(vectors < 0, [(0, 0)] * len(batch) + [(0, -dim % 32)])
+    return pack_bits(vectors < 0)
+
+
+def pack_bits(bits: Array) -> Array:
+    """Likewise for booleans."""
+    *batch, dim = bits.shape
+    bits = jnp.pad(bits, [(0, 0)] * len(batch) + [(0, -dim % 32)])
     bits = bits.reshape(*batch, -(-dim // 32), 32).astype(jnp.uint32)
     places = lax.broadcasted_iota(jnp.uint32, bits.shape, bits.ndim - 1)
     return jnp.sum(bits << places, axis=-1, dtype=jnp.uint32)
@@ -35,6 +42,33 @@ def unpack_bits(words: Array, dim: int) -> Array:
     places = lax.broadcasted_iota(jnp.uint32, (*words.shape, 32), words.ndim)
     bits = ((words[..., None] >> places) & 1).astype(jnp.int32)
     return bits.reshape(*words.shape[:-1], 32 * words.shape[-1])[..., :dim]
+
+
+def rows_of(table: Array, index: Array) -> Array:
+    """`table[index]`, without the checks that keep a loop from being vectorised."""
+    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def in_blocks(
+    function: Callable[[tuple[Array, ...]], Array], tables: tuple[Array, ...], widest: int
+) -> Array:
+    """`function(tables)`, at most `widest` words of each vector at a time, padded at the end.
+
+    Under `vmap`, a block stays in cache while the whole batch passes through it. Its rows are whole
+    cache lines, so that no vector load straddles two.
+    """
+    words = tables[0].shape[-1]
+    count = -(-words // widest)
+    width = CACHE_LINE * -(-words // (count * CACHE_LINE))
+
+    def cut(table: Array) -> Array:
+        table = jnp.pad(table, [(0, 0)] * (table.ndim - 1) + [(0, count * width - words)])
+        return jnp.moveaxis(table.reshape(*table.shape[:-1], count, width), -2, 0)
+
+    blocks = tuple(map(cut, tables))
+    if count == 1:
+        return function(tuple(block[0] for block in blocks))
+    return lax.collapse(jnp.moveaxis(lax.map(function, blocks), 0, -2), -2)
 
 
 def rolled(words: Array, dim: int) -> Array:
@@ -81,11 +115,12 @@ def add_groups(planes: Planes, groups: int, largest: int) -> Planes:
     return lax.reduce(tuple(parts), (np.uint32(0),) * len(parts), add, (0,))
 
 
-def compare(planes: Planes, number: int | Array) -> tuple[Array, Array]:
-    """The bits at which a count is greater than `number`, and those at which it is equal."""
+def majority(planes: Planes, terms: int | Array, ties: Array, excess: int | Array = 0) -> Array:
+    """The bits at which a count, less `excess`, is over half of `terms`, and `ties` at half."""
+    half, every = terms // 2 + excess, np.uint32(2**32 - 1)
     greater = jnp.zeros_like(planes[0])
     equal = ~greater
     for i, plane in reversed(list(enumerate(planes))):
-        bit = jnp.where(number >> i & 1, np.uint32(2**32 - 1), np.uint32(0))
+        bit = jnp.where(half >> i & 1, every, np.uint32(0))
         greater, equal = greater | (equal & plane & ~bit), equal & ~(plane ^ bit)
-    return greater, equal
+    return jnp.where(terms % 2, greater, greater | (equal & ties[None]))

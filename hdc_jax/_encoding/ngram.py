@@ -26,7 +26,6 @@ MAX_N = 16
 # first, LLVM no longer vectorises it.
 _ROWS, _FAN_INS = 2, (2, 4, 4)
 _TURN = _ROWS * math.prod(_FAN_INS)
-_CACHE_LINE = 16  # In words.
 _STATIC = {"static": True}
 
 
@@ -143,7 +142,7 @@ class NgramEncoder:
 
 
 def _in_lines(words: Array) -> Array:
-    return jnp.pad(words, [(0, 0)] * (words.ndim - 1) + [(0, -words.shape[-1] % _CACHE_LINE)])
+    return jnp.pad(words, [(0, 0)] * (words.ndim - 1) + [(0, -words.shape[-1] % bits.CACHE_LINE)])
 
 
 def _planes(tables: tuple[Array, ...], xs: Array) -> tuple[bits.Planes, Array]:
@@ -163,7 +162,7 @@ def _planes(tables: tuple[Array, ...], xs: Array) -> tuple[bits.Planes, Array]:
     def turn(number: Array, carry: tuple[bits.Planes, Array]) -> tuple[bits.Planes, Array]:
         total, grams = carry
         terms = [
-            functools.reduce(jnp.bitwise_xor, map(_rows_of, tables, part))
+            functools.reduce(jnp.bitwise_xor, map(bits.rows_of, tables, part))
             for part in jnp.split(grams, _ROWS, axis=1)
         ]
         planes, largest = bits.count([terms]), _ROWS
@@ -180,14 +179,9 @@ def _planes(tables: tuple[Array, ...], xs: Array) -> tuple[bits.Planes, Array]:
     return [plane[0] for plane in planes], is_whole.sum(axis=0, dtype=jnp.int32)
 
 
-def _rows_of(table: Array, index: Array) -> Array:
-    return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
 def _majority_kernel(tables: tuple[tuple[Array, ...], Array], xs: Array) -> Array:
     planes, grams = _planes(tables[0], xs)
-    greater, equal = bits.compare(planes, grams[:, None] // 2)
-    return jnp.where(grams[:, None] % 2, greater, greater | (equal & tables[1][None]))
+    return bits.majority(planes, grams[:, None], tables[1])
 
 
 def _sums_kernel(tables: tuple[Array, ...], xs: Array) -> Array:

@@ -1,15 +1,15 @@
 """The paper's encoder: each position bound to its value, and all of them summed."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._batching import rowwise
-from . import bits
+from .._batching import in_chunks, rowwise
+from . import background, bits
 from .windows import over_window
 
 # LLVM vectorises a reduction only if it can first unroll it, which bounds these sizes: eight rows
@@ -17,9 +17,8 @@ from .windows import over_window
 _ROWS = 8
 _FAN_IN = (7, 7)
 _LATER_FAN_IN = 4
-_CACHE_LINE, _BLOCK = 16, 320  # In words.
-
-Tables = tuple[Array, ...]
+_BLOCK = 320  # In words.
+_CPU_ROWS = 8
 
 
 @jax.tree_util.register_dataclass
@@ -48,7 +47,9 @@ class RecordEncoder:
     def packed_signs(self, x: Array, ties: Array) -> Array:
         """The signs of that sum, which is never unpacked."""
         tables = (*_padded(self.packed_positions, self.packed_values), bits.pack(ties))
-        return _in_blocks(_majority, tables, x.ravel())[: len(tables[-1])]
+        return bits.in_blocks(lambda block: _majority(block, x.ravel()), tables, _BLOCK)[
+            : len(tables[-1])
+        ]
 
     def bounds(self, x: Array, radius: Array, entries: Array) -> tuple[Array, Array]:
         """The least and greatest sums if at most `entries` entries move by at most `radius`."""
@@ -89,32 +90,12 @@ def _padded(positions: Array, values: Array) -> tuple[Array, Array]:
     return jnp.concatenate([positions, jnp.tile(values[:1], (extra, 1))]), values
 
 
-def _in_blocks(function: Callable[[Tables, Array], Array], tables: Tables, x: Array) -> Array:
-    """`function(tables, x)`, a block of dimensions at a time, with padding at the end.
-
-    Under `vmap`, a block stays in cache while the whole batch passes through it. Its rows are whole
-    cache lines, so that no vector load straddles two.
-    """
-    words = tables[0].shape[-1]
-    count = -(-words // _BLOCK)
-    width = _CACHE_LINE * -(-words // (count * _CACHE_LINE))
-
-    def cut(table: Array) -> Array:
-        table = jnp.pad(table, [(0, 0)] * (table.ndim - 1) + [(0, count * width - words)])
-        return jnp.moveaxis(table.reshape(*table.shape[:-1], count, width), -2, 0)
-
-    blocks = tuple(map(cut, tables))
-    if count == 1:
-        return function(tuple(block[0] for block in blocks), x)
-    return jax.lax.map(lambda block: function(block, x), blocks).ravel()
-
-
 def _planes(positions: Array, values: Array, xs: Array) -> bits.Planes:
     """For `[n, entries]` levels, the number of terms that are -1, as planes `[n, words]`."""
     entries = xs.shape[1]
     levels = jnp.pad(xs.T.astype(jnp.int32), ((0, len(positions) - entries), (0, 0)))
     terms = [
-        values.at[level].get(mode="promise_in_bounds", wrap_negative_indices=False) ^ place[:, None]
+        bits.rows_of(values, level) ^ place[:, None]
         for level, place in zip(jnp.split(levels, _ROWS), jnp.split(positions, _ROWS), strict=True)
     ]
     planes, largest = bits.count([terms]), _ROWS
@@ -126,8 +107,16 @@ def _planes(positions: Array, values: Array, xs: Array) -> bits.Planes:
 
 def _majority_kernel(tables: tuple[Array, Array, Array], xs: Array) -> Array:
     positions, values, ties = tables
-    greater, equal = bits.compare(_planes(positions, values, xs), xs.shape[1] // 2)
-    return greater if xs.shape[1] % 2 else greater | (equal & ties[None])
+    return bits.majority(_planes(positions, values, xs), xs.shape[1], ties)
+
+
+def _majority_on_cpu(tables: tuple[Array, Array, Array], xs: Array) -> Array:
+    """The same for a large batch, whose background it skips where that is quicker."""
+    positions, values, _ = tables
+    plainly = functools.partial(in_chunks, _majority_kernel, _CPU_ROWS, tables, xs)
+    if not background.may_pay(*xs.shape, *values.shape):
+        return plainly()
+    return background.majority(tables, xs, functools.partial(_planes, positions, values), plainly)
 
 
 def _count_kernel(tables: tuple[Array, Array], xs: Array) -> Array:
@@ -135,8 +124,9 @@ def _count_kernel(tables: tuple[Array, Array], xs: Array) -> Array:
 
 
 def _count(positions: Array, values: Array, x: Array, dim: int) -> Array:
-    return _in_blocks(_counts, _padded(positions, values), x.ravel())[:dim]
+    tables = _padded(positions, values)
+    return bits.in_blocks(lambda block: _counts(block, x.ravel()), tables, _BLOCK)[:dim]
 
 
-_majority = rowwise(_majority_kernel, cpu=8, accelerator=128)
+_majority = rowwise(_majority_kernel, cpu=1024, accelerator=128, on_cpu=_majority_on_cpu)
 _counts = rowwise(_count_kernel, cpu=2, accelerator=128)

@@ -8,7 +8,7 @@ import pytest
 
 import hdc_jax
 from hdc_jax import _batching
-from hdc_jax._encoding import bits, record, windows
+from hdc_jax._encoding import background, bits, record, windows
 from tests.hdc_jax import plain
 
 encode_all = jax.jit(jax.vmap(hdc_jax.encode, (None, 0)))
@@ -46,6 +46,30 @@ def test_sums_and_signs_equal_the_definition_across_blocks_of_dimensions():
     signs, sums = jax.jit(jax.vmap(lambda x: (hdc_jax.encode(model, x), model.encoder(x))))(xs)
     np.testing.assert_array_equal(signs, plain.encode(*arrays, xs))
     np.testing.assert_array_equal(sums, plain.sums(*arrays[:2], xs))
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize(
+    ("entries", "levels"), [(342, 5), pytest.param(784, 256, marks=pytest.mark.slow)]
+)
+def test_skipping_the_background_changes_no_bit(entries, levels):
+    rng, count = np.random.default_rng(7), 515
+    dim = 32 * background._widest(entries, levels) + 33
+    # In the first dimension every term of a blank is -1, and in the second every other one is.
+    positions, values = plain.signs(rng, entries, dim), plain.signs(rng, levels, dim)
+    positions[:, :2], values[:, :2], values[0, :2], values[-1, :2] = 1, [1, -1], [-1, 1], [-1, 1]
+    ties = plain.signs(rng, dim)
+    model = hdc_jax.from_arrays(positions, values, values[:2], shape=(entries,), ties=ties)
+    assert background.may_pay(count, entries, levels, dim // 32)
+    room = entries // 2 // 32 * 32
+    for blank, most in ((0, room), (levels - 1, room), (0, room + 1), (1, entries)):
+        lengths = np.linspace(0, most, count).astype(int)
+        lengths[1:] = rng.permutation(lengths[1:])
+        others = (blank + rng.integers(1, levels, (count, entries))) % levels
+        xs = np.where(rng.permuted(np.arange(entries) < lengths[:, None], axis=1), others, blank)
+        some = np.argsort(lengths)[np.r_[0:count:16, -3:0]]
+        want = plain.encode(positions, values, ties, xs[some])
+        np.testing.assert_array_equal(np.asarray(encode_all(model, xs))[some], want)
 
 
 def test_the_counters_hold_a_unanimous_vote():
