@@ -8,6 +8,7 @@ from spec_jax._calling import TRAINING_MODE, stateless, tie_margin_of
 from spec_jax._categories import find_categories, one_hot_groups, without_missing
 from spec_jax._domains import Domain
 from spec_jax._lighting import Lighting
+from spec_jax._masks import SameMask
 from spec_jax._meshes import DIFFERS_BETWEEN_DEVICES, on_any_mesh
 from spec_jax._monotone import Monotone, Onward
 from spec_jax._properties import Property, SameLabel, SameTags, Unless, Within
@@ -32,6 +33,7 @@ __all__ = [
     "Region",
     "Rows",
     "SameLabel",
+    "SameMask",
     "SameTags",
     "Unless",
     "Verdicts",

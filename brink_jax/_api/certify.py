@@ -141,10 +141,30 @@ def certify(model: Any, data: Any, options: Options) -> "Outcome":
         >>> results = brink_jax.certify("model.onnx", "test.npz", eps=2 / 255, fail_under=0.9)
         >>> assert results.passed, results
     """
+    from .._models.adapted import SeveralLabels
+
+    try:
+        return _certify(model, data, options, "given" if options.outputs == "mask" else None)
+    except SeveralLabels:
+        if (
+            options.outputs
+            or options.threshold is not None
+            or options.property
+            or options.is_monotone
+        ):
+            raise
+    return _certify(model, data, options, "found")
+
+
+def _certify(model: Any, data: Any, options: Options, mask: str | None) -> "Outcome":
+    """With a `mask`, the model has scores for each pixel, which are opened as a regressor's."""
     from .._formats.store import package_of
     from .._models.classifier import image_size, schema_of
 
-    is_about_values = not getattr(options.property, "is_about_labels", True)
+    if mask and options.threshold is not None:
+        raise InputError("for a yes or a no at each pixel, give --outputs tags with --threshold")
+    flags = options.of_model | ({"outputs": None} if mask else {})
+    is_about_values = mask is not None or not getattr(options.property, "is_about_labels", True)
     is_regressor = options.tolerance is not None or is_about_values
     if is_regressor and options.class_names is not None:
         raise InputError("the question is about the model's values, which have no --class-names")
@@ -161,7 +181,7 @@ def certify(model: Any, data: Any, options: Options) -> "Outcome":
     if options.is_monotone:
         loaded, inputs = scorer_and_data(model, data, options)
     else:
-        loaded = _open(model, is_regressor, options.of_model)
+        loaded = _open(model, is_regressor, flags)
         # A photo is cropped to the model's size only on request: a proof is about its pixels.
         fit, keep_floats = image_size(loaded), package_of(loaded) != "hdc_jax"
         inputs = options.read(
@@ -176,6 +196,7 @@ def certify(model: Any, data: Any, options: Options) -> "Outcome":
     if package_of(loaded) == "hdc_jax":
         from .._commands.certify import hdc
 
+        asked |= options.given("outputs") if mask else {}
         for name in asked:
             flag = options.declared()[name].spelling
             raise InputError(f"{its_name}: {flag} does not apply to an HDC model")
@@ -191,7 +212,7 @@ def certify(model: Any, data: Any, options: Options) -> "Outcome":
     asked |= options.given("eps", "first")
     if options.denoiser is not None and options.method == "smooth":
         asked["denoiser"] = _open_denoiser(options.denoiser)
-    return work.run(loaded, inputs, source, Request(**common, **asked))
+    return work.run(loaded, inputs, source, Request(**common, **asked, mask=mask))
 
 
 def scorer_and_data(model: Any, data: Any, options: Any) -> tuple[Any, Any]:

@@ -63,7 +63,12 @@ class ModelOptions(Options):
     mean: Numbers | None = option(None, "M[,M..]", "Subtracted from each channel, in [0, 1] units.")
     std: Numbers | None = option(None, "S[,S..]", "Divides each channel, after --mean.")
     layout: str | None = option(None, "hwc|chw", "The order of the model's input axes.")
-    outputs: str | None = option(None, "logits|probabilities|tags", "What the model returns.")
+    channels: str | None = option(
+        None, "rgb|bgr", "The order of the model's colours, and of --mean and --std.", parse=word
+    )
+    outputs: str | None = option(
+        None, "logits|probabilities|tags|mask", "What the model returns. mask is for certify."
+    )
     output: str | None = option(None, "NAME", "Which of the model's outputs to use.")
     threshold: float | None = option(None, "T", "A lone output above this means class 1.")
 

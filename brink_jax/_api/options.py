@@ -112,7 +112,10 @@ class Options:
 def number(given: Any) -> float:
     """A number, or its text as a decimal or a fraction."""
     try:
-        return float(Fraction(given) if isinstance(given, str) and "/" in given else given)
+        if isinstance(given, str) and "/" in given:
+            above, below = map(Fraction, given.split("/"))
+            return float(above / below)
+        return float(given)
     except (TypeError, ValueError, ZeroDivisionError, OverflowError):
         raise ValueError("expected one number, such as 0.1 or 2/255") from None
 

@@ -32,7 +32,7 @@ _OF_PROPERTY = ("index", "reference", "output")
 _OF_ALL_ROWS = ("classes", "features", "texts")
 _PICTURES = 24
 #: How the findings' names end, with their type and their ranks.
-_FORMS = {"_text": (np.str_, (1,)), "_features": (np.float32, (2, 3)), "": (np.uint8, (4,))}
+_FORMS = {"_text": (np.str_, (1,)), "_features": (np.float32, (2, 3, 5)), "": (np.uint8, (4,))}
 
 
 def run(path: Path, arrays: Arrays, model: Any, *, fail_under: float | None = None) -> Outcome:

@@ -19,6 +19,9 @@ def property_arrays(
         arrays["tolerance"] = np.broadcast_to(asked.tolerance, outputs.shape)
     if isinstance(asked, spec_jax.Monotone):
         arrays["sign"] = np.full(len(outputs), asked.sign)
+    if isinstance(asked, spec_jax.SameMask):
+        arrays["scores_shape"] = np.tile(asked.shape, (len(outputs), 1))
+        arrays["class_axis"] = np.full(len(outputs), asked.axis)
     return arrays
 
 
@@ -37,6 +40,10 @@ def saved_property(
         return spec_jax.Within(tuple(saved["tolerance"].max(0, initial=0).tolist()))
     if "sign" in saved:
         return spec_jax.Monotone(int(saved["sign"].min(initial=1)))
+    if len(shapes := saved.get("scores_shape", ())):
+        return spec_jax.SameMask(tuple(shapes[0].tolist()), int(saved["class_axis"][0]))
+    if "scores_shape" in saved:
+        return spec_jax.Within(1.0)  # There is no finding, and any property of values will do.
     if own := set(saved["property"].tolist()) - {"SameTags"}:
         raise InputError(f"{path}: its findings broke a {min(own)}; pass that to brink_jax.replay")
     return spec_jax.SameTags()

@@ -30,6 +30,7 @@ class Choices(NamedTuple):
     threshold: float | None = None
     #: What the codes in a row stand for, if not the texts that the model knows.
     texts: Texts | None = None
+    channels: str | None = None
 
     @property
     def reading(self) -> Reading:
@@ -80,13 +81,18 @@ def deferred(adapt: Callable[[tuple[int, ...]], Adapted]) -> Adapted:
     return Adapted(Deferred(adapt), Layout(None, "hwc", None), Reading(), None, {})
 
 
+class SeveralLabels(InputError):
+    """A model's output has more axes than one label needs, as that of a segmentation has."""
+
+
 def count_classes(shape: tuple[int, ...], outputs: str | None) -> int:
     """For tags or values, how many there are."""
     is_choice = outputs not in ("tags", "values")
     if 0 in shape or (is_choice and math.prod(shape) != max(shape, default=1)):
-        raise InputError(
+        raise SeveralLabels(
             f"its output of {show(shape)} is not one score for each class. Pick another with "
-            "--output NAME, or bound its values with brink certify --tolerance."
+            "--output NAME, or use brink certify: --outputs mask keeps a label for each pixel, and "
+            "--tolerance bounds its values."
         )
     return max(math.prod(shape), 2 if is_choice else 1)
 

@@ -15,7 +15,7 @@ from .._formats.data.dataset import OwnSize, Schema, Texts
 from .._formats.data.pixels import as_floats, show
 from .adapted import Adapted, Choices, Deferred, count_classes, pick
 from .black_box import BlackBox
-from .layout import Layout
+from .layout import Layout, along_channels, channel_axis
 from .outputs import Reading, answered, largest, within_unit_range
 from .probing import far_probes, near_probes, settle, stays_in_unit_range
 
@@ -138,6 +138,11 @@ class Classifier:
             raise InputError(f"{self.notes.source}: it returns {self.outputs}, and not one label.")
         return largest(self.outputs_of(xs))
 
+    def output_shape(self) -> tuple[int, ...]:
+        """Of what the model returns, before that becomes a row. It needs `for_inputs`."""
+        example = jax.ShapeDtypeStruct(self.input_shape or (), jnp.float32)
+        return jax.eval_shape(_own_outputs, self, example).shape
+
     def check_import(self, xs: np.ndarray) -> None:
         """Refuses a model whose import differs from it on these inputs, by more than rounding."""
         if (judge := self._judge) is None or len(xs) == 0:
@@ -199,8 +204,10 @@ class Classifier:
 
     def _prepare_batch(self, xs: np.ndarray) -> np.ndarray:
         """`_prepare` in NumPy, whose division is exact where XLA's is a product."""
-        xs = xs if self.mean is None else xs - np.asarray(self.mean)
-        xs = xs if self.std is None else xs / np.asarray(self.std)
+        shape = xs.shape[1:]
+        xs = self.layout.in_its_colours(xs, shape)
+        xs = xs if self.mean is None else xs - along_channels(np.asarray(self.mean), shape)
+        xs = xs if self.std is None else xs / along_channels(np.asarray(self.std), shape)
         return np.stack([self.layout.arrange(x) for x in xs])
 
     def _raw_outputs(self, xs: np.ndarray) -> np.ndarray:
@@ -228,15 +235,16 @@ class Classifier:
                 f"it takes one input of {show(self.input_shape or ())}, and not {show(x.shape)}."
             )
         for flag, values in (("--mean", self.mean), ("--std", self.std)):
-            if values is not None and values.size not in (1, x.shape[-1]):
+            if values is not None and values.size not in (1, x.shape[channel_axis(x.shape)]):
                 raise InputError(
                     f"{flag} has {values.size} values, but an input of {show(x.shape)} needs one, "
                     "or one for each channel."
                 )
+        x = self.layout.in_its_colours(x, x.shape)
         if self.mean is not None:
-            x = x - jnp.broadcast_to(self.mean, x.shape)
+            x = x - jnp.broadcast_to(along_channels(self.mean, x.shape), x.shape)
         if self.std is not None:
-            x = x / jnp.broadcast_to(self.std, x.shape)
+            x = x / jnp.broadcast_to(along_channels(self.std, x.shape), x.shape)
         return self.layout.arrange(x)
 
     def _probed(self) -> "Classifier":
@@ -295,6 +303,8 @@ def assemble(
     notes = replace(notes, rules=rules, classes=classes, features=features, judge=judge)
     notes = replace(notes, roles=adapted.roles, rescaling=adapted.rescaling, schema=schema)
     notes = replace(notes, own_size=adapted.own_size)
+    if notes.choices.channels == "bgr":
+        layout, rules["channels"] = layout._replace(is_bgr=True), "BGR, as given"
     # A threshold has to suit the number of outputs, and tags may still need one.
     is_known = reading.outputs in ("logits", "probabilities", "values") and n_classes is not None
     reading = reading._replace(is_settled=is_known and reading.threshold is None)
@@ -302,8 +312,10 @@ def assemble(
 
 
 def image_size(model: Any) -> tuple[int, ...] | None:
-    """The height and width of the images that a model takes, if it is a classifier that says."""
+    """The height and width of the images that a model takes, or its volumes' shape, if it says."""
     shape = (model.input_shape or ()) if isinstance(model, Classifier) else ()
+    if len(shape) == 4:
+        return shape
     if len(shape) != 3 or model.layout.flat:
         return None
     return model.notes.own_size or shape[:2]

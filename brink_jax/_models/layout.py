@@ -1,4 +1,4 @@
-"""The rule that reads a model's input shape, and the way from an HWC image to that shape."""
+"""The rule that reads a model's input shape, and the way from an image or a volume to it."""
 
 import math
 from typing import Any, NamedTuple
@@ -15,20 +15,24 @@ class Layout(NamedTuple):
     Attributes:
         own: The model's own input shape, or None if it does not say.
         order: "hwc" or "chw".
-        shape: The HWC image or the features that it takes, or None if that is unknown.
+        shape: The HWC image, the volume or the features that it takes, or None if that is unknown.
         flat: It takes a row of values, so any input of the right size serves.
+        is_bgr: It takes blue first, where the data has red.
     """
 
     own: tuple[int, ...] | None
     order: str
     shape: tuple[int, ...] | None
     flat: bool = False
+    is_bgr: bool = False
 
     def accepts(self, shape: tuple[int, ...]) -> bool:
         if self.shape is None or shape == self.shape:
             return True
         if self.flat:
             return math.prod(shape) == math.prod(self.shape)
+        if len(self.own or ()) == 4:
+            return self.own in volume_forms(shape) or shape == (math.prod(self.shape),)
         axes = tuple(size for size in self.own or () if size != 1)
         return len(axes) == 2 and shape in (axes, (math.prod(axes),))
 
@@ -36,7 +40,45 @@ class Layout(NamedTuple):
         if self.order == "chw" and x.ndim == 3:
             height, width, channels = x.shape
             x = x.reshape(1, height, width) if channels == 1 else x.transpose(2, 0, 1)
+        if x.ndim == len(self.own or ()) == 4 and self.own and x.shape != self.own:
+            x = x.transpose(_moved(channel_axis(x.shape), channel_axis(self.own)))
         return x if self.own is None else x.reshape(self.own)
+
+    def in_its_colours(self, x: Any, shape: tuple[int, ...]) -> Any:
+        """One input of `shape`, or a batch, with the channels in the model's order."""
+        if not self.is_bgr:
+            return x
+        axis = channel_axis(shape)
+        if len(shape) < 3 or shape[axis] != 3:
+            raise InputError(
+                f"--channels bgr needs colour images, and not inputs of {show(shape)}."
+            )
+        return x[..., ::-1, *[slice(None)] * (-1 - axis)]
+
+
+def channel_axis(shape: tuple[int, ...]) -> int:
+    """From the end. It is the last, but in a volume or a clip the only one of size 1 or 3."""
+    places = [axis - 4 for axis, size in enumerate(shape) if size in _CHANNELS]
+    return places[0] if len(shape) == 4 and len(places) == 1 else -1
+
+
+def along_channels(values: Any, shape: tuple[int, ...]) -> Any:
+    """A value for each channel, as an array that broadcasts to `shape`."""
+    return values.reshape(-1, *[1] * (-1 - channel_axis(shape)))
+
+
+def volume_forms(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """A volume as it is stored, and then with its channels first, second or last."""
+    if len(shape) != 4 or sum(size in _CHANNELS for size in shape) != 1:
+        return [shape]
+    orders = (_moved(channel_axis(shape), place) for place in (-4, -3, -1))
+    return list(dict.fromkeys([shape, *(tuple(shape[i] for i in order) for order in orders)]))
+
+
+def _moved(axis: int, place: int) -> list[int]:
+    order = [i for i in range(4) if i != axis + 4]
+    order.insert(place + 4, axis + 4)
+    return order
 
 
 def find_layout(own: tuple[int, ...], given: str | None, producer: str) -> tuple[Layout, str]:
@@ -54,8 +96,10 @@ def find_layout(own: tuple[int, ...], given: str | None, producer: str) -> tuple
         return Layout(own, order, square), f"{order.upper()}, by the place of the 3 in {show(own)}"
     if len(own) == 2:
         return Layout(own, "hwc", (*own, 1)), f"a grey image of {show(own)}"
+    if len(own) == 4:
+        return Layout(own, "hwc", own), f"a volume or a clip of {show(own)}"
     if len(own) != 3:
-        raise InputError(f"its input of {show(own)} is neither an image nor a row of values.")
+        raise InputError(f"its input of {show(own)} is no image, volume or row of values.")
 
     shapes = {"hwc": own, "chw": (own[1], own[2], own[0])}
     fits = [order for order, shape in shapes.items() if shape[2] in _CHANNELS]
@@ -79,14 +123,15 @@ def fitting_layout(
         ways = {"hwc": shape[:2]} if (len(sizes), shape[2]) == (2, 1) else ways
     fits = [
         Layout(own, way, shape)
-        for way, own in ways.items()
+        for way, form in ways.items()
+        for own in volume_forms(form)
         if (len(ways) == 1 or order in (None, way)) and len(own) == len(sizes)
         if all(size in (None, n) for size, n in zip(sizes, own, strict=True))
     ]
     told = "×".join(str(size or "any") for size in sizes)
     if not fits:
         raise InputError(f"it takes inputs of {told}, and these are {show(shape)}.")
-    if len(fits) > 1:
+    if len(fits) > 1 and not (len(shape) == 4 and fits[0].own == shape):
         raise InputError(
             f"its input of {told} does not show which axis holds the channels. "
             "Give --layout hwc or chw."

@@ -32,6 +32,7 @@ def load_classifier(
     outputs: str | None = None,
     output: str | None = None,
     threshold: float | None = None,
+    channels: str | None = None,
 ) -> Classifier:
     """A model as a callable pytree from one HWC image in [0, 1], or one row of features, to logits.
 
@@ -51,6 +52,7 @@ def load_classifier(
             no on each output. The result then gives a score for each tag, above 0 where it is on.
         output: The name of the output to use, for a model with several.
         threshold: Above it, a lone output means class 1, and a tag is on.
+        channels: `"bgr"` for a model that takes blue first. `mean` and `std` follow that order.
 
     Raises:
         ValueError: The model or an option is unusable. The message names it and the cause.
@@ -65,6 +67,7 @@ def load_classifier(
         "outputs": outputs,
         "output": output,
         "threshold": threshold,
+        "channels": channels,
     }
     return open_classifier(path, mean=mean, std=std, **choices)
 
@@ -104,6 +107,8 @@ def open_classifier(
     source = os.fspath(model) if isinstance(model, str | os.PathLike) else "the model"
     if choices.layout not in (None, "hwc", "chw"):
         raise InputError(f"--layout is hwc or chw, not {choices.layout}.")
+    if choices.channels not in (None, "rgb", "bgr"):
+        raise InputError(f"--channels is rgb or bgr, not {choices.channels}.")
     means, stds = _per_channel(mean, "--mean"), _per_channel(std, "--std")
     if stds is not None and stds.min() < np.finfo(np.float32).tiny:
         raise InputError(f"--std must be positive, not {stds.min():g}.")

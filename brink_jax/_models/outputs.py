@@ -94,6 +94,8 @@ class Reading(NamedTuple):
 
 
 def check_outputs(outputs: str | None, threshold: float | None = None) -> None:
+    if outputs == "mask":
+        raise InputError("--outputs mask is for brink certify, whose --method fuzz searches too.")
     if outputs not in (None, *_KINDS):
         raise InputError(f"--outputs is logits, probabilities or tags, not {outputs}.")
     if threshold is not None and not abs(threshold) <= np.finfo(np.float32).max:

@@ -249,5 +249,6 @@ def chance_warnings(correct: int, total: int, n_classes: int) -> list[str]:
     return [
         f"the model gets {correct} of {total} inputs right, and chance is {chance:.0%}. Likely "
         "causes: missing --mean and --std (--std 1/255 for a model that takes 0–255), the wrong "
-        "--layout, inverted images, or classes in another order (--class-names)."
+        "--layout, a model of BGR images (--channels bgr), inverted images, or classes in another "
+        "order (--class-names)."
     ]

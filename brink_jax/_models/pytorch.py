@@ -15,7 +15,7 @@ from .._formats.pytorch import as_numpy, record
 from .adapted import Adapted, Choices, count_classes, deferred, pick
 from .black_box import BlackBox
 from .graphs import adapt_sized
-from .layout import Layout
+from .layout import Layout, volume_forms
 from .outputs import Reading
 
 
@@ -32,13 +32,25 @@ def adapt_module(module: Any, choices: Choices) -> Adapted:
     """It is copied, so the user's own stays in its mode and on its device."""
     try:
         with torch.no_grad():
-            ours = copy.deepcopy(module).cpu()
+            ours = copy.deepcopy(module, _cloned_subclasses(module)).cpu()
     except Exception as error:  # The user's code may raise anything.
         raise InputError(
             f"it cannot be copied ({one_line(error)}). Export it with torch.onnx.export, and give "
             "the file."
         ) from error
     return deferred(lambda shape: adapt_shaped(ours, shape, choices))
+
+
+def _cloned_subclasses(module: Any) -> dict[int, Any]:
+    """Copies by `id` of its tensors of a library's own class, which `deepcopy` may refuse."""
+    held = [*module.parameters(), *module.buffers()]
+    held += [value for part in module.modules() for value in vars(part).values()]
+    clones = {}
+    for x in held:
+        if isinstance(x, torch.Tensor) and type(x) not in (torch.Tensor, torch.nn.Parameter):
+            clones[id(x)] = x.detach().clone()
+            vars(clones[id(x)]).update(vars(x))
+    return clones
 
 
 def adapt_shaped(module: Any, shape: tuple[int, ...], choices: Choices) -> Adapted:
@@ -103,7 +115,7 @@ def _find_input(
     module: _Picked, shape: tuple[int, ...], order: str | None
 ) -> tuple[Layout, Any, Any]:
     """The first form of an input of `shape` that the module runs on, an example and its result."""
-    forms, order = [shape], order or "chw"
+    forms, order = volume_forms(shape), order or "chw"
     if len(shape) == 3:
         forms = [(shape[2], *shape[:2]) if order == "chw" else shape]
         if shape[2] == 1:

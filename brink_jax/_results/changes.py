@@ -17,6 +17,8 @@ def changed_features(
     texts: Mapping[int, Sequence[str]] | None = None,
 ) -> str:
     """Such as "age 41 → 43; income 52000 → 51000". Of more than `most`, the furthest moved."""
+    if old.ndim == 4:  # A volume has too many to list.
+        return f"{np.sum(old != new):,} values, by up to {np.abs(new - old).max():.3g}"
     old, new = old.ravel(), new.ravel()
     changed = np.flatnonzero((old != new) & ~np.isnan(old))
     order = np.argsort(-np.abs(new[changed].astype(np.float64) - old[changed]), kind="stable")

@@ -123,7 +123,7 @@ def test_what_we_cannot_import_runs_in_onnxruntime(load, batch, tail):
     classifier = load(quantised(batch, tail))
     assert classifier.is_black_box
     assert (classifier.input_shape, classifier.n_classes) == ((4, 5, 1), 3)
-    assert "QuantizeLinear" in classifier.rules["runtime"]
+    assert "only one operand is quantised" in classifier.rules["runtime"]
     assert classifier.rules["outputs"].startswith("prob" if tail == "Softmax" else "logits")
     xs = noise(3, 4, 5, 1)
     expected = graphs.run(quantised("N", "Softmax"), xs.transpose(0, 3, 1, 2))

@@ -87,6 +87,8 @@ UNCOVERED = {"FeatureVectorizer", "Imputer", "LinearClassifier", "LinearRegresso
 UNCOVERED |= {"Normalizer", "OneHotEncoder", "Scaler", "ZipMap"}
 #: Nor for these, which test_trees.py has.
 UNCOVERED |= {"TreeEnsembleClassifier", "TreeEnsembleRegressor"}
+#: A program holds levels as floats, and test_quantised.py has these two against onnxruntime.
+UNCOVERED |= {"QuantizeLinear", "DequantizeLinear"}
 
 
 @pytest.mark.parametrize("operator", sorted(OPERATORS.keys() - UNCOVERED))

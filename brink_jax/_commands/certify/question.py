@@ -18,6 +18,7 @@ from ..._models.pairing import pair
 from ..._runner.fingerprint import fingerprint
 from ..columns import all_numbers, read_columns
 from .goals import Goal, Tolerance
+from .masks import Mask, mask_of
 from .missing import lacks_value, with_routed_cells
 from .named import Named, read_named
 from .request import Request
@@ -134,9 +135,14 @@ def ask(classifier: Classifier, everything: Dataset, source: object, request: Re
     outputs = classifier.outputs_of(paired.x.swapaxes(1, 2) if is_swapped else paired.x)
     has_tags = classifier.outputs == "tags"
     asked = request.asked() or (named and named.monotone)
+    if request.mask is not None:
+        asked, rules["outputs"] = mask_of(classifier, is_given=request.mask == "given")
     asked = asked or (spec_jax.SameTags() if has_tags else spec_jax.SameLabel())
     if isinstance(asked, spec_jax.Within):
         goal: Goal = Tolerance(asked, outputs, len(eps))
+    elif isinstance(asked, spec_jax.SameMask):
+        goal = Mask(asked, outputs, len(eps))
+        rules["labels"] = "the model's own for each pixel"
     else:
         tie_margin = 0 if named and named.monotone else classifier.tie_margin
         goal = Goal(asked, outputs, None if named else paired.y, tie_margin)
@@ -150,7 +156,8 @@ def ask(classifier: Classifier, everything: Dataset, source: object, request: Re
 
 def default_clip(data: Dataset) -> Clip:
     """Pixels lie in [0, 1], and features anywhere."""
-    return (0.0, 1.0) if data.is_image else None
+    is_clip = data.x.ndim == 5 and "scale" in data.rules
+    return (0.0, 1.0) if data.is_image or is_clip else None
 
 
 def _paired(classifier: Classifier, data: Dataset, source: object) -> tuple[Classifier, Dataset]:

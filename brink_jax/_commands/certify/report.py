@@ -23,7 +23,7 @@ from ..._results import (
 )
 from ..._results.changes import LISTED, by_input, changed_features
 from ..saved_properties import property_arrays
-from . import ranges
+from . import masks, ranges
 from .goals import Tolerance
 from .groups import by_group
 from .likely import Likely
@@ -36,6 +36,7 @@ _SHOWN = 24
 _MARGINS = {
     spec_jax.SameLabel: "A lower bound on how far the label's logit leads, across the region.",
     spec_jax.SameTags: "A lower bound on how far each tag's score stays from its threshold.",
+    spec_jax.SameMask: "A lower bound on how far the weakest pixel's label leads.",
     spec_jax.Within: "The tolerance, less a bound on how far an output moves in the region.",
 }
 _OWN_MARGIN = "A lower bound on the least of the property's margins, anywhere in the region."
@@ -187,6 +188,12 @@ def _tags(verdicts: Verdicts, question: Question, states: States) -> Outcome:
     )
 
 
+def _pixels(verdicts: Verdicts, question: Question, states: States) -> Outcome:
+    """Likewise for a segmentation."""
+    assert isinstance(question.goal, masks.Mask)
+    return masks.describe(question.goal, verdicts, question.data, proves="verified" in states)
+
+
 def _own_property(verdicts: Verdicts, question: Question, states: States) -> Outcome:
     """Likewise for a property of the user's."""
     goal = question.goal
@@ -201,7 +208,12 @@ def _scores(verdicts: Verdicts, question: Question, states: States) -> Outcome:
     return dataclasses.replace(_own_property(verdicts, question, states), headline=".")
 
 
-_PARTS = {spec_jax.Monotone: _scores, spec_jax.SameLabel: _labels, spec_jax.SameTags: _tags}
+_PARTS = {
+    spec_jax.Monotone: _scores,
+    spec_jax.SameLabel: _labels,
+    spec_jax.SameTags: _tags,
+    spec_jax.SameMask: _pixels,
+}
 
 
 def effect_of(question: Question, *outputs: np.ndarray) -> str:
@@ -301,6 +313,9 @@ class _Found:
             return effect_of(question, before, after)
         if np.isnan(after).any():
             return "NaN"
+        if isinstance(goal.property, spec_jax.SameMask):
+            changed = np.sum(goal.property.reference(after) != reference)
+            return f"{changed:,} of {reference.size:,} pixels change"
         if isinstance(goal.property, spec_jax.SameTags):
             turned = np.flatnonzero((after > 0) != reference)
             return ", ".join(

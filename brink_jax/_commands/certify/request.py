@@ -44,6 +44,8 @@ class Request:
     #: A `mimicry_jax.Diffusion`.
     denoiser: Any = None
     accept_likely: bool = False
+    #: The model has a label for each pixel: "given" by --outputs, or "found" from its shapes.
+    mask: str | None = None
     first: int | None = None
     seed: int = 0
     batch_size: int | None = None
@@ -216,6 +218,10 @@ class Request:
             return f"{' and '.join(regions)} each make the region; give one"
         if self.region is not None and (self.norm != "linf" or self.clip is not None):
             return "a region of your own has its own norm and limits, so leave those options out"
+        if self.mask and (self.asked() is not None or self.increasing or self.decreasing):
+            return (
+                "--outputs mask asks that each pixel keeps its label, so it takes no other property"
+            )
         if self.property is not None and self.tolerance is not None:
             return "--tolerance is a property, so it does not go with one of your own"
         if norm != "linf" and self.method == "complete":

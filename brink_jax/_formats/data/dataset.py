@@ -17,6 +17,7 @@ class Dataset:
     Attributes:
         x: Images as uint8 `[N, H, W, C]`, features as float32 `[N, F]`, signals with channels as
             float32 `[N, A, B]`, with the axes in the file's order, or texts as strings `[N]`.
+            Volumes and clips are float32 `[N, A, B, C, D]`, likewise in the file's order.
             For a proof, images that are not 8-bit levels are float32 in [0, 1].
         y: Labels as int32 `[N]`, independent tags as 0s and 1s `[N, tags]`, or None.
         names: Each input's file name, or None if the inputs are not files.
@@ -92,7 +93,7 @@ def are_settled(x: np.ndarray) -> bool:
     """Whether these are inputs as a `Dataset` holds them."""
     if x.dtype != np.float32:
         return (x.dtype.kind, x.ndim) == ("U", 1) or (x.dtype, x.ndim) == (np.uint8, 4)
-    return 2 <= x.ndim <= 4 and bool((np.isfinite(x) if x.ndim < 4 else (x >= 0) & (x <= 1)).all())
+    return 2 <= x.ndim <= 5 and bool((np.isfinite(x) if x.ndim != 4 else (x >= 0) & (x <= 1)).all())
 
 
 @dataclass(frozen=True, eq=False)

@@ -104,8 +104,11 @@ def _is_pair(source: Any) -> bool:
 
 
 def _check(options: Options) -> None:
-    if options.shape is not None and not (1 <= len(options.shape) <= 3 and min(options.shape) > 0):
-        raise InputError(f"--shape is H,W,C or H,W or a number of features, not {options.shape}.")
+    if options.shape is not None and not (1 <= len(options.shape) <= 4 and min(options.shape) > 0):
+        raise InputError(
+            "--shape is H,W,C or H,W, a volume's four sizes, or a number of features, not "
+            f"{options.shape}."
+        )
     if options.resize is not None and len(size := options.shape or options.fit or ()) < 2:
         raise InputError("--resize needs --shape H,W: the size of the crop.")
     if options.resize is not None and not min(size[:2]) <= options.resize <= 8192:
@@ -142,6 +145,8 @@ def _read(path: Path, part: str | None, options: Options) -> Stored:
     is_images = not is_results and (path.is_dir() or path.suffix.lower() in folder.SUFFIXES)
     if options.resize is not None and not is_images:
         raise InputError("--resize applies to image files only.")
+    if is_images and len(options.shape or options.fit or ()) == 4:
+        raise InputError("it holds images. Give volumes or clips as an array, such as an .npz.")
     if head.startswith(b"PK") and not is_spreadsheet(path):
         return read_npz(path, part, options)
     if head.startswith(b"MATLAB "):

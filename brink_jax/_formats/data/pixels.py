@@ -45,10 +45,12 @@ def as_floats(x: np.ndarray) -> np.ndarray:
 
 
 def settle_inputs(stored: Stored, options: Options) -> Stored:
-    """The inputs as NHWC images, or as float32 features or signals."""
+    """The inputs as NHWC images, or as float32 features, signals or volumes."""
     x, shape = stored.x, options.shape
     _check(x, shape)
     width = x[0].size
+    if sides := _volume(x, options):
+        return _as_volumes(stored, sides, options)
     if shape is not None and len(shape) == 1:
         return _as_they_are(stored, shape, options, f"{width} features, as given")
     if x.ndim == 2 and shape is None and square_shape(width) is None:
@@ -102,15 +104,54 @@ def in_levels(stored: Stored, white: int, *, keep_floats: bool, may_round: bool)
 def _check(x: np.ndarray, shape: tuple[int, ...] | None) -> None:
     if x.dtype.kind not in "biuf":
         raise InputError("its inputs are text, and not numbers.")
-    if not 2 <= x.ndim <= 4:
+    if not 2 <= x.ndim <= 5:
         raise InputError(
-            f"its inputs have shape {x.shape}. Expected rows [N, F], signals [N, C, T], or images "
-            "[N, H, W] or [N, H, W, C]."
+            f"its inputs have shape {x.shape}. Expected rows [N, F], signals [N, C, T], images "
+            "[N, H, W] or [N, H, W, C], or volumes or clips such as [N, C, D, H, W]."
         )
     if x.dtype.kind == "f" and not (finite := np.isfinite(x)).all():
         raise InputError(f"input {np.argwhere(~finite)[0, 0]} holds NaN or infinity.")
     if shape is not None and math.prod(shape) != x[0].size:
         raise InputError(f"each input has {x[0].size} values, which is not --shape {show(shape)}.")
+
+
+def _volume(x: np.ndarray, options: Options) -> tuple[int, ...] | None:
+    """The shape of each input, if it is a volume or a clip. A model's may add a lone channel."""
+    have, fit = x.shape[1:], tuple(options.fit or ())
+    if options.shape is not None and len(options.shape) in (1, 4):
+        sides = options.shape if len(options.shape) == 4 else None
+    elif len(have) == 4:
+        return have
+    else:
+        sides = fit if len(fit) == 4 else None
+    if sides and have != (math.prod(sides),) and _long_axes(have) != _long_axes(sides):
+        raise InputError(f"its inputs are {show(have)}, and not volumes of {show(sides)}.")
+    return sides
+
+
+def _long_axes(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size > 1]
+
+
+def _as_volumes(stored: Stored, sides: tuple[int, ...], options: Options) -> Stored:
+    """They keep the file's order of axes, and are divided by their white only on request."""
+    x, white, rule = stored.x, options.scale, f"volumes or clips of {show(sides)}"
+    if options.layout is not None:
+        raise InputError(
+            f"it holds {rule}, whose channels go by their size. Leave --data-layout out."
+        )
+    if white is None:
+        if x.dtype == np.uint8 and x.max() > 1 and len(options.shape or ()) != 4:
+            raise InputError(
+                f"its 8-bit {rule} could be pixels or other numbers. Give --scale 255 to bring "
+                f"them to [0, 1], or --shape {','.join(map(str, sides))} to use them as they are."
+            )
+        return _as_they_are(stored, sides, options, f"{rule}, used as they are")
+    if x.min() < 0 or x.max() > white:
+        raise InputError(f"its values run from {x.min():g} to {x.max():g}, outside 0–{white}.")
+    rules = stored.rules | {"scale": f"0–{white}, as given"}
+    scaled = replace(stored, x=x.astype(np.float32) / np.float32(white), rules=rules)
+    return _as_they_are(scaled, sides, replace(options, scale=None), rule)
 
 
 def _as_they_are(stored: Stored, shape: tuple[int, ...], options: Options, rule: str) -> Stored:

@@ -112,7 +112,12 @@ def _jittered(
 def _run(
     program: Program, weights: list[jax.Array], jitter: jax.Array, xs: list[jax.Array]
 ) -> list[jax.Array]:
+    # A tie that falls the other way in one layer can move the last one's result by a whole level.
+    quantising = [i for i, step in enumerate(program.steps) if step.operator == "QuantizeLinear"]
+
     def after(index: int, y: Any) -> Any:
+        if index in quantising[-1:]:
+            return y + jitter[index, 1] / _JITTER_OF_FLOAT32
         kind = program.steps[index].operator
         if y is None or not is_float(y.dtype) or OPERATORS[kind].exact:
             return y

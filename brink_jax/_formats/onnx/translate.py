@@ -22,6 +22,7 @@ from .nodes import NodeReader, ancestors, blame_node
 from .operators import OPERATORS, Operator, Unsupported, masks
 from .operators.base import check_elements, is_float, working_type
 from .program import Literal, Program, Step, as_list
+from .quantisation import Quantisation
 from .signature import FLOATS
 
 #: Where infinity is a bound or a mask, and no damage.
@@ -108,12 +109,18 @@ class _Translator:
         self.values = self.values.new_child(
             {tensor.name: _known(to_array(tensor)) for tensor in graph.initializer}
         )
-        for node in ancestors(with_assignments(graph), outputs):
+        nodes = ancestors(with_assignments(graph), outputs)
+        quantisation = Quantisation(nodes, lambda name: self._value(name).constant)
+        for node in nodes:
             with blame_node(node):
                 if any(name in self.values for name in node.output):
                     raise ValueError("it defines a tensor that is already defined")
                 special = {("If", ""): self._branch, (ASSIGNMENT, ""): self._assignment}
-                self._define(node, special.get((node.op_type, node.domain), self._add)(node))
+                results = special.get((node.op_type, node.domain), self._add)(node)
+                quantisation.check(node)
+                if step := quantisation.bias_step(node):
+                    results = [self._widened(*results, step)]
+                self._define(node, results)
         with blame_node(None):
             values = [self._value(name) for name in outputs]
         self.values = self.values.parents
@@ -142,6 +149,12 @@ class _Translator:
 
         return [assigned([self._value(name) if name else None for name in node.input], apply)]
 
+    def _widened(self, value: _Value, step: float) -> _Value:
+        """The same value, plus a slack of `step` that is made as in `operators.quantised`."""
+        size, one, *ends = (_known(np.array(x, np.float32)) for x in (step * 2**24, 1, -step, step))
+        (zero,) = self._apply("Sub", {}, [*self._apply("Mul", {}, [size, one]), size])
+        return self._apply("Add", {}, [value, *self._apply("Clip", {}, [zero, *ends])])[0]
+
     def _add(self, node: onnx.NodeProto) -> list[_Value]:
         operator, kind = self.reader.operator(node), node.op_type
         if operator.unpack is not None:
@@ -159,6 +172,8 @@ class _Translator:
             kind, attributes["to"] = "Cast", onnx.helper.np_dtype_to_tensor_dtype(like.dtype)
         if kind == "Cast" and inputs[0] is not None and inputs[0].dtype == np.float64:
             attributes["from_double"] = True
+        if kind == "DequantizeLinear" and inputs[0] is not None and inputs[0].slot is None:
+            inputs[0], attributes["largest"] = _as_levels(inputs[0])
         if kind == "Reshape":
             inputs[1] = self._without_fixed_batch(*inputs)
         for name in operator.arrays:
@@ -290,6 +305,15 @@ _NOT_IMPORTED = _Value((), np.dtype(object))
 
 def _known(array: np.ndarray) -> _Value:
     return _Value(array.shape, array.dtype, array)
+
+
+def _as_levels(stored: _Value) -> tuple[_Value, int]:
+    """Quantised weights as the floats that a program holds them in, and the largest of them."""
+    assert stored.constant is not None
+    if stored.dtype.name not in ("int8", "uint8", "int32"):
+        raise Unsupported(f"weights of {stored.dtype} are not supported")
+    levels = stored.constant.astype(np.float32)
+    return _known(levels), int(np.abs(levels).max(initial=256))
 
 
 def _is_mask(value: _Value) -> bool:

@@ -19,7 +19,7 @@ from zono_jax._engine.forms import (
 from zono_jax._engine.rules.moves import operands, rearranged
 from zono_jax._engine.rules.operation import Operand, Operation, Refusal
 from zono_jax._relaxations import crown, curves, deepz
-from zono_jax._relaxations.band import Interval
+from zono_jax._relaxations.band import Band, Interval
 
 
 def _at_least(op: Operation, x: Form, threshold: Interval) -> Form:
@@ -112,4 +112,10 @@ def smallest(op: Operation, x: Form) -> Form:
 def step(op: Operation, x: Form) -> Form:
     """Floor, ceil, round and sign, which never decrease."""
     x = rounded(op.want(lift(x)))
-    return box(op.call.bind(x.lower), op.call.bind(x.upper), varies=x.varies)
+    lower, upper = op.call.bind(x.lower), op.call.bind(x.upper)
+    if op.call.name != "round":
+        return box(lower, upper, varies=x.varies)
+    # Over several levels, as in a quantised network, the result stays within 1/2 of x.
+    follows = upper - lower > 1
+    offset = jnp.where(follows, -0.5, lower), jnp.where(follows, 0.5, upper)
+    return op.within(x, Band(follows.astype(lower.dtype), offset, (lower, upper)))

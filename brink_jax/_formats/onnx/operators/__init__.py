@@ -12,6 +12,7 @@ from . import (
     indexing,
     layers,
     masks,
+    quantised,
     recurrent,
     resizing,
     shapes,
@@ -32,6 +33,7 @@ OPERATORS: dict[str, Operator] = {
     **attention.OPERATORS,
     **classical.OPERATORS,
     **trees.OPERATORS,
+    **quantised.OPERATORS,
 }
 
 __all__ = ["OPERATORS", "Operator", "Unsupported"]
