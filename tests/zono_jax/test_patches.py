@@ -8,6 +8,7 @@ from jax import lax
 
 import zono_jax
 from zono_jax._engine import patches
+from zono_jax._graph import layers
 
 RNG = np.random.default_rng(0)
 KERNELS = [RNG.normal(size=s).astype("f") / 2 for s in [(3, 2, 2, 3), (2, 3, 3, 4), (2, 2, 4, 2)]]
@@ -61,6 +62,15 @@ def pooled(x):
     return same(x, KERNELS[1])
 
 
+def shortcut(x):
+    """A padded, cropped and thinned map with more channels joins a strided convolution."""
+    x = jax.nn.relu(same(x, KERNELS[0]))
+    wider = lax.pad(x[1::2, :-2:2], 0.5, [(1, 0, 0), (-1, 2, 0), (1, 0, 0)])
+    layout = "NHWC", "HWIO", "NHWC"
+    y = lax.conv_general_dilated(x[None], KERNELS[1], (2, 2), "SAME", dimension_numbers=layout)
+    return y[0] + wider
+
+
 @pytest.mark.parametrize(
     ("f", "method", "functions"),
     [
@@ -68,6 +78,7 @@ def pooled(x):
         (channels_first, "crown", "contraction plain"),
         (mirrored, "deepz", "contraction plain"),
         (residual, "deepz", "contraction"),
+        (shortcut, "deepz", "contraction plain padded"),
         pytest.param(pooled, "deepz", "contraction window_sum winners", marks=pytest.mark.versions),
     ],
 )
@@ -80,6 +91,7 @@ def test_patches_give_the_bounds_of_whole_maps(monkeypatch, f, method, functions
         return through(vertex, *args)
 
     monkeypatch.setattr(patches, "through", noted)
+    monkeypatch.setattr(layers, "put_channels_last", lambda program: None)
     lower, upper = zono_jax.bounds(f, X - 0.2, X + 0.2, method=method)
     assert passed == set(functions.split())
     assert boxes[-1] == (f is not mirrored)  # the output's patches reach the input

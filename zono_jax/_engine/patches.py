@@ -17,7 +17,15 @@ from zono_jax._engine.forms import scaled, total
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.stages import stage
 from zono_jax._engine.vertices import Vertex
-from zono_jax._engine.windows import Ints, Layout, Window, layout_after, point, slide_of
+from zono_jax._engine.windows import (
+    Ints,
+    Layout,
+    Window,
+    is_transpose,
+    layout_after,
+    point,
+    slide_of,
+)
 
 # A patch has to cut each array of a vertex for each row, which a dense row need not.
 _LARGEST_SHARE = 0.5
@@ -103,7 +111,7 @@ def _through(
     bound, rows = crossed(rows, bound, jax.tree.map(cut, replace(vertex, weights=())), Choice())
     parts = []
     for each, weights in zip(vertex.maps, vertex.weights, strict=True):
-        if each is None or each.function is maps.plain:
+        if each is None or is_transpose(each):
             parts.append(scaled(None if weights is None else cut(weights), rows))
             continue
         if each.function is maps.winners:
@@ -113,7 +121,7 @@ def _through(
 
 
 def _transposed(each: maps.Map, weights: Any, rows: Array, layout: Layout, size: Ints) -> Array:
-    """The transpose of a convolution or a pool, without its padding, on each window."""
+    """The transpose of a map that slides, without its padding, on each window."""
     slide = slide_of(each, layout)
     assert slide is not None
     wider = slide.before(point(layout)._replace(size=size))
@@ -126,6 +134,10 @@ def _transposed(each: maps.Map, weights: Any, rows: Array, layout: Layout, size:
         changed = {**params, "padding": none, "dimension_numbers": numbers}
         maps_of_rows = rows.reshape(len(rows), *size, layout.channels)
         return transposed(changed, maps_of_rows, weights, shape).reshape(len(rows), -1)
+
+    if each.function is maps.padded:
+        grid, first = rows.reshape(*shape[:-1], layout.channels), slide.first_channel
+        return grid[..., first : first + shape[-1]].reshape(len(rows), -1)
 
     def pooled(x: Array) -> Array:
         ones, ends = (1,) * x.ndim, ((0, 0), *none, (0, 0))

@@ -41,7 +41,7 @@ _FEW_ROWS, _FEWEST_ROWS = 32, 16
 # A pool's smallest tile has so many rows, and a step at most so many rows and coefficients.
 _TILE, _MOST_POOLED, _POOLED = 10, 1280, 2**20
 # A CPU takes at most so many examples at a time, with so many elements in their widest array.
-_MOST_LANES, _CACHED = 128, 2**18
+_MOST_LANES, _CACHED = 128, 2**17
 # Stages are joined from so many lanes on, for at most so many calls, and between these operations.
 _MANY_LANES, _FEW_CALLS, _TRIFLING, _QUICK = 16, 128, 1e6, 2e9
 # In input splitting, a zonotope is carried forward if at most so many inputs vary,

@@ -1,7 +1,7 @@
 """Receptive fields: which part of a feature map a neuron of a later map depends on."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,6 +47,8 @@ class Slide(NamedTuple):
     strides: Ints
     padding: Ints
     """Before the first place of each axis."""
+    first_channel: int = 0
+    """That of the result at which the operand's begin, where channels are padded."""
 
     def before(self, window: Window) -> Window:
         step, start, size = (np.array(x) for x in window[1:])
@@ -64,7 +66,7 @@ def point(layout: Layout) -> Window:
 
 
 def slide_of(each: Map, result: Layout) -> Slide | None:
-    """None unless it is a convolution, a pool or a transpose that gives a map of this layout."""
+    """None unless it is a convolution, pool, slice, pad or transpose that gives such a map."""
     if each.function is maps.contraction:
         if result != layout_after(each, None):
             return None
@@ -75,25 +77,29 @@ def slide_of(each: Map, result: Layout) -> Slide | None:
         operand = _of_convolution(call.operands[0].shape, numbers.lhs_spec)
         padding = tuple(first for first, _ in params["padding"])
         return Slide(operand, taps, tuple(params["window_strides"]), padding)
-    if not (_is_pool(each) or _is_transpose(each)):
+    if not (_window_of(each) or is_transpose(each)):
         return None
     call, extra = each.setting, len(each.operands[0].shape) - len(result.shape)
     if extra < 0 or call.results[0].shape != (1,) * extra + result.shape:
         return None
     shape, unit = each.operands[0].shape[extra:], point(result)
-    if _is_transpose(each):
+    if is_transpose(each):
         order = [axis - extra for axis in call.params["permutation"][extra:]]
         operand = Layout(shape, tuple(order[axis] for axis in result.axes))
         return Slide(operand, unit.size, unit.step, unit.start) if min(order) == 0 else None
-    taps, strides, padding, *dilations = (call.params[key] for key in maps.WINDOW)
-    space = [axis + extra for axis in result.axes[:-1]]
+    taps, strides, padding = _window_of(each) or ()
+    *space, channels = (axis + extra for axis in result.axes)
+    padding, first_channel = list(padding), padding[channels][0]
+    if each.function is maps.padded and min(padding[channels]) >= 0:
+        padding[channels] = 0, 0
     others = [axis for axis in range(len(taps)) if axis not in space]
     if any((taps[i], strides[i], tuple(padding[i])) != (1, 1, (0, 0)) for i in others):
         return None
-    if space != sorted(space) or {*dilations[0], *dilations[1]} != {1}:
+    if space != sorted(space):
         return None
     taps, strides, padding = (tuple(x[i] for i in space) for x in (taps, strides, padding))
-    return Slide(Layout(shape, result.axes), taps, strides, tuple(first for first, _ in padding))
+    before = tuple(first for first, _ in padding)
+    return Slide(Layout(shape, result.axes), taps, strides, before, first_channel)
 
 
 def layout_after(each: Map | None, operand: Layout | None) -> Layout | None:
@@ -112,13 +118,13 @@ def layout_after(each: Map | None, operand: Layout | None) -> Layout | None:
             if plain and has_space
             else None
         )
-    if operand is None or not (_is_pool(each) or _is_transpose(each)):
+    if operand is None or not (_window_of(each) or is_transpose(each)):
         return None
     extra = len(each.operands[0].shape) - len(operand.shape)
     if each.operands[0].shape != (1,) * extra + operand.shape:
         return None
     shape = each.setting.results[0].shape
-    if _is_pool(each):
+    if not is_transpose(each):
         return Layout(shape[extra:], operand.axes)
     places = np.argsort(each.setting.params["permutation"])[extra:] - extra
     return (
@@ -134,9 +140,23 @@ def _of_convolution(shape: Ints, spec: Ints) -> Layout:
     return Layout(shape[:batch] + shape[batch + 1 :], axes)
 
 
-def _is_pool(each: Map) -> bool:
-    return each.function in (maps.window_sum, maps.winners) and "axes" not in each.setting.params
+def _window_of(each: Map) -> tuple[Any, ...] | None:
+    """The taps, strides and padding of a pool, or of a slice or a pad as a pool of one tap."""
+    if each.function not in (maps.window_sum, maps.winners, maps.padded, maps.plain):
+        return None
+    params, shape = each.setting.params, each.operands[0].shape
+    ones = (1,) * len(shape)
+    if each.setting.name == "slice":
+        ends = zip(params["start_indices"], params["limit_indices"], shape, strict=True)
+        return ones, params["strides"] or ones, [(-start, end - n) for start, end, n in ends]
+    if each.function is maps.padded:
+        is_plain = each.position == 0 and not any(gap for *_, gap in params["padding_config"])
+        return (ones, ones, [ends[:2] for ends in params["padding_config"]]) if is_plain else None
+    if each.function is maps.plain or "axes" in params:
+        return None
+    *window, base_dilation, dilation = (params[key] for key in maps.WINDOW)
+    return tuple(window) if {*base_dilation, *dilation} == {1} else None
 
 
-def _is_transpose(each: Map) -> bool:
+def is_transpose(each: Map) -> bool:
     return each.function is maps.plain and each.setting.name == "transpose"

@@ -11,10 +11,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax import Array
 
 from zono_jax._graph import kinds, tracing
 from zono_jax._graph.activations import fuse_activations
+from zono_jax._graph.channels import put_channels_last
 from zono_jax._graph.inlining import inlined
 from zono_jax._graph.masks import replace_masks
 from zono_jax._graph.precision import note_precisions
@@ -97,6 +99,8 @@ def lowered(
     fuse_activations(program, custom)
     mark_ranges(program, custom)
     mark_signs(program, custom)
+    if not custom:  # A rule of the user's sees the arrays as they are written.
+        put_channels_last(program)
     _add_gaps(program, custom)
 
     # A cheap operation on weights alone is done anew in each layer that needs it.
@@ -170,8 +174,17 @@ def _keeps_apart(program: Program, op: Op, *, reorders: bool) -> bool:
     """In a layer that `reorders`, two varying operands may have come from different elements."""
     varying = program.varying_inputs(op)
     plain = op.name in kinds.ELEMENTWISE | _REORDERINGS or kinds.is_reshape(op)
+    plain = plain or (_scales_channels(op) and varying == list(op.inputs[:1]))
     whole = all(program.types[x].size == op.call.results[0].size for x in varying)
     return plain and whole and not (kinds.is_nonlinear(program, op) or (reorders and varying[1:]))
+
+
+def _scales_channels(op: Op) -> bool:
+    """Whether it is a convolution with one weight for each channel, as normalises an input."""
+    if op.name != "conv_general_dilated":
+        return False
+    params, kernel = op.call.params, op.call.operands[1]
+    return kernel.size == params["feature_group_count"] and not np.any(params["padding"])
 
 
 @dataclass

@@ -29,7 +29,7 @@ class Counts(NamedTuple):
     """The terms of a result."""
     fan_outs: tuple[int, int]
     """The terms of the transpose in each operand."""
-    summed_axes: tuple[int | None, int | None]
+    summed_axes: tuple[int, int] | None
     """An axis of each operand that every result sums over in full."""
 
 
@@ -42,13 +42,14 @@ def counts_of(call: Call) -> Counts:
             for i in range(2)
         ]
         pairs = zip(*summed, strict=True)
-        longest = max(pairs, key=lambda pair: shapes[0][pair[0]], default=(None, None))
+        longest = max(pairs, key=lambda pair: shapes[0][pair[0]], default=None)
         return Counts(math.prod(shapes[0][axis] for axis in summed[0]), (free[1], free[0]), longest)
     groups = call.params["feature_group_count"]
     outputs, inputs, *window = (shapes[1][axis] for axis in numbers.rhs_spec)
     taps = math.prod(window)
     fan_outs = taps * outputs // groups, call.results[0].size // max(outputs, 1)
-    return Counts(taps * inputs, fan_outs, (numbers.lhs_spec[1] if groups == 1 else None, None))
+    channels = numbers.lhs_spec[1], numbers.rhs_spec[1]
+    return Counts(taps * inputs, fan_outs, channels if groups == 1 else None)
 
 
 def check_arithmetic(call: Call) -> None:
@@ -101,8 +102,9 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
 
     center, center_roundings = middle, fan_in
     if separate:
-        axis = counts.summed_axes[side] if fan_in >= _LONG_SUM else None
-        center, center_roundings = _in_blocks(product, x.center, w.center, sizes, fan_in, axis)
+        axes = counts.summed_axes if fan_in >= _LONG_SUM else None
+        axes = axes and (axes[side], axes[1 - side])
+        center, center_roundings = _in_blocks(product, x.center, w.center, sizes, fan_in, axes)
     # No partial sum exceeds all the positive terms, or all the negative ones, and those add up
     # to half of (the sizes ± the result). The computed center and middle err by γ(fan_in) sizes.
     peak = jnp.maximum(jnp.abs(center), jnp.abs(middle) + radius)
@@ -159,21 +161,25 @@ def _link(call: Call, x: Form, other: Form, side: int, counts: Counts) -> Link:
 
 
 def _in_blocks(
-    product: Product, x: Array, w: Array, sizes: Array, fan_in: int, axis: int | None
+    product: Product, x: Array, w: Array, sizes: Array, fan_in: int, axes: tuple[int, int] | None
 ) -> tuple[Array, int]:
     """The product as a short sum of short sums, and the roundings to charge on the whole's mass.
 
     The model may sum in any order, but we choose the order for our own center.
     """
-    if axis is None or x.shape[axis] < _BLOCKS:
+    if axes is None or x.shape[axis := axes[0]] < _BLOCKS:
         return product(x, w), fan_in
-    block = lax.broadcasted_iota(jnp.int32, x.shape, axis) % _BLOCKS
 
-    def part(index: Array) -> Array:
+    def blocks(z: Array, axis: int) -> Array:
+        z = jnp.pad(z, [(0, -n % _BLOCKS * (i == axis)) for i, n in enumerate(z.shape)])
+        shape = *z.shape[:axis], z.shape[axis] // _BLOCKS, _BLOCKS, *z.shape[axis + 1 :]
+        return jnp.moveaxis(z.reshape(shape), axis + 1, 0)
+
+    def part(x: Array, w: Array) -> Array:
         # No exact part exceeds `sizes`. The minimum keeps the compiler from merging the sums.
-        return jnp.minimum(product(jnp.where(block == index, x, 0), w), 2 * sizes)
+        return jnp.minimum(product(x, w), 2 * sizes)
 
     # Each block errs by γ(terms) of its own mass. Where some blocks are positive and the others
     # negative, those masses add up to twice the whole's.
     terms = fan_in // x.shape[axis] * math.ceil(x.shape[axis] / _BLOCKS)
-    return jax.vmap(part)(jnp.arange(_BLOCKS)).sum(0), 2 * terms + _BLOCKS
+    return jax.vmap(part)(*map(blocks, (x, w), axes)).sum(0), 2 * terms + _BLOCKS
