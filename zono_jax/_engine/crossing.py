@@ -1,15 +1,17 @@
 """What a vertex adds to the bound of a row of coefficients."""
 
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from zono_jax._engine.forms import scaled
 from zono_jax._engine.vertices import Vertex
 from zono_jax._floats import balls, rounding
 from zono_jax._relaxations import crown
+
+_LONG = 1024
 
 
 class Choice(NamedTuple):
@@ -32,17 +34,28 @@ def crossed(rows: Array, bound: Array, vertex: Vertex, choice: Choice) -> tuple[
         parts.append(dot(crown.terms(hull, c, rows, vertex.radius), jnp.ones_like(rows[:1])))
     else:
         parts += [] if hull is None else [crown.upper_bound(hull, c, rows, choice.side)]
-        parts.append(rounding.up(dot(jnp.abs(rows), vertex.radius), rows.shape[1]))
+        reach = dot(jnp.abs(rows), vertex.radius, are_last=not vertex.maps)
+        parts.append(rounding.up(reach, rows.shape[1]))
     if vertex.shift is not None:
         parts.append(dot(rows, vertex.shift))
     if vertex.ball is not None:
         parts.append(balls.support(rows, vertex.ball, vertex.norm))
     error = rounding.error(sum(map(jnp.abs, parts)), len(parts))  # type: ignore[arg-type]
-    return sum(parts) + error, scaled(vertex.scale, rows)
+    return sum(parts) + error, _scaled(vertex, rows)
 
 
-def dot(rows: Array, weights: Array) -> Array:
-    if len(weights) == 1 and jax.default_backend() == "cpu":
-        # There a sum that is fused with the product before it is slower.
+def _scaled(vertex: Vertex, rows: Array) -> Array:
+    """In runs of channels if a convolution comes next, or XLA would fuse a division into it."""
+    if vertex.scale is None:
+        return rows
+    run = math.gcd(rows.shape[1], *(each.channels for each in vertex.maps if each)) or 1
+    scale, runs = (x.reshape(len(x), x.shape[1] // run, run) for x in (vertex.scale, rows))
+    return (scale * runs).reshape(rows.shape)
+
+
+def dot(rows: Array, weights: Array, *, are_last: bool = False) -> Array:
+    # On a CPU a fused sum is slower, but for long rows that nothing else reads.
+    is_fused = are_last and rows.shape[1] > _LONG
+    if len(weights) == 1 and jax.default_backend() == "cpu" and not is_fused:
         return jnp.matmul(rows, weights[0], precision="highest")
     return jnp.sum(rows * weights, axis=1)

@@ -39,6 +39,12 @@ class Map:
         """Whether it has weights, and does not only move or add elements."""
         return self.function in (contraction, matrix)
 
+    @property
+    def channels(self) -> int:
+        """The last axis of a convolution's result, and 0 for any other map."""
+        convolves = self.function is contraction and self.setting[0].name != "dot_general"
+        return self.setting[0].results[0].shape[-1] if convolves else 0
+
     def transpose(self, weights: Any, rows: Array) -> Array:
         """From flat rows of coefficients on the result, those on the operand."""
         if self.function is contraction and self.setting[0].name != "dot_general":

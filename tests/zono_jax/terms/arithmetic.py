@@ -100,7 +100,7 @@ def from_the_left(terms):
         return _scanned_sum(terms)
 
 
-def dot_from_the_left(rows, weights):
+def dot_from_the_left(rows, weights, are_last=False):
     return floats(in_order(flushed(np.asarray(rows) * np.asarray(weights))))
 
 
