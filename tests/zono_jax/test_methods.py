@@ -170,23 +170,42 @@ def margins(method, transform=lambda f: f, **options):
 @pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
 def test_tight_stops_at_the_first_bound_that_proves_each_input(transform):
     deepz, best = margins("deepz"), margins("tight", best_margin=True)
-    crown = np.maximum(deepz, margins("crown"))
-    expected = np.where((deepz > 0) | (LABELS != LABEL), deepz, np.where(crown > 0, crown, best))
-    np.testing.assert_allclose(margins("tight", transform), expected, atol=2e-3)
+    crown, found = np.maximum(deepz, margins("crown")), margins("tight", transform)
+    stops = (deepz > 0) | (LABELS != LABEL)
+    expected = np.where(stops, deepz, crown)
+    np.testing.assert_allclose(found[stops | (crown > 0)], expected[stops | (crown > 0)], atol=1e-4)
+    assert np.all((expected - 1e-4 <= found) & (found <= best + 2e-3))
+    assert np.array_equal(found > 0, best > 0)
     assert np.any((deepz > 0) & (best > deepz + 0.004))
-    assert np.any((crown < 0) & (best > crown + 0.004))
+    assert np.any((crown < 0) & (found > crown + 0.004))
 
 
-def test_tight_runs_no_dear_analysis_for_an_input_that_is_settled(monkeypatch):
-    certified, steps = certify_module._certified, []
+def test_tight_runs_no_dear_analysis_for_an_input_that_is_settled_or_hopeless(monkeypatch):
+    analysis, steps = certify_module._analysis, []
 
-    def noted(model, query, norm, domain):
+    def noted(model, query, norm, domain, **options):
         steps.append(domain.steps)
-        return certified(model, query, norm, domain)
+        return analysis(model, query, norm, domain, **options)
 
-    monkeypatch.setattr(certify_module, "_certified", noted)
+    monkeypatch.setattr(certify_module, "_analysis", noted)
     proofs = jax.vmap(partial(zono_jax.certify, network, X, method="tight"))
     assert proofs(LABELS, np.full(8, 0.001, "f")).verified.sum() == 7
     assert steps == [0]
     proofs(LABELS, np.float32([0.001] * 6 + [1, 1]))
-    assert steps == [0, 0, 0, 20]
+    assert steps == [0, 0, 0]
+
+
+@pytest.mark.slow
+def test_tight_tunes_the_tangents_of_an_s_shaped_network():
+    def f(x):
+        return jnp.tanh(jnp.tanh(3 * x @ WEIGHTS[0]) @ WEIGHTS[1]) @ WEIGHTS[2]
+
+    grid = np.stack(np.meshgrid(*[np.linspace(-0.2, 0.2, 9, dtype="f")] * 4), -1).reshape(-1, 4)
+    logits = np.asarray(f(X + grid))
+    true = (logits[:, :1] - logits[:, 1:]).min(0)
+    crown, tight = (
+        zono_jax.certify(f, X, 0, 0.2, method=method, best_margin=True).margins[1:]
+        for method in ("crown", "tight")
+    )
+    assert np.all(tight <= true)
+    assert np.all(true - tight < 0.9 * (true - crown))

@@ -12,17 +12,18 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from spec_jax import on_any_mesh, tie_margin_of
+from zono_jax._engine.analysis import Analysis
 from zono_jax._engine.backward import swept
 from zono_jax._engine.forms import Value
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.model import Function, Model, analysed
-from zono_jax._engine.policy import OUTPUT_STEPS, chunk, domains, worth_trying
+from zono_jax._engine.policy import OUTPUT_STEPS, chunk, domains, tuning_gain
 from zono_jax._engine.pooling import Pool
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._engine.rules.operation import Domain
 from zono_jax._engine.skipping import where_open
 from zono_jax._engine.stages import is_staged, stage
-from zono_jax._engine.tuning import tuned_bound
+from zono_jax._engine.tuning import ARRAYS, tuned_bound
 from zono_jax._floats import rounding
 from zono_jax._floats.balls import check_norm
 from zono_jax._floats.regions import Clip, checked_ball, checked_label, clip_limits, outer_region
@@ -107,7 +108,7 @@ def certify(
         rules: For primitives that have no rule here; see `Relaxation`.
         norm: "linf", "l2" or "l1".
         best_margin: "tight" goes from cheap bounds to dear ones, and stops once the input is
-            verified or seen to be misclassified. With this it tries them all.
+            verified, misclassified, or too far from a proof. With this it tries them all.
 
     For a model from `brink_jax.load_classifier`, a margin up to its `tie_margin` counts as 0,
     since its dropped softmax rounds near logits to equal probabilities.
@@ -116,43 +117,83 @@ def certify(
     tie_margin = tie_margin_of(f, x)
     f, x = widened(f, x)
     x, label, eps = checked_query(x, label, eps)
-    chosen = domains(method)
-    may_stop = len(chosen) > 1 and not best_margin
-    is_correct = stateless(f)(x).argmax() == label if may_stop else None
+    first, *dearer = domains(method)
+    logits = stateless(f)(x) if dearer and not best_margin else None
 
-    def work(model: Model, query: _Query, is_correct: Array | None) -> Certificate:
+    def work(model: Model, query: _Query, logits: Array | None) -> Certificate:
         count_classes(model.network.types[model.network.output].shape)
-
-        def improved(domain: Domain, known: Certificate, weights: Any, query: _Query) -> Any:
-            return _better(known, _certified(replace(model, weights=weights), query, norm, domain))
-
-        first, *dearer = worth_trying(chosen, model.network)
-        known = model.apply(_certified, query, norm, first)
+        known, gain = model.apply(_certified, query, norm, first), tuning_gain(model.network)
         for domain in dearer:
-            improve, given = partial(improved, domain), (known, model.weights, query)
-            if is_correct is None:
-                known = improve(*given)
-            else:
-                is_open = is_correct & ~known.verified
-                known = where_open(is_open, improve, *given, one_by_one=domain.steps > 0)
+            if domain.steps and gain == 1:
+                continue
+            improve = partial(_improved, model, norm, domain, logits is None)
+            is_open = _is_open(known, logits, query.label, gain=gain if domain.steps else None)
+            known = where_open(is_open, improve, known, is_open, model.weights, query)
         return known
 
     query = _Query(x, label, eps, clip_limits(clip, x), jnp.asarray(tie_margin, x.dtype))
-    return analysed(f, x, work, query, is_correct, rules=rules)
+    return analysed(f, x, work, query, logits, rules=rules)
 
 
 def _certified(model: Model, query: _Query, norm: str, domain: Domain) -> Certificate:
-    output, region = model.network.output, _region(query.x, query.eps, query.limits)
+    return _untuned(_analysis(model, query, norm, domain), model.network.output, query)
+
+
+def _improved(
+    model: Model,
+    norm: str,
+    domain: Domain,
+    every_rival: bool,
+    known: Certificate,
+    is_open: Array,
+    weights: Any,
+    query: _Query,
+) -> Certificate:
+    """The better of what is known and another analysis, with the margins that need it tuned."""
+    output, model = model.network.output, replace(model, weights=weights)
+    analysis = _analysis(model, query, norm, domain, is_open=is_open)
+    known, backward = _better(known, _untuned(analysis, output, query)), analysis.pass_from(output)
+    if not backward.tunable:
+        return known
+    rivals = _open_rivals(known.margins, is_open, every=every_rival)
+    gains = _gains(backward, query.label, analysis.lanes, rivals)
+    return _better(known, _certificate(backward.x, [gains], backward.underflow, query))
+
+
+@stage("gain")
+def _is_open(
+    known: Certificate, logits: Array | None, label: Array, *, gain: float | None
+) -> Array:
+    """Whether to go on, if that could at best divide each margin's range by `gain`.
+
+    The range reaches down from the label's lead at the input itself, where the logits are these.
+    """
+    if logits is None:
+        return jnp.array(True)
+    logits = logits.ravel().astype(known.margins.dtype)
+    is_open = (logits.argmax() == label) & ~known.verified
+    leads = logits[label] - logits
+    return is_open if gain is None else is_open & jnp.all(leads - known.margins <= gain * leads)
+
+
+@stage("every")
+def _open_rivals(margins: Array, is_open: Array, *, every: bool) -> Array:
+    return is_open & (margins < jnp.inf if every else margins <= 0)
+
+
+def _analysis(model: Model, query: _Query, norm: str, domain: Domain, **options: Any) -> Analysis:
+    region = _region(query.x, query.eps, query.limits)
     if norm == "linf":
-        analysis = model.over_box(*region, domain)
-    else:
-        analysis = model.over_ball(query.x, query.eps, norm, region, domain)
+        return model.over_box(*region, domain, **options)
+    return model.over_ball(query.x, query.eps, norm, region, domain, **options)
+
+
+def _untuned(analysis: Analysis, output: int, query: _Query) -> Certificate:
+    """A margin is the best of the intervals', the last layer's and the whole network's."""
     analysis.tell("bounding the margins")
-    # A margin is the best of the intervals', the last layer's and the whole network's.
-    tunes = domain.steps > 0
-    passes = [] if tunes else [analysis.pass_from(output, 1, centered=False)]
-    passes += [analysis.pass_from(output)] if domain.relational else []
-    gains = [_gains(backward, query.label, analysis.lanes, tunes) for backward in passes]
+    passes = [analysis.pass_from(output, 1, centered=False)]
+    passes += [analysis.pass_from(output)] if analysis.domain.relational else []
+    gains = [_gains(backward, query.label, analysis.lanes) for backward in passes]
     return _certificate(analysis.values[output], gains, analysis.ledger.underflow, query)
 
 
@@ -161,20 +202,22 @@ def _region(x: Array, eps: Array, limits: tuple[Array, Array]) -> tuple[Array, A
     return outer_region(x, eps, *rounding.without_subnormals(*limits))
 
 
-def _gains(backward: Pass, label: Array, lanes: int | None, tunes: bool) -> Array:
-    """For each class, a bound on how far its logit less the label's can rise from the center."""
-    classes, tunes = backward.x.center.size, tunes and bool(backward.kinks)
-    size = classes if tunes and classes <= 128 else chunk(classes, backward.width, lanes, False)
+def _gains(backward: Pass, label: Array, lanes: int | None, tuned: Array | None = None) -> Array:
+    """For each class, a bound on how far its logit less the label's can rise from the center.
+
+    With a mask of rivals, only theirs are found, and those are tuned.
+    """
+    classes, width = backward.x.center.size, backward.width * (1 if tuned is None else ARRAYS)
 
     def of_tile(given: tuple[Pass, Array], rivals: Array) -> Array:
         backward, label = given
         rows, start = _differences(rivals, label, backward.underflow, classes=classes)
-        if tunes:
-            return tuned_bound(rows, backward, steps=OUTPUT_STEPS)
-        return swept(backward, rows, start)[0]
+        if tuned is None:
+            return swept(backward, rows, start)[0]
+        return tuned_bound(rows, backward, steps=OUTPUT_STEPS)
 
-    pool = Pool(of_tile, size, 1, backward.width, backward.x.center.dtype)
-    return (pool.alone if tunes else pool)((backward, label), np.ones(classes, bool))
+    pool = Pool(of_tile, chunk(classes, width, lanes, False), 1, width, backward.x.center.dtype)
+    return pool((backward, label), np.ones(classes, bool) if tuned is None else tuned)
 
 
 @stage("classes")

@@ -277,7 +277,7 @@ def _unsplit(
 ) -> tuple[neurons.Part, Pass]:
     """A part for each clause, and the pass from the output, with the hulls of the whole box."""
     tuner = None if effort is None else lambda rows, backward: split_bound(rows, backward, effort)
-    backward = model.over_box(lower, upper, HULLS, tuner).pass_from(model.network.output)
+    backward = model.over_box(lower, upper, HULLS, tuner=tuner).pass_from(model.network.output)
     return neurons.whole(backward, jnp.ones_like(unsafe.limits)), backward
 
 

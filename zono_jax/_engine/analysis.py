@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Protocol
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from zono_jax._engine import policy
@@ -15,6 +16,7 @@ from zono_jax._engine.forward import Custom, Ledger, Outcome, forward, staged_fo
 from zono_jax._engine.graph import Graph, Pass
 from zono_jax._engine.progress import silent
 from zono_jax._engine.rules.operation import Domain, Span
+from zono_jax._engine.stages import stage
 from zono_jax._engine.tighten import Tuner, tightened
 from zono_jax._engine.vertices import Vertex, absorbed, can_absorb
 from zono_jax._graph import kinds
@@ -55,6 +57,8 @@ class Analysis:
     recenter: Callable[..., tuple[Value, Vertex, Array]] | None = None
     """Moves a factor to a new center. It gives the factor, its vertex and the underflow bound."""
     tuner: Tuner | None = None
+    is_open: Array | None = None
+    """If given, this is a last try at a proof: thorough where it is true, and idle elsewhere."""
     tell: Callable[[str], None] = silent
 
     def copy(self) -> "Analysis":
@@ -76,19 +80,26 @@ class Analysis:
     def tighten(
         self, variable: int, wanted: Any, task: str, depth: float = math.inf, *, tunes: bool = True
     ) -> None:
+        backward = self.pass_from(variable, depth)
         if (reaching := self.reaching.get(variable)) is not None:
             wanted = reaching if wanted is None else wanted & reaching
+        is_whole = wanted is None
+        if self.is_open is not None:
+            wanted = _if_open(wanted, self.is_open, size=backward.x.center.size)
         value = tightened(
-            self.pass_from(variable, depth),
+            backward,
             wanted,
-            self.domain.steps if tunes else 0,
+            self._steps(backward) if tunes else 0,
             self.lanes,
             lambda part: self.tell(f"{task}, {part}"),
             self.tuner,
         )
         self.define(variable, value, self.nodes[variable])
-        if wanted is None:
+        if is_whole:
             self.tight.add(variable)
+
+    def _steps(self, backward: Pass) -> int:
+        return policy.hidden_steps(backward, self.domain, thorough=self.is_open is not None)
 
     def run(self, step: Step, task: str = "") -> None:
         """Runs a layer, tightens the inputs at which it was not exact, and runs it again."""
@@ -102,7 +113,7 @@ class Analysis:
             outcome = self._forward(step, task)
             # Tuning is for the neurons at which the layer is still not exact.
             loose = loose if self.domain.steps else []
-            if tuned := [x for x in loose if policy.is_worth_tuning(self.pass_from(x, depth))]:
+            if tuned := [x for x in loose if self._steps(self.pass_from(x, depth))]:
                 for x in tuned:
                     self.tighten(x, _wanted(step, outcome)[x], task, depth)
                 outcome = self._forward(step, task)
@@ -167,6 +178,11 @@ class Analysis:
                 sources[link : link + 1] = self.graph.sources[source]
                 self.graph.nodes[source] = None
         return self.graph.add(vertex, tuple(sources))
+
+
+@stage("size")
+def _if_open(wanted: Array | None, is_open: Array, *, size: int) -> Array:
+    return jnp.broadcast_to(is_open, size) if wanted is None else wanted & is_open
 
 
 def _wanted(step: Step, outcome: Outcome) -> dict[int, Array | None]:

@@ -15,10 +15,10 @@ _LONG = 1024
 
 
 class Choice(NamedTuple):
-    """For each row and each neuron of a layer of ReLUs."""
+    """For each row and each neuron of a layer of hulls."""
 
     dual: Array | None = None
-    """α where the neuron is free, and β where it is split."""
+    """α where the neuron is free, and β where it is split. For a bend, where its tangent is."""
     side: Array | None = None
     """-1 or 1 where it is held to the left or the right of its kink."""
 
@@ -29,6 +29,8 @@ def crossed(rows: Array, bound: Array, vertex: Vertex, choice: Choice) -> tuple[
     The vertex's arrays are one row for all rows, or have a row for each.
     """
     parts, hull = [bound], vertex.hull
+    if hull is not None and hull.bend is not None and choice.dual is not None:
+        hull = crown.touching(hull, rows, choice.dual)
     c, rows = rows, rows if hull is None else crown.multipliers(hull, rows, *choice)
     if hull is not None and hull.heights is not None and choice.side is None:
         parts.append(dot(crown.terms(hull, c, rows, vertex.radius), jnp.ones_like(rows[:1])))

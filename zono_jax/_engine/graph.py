@@ -100,10 +100,15 @@ class Pass:
         return all(x.hull is None and x.shift is None for _, x in self.vertices())
 
     @property
-    def kinks(self) -> dict[tuple[int, ...], Hull]:
-        """The hulls that can be tuned and split. One in a loop has a first axis of turns."""
+    def tunable(self) -> dict[tuple[int, ...], Hull]:
+        """The hulls whose lines can be tuned. One in a loop has a first axis of turns."""
         hulls = {path: x.hull for path, x in self.vertices()}
-        return {path: x for path, x in hulls.items() if x is not None and x.unstable is not None}
+        return {path: x for path, x in hulls.items() if x is not None and x.is_tunable}
+
+    @property
+    def kinks(self) -> dict[tuple[int, ...], Hull]:
+        """Those of them that can also be split."""
+        return {path: x for path, x in self.tunable.items() if x.unstable is not None}
 
 
 @dataclass

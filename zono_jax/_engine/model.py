@@ -24,13 +24,13 @@ from zono_jax._engine.rules.contraction import check_arithmetic
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._engine.rules.operation import Domain, Refusal
 from zono_jax._engine.stages import is_brief, is_staged, stage
-from zono_jax._engine.tighten import Tuner
 from zono_jax._engine.unwrapping import lanes_on_one_cpu
 from zono_jax._engine.vertices import Vertex
 from zono_jax._floats import rounding
 from zono_jax._graph import kinds
 from zono_jax._graph.layers import Network, Step, lowered
 from zono_jax._graph.repeats import rolled
+from zono_jax._relaxations.band import Interval
 
 Function = Callable[[Any], Any]
 Result = TypeVar("Result")
@@ -53,11 +53,9 @@ class Model:
             return function(self, given, *options)
         return _joined(given, self.weights, call=(function, self.network, options))
 
-    def over_box(
-        self, lower: Array, upper: Array, domain: Domain, tuner: Tuner | None = None
-    ) -> Analysis:
+    def over_box(self, lower: Array, upper: Array, domain: Domain, **options: Any) -> Analysis:
         x, vertex = _box(lower, upper)
-        return self.over(x, Graph([vertex], [()]), domain, tuner=tuner)
+        return self.over(x, Graph([vertex], [()]), domain, **options)
 
     def over_part(self, lower: Array, upper: Array, free: int) -> Analysis:
         """One of many analyses, of boxes in which so many inputs vary. It keeps their vertex."""
@@ -69,11 +67,11 @@ class Model:
         return self.over(x, Graph([vertex], [()]), policy.UNTUNED_HULLS, **options)
 
     def over_ball(
-        self, x: Array, eps: Array, norm: str, box: tuple[Array, Array], domain: Domain
+        self, x: Array, eps: Array, norm: str, box: Interval, domain: Domain, **options: Any
     ) -> Analysis:
         """The analysis of the part of a ball that lies in the box, which has to hold `x`."""
         value, vertex = _ball(x, eps, box, norm=norm)
-        return self.over(value, Graph([vertex], [()]), domain)
+        return self.over(value, Graph([vertex], [()]), domain, **options)
 
     def over(self, x: Value, graph: Graph, domain: Domain, **options: Any) -> Analysis:
         """The analysis from an input that is the last node of `graph`. Its output always varies."""

@@ -11,7 +11,7 @@ from zono_jax._engine.rules.operation import INTERVALS, ZONOTOPES, Domain
 from zono_jax._graph import kinds
 from zono_jax._graph.layers import Kind, Network, Step
 
-HIDDEN_STEPS, OUTPUT_STEPS = 20, 60
+HIDDEN_STEPS, OUTPUT_STEPS = 10, 20
 """Gradient steps on the slopes behind a hidden neuron's bounds, and behind a margin."""
 HULLS = Domain(True, hulls=True, steps=HIDDEN_STEPS)
 UNTUNED_HULLS = Domain(True, hulls=True)
@@ -36,6 +36,10 @@ square of the depth.
 # Tuning costs three passes a step. It is kept to layers whose rows hold fewer slopes than this,
 # and fewer coefficients.
 _MOST_TUNED, _MOST_PASSED = 2**19, 2**21
+# For an input that is nearly proved, layers with so many coefficients get half of the steps.
+_MOST_THOROUGH = 2**25
+# Tuning a hidden layer has been seen to narrow a margin's range by a factor of 1.04 to 1.16.
+_TUNING_GAIN = 1.2
 # Work on rows that are not wanted is skipped in chunks of about this size.
 _FEW_ROWS, _FEWEST_ROWS = 32, 16
 # A pool's smallest tile has so many rows, and a step at most so many rows and coefficients.
@@ -56,6 +60,7 @@ _MOST_PASSES = 20
 _FEW_CARRIED = 16
 # From so many operations on, it pays to compile the search for neurons that the output ignores.
 _COSTLY = 2e10
+_KINKED = kinds.KINKS | kinds.POOLS | kinds.COMPARISONS
 
 
 def domains(method: str) -> tuple[Domain, ...]:
@@ -66,8 +71,7 @@ def domains(method: str) -> tuple[Domain, ...]:
 
 def worth_trying(chosen: Sequence[Domain], network: Network) -> list[Domain]:
     """Tuning is left out where there is no ReLU, or the like, whose slope it could move."""
-    kinked = kinds.KINKS | kinds.POOLS | kinds.COMPARISONS
-    has_kinks = any(call.name in kinked for call in network.calls)
+    has_kinks = any(call.name in _KINKED for call in network.calls)
     return [chosen[0], *(domain for domain in chosen[1:] if has_kinks or not domain.steps)]
 
 
@@ -88,10 +92,23 @@ def _widest(network: Network) -> int:
     return max(network.types[x].size for x in network.varying)
 
 
-def is_worth_tuning(backward: Pass) -> bool:
-    slopes = sum(hull.below.size for hull in backward.kinks.values())
+def hidden_steps(backward: Pass, domain: Domain, *, thorough: bool) -> int:
+    """The gradient steps on each row of a hidden layer. If `thorough`, more layers get some."""
+    hulls = backward.tunable if thorough else backward.kinks
+    slopes = sum(hull.below.size for hull in hulls.values())
     rows, passed = backward.x.center.size, sum(x.radius.size for _, x in backward.vertices())
-    return 0 < rows * slopes <= _MOST_TUNED and rows * passed <= _MOST_PASSED
+    if 0 < rows * slopes <= _MOST_TUNED and rows * passed <= _MOST_PASSED:
+        return domain.steps
+    return domain.steps // 2 if thorough and slopes and rows * passed <= _MOST_THOROUGH else 0
+
+
+def tuning_gain(network: Network) -> float:
+    """The most that tuning the hidden layers is expected to divide a margin's range by.
+
+    The first layer of activations has exact intervals, and so gains nothing.
+    """
+    layers = sum(step.layer.has(_KINKED | kinds.S_SHAPES) for step in network.steps)
+    return float(_TUNING_GAIN ** min(max(layers - 1, 0), 100))
 
 
 def is_worth_pruning(network: Network, cost: float) -> bool:

@@ -14,7 +14,7 @@ from zono_jax._engine.forms import Value, intersect
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.pooling import Pool
 from zono_jax._engine.stages import stage
-from zono_jax._engine.tuning import tuned_bound
+from zono_jax._engine.tuning import ARRAYS, tuned_bound
 from zono_jax._engine.windows import Layout, point
 from zono_jax._floats import rounding
 
@@ -32,13 +32,11 @@ def tightened(
 ) -> Value:
     """The pass's array with a narrower interval, at least where the flat `wanted` is true.
 
-    If it depends on ReLUs' hulls, their slopes are tuned for `steps` steps where that is cheap.
-    `lanes` is None inside `jit`.
+    The lines of its hulls are tuned for `steps` steps. `lanes` is None inside `jit`.
     """
     x = backward.x
     if not x.center.size:
         return x
-    steps = steps if policy.is_worth_tuning(backward) else 0
     layout, width = (None if steps else patches.plan(backward)) or (None, backward.width)
     sides = 1 if backward.is_symmetric else 2
     size = policy.chunk(x.center.size, width, lanes, wanted is not None or steps > 0)
@@ -52,9 +50,12 @@ def tightened(
         return swept(backward, given, bound)[0]
 
     ends = Value(x.center, x.lower, x.upper)
-    pool = Pool(of_tile, size, sides, width, x.center.dtype, tell)
+    pool = Pool(of_tile, size, sides, width * (ARRAYS if steps else 1), x.center.dtype, tell)
     wanted = _uncertain(ends) if wanted is None else wanted
-    bounds = pool.alone(backward, wanted) if steps else pool(replace(backward, x=None), wanted)
+    if steps and tuner:
+        bounds = pool.alone(backward, wanted)
+    else:
+        bounds = pool(replace(backward, x=None), wanted)
     return Value(x.center, *_narrowed(ends, bounds), x.chain)
 
 

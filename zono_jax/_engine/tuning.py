@@ -16,8 +16,11 @@ from zono_jax._relaxations.crown import Hull
 
 Parameters = TypeVar("Parameters")
 
+ARRAYS = 8
+"""About how many times the memory of an untuned row a tuned one takes."""
 _RATE = 0.5
 _OVERSHOOT = 2
+_FIRST_TANGENT = 0.3
 
 
 def hulls(backward: Pass) -> list[Hull]:
@@ -44,11 +47,22 @@ def bound_with(
 
 @stage("steps", hot=True)
 def tuned_bound(rows: Array, backward: Pass, *, steps: int) -> Array:
-    """`upper_bound` after so many gradient steps on each row's own slopes."""
-    start = first_duals(backward, len(rows))
-    return lowest(
-        lambda duals: (bound_with(backward, rows, duals)[0], ()), start, moved_slopes, steps
-    )[0]
+    """`upper_bound` after so many gradient steps on each row's own slopes and tangents."""
+    tunable = backward.tunable
+    start = [
+        jnp.repeat(lax.stop_gradient(_first_dual(hull)).reshape(1, -1), len(rows), 0)
+        for hull in tunable.values()
+    ]
+
+    def bound(duals: list[Array]) -> tuple[Array, tuple[()]]:
+        choices = dict(zip(tunable, map(Choice, duals), strict=True))
+        return upper_bound(backward, rows, choices)[0], ()
+
+    return lowest(bound, start, moved_slopes, steps)[0]
+
+
+def _first_dual(hull: Hull) -> Array:
+    return hull.below if hull.bend is None else jnp.full_like(hull.below, _FIRST_TANGENT)
 
 
 def moved_slopes(slopes: list[Array], direction: list[Array]) -> list[Array]:

@@ -9,6 +9,7 @@ lines, the slopes of α-CROWN and the multipliers of β-CROWN are all ways to ch
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import product
 from typing import NamedTuple
@@ -22,9 +23,22 @@ from zono_jax._relaxations import s_shapes
 from zono_jax._relaxations.band import Interval, line_size, size
 from zono_jax._relaxations.s_shapes import SShape
 
-_BISECTIONS = 12
+_BISECTIONS = 13
 
 Three = tuple[Array, Array, Array]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Bend:
+    """An S-shaped function on an interval, from which tuning takes other tangents."""
+
+    shape: str = field(metadata={"static": True})
+    ends: Interval
+    firsts: Interval
+    """The first points whose tangents clear the left end: of the mirrored function, and of it."""
+    origin: tuple[Array, Array] | None = None
+    """The point that its hull is centered on."""
 
 
 class Hull(NamedTuple):
@@ -43,6 +57,11 @@ class Hull(NamedTuple):
     """For a ReLU, where its interval holds the kink, so that tuning and splitting can gain."""
     heights: Interval | None = None
     """Once it is centered: those at the kink's place of the line below, and of the line above."""
+    bend: Bend | None = None
+
+    @property
+    def is_tunable(self) -> bool:
+        return self.unstable is not None or self.bend is not None
 
 
 def relu_hull(lower: Array, upper: Array, threshold: Interval, chord: Array) -> Hull:
@@ -57,15 +76,51 @@ def relu_hull(lower: Array, upper: Array, threshold: Interval, chord: Array) -> 
 
 def s_shaped_hull(lower: Array, upper: Array, shape: SShape) -> Hull:
     """The hull between two lines, each a tangent or the chord."""
-    above, top = _line_above(lower, upper, shape)
-    below, bottom = _line_above(-upper, -lower, shape.mirrored())
+    sides = (-upper, -lower, shape.mirrored()), (lower, upper, shape)
+    firsts = _first_point(*sides[0]), _first_point(*sides[1])
+    # Tangents touch at the middle where they can.
+    (below, bottom), (above, top) = (
+        _line_above(left, right, f, lax.stop_gradient(jnp.maximum(0.5 * left + 0.5 * right, first)))
+        for (left, right, f), first in zip(sides, firsts, strict=True)
+    )
     sizes = jnp.abs(top) + jnp.abs(bottom) + line_size(above + below, lower, upper)
     error = rounding.error(sizes, 4)
     lows, highs = (
         (slope * lower + offset, slope * lower + offset, slope * upper + offset)
         for slope, offset in ((below, -bottom - error), (above, top + error))
     )
-    return Hull((lower, lower, upper), lows, highs, above, below, None)
+    name = next(name for name, each in s_shapes.NAMED.items() if each is shape)
+    bend = Bend(name, (lower, upper), firsts)
+    return Hull((lower, lower, upper), lows, highs, above, below, None, bend=bend)
+
+
+def touching(hull: Hull, c: Array, dual: Array) -> Hull:
+    """A centered hull with a bend, and for each coefficient a tangent on the side that it needs.
+
+    The dual is how far that touches from the first point to the last. Only `terms` reads it.
+    """
+    assert hull.bend is not None and hull.bend.origin is not None  # noqa: PT018
+    (lower, upper), (x, y), shape = (
+        hull.bend.ends,
+        hull.bend.origin,
+        s_shapes.NAMED[hull.bend.shape],
+    )
+    sign = jnp.where(c > 0, 1, -1).astype(c.dtype)
+    left, right = jnp.where(c > 0, lower, -upper), jnp.where(c > 0, upper, -lower)
+    first = jnp.where(c > 0, *hull.bend.firsts[::-1])
+    turned = shape._replace(
+        f=lambda z: sign * shape.f(sign * z), derivative=lambda z: shape.derivative(sign * z)
+    )
+    point = first + dual * lax.stop_gradient(right - first)
+    point = jnp.where((point >= first) & (point <= right), point, right)
+    tangent = jnp.maximum(turned.derivative(point), 0)
+    slope = jnp.where(first < right, tangent, jnp.where(c > 0, hull.above, hull.below))
+    offset = s_shapes.offset_above(left, right, turned, slope, point)
+    # Four roundings are made here, and three in `terms`.
+    mass = jnp.abs(offset) + rounding.size(slope) * (jnp.abs(x) + jnp.abs(hull.places[1]))
+    offset += rounding.error(mass + jnp.abs(y), 7)
+    height = sign * offset + slope * (x + hull.places[1]) - y
+    return hull._replace(above=slope, below=slope, heights=(height, height))
 
 
 def centered(hull: Hull, x: Array, y: Array) -> tuple[Hull, Array]:
@@ -88,7 +143,8 @@ def centered(hull: Hull, x: Array, y: Array) -> tuple[Hull, Array]:
         highs=tuple(high + error for high in highs),  # type: ignore[arg-type]
     )
     radius = rounding.error(size(places[0], places[2]), roundings)
-    return widened._replace(heights=_heights(widened)), radius
+    bend = hull.bend and replace(hull.bend, origin=(x, y))
+    return widened._replace(heights=_heights(widened), bend=bend), radius
 
 
 def _heights(hull: Hull) -> Interval:
@@ -167,16 +223,15 @@ def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, A
     return _greatest(*primals), jnp.where(primals[3], tangents[0], tangents[1])
 
 
-def _line_above(lower: Array, upper: Array, shape: SShape) -> tuple[Array, Array]:
-    """A slope, and an offset that lifts it above the function on the interval."""
-    point = lax.stop_gradient(_touching_point(lower, upper, shape))
+def _line_above(lower: Array, upper: Array, shape: SShape, point: Array) -> tuple[Array, Array]:
+    """The tangent at the point or the chord, as a slope and an offset that lifts it above f."""
     tangent = jnp.maximum(shape.derivative(point), 0)
     slope = jnp.where(point >= upper, s_shapes.chord(lower, upper, shape), tangent)
     return slope, s_shapes.offset_above(lower, upper, shape, slope, point)
 
 
-def _touching_point(lower: Array, upper: Array, shape: SShape) -> Array:
-    """The middle, or further right if the tangent there would pass under the left end."""
+def _first_point(lower: Array, upper: Array, shape: SShape) -> Array:
+    """The first point of the concave part whose tangent clears the left end, or the right end."""
     (f, derivative, _), (lower, upper) = shape, lax.stop_gradient((lower, upper))
     start, at_lower = jnp.clip(0, lower, upper), f(lower)
 
@@ -185,6 +240,5 @@ def _touching_point(lower: Array, upper: Array, shape: SShape) -> Array:
         clears = f(middle) + derivative(middle) * (lower - middle) >= at_lower
         return jnp.where(clears, ends[0], middle), jnp.where(clears, middle, ends[1])
 
-    middle = jnp.clip(0.5 * lower + 0.5 * upper, start, upper)
-    _, point = lax.fori_loop(0, _BISECTIONS, bisect, (middle, upper))
+    _, point = lax.fori_loop(0, _BISECTIONS, bisect, (start, upper))
     return jnp.clip(point, start, upper)

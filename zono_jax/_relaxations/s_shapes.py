@@ -48,6 +48,8 @@ HALF_ATAN = SShape(
     lambda slope: jnp.sqrt(0.5 / slope - 1),
 )
 
+NAMED = {"tanh": TANH, "logistic": LOGISTIC, "erf": ERF, "half_atan": HALF_ATAN}
+
 
 def chord(lower: Array, upper: Array, shape: SShape) -> Array:
     """The slope from end to end, which is never negative."""

@@ -73,6 +73,7 @@ class Chunks:
                 f, center = region.over_points(model.with_weights(weights), x), region.center(x)
                 logits, label = goal.bounded(f, reference)
                 ball: Any = {"clip": region.limits(center), "norm": region.norm}
+                ball["best_margin"] = goal.best_margin
                 result = zono_jax.certify(logits, center, label, radius, method=method, **ball)
                 return goal.bounds(result), result.status
 

@@ -24,6 +24,8 @@ class Goal:
     """
 
     bounds_like = np.zeros(1, np.float32)
+    #: Whether the margins are the answer, and not only their signs.
+    best_margin = False
 
     def __init__(
         self,
@@ -90,6 +92,8 @@ class Goal:
 
 class Tolerance(Goal):
     """For `Within`, whose proofs also give each output's range."""
+
+    best_margin = True
 
     def __init__(self, asked: spec_jax.Within, outputs: np.ndarray, radii: int) -> None:
         (inputs, size), given = outputs.shape, np.ravel(asked.tolerance).astype(np.float64)

@@ -4,12 +4,14 @@ import jax
 import numpy as np
 import pytest
 
+from tests.zono_jax.exact import mp
 from tests.zono_jax.terms.arithmetic import (
     LONG,
     LOST,
     SUBNORMAL,
     N,
     assert_ordered,
+    each,
     exact,
     floats,
     full,
@@ -19,7 +21,7 @@ from tests.zono_jax.terms.arithmetic import (
     positive,
     signed,
 )
-from zono_jax._relaxations import crown
+from zono_jax._relaxations import crown, s_shapes
 
 
 def as_row(tree):
@@ -74,3 +76,32 @@ def test_the_terms_have_room_for_the_sum_over_a_wide_layer():
     height, zero = one_then(LOST / 2)[None], full(0, (1, LONG))
     found = crown.terms(flat(height), zero + 1, zero, zero)
     assert_ordered(exact(height).sum(), in_order(found[0]), 2)
+
+
+@pytest.mark.parametrize(
+    ("shape", "f"), [(s_shapes.TANH, mp.tanh), (s_shapes.LOGISTIC, lambda z: 1 / (1 + mp.exp(-z)))]
+)
+def test_any_tuned_tangent_clears_the_function(shape, f):
+    (lower, upper), x, y, c = intervals(0), signed(2), signed(3), signed(4, shape=(N, N))
+    hull, radius = crown.centered(crown.s_shaped_hull(lower, upper, shape), x, y)
+    tuned = crown.touching(as_row(hull), c, signed(5, -1, 0.2, (N, N)))
+    t = crown.multipliers(tuned, c, None, None)
+    found = crown.terms(tuned, c, t, radius[None])
+    for share in np.linspace(0, 1, 7):
+        z = exact(lower) + share * (exact(upper) - exact(lower))
+        assert_ordered(exact(c) * (each(f, z) - exact(y)) - exact(t) * (z - exact(x)), found, 1e3)
+
+
+@pytest.mark.parametrize("subnormal", [False, True])
+def test_the_height_of_a_tuned_tangent_is_rounded_outward(monkeypatch, subnormal):
+    offset, slope, x, y, c = signed(0), positive(1), signed(2), signed(3), signed(4)
+    if subnormal:
+        slope, x = full(SUBNORMAL), full(1e37)
+    monkeypatch.setattr(s_shapes, "offset_above", lambda *_: offset)
+    ends = (full(0),) * 2
+    bend = crown.Bend("tanh", ends, ends, (x, y))
+    hull = flat(full(0))._replace(above=slope, below=slope, bend=bend)
+    height, _ = crown.touching(hull, c, full(0)).heights
+    sign = np.sign(c).astype(int)
+    level = exact(offset) + sign * (exact(slope) * exact(x) - exact(y))
+    assert_ordered(level, sign * exact(height), 1e3)

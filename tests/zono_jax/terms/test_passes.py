@@ -81,7 +81,7 @@ def test_the_underflow_bound_covers_flushed_coefficients_in_an_interval():
 
 def test_the_underflow_bound_covers_flushed_coefficients_in_a_margin():
     given, reach = underflowing()
-    assert_ordered(reach[0] + reach[1:], _gains(given, jnp.asarray(0), 1, False)[0, 1:], 1e3)
+    assert_ordered(reach[0] + reach[1:], _gains(given, jnp.asarray(0), 1)[0, 1:], 1e3)
 
 
 def test_the_underflow_bound_covers_flushed_coefficients_in_generators():

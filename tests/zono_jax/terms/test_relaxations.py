@@ -150,7 +150,7 @@ def _straight(way):
 def test_the_line_above_an_s_shaped_function(functions, high, way):
     f, ours, derivative = functions(way)
     x = signed(0, high - 1, high)
-    slope, offset = crown._line_above(x, x, SShape(ours, derivative, None))
+    slope, offset = crown._line_above(x, x, SShape(ours, derivative, None), x)
     assert_ordered(each(f, exact(x)) + FUNCTION, exact(slope) * exact(x) + exact(offset), 1e5)
 
 
