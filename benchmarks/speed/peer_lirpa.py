@@ -1,7 +1,7 @@
 """auto_LiRPA's Fast-Lin, which gives DeepZ's bounds on ReLU networks."""
 
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import auto_LiRPA
 import numpy as np
@@ -20,9 +20,11 @@ TRIAL = 20
 class FastLin:
     """One network, its images and eps. A setting is (conv_mode, sparse, batch size)."""
 
-    def __init__(self, network: str, images: str, eps: float) -> None:
+    options: ClassVar[dict[str, Any]] = {"activation_bound_option": "same-slope"}
+
+    def __init__(self, network: str, images: str, eps: float, mean: Any = 0, std: Any = 1) -> None:
         rows = np.loadtxt(images, np.float32, delimiter=",")
-        self.normalise, self.model, (channels, height, width) = _read(network)
+        self.normalise, self.model, (channels, height, width) = _read(network, mean, std)
         xs = torch.from_numpy(rows[:, 1:] / 255).reshape(-1, height, width, channels)
         self.xs, self.eps = xs.permute(0, 3, 1, 2).contiguous(), eps
         classes = torch.eye(self.model(self.xs[:1]).shape[1])
@@ -32,7 +34,7 @@ class FastLin:
 
     def _bounded(self, mode: str, sparse: bool) -> auto_LiRPA.BoundedModule:
         options = {
-            "activation_bound_option": "same-slope",
+            **self.options,
             "conv_mode": mode,
             "sparse_intermediate_bounds": sparse,
             "sparse_conv_intermediate_bounds": sparse,
@@ -42,20 +44,26 @@ class FastLin:
     @torch.no_grad()
     def verified(self, setting: Any, count: int) -> int:
         """How many of the first images are proved."""
-        mode, sparse, size = setting
-        total = 0
-        for start in range(0, count, size):
-            x, rivals = (each[:count][start : start + size] for each in (self.xs, self.rivals))
-            low, high = (self.normalise((x + e).clamp(0, 1)) for e in (-self.eps, self.eps))
-            box = auto_LiRPA.PerturbationLpNorm(norm=np.inf, x_L=low, x_U=high)
-            lower, _ = self.bounded(mode, sparse).compute_bounds(
-                x=(auto_LiRPA.BoundedTensor(self.normalise(x), box),),
-                C=rivals,
-                method="backward",
-                bound_upper=False,
-            )
-            total += int((lower > 0).all(1).sum())
-        return total
+        batches = np.split(np.arange(count), range(setting[-1], count, setting[-1]))
+        return sum(self.proved(*setting[:2], batch, "backward") for batch in batches)
+
+    def proved(self, mode: str, sparse: bool, batch: Any, method: str) -> int:
+        """How many of these images are proved."""
+        x = self.xs[batch]
+        low, high = (self.normalise((x + e).clamp(0, 1)) for e in (-self.eps, self.eps))
+        box = auto_LiRPA.PerturbationLpNorm(norm=np.inf, x_L=low, x_U=high)
+        lower, _ = self.bounded(mode, sparse).compute_bounds(
+            x=(auto_LiRPA.BoundedTensor(self.normalise(x), box),),
+            C=self.rivals[batch],
+            method=method,
+            bound_upper=False,
+        )
+        return int((lower > 0).all(1).sum())
+
+    @property
+    def convolves(self) -> bool:
+        """Whether the network has a convolution."""
+        return any(isinstance(layer, nn.Conv2d) for layer in self.model.modules())
 
     def cost(self, setting: Any) -> float:
         """Seconds an image, in a short trial."""
@@ -69,7 +77,7 @@ def tune(cases: list[dict[str, Any]], full: bool) -> dict[str, Any]:
     settings = []
     for case in cases:
         peer = FastLin(**case)
-        convolves = any(isinstance(layer, nn.Conv2d) for layer in peer.model)
+        convolves = peer.convolves
         ladders = [
             [(mode, sparse, size) for size in (BATCH_SIZES if full else BATCH_SIZES[1:-1])]
             for mode in (("patches", "matrix") if convolves else ("matrix",))
@@ -94,8 +102,22 @@ def certify(network: str, images: str, eps: float, setting: list[Any]) -> dict[s
     }
 
 
-def _read(path: str) -> tuple[Any, nn.Sequential, list[int]]:
-    """A chain of ONNX nodes as its normalisation, its layers and the shape of its input.
+class _Layers(nn.Module):
+    """Each layer reads the sum of some earlier results, of which the input is the first."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.layers, self.sources = nn.ModuleList(), []
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        results = [x]
+        for layer, (first, *others) in zip(self.layers, self.sources, strict=True):
+            results.append(layer(sum((results[i] for i in others), results[first])))
+        return results[-1]
+
+
+def _read(path: str, mean: Any, std: Any) -> tuple[Any, _Layers, list[int]]:
+    """A graph of ONNX nodes as its normalisation, its layers and the shape of its input.
 
     The normalisation is applied to the box, and a transposition to the next weights, so that the
     peer spends no time on either.
@@ -103,11 +125,12 @@ def _read(path: str) -> tuple[Any, nn.Sequential, list[int]]:
     graph = onnx.load(path).graph
     shape = [size.dim_value for size in graph.input[0].type.tensor_type.shape.dim]
     known = {each.name: torch.tensor(numpy_helper.to_array(each)) for each in graph.initializer}
-    scale, shift, order = torch.ones(()), torch.zeros(()), None
-    layers: list[nn.Module] = []
+    mean, std = (torch.tensor(each).view(-1, 1, 1) for each in (mean, std))
+    scale, shift, order, model = 1 / std, -mean / std, None, _Layers()
+    layers, places = model.layers, {}
     for node in graph.node:
         given = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-        kind, operands = node.op_type, [known[name] for name in node.input[1:]]
+        kind, operands = node.op_type, [known[name] for name in node.input if name in known]
         if kind == "Constant":
             known[node.output[0]] = torch.tensor(numpy_helper.to_array(given["value"]))
         elif kind == "Sub" and not layers:
@@ -121,7 +144,7 @@ def _read(path: str) -> tuple[Any, nn.Sequential, list[int]]:
             layer = nn.Conv2d(inputs, outputs, size, given["strides"], given["pads"][:2])
             layers.append(_holding(layer, *operands))
         elif kind == "Transpose":
-            now = nn.Sequential(*layers)(torch.zeros(shape))
+            now = model(torch.zeros(shape))
             order = torch.arange(now.numel()).reshape(now.shape).permute(given["perm"]).flatten()
         elif kind in ("Flatten", "Reshape"):
             layers.append(nn.Flatten())
@@ -129,11 +152,14 @@ def _read(path: str) -> tuple[Any, nn.Sequential, list[int]]:
             weight = operands[0] if order is None else operands[0][:, order.argsort()]
             layers.append(_holding(nn.Linear(*weight.shape[::-1]), weight, operands[1]))
             order = None
-        elif kind == "Relu":
-            layers.append(nn.ReLU())
+        elif kind in ("Relu", "Sigmoid", "Add"):
+            layers.append({"Relu": nn.ReLU, "Sigmoid": nn.Sigmoid, "Add": nn.Identity}[kind]())
         else:
             raise ValueError(f"{path}: this benchmark cannot give auto_LiRPA its {kind}")
-    return lambda x: scale * x + shift, nn.Sequential(*layers).eval(), shape[1:]
+        if len(layers) > len(model.sources):
+            model.sources.append([places.get(x, 0) for x in node.input if x not in known])
+        places[node.output[0]] = len(layers)
+    return lambda x: scale * x + shift, model.eval(), shape[1:]
 
 
 def _holding(layer: nn.Module, weight: torch.Tensor, bias: torch.Tensor) -> nn.Module:
