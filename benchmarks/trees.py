@@ -100,7 +100,7 @@ def main() -> int:
         _, call = timed(lambda: brink_jax.certify(path, test, features=features, labels="none"))
 
     methods = Methods(Runner(), question, request)
-    _, splitting = timed(lambda: methods.split_trees(methods.untried()))
+    _, splitting = timed(lambda: methods.split_trees(question.untried()))
     verdicts, deciding = timed(lambda: decide(Runner(), question, request))
     trees, own = veritas.get_addtree(model, silent=True), question.goal.references
     reach = moves.reindex(test.columns, fill_value=0).to_numpy()

@@ -24,9 +24,10 @@ from pathlib import Path
 
 import numpy as np
 
-from brink_jax._commands.branching import Decider, Decision
+from brink_jax._commands.branching import Decider
 from brink_jax._commands.verify.instance import Instance, open_instance
 from brink_jax._commands.verify.listing import Given, Task
+from zono_jax._schedule import Decision
 
 # onnxruntime reports usage unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

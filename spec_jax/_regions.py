@@ -14,7 +14,8 @@ Function = Callable[[Any], Any]
 Limits = tuple[Any, Any] | None
 Box = tuple[np.ndarray, np.ndarray]
 
-_ORDERS = {"linf": np.inf, "l2": 2, "l1": 1}
+#: Each norm's order, as `np.linalg.norm` takes it.
+ORDERS = {"linf": np.inf, "l2": 2, "l1": 1}
 
 
 class Region:
@@ -164,7 +165,7 @@ def whole_ends(centers: np.ndarray, reach: np.ndarray, low: Any, high: Any) -> B
 
 def length(move: np.ndarray, norm: str) -> float:
     """The norm of all entries together."""
-    return float(np.linalg.norm(np.ravel(move), _ORDERS[norm])) if np.size(move) else 0.0
+    return float(np.linalg.norm(np.ravel(move), ORDERS[norm])) if np.size(move) else 0.0
 
 
 def shortened(move: jax.Array, most: Any, norm: str) -> jax.Array:
@@ -172,7 +173,7 @@ def shortened(move: jax.Array, most: Any, norm: str) -> jax.Array:
     most = jnp.maximum(most, 0) * (1 - 2.0**-10)
     if norm == "linf":
         return jnp.clip(move, -most, most)
-    size = jnp.linalg.norm(move.ravel(), _ORDERS[norm])
+    size = jnp.linalg.norm(move.ravel(), ORDERS[norm])
     return move * jnp.where(size > most, most / size, 1)
 
 

@@ -10,7 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from spec_jax._drawing import in_ball, whole_in_box
-from spec_jax._regions import Box, Function, Limits, Region, in_norm, length, numpy_of, whole_ends
+from spec_jax._regions import (
+    ORDERS,
+    Box,
+    Function,
+    Limits,
+    Region,
+    in_norm,
+    length,
+    numpy_of,
+    whole_ends,
+)
 
 #: How often an attack tries each category's values in turn.
 _PASSES = 2
@@ -131,7 +141,7 @@ class Rows(Region):
             value = margin(tried)
             is_better = value < best[1]
             if self.norm != "linf":
-                is_better &= jnp.linalg.norm(tried - center, int(self.norm[1])) <= radius
+                is_better &= jnp.linalg.norm(tried - center, ORDERS[self.norm]) <= radius
             return jax.tree.map(lambda a, b: jnp.where(is_better, a, b), (tried, value), best), None
 
         point = jnp.where(np.isnan(trials).all(0), point, center)

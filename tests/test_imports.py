@@ -30,7 +30,7 @@ SHELL = {
 
 
 #: No API, but our own shell may import them. A wrong cache of programs gives false proofs.
-FOR_THE_SHELL = ("zono_jax._schedule.", "hdc_jax._measuring")
+FOR_THE_SHELL = ("zono_jax._schedule.", "zono_jax._questions", "hdc_jax._measuring")
 
 
 def nodes(package):
@@ -158,6 +158,7 @@ ZONO_PARTS = [
     "_api",
     "_columns",
     "_schedule",
+    "_questions",
     "_measuring",
     "_sampling",
 ]

@@ -20,14 +20,11 @@ from zono_jax._schedule import (
     Program,
     Schedule,
     Traced,
-    is_heavy,
 )
 
 from .._runner.fingerprint import structure_of
 from .._runner.meter import waiting
 from .._runner.programs import keeping_stages, prepared
-
-__all__ = ["Clock", "Decider", "Decision", "Problem", "is_heavy"]
 
 _POLL = 0.001
 

@@ -25,7 +25,7 @@ class Axis(NamedTuple):
     low: float
     high: float
     is_log: bool = False
-    names: Mapping[float, str] | None = None
+    names: Mapping[Any, str] | None = None
 
     def place(self, values: Any, start: float, end: float) -> Any:
         scale: Any = np.log if self.is_log else np.float64

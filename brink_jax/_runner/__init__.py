@@ -2,7 +2,6 @@
 
 from .journal import Journal, recording
 from .meter import progress
-from .python import one_by_one
 from .runner import Runner, input_keys
 from .snapshot import Snapshot, once
 from .steps import Step, in_steps
@@ -15,7 +14,6 @@ __all__ = [
     "in_steps",
     "input_keys",
     "once",
-    "one_by_one",
     "progress",
     "recording",
 ]

@@ -23,24 +23,16 @@ import numpy as np
 from jax.experimental import serialize_executable
 from jax.extend import core
 
-from zono_jax._schedule import Traced, keeping
+from zono_jax._schedule import keeping
 
 from .cache import is_private, trusted_folder
-from .fingerprint import fingerprint, our_code, structure_of
+from .fingerprint import fingerprint, our_code
 
 _CPUINFO = Path("/proc/cpuinfo")
 _DIGEST_BYTES = 32
 #: With XLA's older emitters a CPU compiles in half the time, and no search of ours is slower.
 _QUICK = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 2}
 _UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, ValueError, NotImplementedError)
-
-
-class Flat(Traced):
-    """A model as its weights and a hash of the rest, for inputs like `x`."""
-
-    def __init__(self, model: Any, x: Any) -> None:
-        super().__init__(model, x)
-        self.identity = structure_of(self.jaxpr)
 
 
 def prepared(

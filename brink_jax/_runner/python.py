@@ -58,8 +58,3 @@ def in_chunks(
 
     ledger = Ledger(examples.count, label, journal.current(), identify, stopwatch=runner, show=True)
     return ledger.run(rounds)
-
-
-def one_by_one(runner: Runner, work: Callable[[Any], Any], batch: PyTree, **stage: Any) -> PyTree:
-    """`work(example)` for each example. The rest is as for `in_chunks`."""
-    return in_chunks(runner, lambda example, _: work(example), batch, None, **stage)

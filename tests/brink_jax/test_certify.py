@@ -68,8 +68,7 @@ def test_a_sweep_decides_each_input_as_arithmetic_does(brink, files):
     assert Path("r/report.html").read_text().count("<img") >= 6
 
 
-def test_many_inputs_are_decided_by_one_program_as_arithmetic_does(brink, files, monkeypatch):
-    monkeypatch.setattr("brink_jax._commands.certify.chunks.keeping_stages", None)
+def test_many_inputs_are_decided_as_arithmetic_does(brink, files):
     x = np.tile(np.load("d.npz")["x"], (300, 1, 1, 1))
     np.savez("many.npz", x=x, y=np.zeros(len(x), np.int32))
     summary = brink(

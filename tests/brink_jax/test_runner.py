@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from brink_jax import InputError, Runner, black_box, input_keys
-from brink_jax._runner import Journal, ledger, once, one_by_one, recording
+from brink_jax._runner import Journal, ledger, once, recording
+from brink_jax._runner.python import in_chunks
 
 pytestmark = pytest.mark.versions
 
@@ -223,7 +224,9 @@ def test_work_in_python_resumes(tmp_path):
 
     def squares(slope):
         options = {"like": (np.int64(0), False), "x": 1.0, "settings": 30, "label": "squaring"}
-        return one_by_one(Runner(), work, np.arange(4), model=lambda x: slope * x, **options)
+        return in_chunks(
+            Runner(), lambda i, _: work(i), np.arange(4), None, model=lambda x: slope * x, **options
+        )
 
     with recording(Journal(lambda _: tmp_path)):
         with pytest.raises(KeyboardInterrupt):

@@ -21,12 +21,11 @@ from brink_jax._base.deadline import within
 from brink_jax._commands.branching import Decider, Problem
 from brink_jax._commands.verify.listing import Given, Task, read_tasks
 from brink_jax._commands.verify.work import Solver
-from brink_jax._runner.programs import Flat
 from tests.brink_jax import graphs
 from tests.brink_jax.damage import damaged, survivors
 from tests.brink_jax.formulas import header
 from tests.zono_jax import test_branching as exact
-from zono_jax._schedule import choices, programs, search, sweeping
+from zono_jax._schedule import Traced, choices, programs, search, sweeping
 
 
 def network(path, gain=1.0):
@@ -250,7 +249,7 @@ def test_fixed_inputs_do_not_count_against_splitting_inputs():
         lower, upper = np.zeros(size, np.float32), np.float32(np.arange(size) < free)
         unsafe = np.ones((1, 1, 1), np.float32), np.ones((1, 1), np.float32)
         problem = Problem(lower - 1e-9, upper, lower, upper, *unsafe)
-        return choices.verifier_for(Flat(f, lower), problem).split
+        return choices.verifier_for(Traced(f, lower), problem).split
 
     assert {split(16, 16), split(154, 1), split(400, 16), split(99, 64, lax.sin)} == {"inputs"}
     assert {split(17, 17), split(154, 17), split(784, 0), split(99, 65, lax.sin)} == {"neurons"}

@@ -13,12 +13,11 @@ import zono_jax
 from brink_jax import InputError
 from brink_jax._commands.branching import Decider, Problem
 from brink_jax._formats.onnx import import_network
-from brink_jax._runner.programs import Flat
 from tests.brink_jax import graphs
 from tests.brink_jax.formulas import header
 from tests.brink_jax.graphs import node
 from tests.zono_jax import test_branching as exact
-from zono_jax._schedule import choices, programs, schedule, sparse
+from zono_jax._schedule import Traced, choices, programs, schedule, sparse
 
 IMAGE = np.arange(1, 61, dtype=np.float32).reshape(5, 6, 2)
 
@@ -142,7 +141,7 @@ def test_bounds_without_the_zeros_hold_the_exact_product_and_the_dense_one(trans
     rng = np.random.default_rng(0)
     w, x = banded(rng), rng.normal(size=256).astype(np.float32)
     stored, axis = (w.T.copy(), 1) if transposed else (w, 0)
-    model = Flat(lambda x: jax.lax.dot_general(x, stored, (((0,), (axis,)), ((), ()))), x)
+    model = Traced(lambda x: jax.lax.dot_general(x, stored, (((0,), (axis,)), ((), ()))), x)
     thin = sparse.thinned(model, x)
     assert max(weights.size for weights in thin.weights) == 3 * 512
     lower, upper = map(np.asarray, zono_jax.bounds(thin.with_weights(thin.weights), x, x))
@@ -156,15 +155,15 @@ def test_a_matrix_stays_if_one_sum_is_long_or_an_input_is_not_read():
     for place, value in [(np.s_[:, 3], 1), (np.s_[9], 0)]:
         w = banded(np.random.default_rng(0))
         w[place] = value
-        assert sparse.thinned(model := Flat(lambda x, w=w: x @ w, x), x) is model
+        assert sparse.thinned(model := Traced(lambda x, w=w: x @ w, x), x) is model
 
 
 def test_a_product_in_other_arithmetic_stays():
     w, x = banded(np.random.default_rng(0)), np.zeros(256, np.float32)
     for options in ({"preferred_element_type": "bfloat16"}, {"precision": "default"}):
-        model = Flat(lambda x, options=options: jax.lax.dot(x, w, **options), x)
+        model = Traced(lambda x, options=options: jax.lax.dot(x, w, **options), x)
         assert sparse.thinned(model, x) is model
-    model = Flat(lambda x: x.astype("float16") @ w.astype("float16"), x)
+    model = Traced(lambda x: x.astype("float16") @ w.astype("float16"), x)
     assert sparse.thinned(model, x) is model
 
 

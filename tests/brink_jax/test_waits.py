@@ -10,7 +10,9 @@ from jax.experimental.compilation_cache import compilation_cache
 
 import zono_jax
 from brink_jax._runner import meter, programs
+from brink_jax._runner.fingerprint import structure_of
 from zono_jax._engine import keeping
+from zono_jax._schedule import Traced
 
 
 @pytest.fixture
@@ -32,14 +34,14 @@ def test_a_program_is_kept_by_content_and_made_anew_when_damaged(folder):
     traces, x = [], np.float32([1, 2])
 
     def run(model):
-        flat = programs.Flat(model, x)
+        flat = Traced(model, x)
         programs._LOADED.clear()  # as in a new process
 
         def doubled(weights, x):
             traces.append(model)
             return 2 * flat.with_weights(weights)(x)
 
-        program = programs.prepared(doubled, flat.identity, flat.weights, x)()
+        program = programs.prepared(doubled, structure_of(flat.jaxpr), flat.weights, x)()
         return program(flat.weights, x).tolist(), len(traces)
 
     assert run(lambda x: x * np.float32([1, 10])) == ([2, 40], 1)
@@ -92,14 +94,14 @@ def test_kept_stages_give_the_same_bounds_untraced_and_never_another_models(fold
 
 def test_the_largest_array_is_one_that_depends_on_the_input():
     weights = jnp.ones((9, 2))
-    assert programs.Flat(lambda x: x @ weights.T, np.zeros(2, "f")).largest == 9
+    assert Traced(lambda x: x @ weights.T, np.zeros(2, "f")).largest == 9
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "highest"])
 def test_a_flat_model_keeps_the_precision_that_its_user_has_chosen(precision):
     x = np.zeros(2, "f")
     with jax.default_matmul_precision(precision):
-        flat = programs.Flat(lambda x: jnp.ones((9, 2)) @ x, x)
+        flat = Traced(lambda x: jnp.ones((9, 2)) @ x, x)
     text = jax.jit(flat.with_weights(flat.weights)).lower(x).as_text()
     assert ("HIGHEST, HIGHEST" in text) == (precision == "highest")
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from spec_jax import ORDERS
 from zono_jax._forests.witnesses import Sources
 
-_ORDERS = {"l2": 2, "l1": 1}
 #: Room for a center and a radius that were rounded to float32, and for the reals between floats.
 _SPARE = 2.0**-21
 
@@ -13,7 +13,7 @@ def lengths(moves: np.ndarray, radius: np.ndarray, norm: str) -> np.ndarray:
     """Of a batch of moves, in units of the radius, which may be one for each entry."""
     with np.errstate(all="ignore"):
         shares = np.where(moves == 0, 0, moves / radius)
-        return np.linalg.norm(shares.reshape(len(moves), -1), _ORDERS[norm], 1)  # type: ignore[no-any-return]
+        return np.linalg.norm(shares.reshape(len(moves), -1), ORDERS[norm], 1)  # type: ignore[no-any-return]
 
 
 def least_moves(

@@ -187,7 +187,8 @@ def _layers(results: SearchResult, use: np.ndarray) -> Chart:
     kappa = results.kappa[results.found]
     kappa = kappa if kappa.ndim == 2 else kappa[:, 0]
     counts = np.stack([np.histogram(k, _BINS, (0, 1))[0] for k in kappa.T])
-    cells = Series("cells", *counts.nonzero(), shades=counts[counts > 0] / counts.max())
+    style, share = counts.nonzero()
+    cells = Series("cells", style, share, shades=counts[style, share] / counts.max())
     means = Series("marked", range(len(use)), _BINS * (1 - use) - 0.5, "darkorange", "mean")
     styles = {i: str(i) for i in range(0, len(use), -(-len(use) // 20))}
     across = Axis("style, from coarse to fine", -0.5, len(use) - 0.5, names=styles)

@@ -13,23 +13,20 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 import zono_jax
-from zono_jax._schedule import briefly
+from zono_jax._questions import Examples, attacked, bounded
+from zono_jax._schedule import Traced, briefly, is_heavy
 
-from ..._formats.data.pixels import as_floats
 from ..._runner import Runner
 from ..._runner.devices import DeviceGroup, group_for
+from ..._runner.fingerprint import structure_of
 from ..._runner.meter import waiting
-from ..._runner.programs import Flat, keeping_stages, prepared
+from ..._runner.programs import keeping_stages, prepared
 from ..._runner.python import in_chunks
-from ..branching import is_heavy
 from .question import Question
 
-Examples = tuple[np.ndarray, ...]
-"""Inputs, their references, and a radius for each."""
 Attacker = Callable[[np.ndarray, Examples], np.ndarray]
 """From the inputs' indices and the examples to the point with the least margin for each."""
 
@@ -48,12 +45,9 @@ class Chunks:
     """Each takes at most `limit` examples."""
 
     def __init__(self, runner: Runner, question: Question, limit: int | None) -> None:
-        self._runner, self._x = runner, as_floats(question.data.x[0])
-        self._model, self._count = (
-            Flat(question.model, self._x),
-            len(question.data) * len(question.eps),
-        )
-        self._region, self._goal, self._question = question.region, question.goal, question.identity
+        self._runner, self._question, self._x = runner, question, question.inputs(0)
+        self._model = Traced(question.model, self._x)
+        self._count = len(question.data) * len(question.eps)
         self._limit = limit or max(min(_ELEMENTS // self._model.largest, _MOST_BOUNDED), 1)
         if not (limit or is_heavy(self._model)) and self._count >= _MANY:
             self._limit *= _TURNS
@@ -65,19 +59,7 @@ class Chunks:
         group = (
             self._group(left, _MOST_ATTACKED) if is_tuned else self._group(self._count, self._limit)
         )
-        model, region, goal = self._model, self._region, self._goal
-        weights = jax.device_put(model.weights, group.whole)
-
-        def bounded(weights: Any, chunk: Examples) -> tuple[jax.Array, jax.Array]:
-            def one(x: Any, reference: Any, radius: Any) -> tuple[jax.Array, jax.Array]:
-                f, center = region.over_points(model.with_weights(weights), x), region.center(x)
-                logits, label = goal.bounded(f, reference)
-                ball: Any = {"clip": region.limits(center), "norm": region.norm}
-                ball["best_margin"] = goal.best_margin
-                result = zono_jax.certify(logits, center, label, radius, method=method, **ball)
-                return goal.bounds(result), result.status
-
-            return jax.vmap(one)(*chunk)
+        model = self._model.with_weights(jax.device_put(self._model.weights, group.whole))
 
         def in_stages(chunk: Examples, tell: Callable[[str], None]) -> Any:
             def watch(task: str, operations: float) -> None:
@@ -88,39 +70,33 @@ class Chunks:
 
             effort = briefly if self._count < _MANY else contextlib.nullcontext
             with zono_jax.watching(watch), keeping_stages(), effort():
-                return bounded(weights, chunk)
+                return jax.vmap(functools.partial(bounded, self._question, method, model))(chunk)
 
-        like = goal.bounds_like, np.int32(0)
+        like = self._question.goal.bounds_like, np.int32(0)
         return self._mapped(in_stages, examples, group, f"certifying by {method}", like, ())
 
     @contextlib.contextmanager
     def attacker(self, seed: int) -> Iterator[Attacker]:
         """Its program compiles in the background until it is called."""
-        model, group = self._model, self._group(self._count, _MOST_ATTACKED)
-        region, goal = self._region, self._goal
+        question, model = self._question, self._model
+        group = self._group(self._count, _MOST_ATTACKED)
 
         def attack(weights: Any, key: Any, chunk: Any) -> jax.Array:
-            def one(index: jax.Array, x: jax.Array, reference: jax.Array, radius: jax.Array) -> Any:
+            def one(index: jax.Array, *example: jax.Array) -> jax.Array:
                 own = jax.random.fold_in(jax.random.wrap_key_data(key), index)
-                f, center = region.over_points(model.with_weights(weights), x), region.center(x)
-                logits, label = goal.attacked(f, reference)
-                ball: Any = {"clip": region.limits(center), "norm": region.norm}
-                result = zono_jax.attack(own, logits, center, label, radius, **ball)
-                lead = functools.partial(lead_of, logits, label)
-                return region.snap(lead, result.adversarial, center, radius)
+                return attacked(question, own, model.with_weights(weights), example)
 
             return jax.vmap(one)(*chunk)
 
-        shared = jax.device_put(
-            (model.weights, jax.random.key_data(jax.random.key(seed))), group.whole
-        )
-        kinds = np.int32(0), self._x, goal.references[0], region.radius(0)
+        key = jax.random.key_data(jax.random.key(seed))
+        shared = jax.device_put((model.weights, key), group.whole)
+        kinds = np.int32(0), self._x, question.goal.references[0], question.region.radius(0)
         chunk = tuple(
             jax.ShapeDtypeStruct((group.size, *x.shape), x.dtype, sharding=group.split)
             for x in kinds
         )
         with ThreadPoolExecutor(1) as pool:
-            identity = model.identity, self._question
+            identity = structure_of(model.jaxpr), question.identity
             program = pool.submit(lambda: prepared(attack, identity, *shared, chunk)())
 
             def attacker(index: np.ndarray, examples: Examples) -> Any:
@@ -131,7 +107,7 @@ class Chunks:
                 batch = tuple(
                     x.astype(kind.dtype) for x, kind in zip((index, *examples), chunk, strict=True)
                 )
-                like = np.asarray(region.center(self._x))
+                like = question.center(0)
                 return self._mapped(
                     lambda part, _: run(*shared, part), batch, group, "attacking", like, seed
                 )
@@ -145,14 +121,9 @@ class Chunks:
         self, work: Any, batch: Any, group: DeviceGroup, label: str, like: Any, seed: Any
     ) -> Any:
         model = self._model.with_weights(self._model.weights)
-        identity = {"like": like, "model": model, "x": self._x, "settings": (self._question, seed)}
+        settings = self._question.identity, seed
+        identity = {"like": like, "model": model, "x": self._x, "settings": settings}
         return in_chunks(self._runner, work, batch, group, label=label, **identity)
-
-
-def lead_of(logits: Callable[[Any], Any], label: Any, point: jax.Array) -> jax.Array:
-    """The label's logit at a point, less the largest other."""
-    y = logits(point)
-    return y[label] - jnp.where(jnp.arange(len(y)) == label, -jnp.inf, y).max()
 
 
 def _warn_if_long(operations: float) -> None:

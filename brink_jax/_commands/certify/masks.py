@@ -1,10 +1,9 @@
 """A model with a label for each pixel: the question that it is asked, and each pixel's answer."""
 
-import jax
 import numpy as np
 
 import spec_jax
-import zono_jax
+from zono_jax._questions import Mask
 
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
@@ -12,7 +11,6 @@ from ..._formats.data.pixels import show
 from ..._models.classifier import Classifier
 from ..._models.layout import channel_axis
 from ..._results import COLOURS, Gallery, Outcome, Tile
-from .goals import Goal
 
 _SHOWN = 12
 #: For an open pixel, a verified one and one that changes.
@@ -46,26 +44,6 @@ def mask_of(model: Classifier, *, is_given: bool) -> tuple[spec_jax.SameMask, st
         )
     why = "as given" if is_given else "since it has the input's size"
     return spec_jax.SameMask(shape, place), f"{shape[place]} scores for each pixel, {why}"
-
-
-class Mask(Goal):
-    """For `SameMask`, whose bounds also settle single pixels.
-
-    Attributes:
-        is_kept: `[inputs, eps, pixels]`: where a label is proved to stay.
-    """
-
-    def __init__(self, asked: spec_jax.SameMask, outputs: np.ndarray, radii: int) -> None:
-        super().__init__(asked, outputs, None)
-        self.bounds_like = np.zeros(self.references[0].size, np.float32)
-        self.is_kept = np.zeros((len(outputs), radii, self.bounds_like.size), bool)
-
-    def bounds(self, certificate: zono_jax.Certificate) -> jax.Array:
-        return certificate.margins[1:].reshape(-1, self.bounds_like.size).min(0)
-
-    def margins(self, wanted: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-        self.is_kept[wanted] |= bounds > 0
-        return bounds.min(1)
 
 
 def describe(goal: Mask, verdicts: spec_jax.Verdicts, data: Dataset, *, proves: bool) -> Outcome:

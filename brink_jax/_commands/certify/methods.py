@@ -1,4 +1,4 @@
-"""The methods of `brink certify`. Each takes the verdicts so far, and gives better ones.
+"""Runs the methods of `brink certify` in chunks, against the clock, and resumably.
 
 Each pair of an input and an eps is one example to the runner, so a sweep compiles once.
 """
@@ -10,41 +10,37 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-import spec_jax
 import zono_jax
 from spec_jax import Verdicts
-from zono_jax._schedule import Slopes, Splitter
+from zono_jax import _questions
+from zono_jax._questions import Decided, Examples, Tolerance
+from zono_jax._schedule import Splitter
 
-from ..._formats.data.pixels import as_floats
-from ..._runner import Runner, one_by_one
+from ..._runner import Runner, input_keys, progress
 from ..._runner.devices import group_for
 from ..._runner.python import in_chunks
-from .branching import Brancher
-from .chunks import Chunks, Examples
-from .goals import Tolerance
+from ..branching import Clock, Decider
+from .chunks import Chunks
+from .missing import filled_in
 from .question import Question
 from .request import Request
-from .trees import at_rest, split_trees, splitter_for
 
 #: The import is checked on batches of at most so many inputs, and so many values.
 _CHECKED, _CHECKED_VALUES = 64, 2**19
-_SPLIT_AT_ONCE = 1024
-_SHARES_OF_THE_WAY = np.geomspace(2.0**-16, 1, 48)
+_AT_ONCE, _SPLIT_AT_ONCE = 64, 1024
+_QUERIES = 1000
 
 
 @dataclasses.dataclass(frozen=True)
 class Methods:
+    """Each takes the verdicts so far, and gives better ones."""
+
     runner: Runner
     question: Question
     request: Request
-
-    def untried(self) -> Verdicts:
-        question, none = self.question, np.zeros(0, np.int32)
-        center = np.asarray(question.region.center(as_floats(question.data.x[0])))
-        found = question.judge(none, none, center[None][:0])
-        return Verdicts.untried(question.eps, question.goal.correct, found)
 
     def check_import(self) -> None:
         """Refuses a model that Brink computes otherwise than its own runtime does.
@@ -58,171 +54,132 @@ class Methods:
         half = max(min(_CHECKED, _CHECKED_VALUES // xs[0].size) // 2, 1)
         for start in range(0, len(xs), half):
             index = np.arange(start, start + half) % len(xs)
-            centers = [np.asarray(question.region.center(x)) for x in as_floats(xs[index])]
-            points = np.stack([self._random_point(center, rng) for center in centers])
-            both = np.concatenate([as_floats(xs[index]), question.inputs_at(index, points)])
+            both = np.concatenate([question.inputs(index), question.random_inputs(index, rng)])
             question.classifier.check_import(question.as_taken(both))
+
+    def listed(self, verdicts: Verdicts, most: int) -> Verdicts:
+        """Runs the model on every point of each open region that has at most so many."""
+        for level, eps in enumerate(verdicts.eps):
+            if self.question.region.fewest_points(eps) > most:
+                continue
+            index = np.flatnonzero(verdicts.unknown[:, level])
+            with progress(len(index), "trying every point") as bar:
+                for part in np.split(index, range(_AT_ONCE, len(index), _AT_ONCE)):
+                    verdicts = _questions.listed(self.question, verdicts, part, level, most)
+                    bar.update(len(part))
+        return verdicts
 
     def prove(self, verdicts: Verdicts, method: str) -> Verdicts:
         """Bounds by one of the methods of `zono_jax.certify`."""
-        goal, wanted = self.question.goal, verdicts.unknown
-        if not wanted.any():
-            return verdicts
-        if isinstance(goal, Tolerance) and not goal.has_bounds_at_rest(np.nonzero(wanted)[0]):
-            index = np.flatnonzero(goal.correct)
-            *examples, radius = self._examples(index, np.zeros(len(index), int))
-            radius = np.minimum(radius, np.float32(self.question.region.rounding))
-            goal.ranges.at_rest[index], _ = self._chunks.bounds((*examples, radius), method)
-        margin, overflow = verdicts.margin.copy(), verdicts.overflow.copy()
-        found, status = self._chunks.bounds(self._examples(*np.nonzero(wanted)), method)
-        margin[wanted] = goal.margins(wanted, found)
-        overflow[wanted] = status == zono_jax.Status.OVERFLOW
-        return dataclasses.replace(verdicts.with_margins(margin), overflow=overflow)
+        return _questions.proved(self.question, verdicts, lambda x: self._chunks.bounds(x, method))
 
     def follow_slopes(self, verdicts: Verdicts) -> Verdicts:
-        """For a monotone score, whose two runs differ by less than bounds on either could show."""
-        question, named = self.question, self.question.named
-        index = np.flatnonzero(verdicts.unknown[:, 0])
-        if named is None or (monotone := named.monotone) is None or not index.size:
+        """For a monotone score."""
+        if (named := self.question.named) is None or named.monotone is None:
             return verdicts
-        slopes = Slopes(lambda x: monotone.score(question.model(x)), named.directions)
-        xs, columns = as_floats(question.data.x[index]), named.columns
-        lower = np.where(named.directions < 0, np.float32(columns.low), xs)
-        upper = np.where(named.directions > 0, np.float32(columns.high), xs)
-        verdicts = self._sampled(verdicts, index, np.where(named.directions < 0, lower, upper))
-        if columns.stand_ins is not None:
-            lower, upper = (
-                np.where(np.isnan(xs), np.float32(columns.stand_ins), x) for x in (lower, upper)
-            )
-        proves = self.runner.jit(jax.vmap(slopes.proves))
-        chunks = np.resize(np.arange(len(index)), (-(-len(index) // _CHECKED), _CHECKED))
-        is_proved = np.concatenate([proves(lower[at], upper[at]) for at in chunks])[: len(index)]
-        margin, goal = verdicts.margin.copy(), question.goal
-        for i in index[is_proved & verdicts.unknown[index, 0]]:
-            margin[i] = goal.least_margins(i, goal.outputs[i, None])
-        return verdicts.with_margins(margin)
+        own = named.columns
+        ranges = own.low, own.high, own.kinds == "whole", own.stand_ins
+        ways = _questions.Rising(named.monotone, named.directions, *ranges)
+        return _questions.follow_slopes(self.question, verdicts, ways, self.runner.jit)
 
     @contextlib.contextmanager
     def attacker(self) -> Iterator[Callable[[Verdicts], Verdicts]]:
         """The attack by gradients, whose program compiles in the background until it is called."""
         with self._chunks.attacker(self.request.seed) as search:
-            yield functools.partial(self._refuted, search)
+            yield functools.partial(self.question.refuted, search)
 
     def fuzz(self, verdicts: Verdicts) -> Verdicts:
         """The fuzzer, which needs no gradient, and so takes black boxes too."""
-        from .fuzzing import fuzzed
+        import hdc_jax
 
-        search = functools.partial(fuzzed, self.runner, self.question, self.request)
-        return self._refuted(search, verdicts)
+        question, request = self.question, self.request
+        ends = np.repeat(np.array([[-1], [1]], np.float32), question.center(0).size, 1)
+        shares = hdc_jax.Features.from_data(ends, kinds="real", levels=255)
+        options: dict[str, Any] = {"strategy": "auto", "norm": "linf", "features": shares}
+        options |= {"max_distance": shares.levels, "max_queries": request.max_queries or _QUERIES}
+
+        def one(model: Any, example: Any) -> jax.Array:
+            def search(scores: Any, start: jax.Array) -> tuple[jax.Array, jax.Array]:
+                result = hdc_jax.fuzz(example[0], scores, start, **options)
+                return result.found & (result.label_before == 0), result.adversarial
+
+            return _questions.searched(question, search, model, example[1:])
+
+        def fuzzed(index: np.ndarray, examples: Examples) -> np.ndarray:
+            batch = input_keys(request.seed, len(question.data))[index], *examples
+            return self.runner.map(one, question.model, batch, chunk=_AT_ONCE, label="fuzzing")
+
+        return question.refuted(fuzzed, verdicts)
 
     def split_trees(self, verdicts: Verdicts) -> Verdicts:
         """Decides a model that has trees in it, by splitting at their thresholds."""
-        splitter = self._splitter
+        question, splitter = self.question, self.splitter
         assert splitter is not None
-        if isinstance(goal := self.question.goal, Tolerance):
-            if not self.question.region.rounding:
-                goal.ranges.at_rest[:] = at_rest(self.runner, self.question)
+        if isinstance(question.goal, Tolerance):
+            if not question.region.rounding:
+                question.goal.ranges.at_rest[:] = self._at_rest()
             verdicts = self.prove(verdicts, "deepz")
 
-        def decided(level: int, batch: Examples, **identity: Any) -> Any:
-            def work(chunk: Examples, _: object) -> Examples:
-                index, places = np.unique(chunk[0], return_inverse=True)
-                return tuple(x[places] for x in split_trees(splitter, self.question, index, level))
+        def split(level: int, padded: np.ndarray) -> Any:
+            index, places = np.unique(padded, return_inverse=True)
+            decided = _questions.split_trees(question, Clock(), splitter, index, level)
+            return tuple(each[places] for each in decided)
 
-            group = group_for(jax.local_devices()[:1], len(batch[0]), _SPLIT_AT_ONCE)
-            return in_chunks(self.runner, work, batch, group, label="splitting trees", **identity)
-
-        return self._by_level(verdicts, decided, ())
+        return self._by_level(verdicts, split, "splitting trees", (), _SPLIT_AT_ONCE)
 
     def branch(self, verdicts: Verdicts, timeout: float) -> Verdicts:
         """Branch and bound on each open pair."""
-        brancher = Brancher(self.runner, self.question, timeout, self.request.seed)
+        decider, seed = Decider(is_first=False), self.request.seed
 
-        def decided(level: int, batch: Examples, **identity: Any) -> Any:
-            def work(example: Examples) -> Any:
-                return brancher.decide(int(example[0]), level)
+        def decide(*problems: Any, **options: Any) -> Any:
+            compiled = decider.compile_seconds
+            decision = decider.decide(*problems, seed=seed, **options)
+            self.runner.seconds += decision.seconds
+            self.runner.compile_seconds += decider.compile_seconds - compiled
+            return decision
 
-            return one_by_one(self.runner, work, batch, label="branching", **identity)
+        def branched(level: int, index: Any) -> Decided:
+            return _questions.branched(self.question, Clock(), decide, int(index), level, timeout)
 
-        return self._by_level(verdicts, decided, (timeout, self.request.seed))
-
-    @property
-    def has_trees(self) -> bool:
-        return self._splitter is not None
+        return self._by_level(verdicts, branched, "branching", (timeout, seed))
 
     @functools.cached_property
-    def _splitter(self) -> Splitter | None:
-        return splitter_for(self.question)
-
-    def _by_level(self, verdicts: Verdicts, decided: Callable[..., Any], settings: Any) -> Verdicts:
-        """From the smallest eps up. `decided` gives margins, and which inputs have which points."""
-        question, goal = self.question, self.question.goal
-        for level, eps in enumerate(verdicts.eps.tolist()):
-            index = np.flatnonzero(verdicts.unknown[:, level])
-            if not index.size:
-                continue
-            xs, margin = as_floats(question.data.x[index]), verdicts.margin.copy()
-            # The limits and the references are here so that saved work depends on them.
-            margin[index, level], found, points = decided(
-                level,
-                (index, xs, goal.unsafe(index)[1], goal.references[index]),
-                like=(np.float32(0), np.False_, np.asarray(question.region.center(xs[0]))),
-                model=question.model,
-                x=xs[0],
-                settings=(settings, eps, question.region.radius(eps), question.identity),
-            )
-            verdicts, index = verdicts.with_margins(margin), index[found]
-            broken = question.judge(index, np.full_like(index, level), points[found])
-            verdicts = verdicts.with_counterexamples(broken)
-        if isinstance(goal, Tolerance):
-            goal.ranges.narrow_to(verdicts.margin)
-        return verdicts
+    def splitter(self) -> Splitter | None:
+        """If the model has trees."""
+        return _questions.splitter_for(self.question, Clock())
 
     @functools.cached_property
     def _chunks(self) -> Chunks:
         return Chunks(self.runner, self.question, self.request.batch_size)
 
-    def _refuted(
-        self, search: Callable[[np.ndarray, Examples], np.ndarray], verdicts: Verdicts
+    def _by_level(
+        self, verdicts: Verdicts, work: Callable[..., Any], label: str, settings: Any, size: int = 0
     ) -> Verdicts:
-        """The model's own runtime judges the point at which each search has ended."""
-        index, level = np.nonzero(verdicts.unknown)
-        if not index.size:
-            return verdicts
-        points = search(index, self._examples(index, level))
-        return verdicts.with_counterexamples(self.question.judge(index, level, points))
+        """`work(level, index)` takes so many inputs at a time, or without a `size` one alone."""
+        question, goal = self.question, self.question.goal
 
-    def _sampled(self, verdicts: Verdicts, index: np.ndarray, ends: np.ndarray) -> Verdicts:
-        """Runs the model on the way from each row to its end, at moves of every scale.
+        def decided(index: np.ndarray, level: int) -> Decided:
+            xs, eps = question.inputs(index), question.eps[level].item()
+            return in_chunks(
+                self.runner,
+                lambda chunk, _: work(level, chunk[0]),
+                # All but the index are here so that saved work depends on them.
+                (index, xs, goal.unsafe(index)[1], goal.references[index]),
+                group_for(jax.local_devices()[:1], len(index), size) if size else None,
+                label=label,
+                like=(np.float32(0), np.False_, question.center(index[0])),
+                model=question.model,
+                x=xs[0],
+                settings=(settings, eps, question.region.radius(eps), question.identity),
+            )
 
-        Slopes do not see a fall that rounding makes, and one that replays has to win over them.
-        """
-        question, goal, region = self.question, self.question.goal, self.question.region
-        assert question.named is not None
-        xs, is_whole = as_floats(question.data.x[index]), question.named.columns.kinds == "whole"
-        fell, broken = np.zeros(len(index), bool), xs.copy()
-        for share in _SHARES_OF_THE_WAY:
-            moves = share * (np.float64(ends) - xs)
-            rows = (xs + np.where(is_whole, np.rint(moves), moves)).astype(np.float32)
-            outputs = question.classifier.outputs_of(rows)
-            with np.errstate(all="ignore"):
-                falls = goal.property.margins(outputs, goal.references[index])[0] < 0
-            broken[falls], fell = rows[falls], fell | falls
-        if not fell.any():
-            return verdicts
-        index, points = index[fell], np.stack([region.center(row) for row in broken[fell]])
-        return verdicts.with_counterexamples(question.judge(index, np.zeros_like(index), points))
+        return _questions.by_level(question, verdicts, decided)
 
-    def _examples(self, index: np.ndarray, level: np.ndarray) -> Examples:
-        question = self.question
-        radii = np.stack([question.region.radius(eps) for eps in question.eps])
-        return as_floats(question.data.x[index]), question.goal.references[index], radii[level]
+    def _at_rest(self) -> np.ndarray:
+        """Bounds on the outputs at each input itself. Any box around it may pass a threshold."""
 
-    def _random_point(self, center: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A point of the largest region's box. Half of its entries lie at an end of their range."""
-        region: spec_jax.Region = self.question.region
-        shares = np.clip(rng.uniform(-2, 2, center.shape), -1, 1)
-        if region.norm != "linf":
-            shares /= np.linalg.norm(shares.ravel(), int(region.norm[1]))
-        point = center + shares * np.minimum(region.radius(self.question.eps[-1]), 2.0**100)
-        return np.clip(point, *(region.limits(center) or (None, None))).astype(np.float32)
+        def bounded(model: Any, x: jax.Array) -> jax.Array:
+            return jnp.stack(zono_jax.bounds(model, x, x, method="interval"))
+
+        xs = filled_in(self.question.region, self.question.inputs(slice(None)))
+        return self.runner.map(bounded, self.question.model, xs, chunk=16, label="bounding trees")

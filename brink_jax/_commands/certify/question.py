@@ -8,6 +8,8 @@ import jax
 import numpy as np
 
 import spec_jax
+from zono_jax import _questions
+from zono_jax._questions import Goal, Mask, Tolerance
 
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
@@ -17,8 +19,7 @@ from ..._models.classifier import Classifier
 from ..._models.pairing import pair
 from ..._runner.fingerprint import fingerprint
 from ..columns import all_numbers, read_columns
-from .goals import Goal, Tolerance
-from .masks import Mask, mask_of
+from .masks import mask_of
 from .missing import lacks_value, with_routed_cells
 from .named import Named, read_named
 from .request import Request
@@ -29,8 +30,8 @@ MOST_POINTS = 2**12
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Question:
-    """Does the goal hold in the region around each input, at each eps?
+class Question(_questions.Question):
+    """About a classifier and a data set.
 
     Attributes:
         is_swapped: The data keeps the file's order of a signal's axes, and the model takes the
@@ -51,8 +52,21 @@ class Question:
 
     @property
     def model(self) -> Any:
-        """The JAX function of one input."""
         return self.taking(self.classifier)
+
+    @property
+    def rounding(self) -> float | np.ndarray:
+        return self.data.rounding
+
+    @functools.cached_property
+    def identity(self) -> str:
+        return fingerprint(*self.traced())
+
+    def inputs(self, index: Any) -> np.ndarray:
+        return as_floats(self.data.x[index])
+
+    def outputs_of(self, inputs: np.ndarray) -> np.ndarray:
+        return self.classifier.outputs_of(self.as_taken(inputs))
 
     def taking(self, model: Any) -> Any:
         """A function of the classifier's inputs as one of the data's."""
@@ -61,46 +75,6 @@ class Question:
     def as_taken(self, xs: np.ndarray) -> np.ndarray:
         """A batch with its axes in the model's order."""
         return xs.swapaxes(1, 2) if self.is_swapped else xs
-
-    def inputs_at(self, index: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """The inputs that these points stand for, each in the region of its own input."""
-        xs = as_floats(self.data.x[index])
-        inputs = np.zeros_like(xs)
-        for i, (x, point) in enumerate(zip(xs, points, strict=True)):
-            inputs[i] = self.region.around(x.astype(np.float64))(point.astype(np.float64))
-        return inputs
-
-    def judge(self, index: np.ndarray, level: np.ndarray, points: Any) -> spec_jax.Counterexamples:
-        """Those points that are in their region, and at which the model's own runtime fails."""
-        centers = (np.asarray(self.region.center(x)) for x in as_floats(self.data.x[index]))
-        inside = map(self.region.contains, points, centers, self.eps[level])
-        inputs = self.inputs_at(index, points)
-        outputs = self.classifier.outputs_of(self.as_taken(inputs))
-        kept = np.fromiter(inside, bool, len(index)) & self.goal.is_violated(index, outputs)
-        is_usual = np.isfinite(inputs) | np.isnan(self.data.x[index])
-        kept &= is_usual.all(axis=tuple(range(1, inputs.ndim)))
-        found = index.astype(np.int32), level.astype(np.int32), points, inputs, outputs
-        return spec_jax.Counterexamples(*(array[kept] for array in found))
-
-    @functools.cached_property
-    def identity(self) -> str:
-        """A hash of what the region and the property compute, which may be the user's own code."""
-        region, goal, x = self.region, self.goal, as_floats(self.data.x[0])
-
-        def asked(x: Any, point: Any, radius: Any, outputs: Any, reference: Any) -> Any:
-            center = region.center(x)
-            logits, label = goal.property.as_logits(lambda y: y, reference)
-            snapped = region.snap(lambda point: point.sum(), point, center, radius)
-            return (
-                region.over_points(lambda x: x, x)(snapped),
-                region.limits(center),
-                logits(outputs),
-                label,
-            )
-
-        like = x, region.center(x), region.radius(0), goal.outputs[0], goal.references[0]
-        kinds = [type(each).__qualname__ for each in (region, goal, goal.property)]
-        return fingerprint(jax.make_jaxpr(asked)(*like), region.limits(like[1]), region.norm, kinds)
 
 
 def ask(classifier: Classifier, everything: Dataset, source: object, request: Request) -> Question:
@@ -139,6 +113,11 @@ def ask(classifier: Classifier, everything: Dataset, source: object, request: Re
         asked, rules["outputs"] = mask_of(classifier, is_given=request.mask == "given")
     asked = asked or (spec_jax.SameTags() if has_tags else spec_jax.SameLabel())
     if isinstance(asked, spec_jax.Within):
+        if (count := np.size(asked.tolerance)) not in (1, size := outputs.shape[1]):
+            raise InputError(
+                f"--tolerance has {count} values, but the model has {size} "
+                f"output{'s' if size > 1 else ''}; give one value, or one for each"
+            )
         goal: Goal = Tolerance(asked, outputs, len(eps))
     elif isinstance(asked, spec_jax.SameMask):
         goal = Mask(asked, outputs, len(eps))
@@ -214,7 +193,7 @@ def _region(
         return all_numbers(data, schema, clip, norm), rules, []
     # Every ball already covers the one rounding that makes a float32 of a number in a table.
     moved = np.broadcast_to(data.rounding if data.is_image else 0.0, data.x.shape[1:]).ravel()
-    rounding = float(np.linalg.norm(moved, {"linf": np.inf, "l2": 2, "l1": 1}[norm]))
+    rounding = float(np.linalg.norm(moved, spec_jax.ORDERS[norm]))
     if rounding:
         rules["rounding"] = f"the region is wider by {rounding:.3g}, which reading moved an image"
     if request.change is None:

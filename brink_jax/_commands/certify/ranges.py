@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from spec_jax import Verdicts
+from zono_jax._questions import Tolerance
 
 from ..._results import Outcome, Section, Table
 from ..._results.changes import by_input
-from .goals import Tolerance
 
 _ROWS = 12
 _DIGITS = 6

@@ -7,6 +7,7 @@ import numpy as np
 
 import spec_jax
 from spec_jax import Verdicts
+from zono_jax._questions import Tolerance
 
 from ..._formats.data.feature_file import feature_names
 from ..._formats.data.for_model import column_arrays
@@ -24,7 +25,6 @@ from ..._results import (
 from ..._results.changes import LISTED, by_input, changed_features
 from ..saved_properties import property_arrays
 from . import masks, ranges
-from .goals import Tolerance
 from .groups import by_group
 from .likely import Likely
 from .question import Question

@@ -10,7 +10,7 @@ import spec_jax
 import zono_jax
 
 from ..._base.errors import InputError
-from ..._formats.data.pixels import as_floats, show
+from ..._formats.data.pixels import show
 from ..._models.answers import check_repeatable, own_runtime
 from ..._runner import Runner, input_keys
 from .likely import Likely, of_shares, of_smoothing
@@ -78,7 +78,7 @@ def _sigma(question: Question, request: Request) -> float:
 
 def _check_reach(sampler: Any, question: Question, size: Any, wanted: Any, remedy: str) -> None:
     """Refuses a question that the samples could not settle, even if none were lost."""
-    x, reference = as_floats(question.data.x[0]), question.goal.references[0]
+    x, reference = question.inputs(0), question.goal.references[0]
 
     def at_best(key: jax.Array) -> jax.Array:
         state = sampler.init(key, x, reference, size, wanted)
@@ -118,7 +118,7 @@ def _in_lanes(
         sampler.step,
         lambda _, state: sampler.result(state),
         model,
-        (keys, as_floats(data.x[index]), question.goal.references[index], *asked),
+        (keys, question.inputs(index), question.goal.references[index], *asked),
         lanes=request.batch_size or int(lanes),
         label="sampling",
     )

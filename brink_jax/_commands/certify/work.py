@@ -18,7 +18,6 @@ from ..._results import Case, Gate, Outcome, share_gate
 from ..._runner import Runner
 from .everywhere import survey
 from .likely import Likely
-from .listing import listed
 from .methods import Methods
 from .missing import lacks_value
 from .question import MOST_POINTS, Question, ask
@@ -39,9 +38,7 @@ def run(classifier: Classifier, data: Dataset, source: object, request: Request)
         from .sampling import sampled, smoothed
 
         method = sampled if request.method == "sample" else smoothed
-        verdicts, likely = method(
-            runner, question, request, Methods(runner, question, request).untried()
-        )
+        verdicts, likely = method(runner, question, request, question.untried())
         return outcome_of(question, verdicts, request, runner, likely)
     verdicts = decide(runner, question, request)
     outcome = outcome_of(question, verdicts, request, runner)
@@ -73,22 +70,22 @@ def decide(runner: Runner, question: Question, request: Request) -> spec_jax.Ver
     method, methods = request.method, Methods(runner, question, request)
     if request.samples:
         raise InputError(f"--method {method} is for brink certify alone")
-    verdicts, is_black_box = methods.untried(), question.classifier.is_black_box
+    verdicts, is_black_box = question.untried(), question.classifier.is_black_box
     if is_black_box or method == "fuzz":
         from ..._models.answers import check_repeatable
 
         check_repeatable(question.classifier, question.as_taken(question.data.x))
     if method == "fuzz":
         most = min(request.max_queries or MOST_POINTS, MOST_POINTS)
-        return methods.fuzz(listed(question, verdicts, most))
+        return methods.fuzz(methods.listed(verdicts, most))
     if is_black_box:
-        return listed(question, verdicts, MOST_POINTS)
+        return methods.listed(verdicts, MOST_POINTS)
     if method == "attack":
         return _analysed(methods, verdicts)
-    verdicts = listed(question, verdicts, _FEW_POINTS)
+    verdicts = methods.listed(verdicts, _FEW_POINTS)
     if (verdicts.verified | verdicts.falsified).any() and not verdicts.unknown.any():
         return verdicts
-    return listed(question, _analysed(methods, verdicts), MOST_POINTS)
+    return methods.listed(_analysed(methods, verdicts), MOST_POINTS)
 
 
 def _analysed(methods: Methods, verdicts: spec_jax.Verdicts) -> spec_jax.Verdicts:
@@ -99,7 +96,7 @@ def _analysed(methods: Methods, verdicts: spec_jax.Verdicts) -> spec_jax.Verdict
     """
     method, request = methods.request.method, methods.request
     with _analysing(methods.question):
-        if splits := method != "interval" and methods.has_trees:
+        if splits := method != "interval" and methods.splitter is not None:
             methods.check_import()
             verdicts = methods.split_trees(verdicts)
             is_decided = not verdicts.unknown.any()

@@ -10,13 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from spec_jax.formulas import Encoding, FormulaError, Witness, encode, falls_of, taken
-from zono_jax._schedule import greatest_fall
+from zono_jax._schedule import Problem, greatest_fall
 
 from ..._base.blame import blame
 from ..._base.errors import InputError
 from ..._formats.onnx import find_difference
 from ..._formats.vnnlib.query import read_query
-from ..branching import Problem
 from .listing import Task
 from .networks import Loaded, load_networks
 

@@ -12,6 +12,7 @@ import numpy as np
 
 import zono_jax
 from spec_jax.formulas import Query, Witness
+from zono_jax._schedule import Problem
 
 from ..._base.blame import blame
 from ..._base.deadline import within
@@ -19,7 +20,7 @@ from ..._base.errors import InputError
 from ..._formats.vnnlib.answer import format_answer
 from ..._formats.vnnlib.syntax import read_text, timeout_word
 from ..._runner import once
-from ..branching import Decider, Problem
+from ..branching import Decider
 from .instance import Instance, open_instance
 from .listing import Task
 from .networks import model_of

@@ -7,12 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 import spec_jax
-import zono_jax
-
-from ..._base.errors import InputError
+from zono_jax._api.certify import Certificate
+from zono_jax._branch.unsafe import misclassified
 
 Function = Any
-_misclassified = jax.jit(jax.vmap(zono_jax.misclassified, (0, None)), static_argnums=1)
+_misclassified = jax.jit(jax.vmap(misclassified, (0, None)), static_argnums=1)
 
 
 class Goal:
@@ -68,7 +67,7 @@ class Goal:
         """Logits and a label, whose certificate has the bounds."""
         return self.property.as_logits(f, reference)
 
-    def bounds(self, certificate: zono_jax.Certificate) -> jax.Array:
+    def bounds(self, certificate: Certificate) -> jax.Array:
         """What is kept of it, like `bounds_like`."""
         return certificate.margin[None]
 
@@ -97,11 +96,6 @@ class Tolerance(Goal):
 
     def __init__(self, asked: spec_jax.Within, outputs: np.ndarray, radii: int) -> None:
         (inputs, size), given = outputs.shape, np.ravel(asked.tolerance).astype(np.float64)
-        if len(given) not in (1, size):
-            raise InputError(
-                f"--tolerance has {len(given)} values, but the model has {size} "
-                f"output{'s' if size > 1 else ''}; give one value, or one for each"
-            )
         super().__init__(asked, outputs, None)
         self.ranges = spec_jax.Ranges(np.broadcast_to(given, size), inputs, radii)
         self.bounds_like = np.zeros((2, size), np.float32)
@@ -119,7 +113,7 @@ class Tolerance(Goal):
 
         return logits, 0
 
-    def bounds(self, certificate: zono_jax.Certificate) -> jax.Array:
+    def bounds(self, certificate: Certificate) -> jax.Array:
         lower, negated = jnp.split(certificate.margins[1:], 2)
         return jnp.stack([lower, -negated])
 
@@ -131,3 +125,23 @@ class Tolerance(Goal):
 
     def unsafe(self, index: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.ranges.unsafe(index)
+
+
+class Mask(Goal):
+    """For `SameMask`, whose bounds also settle single pixels.
+
+    Attributes:
+        is_kept: `[inputs, eps, pixels]`: where a label is proved to stay.
+    """
+
+    def __init__(self, asked: spec_jax.SameMask, outputs: np.ndarray, radii: int) -> None:
+        super().__init__(asked, outputs, None)
+        self.bounds_like = np.zeros(self.references[0].size, np.float32)
+        self.is_kept = np.zeros((len(outputs), radii, self.bounds_like.size), bool)
+
+    def bounds(self, certificate: Certificate) -> jax.Array:
+        return certificate.margins[1:].reshape(-1, self.bounds_like.size).min(0)
+
+    def margins(self, wanted: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+        self.is_kept[wanted] |= bounds > 0
+        return bounds.min(1)

@@ -3,40 +3,23 @@
 import numpy as np
 
 from spec_jax import Verdicts
-
-from ..._formats.data.pixels import as_floats
-from ..._runner.meter import progress
-from .goals import Tolerance
-from .question import Question
-
-_AT_ONCE = 64
+from zono_jax._questions.goals import Tolerance
+from zono_jax._questions.question import Question
 
 
-def listed(question: Question, verdicts: Verdicts, most: int) -> Verdicts:
-    """Each open pair of an input and an eps whose region has at most so many points."""
-    for level, eps in enumerate(verdicts.eps):
-        if question.region.fewest_points(eps) > most:
-            continue
-        index = np.flatnonzero(verdicts.unknown[:, level])
-        with progress(len(index), "trying every point") as bar:
-            for part in np.split(index, range(_AT_ONCE, len(index), _AT_ONCE)):
-                verdicts = _listed(question, verdicts, part, level, most)
-                bar.update(len(part))
-    return verdicts
-
-
-def _listed(
+def listed(
     question: Question, verdicts: Verdicts, index: np.ndarray, level: int, most: int
 ) -> Verdicts:
+    """Each of these inputs whose region has at `most` so many points, at one eps."""
     region, goal, eps = question.region, question.goal, verdicts.eps[level]
-    xs = dict(zip(index.tolist(), as_floats(question.data.x[index]), strict=True))
+    xs = dict(zip(index.tolist(), question.inputs(index), strict=True))
     every = {i: region.points(np.asarray(region.center(x)), eps, most) for i, x in xs.items()}
     points = {i: each for i, each in every.items() if each is not None}
     if not points:
         return verdicts
     inputs = np.stack([y for i in points for y in map(region.around(xs[i]), points[i])])
     ends = np.cumsum([len(each) for each in points.values()])
-    outputs = np.split(question.classifier.outputs_of(question.as_taken(inputs)), ends[:-1])
+    outputs = np.split(question.outputs_of(inputs), ends[:-1])
 
     margin, worst = verdicts.margin.copy(), {}
     for i, ys in zip(points, outputs, strict=True):
@@ -52,5 +35,5 @@ def _listed(
     verdicts, broken = verdicts.with_margins(margin), np.array(list(worst), int)
     if not worst:
         return verdicts
-    found = question.judge(broken, np.full_like(broken, level), np.stack(list(worst.values())))
+    found = question.judge(broken, level, np.stack(list(worst.values())))
     return verdicts.with_counterexamples(found)
