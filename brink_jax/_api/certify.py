@@ -18,7 +18,7 @@ from .groups import (
     ProofOptions,
     Seeded,
 )
-from .options import Numbers, numbers, option, text
+from .options import Numbers, numbers, option, positive, seconds, text
 from .options import Options as Group
 
 if TYPE_CHECKING:
@@ -46,7 +46,10 @@ class SamplingOptions(Group):
         None, "F", "For --method sample: the share of the region that may be lost; by default 0.01."
     )
     sigma: float | None = option(
-        None, "S", "For --method smooth: the noise; by default half of --eps, or 0.25 for images."
+        None,
+        "S",
+        "For --method smooth: the noise; by default half of --eps, or 0.25 for images.",
+        parse=positive,
     )
     denoiser: Any = option(
         None,
@@ -73,6 +76,7 @@ class Options(
         None,
         "E[,E..]",
         "The radius, for images in [0, 1] units like 2/255. Several make a sweep.",
+        low=0,
         repeats=True,
     )
     change: dict[str, float | None] | None = option(
@@ -82,11 +86,6 @@ class Options(
         "--method sample also takes natural, its default, and the natural changes of brink fuzz.",
         parse=_change,
     )
-    tolerance: Numbers | None = option(
-        None,
-        "T[,T..]",
-        "For a regressor: how far each output may move from its value at the input.",
-    )
     everywhere: bool = option(
         False, None, "Ask about the columns in all rows that the features' ranges allow."
     )
@@ -95,6 +94,7 @@ class Options(
         None,
         "S",
         "Seconds for --everywhere, and in --method complete for each input and eps; by default 30.",
+        parse=seconds,
     )
     max_queries: int | None = option(
         None,
@@ -169,7 +169,7 @@ def _certify(model: Any, data: Any, options: Options, mask: str | None) -> "Outc
     if is_regressor and options.class_names is not None:
         raise InputError("the question is about the model's values, which have no --class-names")
     asked = options.given(*ProofOptions.declared(), *OwnQuestion.declared())
-    asked |= options.given("change", "tolerance", "timeout", "max_queries", "batch_size")
+    asked |= options.given("change", "timeout", "max_queries", "batch_size")
     asked |= options.of_columns | ({"everywhere": True} if options.everywhere else {})
     sampling = options.given(*SamplingOptions.declared())
     asked |= {name: value for name, value in sampling.items() if value is not False}

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 
 class Options(ProofOptions, QueryOptions, ModelOptions, DataOptions, Seeded, ToJunit):
-    eps: Numbers | None = option(None, "E", "The region's radius, for images in [0, 1] units.")
+    eps: Numbers | None = option(
+        None, "E", "The region's radius, for images in [0, 1] units.", low=0
+    )
     fail_on_regression: bool = option(
         False, None, "Exit with 1 if NEW loses more than it may.", role="delivery"
     )

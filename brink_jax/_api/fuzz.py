@@ -18,7 +18,7 @@ from .groups import (
     SearchOptions,
     Seeded,
 )
-from .options import Numbers, option
+from .options import option
 
 if TYPE_CHECKING:
     from .._results import Outcome
@@ -37,11 +37,6 @@ class Options(
     target: int | None = option(None, "C", "Count only this label as a finding.")
     against: Any = option(
         None, "MODEL2", "Find inputs on which this model and the first disagree.", role="input"
-    )
-    tolerance: Numbers | None = option(
-        None,
-        "T[,T..]",
-        "For a regressor: how far each output may move from its value at the input.",
     )
     objective: Any = option(
         None,
@@ -159,6 +154,4 @@ def _asked(options: Options) -> Any:
         return None if type(options.property) is spec_jax.SameLabel else options.property
     if options.property is not None:
         raise InputError("a tolerance is a property already, so give one of the two")
-    if not all(1e-37 <= each <= 1e38 for each in options.tolerance):
-        raise InputError("--tolerance must be a float32 above 0")
     return spec_jax.Within(tuple(options.tolerance))

@@ -8,7 +8,18 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .options import Integers, Numbers, Options, integers, numbers, option, source, text, word
+from .options import (
+    Integers,
+    Numbers,
+    Options,
+    integers,
+    numbers,
+    option,
+    positive,
+    source,
+    text,
+    word,
+)
 
 if TYPE_CHECKING:
     from .._formats.data import Dataset
@@ -153,7 +164,11 @@ class ProofOptions(FeatureOptions):
     """The region of a proof, but for its radius, and the method."""
 
     norm: str | None = option(
-        None, "linf|l2|l1", "In which --eps is measured; by default linf.", parse=word
+        None,
+        "linf|l2|l1",
+        "In which --eps is measured; by default linf.",
+        parse=word,
+        is_choice=True,
     )
     method: str | None = option(
         None,
@@ -161,6 +176,7 @@ class ProofOptions(FeatureOptions):
         "From the fastest to the strongest; by default deepz. attack and fuzz only look for "
         "counterexamples, with gradients and without. In certify, sample and smooth give "
         "guarantees with a confidence, for any model.",
+        is_choice=True,
     )
     clip: tuple[float, float] | None = option(
         None,
@@ -205,8 +221,14 @@ class ColumnOptions(Options):
 
 
 class OwnQuestion(Options):
-    """A region and a property that the user has written."""
+    """Another region than a ball, or another property than keeping the label."""
 
+    tolerance: Numbers | None = option(
+        None,
+        "T[,T..]",
+        "For a regressor: how far each output may move from its value at the input.",
+        parse=lambda given: tuple(map(positive, numbers(given))),
+    )
     region: Any = option(None, None, "A `spec_jax.Region`, in place of a ball.", has_flag=False)
     property: Any = option(
         None, None, "A `spec_jax.Property`, in place of keeping the label.", has_flag=False

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from .._base.errors import InputError
 from .command import command
 from .groups import DATA, FeatureOptions, ModelOptions, SearchOptions, Seeded, TestOptions, ToFile
-from .options import Numbers, option
+from .options import Numbers, option, positive
 
 if TYPE_CHECKING:
     from .._results import Outcome
@@ -31,9 +31,12 @@ class Options(SearchOptions, FeatureOptions, ModelOptions, TestOptions, Seeded, 
         "E",
         "The region of those rounds, as for certify; for HDC by default 8/255. A network is "
         "trained on its interval bounds there.",
+        low=0,
     )
     l0: int | None = option(None, "K", "How many entries change in it; for text 1.", low=0)
-    learning_rate: float | None = option(None, "R", "For a network; by default 0.001.")
+    learning_rate: float | None = option(
+        None, "R", "For a network; by default 0.001.", parse=positive
+    )
 
 
 @command(

@@ -17,6 +17,7 @@ from .._base.errors import InputError
 
 Numbers = tuple[float, ...]
 Integers = tuple[int, ...]
+_NEGATIVE = "it is a number, and must not be negative"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,10 +27,11 @@ class Option:
     Attributes:
         metavar: What stands for its value in `--help`.
         help: One or two sentences, for `--help` and the docstring.
-        low: The least value, if it is a number.
+        low: The least value, if it is a number or several.
         high: The greatest.
         parse: From the flag's text or a Python value to the field's value, for a type that
             `_PARSERS` lacks. It raises `ValueError` with what it expected.
+        is_choice: Whether the metavar lists all of its values, between bars.
         flag: Its spelling, if that is not the field's name.
         has_flag: False for one that only Python can give.
         repeats: Whether the flag may be given several times. `parse` then gets a list.
@@ -42,6 +44,7 @@ class Option:
     low: float | None = None
     high: float | None = None
     parse: Callable[[Any], Any] | None = None
+    is_choice: bool = False
     flag: str | None = None
     has_flag: bool = True
     repeats: bool = False
@@ -61,11 +64,13 @@ class Option:
             value = (self.parse or _PARSERS[self.kind])(given)
             if self.high is not None and not self.low <= value <= self.high:
                 raise ValueError(f"expected a number from {self.low:,} to {self.high:,}")
-            if self.low is not None and not value >= self.low:
-                raise ValueError(f"expected {self.low:,} or more")
+            if self.low is not None and not all(x >= self.low for x in _parts(value)):
+                raise ValueError(f"expected {self.low:,} or more" if self.low else _NEGATIVE)
         except ValueError as error:
             shown = ",".join(map(str, given)) if isinstance(given, list | tuple) else str(given)
             raise InputError(f"{self.spelling} {shown[:80]}: {error}") from None
+        if self.is_choice and value not in (choices := str(self.metavar).split("|")):
+            raise InputError(f"{self.spelling} is one of {', '.join(choices)}, not {value[:80]}")
         return value
 
 
@@ -129,6 +134,19 @@ def numbers(given: Any) -> Numbers:
     if not values or not all(map(math.isfinite, values)):
         raise ValueError("expected numbers such as 0.1 or 2/255, between commas")
     return values
+
+
+def seconds(given: Any) -> float:
+    if not (value := number(given)) > 0:
+        raise ValueError("expected a positive number of seconds")
+    return value
+
+
+def positive(given: Any) -> float:
+    """A number that is a normal float32 too."""
+    if not 1e-37 <= (value := number(given)) <= 1e38:
+        raise ValueError("it must be positive: a float32 above 0")
+    return value
 
 
 def integer(given: Any) -> int:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from .._base.errors import InputError
 from .command import command
 from .groups import DATA, DataOptions, ModelOptions, Seeded, TestOptions, ToFile
-from .options import option, word
+from .options import option, positive, word
 
 if TYPE_CHECKING:
     from .._results import Outcome
@@ -25,10 +25,10 @@ class Options(ModelOptions, TestOptions, Seeded, ToFile):
     )
     architecture: str | None = option(
         None,
-        "NAME",
-        "ffnn, convsmall, convmed, convbig, convsuper, skip or cnn7; by default convsmall for "
-        "images, and ffnn for features.",
+        "ffnn|convsmall|convmed|convbig|convsuper|skip|cnn7",
+        "By default convsmall for images, and ffnn for features.",
         parse=word,
+        is_choice=True,
     )
     activation: str = option("relu", "relu|sigmoid|tanh", "After each hidden layer.")
     method: str = option(
@@ -36,16 +36,21 @@ class Options(ModelOptions, TestOptions, Seeded, ToFile):
         "plain|pgd|certified|sabr|mtl-ibp",
         "Train on the inputs, on attacks, on interval bounds, or on both of those in one of two "
         "ways.",
+        is_choice=True,
     )
-    eps: float | None = option(None, "E", "The L∞ radius to train for, in [0, 1] units.")
+    eps: float | None = option(None, "E", "The L∞ radius to train for, in [0, 1] units.", low=0)
     pgd_steps: int | None = option(None, "N", "The attack's steps; by default 7.", low=1)
     pgd_restarts: int | None = option(None, "N", "The attack's runs; by default 1.", low=1)
     share: float | None = option(
-        None, "S", "The share of eps that sabr bounds, or of the loss that mtl-ibp does; 0.4."
+        None,
+        "S",
+        "The share of eps that sabr bounds, or of the loss that mtl-ibp does; 0.4.",
+        low=0,
+        high=1,
     )
     epochs: int = option(10, "N", "Passes over the data.", low=1)
     batch_size: int = option(64, "N", "Examples a step.", low=1)
-    learning_rate: float = option(0.002, "R", "Adam's, at its peak.")
+    learning_rate: float = option(0.002, "R", "Adam's, at its peak.", parse=positive)
 
 
 @command(data=DATA, figures=("loss",))

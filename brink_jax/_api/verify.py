@@ -12,7 +12,7 @@ from .._base.atomic import check_writable, write_bytes
 from .._base.errors import InputError
 from .command import command
 from .groups import Seeded, ToFolder
-from .options import number, option
+from .options import option, seconds
 
 if TYPE_CHECKING:
     from .._results import Outcome
@@ -41,18 +41,6 @@ def _network(name: str | None, given: Any) -> Any:
     return name, given
 
 
-def _seconds(given: Any) -> float:
-    if not (seconds := number(given)) > 0:
-        raise ValueError("expected a positive number of seconds")
-    return seconds
-
-
-def _arithmetic(given: Any) -> str:
-    if given not in ("float", "real"):
-        raise ValueError("expected float or real")
-    return given
-
-
 class Options(Seeded, ToFolder):
     network: tuple[Any, ...] | None = option(
         None,
@@ -68,14 +56,14 @@ class Options(Seeded, ToFolder):
         "S",
         "Seconds for an instance, counting reading and solving but not compiling. By default the "
         "list's, or 300, or for one query its deadline.",
-        parse=_seconds,
+        parse=seconds,
     )
     deadline: float | None = option(
         None,
         "S",
         "Seconds for everything, compiling too. The command line counts from the start of its "
         "process, and ends within 2 more.",
-        parse=_seconds,
+        parse=seconds,
         role="delivery",
     )
     arithmetic: str = option(
@@ -83,7 +71,7 @@ class Options(Seeded, ToFolder):
         "float|real",
         "What unsat covers: real numbers and the file's own floats, or real numbers only, for a "
         "property that holds by less than float32 rounds.",
-        parse=_arithmetic,
+        is_choice=True,
     )
     compile_only: bool = option(False, None, "Fill the cache of programs, and decide nothing.")
     serialise_assignments: Path | None = option(

@@ -20,6 +20,25 @@ def blame(source: object, *damage: type[BaseException]) -> Iterator[None]:
         raise InputError(f"{source}: {cause}.") from error
 
 
+@contextmanager
+def refusals(lead: str = "", kind: type[Exception] = ValueError) -> Iterator[None]:
+    """For a core's errors about what the user gave it. Their message follows `lead`."""
+    try:
+        yield
+    except kind as error:
+        raise InputError(f"{lead}{error}") from error
+
+
+@contextmanager
+def users_code(task: str, advice: str = "") -> Iterator[None]:
+    """Inside, anything may be raised, and is no fault of ours."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        cause = f"{type(error).__name__}: {one_line(error)}"
+        raise InputError(f"{task} failed ({cause}). {advice}".strip()) from error
+
+
 def one_line(error: BaseException) -> str:
     """A library's message, cut to fit in one of ours."""
     text = " ".join(str(error).split()).rstrip(".") or type(error).__name__

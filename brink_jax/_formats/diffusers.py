@@ -11,7 +11,7 @@ import safetensors
 
 import mimicry_jax
 
-from .._base.blame import blame, one_line
+from .._base.blame import blame, one_line, refusals
 from .._base.errors import InputError
 
 HUB = "hf://"
@@ -59,10 +59,8 @@ def load_diffusion(source: str) -> mimicry_jax.Diffusion:
         if not ((betas > 0) & (betas < 1)).all():
             raise InputError("its scheduler's betas do not lie between 0 and 1.")
         arrays["alphas"] = np.cumprod(1 - betas)
-        try:
+        with refusals("its weights do not fit its config.json: "):
             generator = mimicry_jax.Diffusion.from_arrays(config, arrays)
-        except ValueError as error:
-            raise InputError(f"its weights do not fit its config.json: {error}.") from error
     if jax.default_backend() == "cpu":
         generator.unet.transform_kernels()
     return generator

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._base.blame import one_line
+from .._base.blame import users_code
 from .._base.errors import InputError
 
 _DOTTED = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
@@ -25,22 +25,15 @@ def names_object(source: str) -> bool:
     return re.fullmatch(pattern, source) is not None and not Path(source).exists()
 
 
-def import_model(source: str) -> Any:
-    """The named callable as a pytree, or a PyTorch module as it is.
-
-    This runs the Python module, as `import` does.
-    """
+def import_object(source: str) -> Any:
+    """What `module:name` names. This runs the module, as `import` does."""
     where, _, name = source.rpartition(":")
-    try:
+    with users_code(f"importing {where}"):
         module = _import(where)
-    except (Exception, SystemExit) as error:  # The user's code may raise anything.
-        cause = f"{type(error).__name__}: {one_line(error)}"
-        raise InputError(f"importing {where} failed ({cause}).") from error
     try:
-        model = functools.reduce(getattr, name.split("."), module)
+        return functools.reduce(getattr, name.split("."), module)
     except AttributeError:
         raise InputError(f"{where} has no {name}.") from None
-    return as_model(model, name)
 
 
 def as_model(model: Any, name: str) -> Any:

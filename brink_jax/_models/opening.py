@@ -17,7 +17,7 @@ from .._formats.store import package_of
 from .adapted import Adapted, Choices, pick
 from .black_box import BlackBox
 from .classifier import Classifier, Notes, assemble
-from .imported import as_model, import_model, is_pytorch, names_object
+from .imported import as_model, import_object, is_pytorch, names_object
 from .layout import Layout, find_layout
 from .load import is_onnx, load_model
 from .outputs import UNSETTLED, Reading, check_outputs
@@ -159,7 +159,7 @@ def _adapter(source: Any) -> Callable[[Choices], Adapted]:
         return functools.partial(adapt_pretrained, pretrained, source)
     elif names_object(source):
         with blame(source):
-            model = import_model(source)
+            model = as_model(import_object(source), source.rpartition(":")[2])
     elif is_onnx(Path(source)):
         from .._formats.onnx import read_model
         from .graphs import adapt_graph

@@ -252,3 +252,10 @@ def chance_warnings(correct: int, total: int, n_classes: int) -> list[str]:
         "--layout, a model of BGR images (--channels bgr), inverted images, or classes in another "
         "order (--class-names)."
     ]
+
+
+def one_label_warning(data: Dataset, label: int) -> str:
+    return (
+        f"the model gives every input the label {data.class_name(label)}, and the data has no "
+        "labels to show whether that is right"
+    )

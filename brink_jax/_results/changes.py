@@ -1,9 +1,11 @@
-"""Which features a counterexample changed, with their values before and after."""
+"""How the reports tell what a counterexample changed, and to which answer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+
+from .outcome import Table
 
 #: How many of a counterexample's changes a report lists.
 LISTED = 8
@@ -33,6 +35,24 @@ def changed_features(
 def value_of(i: int, x: np.floating, texts: Mapping[int, Sequence[str]] | None) -> str:
     """A cell of column i, as the user wrote it."""
     return texts[i][int(x)] if texts and i in texts else _exactly(x)
+
+
+def by_class(
+    labels: np.ndarray,
+    name: Callable[[Any], str],
+    counted: Mapping[str, np.ndarray],
+    note: str = "",
+) -> Table:
+    """For each class, how many of its inputs each of these masks holds."""
+    rows = [[name(c), *(x[labels == c].sum() for x in counted.values())] for c in np.unique(labels)]
+    return Table("By class", ["class", *counted], rows, note)
+
+
+def answer(logits: np.ndarray, name: Callable[[Any], str]) -> str:
+    """The label of these logits, with the confidence that a softmax gives it."""
+    if not np.isfinite(best := logits.max()):
+        return name(-1 if np.isnan(best) else logits.argmax())
+    return f"{name(logits.argmax())} ({1 / np.exp(logits - best).sum():.0%})"
 
 
 def by_input(total: int, index: np.ndarray, values: Sequence[Any] | np.ndarray) -> list[Any]:

@@ -67,6 +67,13 @@ class Outcome:
     warnings: Sequence[str] = ()
     gate: Gate = dataclasses.field(default_factory=Gate)
 
+    def joined(self, other: "Outcome", headline: str) -> "Outcome":
+        """With another part's figures after its own, and that part's sections first."""
+        parts = ("summary", "columns", "arrays")
+        both = {name: {**getattr(self, name), **getattr(other, name)} for name in parts}
+        sections = [*other.sections, *self.sections]
+        return dataclasses.replace(self, headline=headline, sections=sections, **both)
+
 
 def plain(value: Any) -> Any:
     """A value that strict JSON can hold: no NumPy types, and None for NaN and infinity."""

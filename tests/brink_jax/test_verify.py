@@ -285,7 +285,7 @@ def test_real_arithmetic_proves_what_holds_by_less_than_rounding(brink):
     np.testing.assert_array_equal(
         graphs.run("net.onnx", np.float32([inputs]))[0], np.float32(outputs)
     )
-    assert "float or real" in brink("verify", "safe", *real[:-1], "exact").err
+    assert "float, real" in brink("verify", "safe", *real[:-1], "exact").err
 
 
 def test_a_query_that_decides_itself_brings_a_warning(brink, files):

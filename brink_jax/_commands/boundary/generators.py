@@ -1,6 +1,5 @@
 """The generator of `brink boundary`: a bundled one, a file, or the user's own code."""
 
-import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,11 @@ import numpy as np
 import mimicry_jax
 
 from ... import _bundled
-from ..._base.blame import blame, name_of, one_line
+from ..._base.blame import blame, name_of, users_code
 from ..._base.errors import InputError
 from ..._formats.diffusers import HUB, load_diffusion
 from ..._models.classifier import Classifier
-from ..._models.imported import _import, names_object
+from ..._models.imported import import_object, names_object
 from ..._models.load import load_model
 
 _MNIST_SHAPES = ((28, 28, 1), (784,))
@@ -56,7 +55,7 @@ def open_generator(source: Any, classifier: Classifier, model: str) -> tuple[Any
     if isinstance(source, mimicry_jax.Generator | mimicry_jax.StyleGAN3 | mimicry_jax.Diffusion):
         return source, []
     with blame(name_of(source, "the generator")):
-        return _imported(_object(source) if isinstance(source, str) else source)
+        return _imported(import_object(source) if isinstance(source, str) else source)
 
 
 def _check_mnist(classifier: Classifier, model: str) -> None:
@@ -72,27 +71,14 @@ def _check_mnist(classifier: Classifier, model: str) -> None:
         )
 
 
-def _object(source: str) -> Any:
-    where, _, name = source.rpartition(":")
-    try:
-        return functools.reduce(getattr, name.split("."), _import(where))
-    except (Exception, SystemExit) as error:  # The user's code may raise anything.
-        cause = f"{type(error).__name__}: {one_line(error)}"
-        raise InputError(f"importing it failed ({cause}).") from error
-
-
 def _imported(thing: Any) -> tuple[Any, list[str]]:
     """The user's object in the form that the search takes, after a trial on two latents."""
-    try:
+    advice = "The manual's page on Mimicry has the forms that one may take."
+    with users_code("drawing an image", advice):
         generator = mimicry_jax.as_generator(thing)
         draw = jax.jit(lambda g, z: g.synthesize(g.map(z, jnp.int32(0), psi=jnp.float32(1))))
         zs = np.random.default_rng(0).standard_normal((2, generator.z_dim), np.float32)
         first, again, second = (np.asarray(draw(generator, zs[i])) for i in (0, 0, 1))
-    except Exception as error:  # The user's code may raise anything.
-        raise InputError(
-            f"drawing an image failed ({type(error).__name__}: {one_line(error)}). "
-            "The manual's page on Mimicry has the forms that one may take."
-        ) from error
     if first.ndim != 3 or first.shape[2] > 4:
         raise InputError(f"it draws {first.shape}, and not (height, width, colours).")
     both = np.stack([first, second])

@@ -11,6 +11,7 @@ import numpy as np
 import mimicry_jax
 from mimicry_jax import SearchResult, SearchState
 
+from ..._base.blame import refusals
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
 from ..._models.classifier import Classifier
@@ -70,11 +71,9 @@ def search(
         return searches.init(*models, example)
 
     models = (generator, classifier, searches.others)
-    try:
+    with refusals():
         first = jax.tree.map(lambda rows: rows[0], searches.batch)
         shape = jax.eval_shape(init, models, first).best.image.shape
-    except ValueError as error:
-        raise InputError(str(error)) from error
     judge = judge and _for_images(judge, shape)
     if judge and judge.n_classes != known:
         raise InputError(f"--judge has {judge.n_classes} classes, and the model {known}")

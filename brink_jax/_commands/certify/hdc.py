@@ -8,13 +8,15 @@ import numpy as np
 
 import hdc_jax
 
+from ..._base.blame import refusals
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
+from ..._formats.data.for_model import first_columns
 from ..._models.answers import labels_of
 from ..._models.levels import Subject, subject_of
 from ..._models.pairing import chance_warnings
 from ..._results import Gallery, Outcome, Section, Table, share_gate
-from ..._results.changes import by_input
+from ..._results.changes import by_class, by_input
 from ..._runner import Runner, input_keys
 from ..fuzz.features import changes
 from ..fuzz.report import triptych
@@ -63,13 +65,14 @@ def run(
     falsified = np.isin(np.arange(total), found.broken)
     verdict = np.select([~correct, verified, falsified], _VERDICTS[:3], _VERDICTS[3])
     counts = {name: int(np.sum(verdict == name)) for name in _VERDICTS[1:]}
-    columns: dict[str, Any] = {"index": np.arange(total)}
-    columns |= {k: v for k, v in (("name", data.names), ("label", data.y)) if v is not None}
+    columns = first_columns(data) | ({} if data.y is None else {"label": data.y})
     columns |= {"predicted": found.label, "verdict": verdict, "margin": found.margin}
     if not subject.is_image:
         pairs = zip(found.broken, found.witnesses, strict=True)
         done = [changes(subject, i, witness, None) for i, witness in pairs]
         columns["change"] = by_input(total, found.broken, done)
+    labels = found.label if data.y is None else data.y
+    table = by_class(labels, data.class_name, {word: verdict == word for word in _VERDICTS})
     witnesses = found.witnesses
     if subject.is_text:
         witnesses = np.array([subject.model.to_text(x) for x in witnesses], str)
@@ -89,7 +92,7 @@ def run(
             "counterexample_original": data.x[falsified],
             "counterexample_true_label": found.label[falsified],
         },
-        sections=[_by_class(subject, found.label, verdict), *_counterexamples(subject, found)],
+        sections=[table, *_counterexamples(subject, found)],
         warnings=chance_warnings(int(correct.sum()), total, subject.n_classes),
         gate=share_gate(data.input_names, np.where(verified, "", verdict), fail_under),
     )
@@ -106,8 +109,6 @@ def decide(
     """`model` is the user's own, from which the subject was made."""
     if eps is None and l0 is None:
         raise InputError("an HDC model is certified for --eps, for --l0, or for both")
-    if not (eps is None or 0 <= eps < math.inf) or (l0 or 0) < 0:
-        raise InputError("--eps and --l0 cannot be negative")
     if eps is not None and subject.has_symbols:
         raise InputError("symbols have no order, so give --l0 alone: how many may be replaced")
     # A model of 256 levels rounds an image to 8 bits itself, just as the reader did.
@@ -127,10 +128,8 @@ def decide(
         return hdc_jax.falsify(each[0], model, each[1], linf=attacked, l0=l0)
 
     model, levels = subject.model, subject.levels
-    try:
+    with refusals():
         jax.eval_shape(certify, model, (levels[0], radii[0]))
-    except ValueError as error:
-        raise InputError(str(error)) from error
     proof = runner.map(certify, model, (levels, radii), chunk=_CHUNK, label="certifying")
     correct = subject.is_right(proof.label)
     known = proof.label, np.where(correct, proof.margin, -np.inf), proved
@@ -150,7 +149,7 @@ def decide(
 
 def _counterexamples(subject: Subject, found: Verdicts) -> list[Section]:
     shown = list(zip(found.broken[:_PICTURES], found.witnesses, found.witness_labels, strict=False))
-    names, name = subject.data.input_names, subject.class_name
+    names, name = subject.data.input_names, subject.data.class_name
     effects = {i: f"{name(found.label[i])} → {name(label)}" for i, _, label in shown}
     if not shown:
         return []
@@ -211,12 +210,3 @@ def _region(subject: Subject, radius: int | None, l0: int | None) -> str:
 
 def _counted(count: int, unit: str) -> str:
     return f"{count} {unit}" if count == 1 else f"{count} {unit}s"
-
-
-def _by_class(subject: Subject, predicted: np.ndarray, verdict: np.ndarray) -> Table:
-    labels = predicted if subject.data.y is None else subject.data.y
-    rows = [
-        [subject.class_name(c), *(np.sum(verdict[labels == c] == name) for name in _VERDICTS)]
-        for c in np.unique(labels)
-    ]
-    return Table("By class", ["class", *_VERDICTS], rows)

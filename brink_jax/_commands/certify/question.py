@@ -11,6 +11,7 @@ import spec_jax
 from zono_jax import _questions
 from zono_jax._questions import Goal, Mask, Tolerance
 
+from ..._base.blame import refusals
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
 from ..._formats.data.dataset import Schema
@@ -216,10 +217,8 @@ def _natural(strategy: str, data: Dataset, source: object) -> spec_jax.Region:
             f"{source}: it holds no 8-bit images, which natural changes need. For another region, "
             "give --eps or --features."
         )
-    try:
+    with refusals("--change: "):
         return hdc_jax.NaturalChanges(data.x.shape[1:], strategy)
-    except ValueError as error:
-        raise InputError(f"--change: {error}") from error
 
 
 def _check_range(data: Dataset, clip: Clip, source: object) -> None:

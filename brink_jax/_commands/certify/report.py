@@ -10,19 +10,10 @@ from spec_jax import Verdicts
 from zono_jax._questions import Tolerance
 
 from ..._formats.data.feature_file import feature_names
-from ..._formats.data.for_model import column_arrays
+from ..._formats.data.for_model import column_arrays, first_columns
 from ..._models.outputs import largest
-from ..._results import (
-    Chart,
-    Gallery,
-    Outcome,
-    Section,
-    Table,
-    Tile,
-    histogram,
-    sweep_plot,
-)
-from ..._results.changes import LISTED, by_input, changed_features
+from ..._results import Chart, Gallery, Outcome, Section, Table, Tile, histogram, sweep_plot
+from ..._results.changes import LISTED, answer, by_class, by_input, changed_features
 from ..saved_properties import property_arrays
 from . import masks, ranges
 from .groups import by_group
@@ -69,14 +60,15 @@ def describe(verdicts: Verdicts, question: Question, likely: Likely | None = Non
         title = f"Asked whether {question.named.claim}"
         own = own if likely else by_group(own, question, states)
     if likely is not None:
-        title, own = title if question.named else likely.title, _joined(own, likely.part)
+        title, own = (
+            title if question.named else likely.title,
+            own.joined(likely.part, f"{own.headline}\n{likely.part.headline}"),
+        )
     headline = (
         f"{title}, {last[best]:,} of {total:,} inputs are {best}, "
         f"{last['falsified']:,} falsified and {last['unknown']:,} unknown{own.headline}"
     )
-    columns: dict[str, Any] = {"index": np.arange(total)}
-    columns |= {} if data.names is None else {"name": data.names}
-    columns |= {**own.columns, "verdict": words[:, -1], "margin": margin}
+    columns = {**first_columns(data), **own.columns, "verdict": words[:, -1], "margin": margin}
     strengths = region.strengths(broken.points)
     arrays = {
         "verified": verified[:, -1],
@@ -93,7 +85,6 @@ def describe(verdicts: Verdicts, question: Question, likely: Likely | None = Non
         **own.arrays,
         **_broken_property(verdicts, question),
         **column_arrays(data),
-        **({"classes": np.array(data.classes, str)} if data.classes else {}),
         **{f"counterexample_{kind}": strength for kind, strength in strengths.items()},
     }
     if likely is not None:
@@ -138,27 +129,14 @@ def _broken_property(verdicts: Verdicts, question: Question) -> dict[str, np.nda
     return {f"counterexample_{name}": array for name, array in arrays.items()}
 
 
-def _joined(first: Outcome, second: Outcome) -> Outcome:
-    return Outcome(
-        f"{first.headline}\n{second.headline}",
-        {**first.summary, **second.summary},
-        {**first.columns, **second.columns},
-        {**first.arrays, **second.arrays},
-        [*second.sections, *first.sections],
-    )
-
-
 def _labels(verdicts: Verdicts, question: Question, states: States) -> Outcome:
     """The part that is particular to a classifier. Its headline ends the sentence."""
     goal, broken = question.goal, verdicts.broken
     best = next(iter(states))
-    counted = states[best][:, -1], states["falsified"][:, -1], ~goal.correct
-    header = ["class", "inputs", best, "falsified", "misclassified"]
-    rows: list[list[Any]] = []
-    for label in np.unique(goal.references):
-        own = goal.references == label
-        rows.append([_name(question, label), own.sum(), *(state[own].sum() for state in counted)])
-    rows = sorted(rows, key=lambda row: row[2] / row[1])[:_SHOWN]
+    counted = {"inputs": np.ones_like(goal.correct), best: states[best][:, -1]}
+    counted |= {"falsified": states["falsified"][:, -1], "misclassified": ~goal.correct}
+    table = by_class(goal.references, question.data.class_name, counted)
+    rows = sorted(table.rows, key=lambda row: row[2] / row[1])[:_SHOWN]
     note = f"Those with the smallest share {best} come first."
     return Outcome(
         f"; the model misclassifies {np.sum(~goal.correct):,}.",
@@ -168,7 +146,7 @@ def _labels(verdicts: Verdicts, question: Question, states: States) -> Outcome:
             "counterexample_label": largest(broken.outputs),
             "counterexample_true_label": goal.references[broken.index],
         },
-        [Table("Each class", header, rows, note)] if len(rows) > 1 else [],
+        [Table("Each class", table.header, rows, note)] if len(rows) > 1 else [],
     )
 
 
@@ -177,7 +155,7 @@ def _tags(verdicts: Verdicts, question: Question, states: States) -> Outcome:
     goal, broken = question.goal, verdicts.broken
 
     def listed(rows: np.ndarray) -> list[str]:
-        return [" ".join(_name(question, i) for i in np.flatnonzero(row)) for row in rows]
+        return [" ".join(question.data.class_name(i) for i in np.flatnonzero(row)) for row in rows]
 
     wrong = np.sum(~goal.correct)
     return Outcome(
@@ -220,19 +198,7 @@ def effect_of(question: Question, *outputs: np.ndarray) -> str:
     """Each one's label, or its monotone score."""
     if isinstance(question.goal.property, spec_jax.Monotone):
         return " → ".join(f"{spec_jax.Monotone().score(y):.7g}" for y in outputs)
-    return " → ".join(_answer(question, logits) for logits in outputs)
-
-
-def _answer(question: Question, logits: np.ndarray) -> str:
-    """A label, with the confidence that a softmax gives it."""
-    if not np.isfinite(logits.max()):
-        return _name(question, largest(logits[None])[0])
-    return f"{_name(question, logits.argmax())} ({1 / np.exp(logits - logits.max()).sum():.0%})"
-
-
-def _name(question: Question, label: Any) -> str:
-    classes = question.data.classes
-    return "NaN" if label < 0 else str(label) if classes is None else classes[label]
+    return " → ".join(answer(logits, question.data.class_name) for logits in outputs)
 
 
 def _margin_plot(margin: np.ndarray, states: States, note: str) -> Chart:
@@ -277,7 +243,7 @@ class _Found:
         margin, has_label = self.verdicts.margin[:, -1], type(goal.property) is spec_jax.SameLabel
         proved = []
         for i in np.argsort(margin)[np.sort(margin) > 0][:_SHOWN]:
-            label = f"{_name(question, goal.references[i])}, " if has_label else ""
+            label = f"{question.data.class_name(goal.references[i])}, " if has_label else ""
             proved.append(Tile((data.x[i],), f"{names[i]}: {label}margin {margin[i]:.3g}"))
         galleries = [
             Gallery(
@@ -319,7 +285,7 @@ class _Found:
         if isinstance(goal.property, spec_jax.SameTags):
             turned = np.flatnonzero((after > 0) != reference)
             return ", ".join(
-                f"{_name(question, i)} {'off' if reference[i] else 'on'}" for i in turned
+                f"{question.data.class_name(i)} {'off' if reference[i] else 'on'}" for i in turned
             )
         unit = goal.ranges.tolerance if isinstance(goal, Tolerance) else 1
         i = np.argmax(np.abs(after - before) / unit)

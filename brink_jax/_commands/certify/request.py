@@ -11,10 +11,6 @@ import spec_jax
 from ..._base.errors import InputError
 
 CHANGES = ("brightness", "contrast")
-_METHODS = ("interval", "deepz", "crown", "tight", "complete", "attack", "fuzz", "sample", "smooth")
-_NORMS = ("linf", "l2", "l1")
-#: A tolerance has to be a normal float32.
-_TOLERANCES = 1e-37, 1e38
 #: The most samples for an input: to settle a question, and for a radius when none is asked about.
 _SAMPLES, _SAMPLES_FOR_A_RADIUS = 100_000, 10_000
 
@@ -122,21 +118,10 @@ class Request:
         for name, base in (("region", spec_jax.Region), ("property", spec_jax.Property)):
             if not isinstance(own := getattr(self, name), base | None):
                 return f"{name}= takes an instance of a spec_jax.{base.__name__}, not {own!r}"
-        if self.method not in _METHODS:
-            return f"--method is one of {', '.join(_METHODS)}, not {self.method}"
-        if self.norm not in _NORMS:
-            return f"--norm is one of {', '.join(_NORMS)}, not {self.norm}"
-        if self.timeout is not None and not self.timeout > 0:
-            return f"--timeout must be above 0, but is {self.timeout:g}"
-        if self.eps is not None and min(self.eps) < 0:
-            return f"--eps must not be negative, but is {min(self.eps):g}"
         if self.max_queries == 1:
             return "--max-queries counts the input itself, so 1 tests nothing"
         if self.is_search and not self.named() and not max(self.eps or [0]) > 0:
             return "--max-distance must be positive"
-        for tolerance in self.tolerance or ():
-            if not _TOLERANCES[0] <= tolerance <= _TOLERANCES[1]:
-                return f"--tolerance must be a float32 above 0, but is {tolerance:g}"
         for kind, size in (self.change or {}).items():
             if self.method == "sample" and (kind not in CHANGES or size is None):
                 if size is not None and size <= 0:
@@ -190,8 +175,6 @@ class Request:
             return f"--confidence is from 0.5 to below 1, such as 0.999, not {self.confidence:g}"
         if self.share is not None and not 0 < self.share < 1:
             return f"--share is above 0 and below 1, and 1% is 0.01, not {self.share:g}"
-        if self.sigma is not None and not _TOLERANCES[0] <= self.sigma <= _TOLERANCES[1]:
-            return f"--sigma must be a float32 above 0, but is {self.sigma:g}"
         others: dict[str, Any] = {"--everywhere": self.everywhere} if self.samples else {}
         if self.method == "smooth":
             others |= {"--change": self.change, "--clip": self.clip, "region=": self.region}

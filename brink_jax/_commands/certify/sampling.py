@@ -9,6 +9,7 @@ import numpy as np
 import spec_jax
 import zono_jax
 
+from ..._base.blame import refusals
 from ..._base.errors import InputError
 from ..._formats.data.pixels import show
 from ..._models.answers import check_repeatable, own_runtime
@@ -85,10 +86,8 @@ def _check_reach(sampler: Any, question: Question, size: Any, wanted: Any, remed
         sampler.draw(key, state.point, state.radius)
         return sampler.result(state._replace(samples=sampler.max_samples)).likely
 
-    try:
+    with refusals("the region cannot be sampled: "):
         can_settle = jax.jit(at_best)(jax.random.key(0))
-    except ValueError as error:
-        raise InputError(f"the region cannot be sampled: {error}") from error
     if not can_settle:
         raise InputError(
             f"{sampler.max_samples:,} samples cannot show that with the confidence "

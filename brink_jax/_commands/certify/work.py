@@ -2,17 +2,17 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
 
 import numpy as np
 
 import spec_jax
 import zono_jax
 
+from ..._base.blame import refusals
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
 from ..._models.classifier import Classifier
-from ..._models.pairing import chance_warnings
+from ..._models.pairing import chance_warnings, one_label_warning
 from ..._models.probing import ignores_its_input
 from ..._results import Case, Gate, Outcome, share_gate
 from ..._runner import Runner
@@ -51,15 +51,10 @@ def run(classifier: Classifier, data: Dataset, source: object, request: Request)
     # A share says nothing of rows with missing cells, nor by slopes of a fall that rounding makes.
     if is_met and request.fail_under == 1 and (whole.summary["pairs"] or verdicts.falsified.any()):
         missed = "there is a counterexample, and --fail-under 1 allows none"
-    return Outcome(
-        f"{whole.headline} In the data,{outcome.headline.partition(question.named.claim + ',')[2]}",
-        {**whole.summary, **outcome.summary, **runner.timing},
-        outcome.columns,
-        {**outcome.arrays, **whole.arrays},
-        [*whole.sections, *outcome.sections],
-        warnings=outcome.warnings,
-        gate=Gate([Case("the whole domain", missed)], missed),
-    )
+    counts = outcome.headline.partition(f"{question.named.claim},")[2]
+    both = outcome.joined(whole, f"{whole.headline} In the data,{counts}")
+    gate = Gate([Case("the whole domain", missed)], missed)
+    return dataclasses.replace(both, summary={**both.summary, **runner.timing}, gate=gate)
 
 
 def decide(runner: Runner, question: Question, request: Request) -> spec_jax.Verdicts:
@@ -120,13 +115,9 @@ def _analysed(methods: Methods, verdicts: spec_jax.Verdicts) -> spec_jax.Verdict
     return verdicts
 
 
-@contextlib.contextmanager
-def _analysing(question: Question) -> Iterator[None]:
-    try:
-        yield
-    except zono_jax.UnsupportedOperation as error:
-        source = question.classifier.notes.source
-        raise InputError(f"{source}: cannot be analysed: {error}") from error
+def _analysing(question: Question) -> contextlib.AbstractContextManager[None]:
+    lead = f"{question.classifier.notes.source}: cannot be analysed: "
+    return refusals(lead, zono_jax.UnsupportedOperation)
 
 
 def outcome_of(
@@ -150,11 +141,7 @@ def outcome_of(
         warnings += chance_warnings(int(right.sum()), len(data), goal.outputs.shape[1])
         if data.y is None and len(data) >= _MANY and np.ptp(goal.references) == 0:
             label = goal.references[0]
-            name = data.classes[label] if data.classes else label
-            warnings.append(
-                f"the model gives every input the label {name}, and the data has no labels to show "
-                "whether that is right"
-            )
+            warnings.append(one_label_warning(data, label))
             xs = question.as_taken(data.x[:_MANY])
             if not verdicts.falsified.any() and ignores_its_input(question.classifier, xs, label):
                 faults = np.full(len(data), "the model has one label for all that it is given")

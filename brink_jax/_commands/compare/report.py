@@ -7,7 +7,7 @@ import numpy as np
 
 from spec_jax.comparing import AGREEMENTS, Comparison, Count, Points, Tolerance
 
-from ..._formats.data.for_model import column_arrays
+from ..._formats.data.for_model import column_arrays, first_columns
 from ..._models.levels import Subject
 from ..._results import Case, Gallery, Outcome, Section, Table, Tile
 from ..._results.changes import by_input
@@ -50,9 +50,8 @@ def describe(found: Comparison, subject: Subject, counts: Sequence[Count], title
         ["misclassified", "verified", "falsified"],
         "unknown",
     )
-    columns: dict[str, Any] = {"index": np.arange(total)}
-    columns |= {} if subject.data.names is None else {"name": subject.data.names}
-    columns |= {"label": found.truth, **_sides("predicted", found.predicted)}
+    columns = {**first_columns(subject.data), "label": found.truth}
+    columns |= _sides("predicted", found.predicted)
     columns |= {**_sides("verdict", verdicts), "agreement": agreement}
     if not subject.is_image:
         done = [
@@ -76,7 +75,6 @@ def describe(found: Comparison, subject: Subject, counts: Sequence[Count], title
         "counterexample_original": subject.data.x[findings.index],
         "counterexample_true_label": found.truth[findings.index],
         **column_arrays(subject.data),
-        **({"classes": np.array(subject.data.classes, str)} if subject.data.classes else {}),
     }
     sections = [_by_class(counts), *_examples(found, subject)]
     return Outcome("\n".join(lines), summary, columns, arrays, sections)

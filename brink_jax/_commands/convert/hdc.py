@@ -5,6 +5,7 @@ from typing import Any
 
 import hdc_jax
 
+from ..._base.blame import refusals
 from ..._base.errors import InputError
 from ..._formats.data.arrays import read_arrays
 
@@ -36,7 +37,5 @@ def convert(path: Path) -> hdc_jax.Model:
         if arrays["alphabet"].dtype.kind != "U":
             raise InputError(f"{path}: alphabet must be a string, or a list of characters")
         arrays["alphabet"] = "".join(arrays["alphabet"].ravel())
-    try:
+    with refusals(f"{path}: "):
         return hdc_jax.from_arrays(**arrays, shape=shape.ravel().tolist())
-    except ValueError as error:
-        raise InputError(f"{path}: {error}") from error

@@ -12,6 +12,7 @@ from flax import nnx
 import zono_jax
 from zono_jax._schedule.training import Trainee
 
+from ..._base.blame import refusals
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
 from ..._formats.data.pixels import as_floats, show
@@ -135,7 +136,7 @@ def _untrained(data: Dataset, source: str, plan: Plan) -> Any:
     n_classes = classes_to_learn(data, source)
     init = functools.partial(zono_jax.interval_init, batch_norm=plan.architecture == "cnn7")
     start = {"kernel_init": init} if plan.has_bounds else {}
-    try:
+    with refusals(f"cannot train on {source}: "):
         return ARCHITECTURES[str(plan.architecture)](
             data.x.shape[1:],
             n_classes,
@@ -145,8 +146,6 @@ def _untrained(data: Dataset, source: str, plan: Plan) -> Any:
             rngs=nnx.Rngs(plan.seed),
             **start,
         )
-    except ValueError as error:
-        raise InputError(f"cannot train on {source}: {error}") from error
 
 
 def _check_test_data(model: Any, test: Dataset, source: str) -> None:

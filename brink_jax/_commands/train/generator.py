@@ -17,6 +17,7 @@ from tqdm import tqdm
 import mimicry_jax
 
 from ..._base.atomic import write_bytes
+from ..._base.blame import refusals
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
 from ..._formats.store import save_model
@@ -56,12 +57,10 @@ def run(
 ) -> Outcome:
     """Train to step `steps`, from the last checkpoint if there is one, and store the average."""
     images, labels, n_classes = _training_set(dataset, data)
-    try:
+    with refusals("--preset: "):
         architecture, config = mimicry_jax.preset(plan.preset, images.shape[1:], n_classes)
         is_guided = plan.preset == "guided"
         guide = mimicry_jax.Guide(architecture, rngs=nnx.Rngs(plan.seed)) if is_guided else None
-    except ValueError as error:
-        raise InputError(f"--preset: {error}") from error
     config = dataclasses.replace(config, mixed_precision=mixed_precision)
     if not plan.augment:
         config = dataclasses.replace(config, augment_target=None)

@@ -11,6 +11,7 @@ import numpy as np
 
 import hdc_jax
 
+from ..._base.blame import refusals
 from ..._base.errors import InputError
 from ..._formats.data import Dataset
 from ..._formats.data.series import windows
@@ -87,7 +88,7 @@ def untrained(data: Dataset, source: str, plan: Plan) -> hdc_jax.Model:
         samples = data.x.reshape(-1, shape[-1]) if plan.encoder == "ngram" else data.x
         options["low"], options["high"] = feature_range(samples, plan.levels)
     assert plan.encoder is not None
-    try:
+    with refusals(f"cannot train on {source}: "):
         return hdc_jax.init(
             jax.random.key(plan.seed),
             shape,
@@ -100,8 +101,6 @@ def untrained(data: Dataset, source: str, plan: Plan) -> hdc_jax.Model:
             n=plan.n or 1,
             **options,
         )
-    except ValueError as error:
-        raise InputError(f"cannot train on {source}: {error}") from error
 
 
 def check_test_data(model: hdc_jax.Model, data: Dataset, test: Dataset, source: str) -> None:

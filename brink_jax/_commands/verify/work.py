@@ -14,7 +14,7 @@ import zono_jax
 from spec_jax.formulas import Query, Witness
 from zono_jax._schedule import Problem
 
-from ..._base.blame import blame
+from ..._base.blame import blame, refusals
 from ..._base.deadline import within
 from ..._base.errors import InputError
 from ..._formats.vnnlib.answer import format_answer
@@ -240,9 +240,5 @@ class Solver:
             jax.config.update("jax_enable_x64", before)
 
 
-@contextlib.contextmanager
-def _analysing(task: Task) -> Iterator[None]:
-    try:
-        yield
-    except zono_jax.UnsupportedOperation as error:
-        raise InputError(f"{task.files()}: cannot be analysed: {error}") from error
+def _analysing(task: Task) -> contextlib.AbstractContextManager[None]:
+    return refusals(f"{task.files()}: cannot be analysed: ", zono_jax.UnsupportedOperation)

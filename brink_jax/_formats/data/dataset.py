@@ -81,12 +81,18 @@ class Dataset:
 
     def first(self, n: int | None) -> "Dataset":
         """The first `n` inputs, or all of them for None."""
+        return self.take(slice(n))
+
+    def take(self, index: np.ndarray | slice) -> "Dataset":
+        """Some of the inputs."""
+        names = self.names and tuple(np.array(self.names, object)[index])
         return replace(
-            self,
-            x=self.x[:n],
-            y=None if self.y is None else self.y[:n],
-            names=None if self.names is None else self.names[:n],
+            self, x=self.x[index], y=None if self.y is None else self.y[index], names=names
         )
+
+    def class_name(self, label: Any) -> str:
+        """A label as the user knows it. -1 stands for NaN."""
+        return "NaN" if label < 0 else str(label) if self.classes is None else self.classes[label]
 
 
 def are_settled(x: np.ndarray) -> bool:

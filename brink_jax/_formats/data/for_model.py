@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -35,10 +36,16 @@ def coded(cells: Sequence[str], known: Sequence[str]) -> tuple[np.ndarray, tuple
     return np.array([codes[cell] for cell in cells], np.float64), (*known, *others)
 
 
+def first_columns(data: Dataset) -> dict[str, Any]:
+    """For results.csv: each input's place, and its name if it has one."""
+    return {"index": np.arange(len(data))} | ({} if data.names is None else {"name": data.names})
+
+
 def column_arrays(data: Dataset) -> dict[str, np.ndarray]:
-    """For a result folder: the names that a model went by, and `texts[column, code]`."""
+    """For a result folder: the names of classes and matched columns, and `texts[column, code]`."""
     is_named = data.features is not None and data.rules.get("columns") == BY_NAME
     arrays = {"features": np.array(data.features, str)} if is_named else {}
+    arrays |= {"classes": np.array(data.classes, str)} if data.classes else {}
     if texts := data.texts:
         size = max(map(len, texts.values()))
         rows = [[*texts.get(i, ()), *[""] * size][:size] for i in range(max(texts) + 1)]

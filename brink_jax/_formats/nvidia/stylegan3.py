@@ -10,6 +10,7 @@ import numpy as np
 
 import mimicry_jax
 
+from ..._base.blame import refusals
 from ..._base.errors import InputError
 from .tensors import to_plain
 from .weights import MAX_SIDE, Weights, positive, take
@@ -84,7 +85,7 @@ def build(weights: Weights) -> mimicry_jax.StyleGAN3:
     facts = {name: attribute("synthesis.input", name) for name in ("sampling_rate", "bandwidth")}
     facts["output_scale"] = attribute("synthesis", "output_scale")
     stated = attribute(names[-1], "out_size")
-    try:
+    with refusals("its layers do not fit StyleGAN3's: "):
         config = mimicry_jax.StyleGAN3Config(
             z_dim=mapping[0][0] - embed_dim,
             mapping_dims=tuple(outputs for _, outputs in mapping),
@@ -101,5 +102,3 @@ def build(weights: Weights) -> mimicry_jax.StyleGAN3:
         if list(config.shape[1::-1]) != stated:
             raise ValueError(f"they give an image of {config.shape[1::-1]}, and state {stated}")
         return mimicry_jax.StyleGAN3.from_arrays(config, ours)
-    except ValueError as error:
-        raise InputError(f"its layers do not fit StyleGAN3's: {error}.") from error

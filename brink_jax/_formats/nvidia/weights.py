@@ -10,6 +10,7 @@ import numpy as np
 
 import mimicry_jax
 
+from ..._base.blame import refusals
 from ..._base.errors import InputError
 
 MAX_SIDE = 4096
@@ -120,10 +121,8 @@ def build(
             raise InputError(f"its generator has {name[:80]!r}, which StyleGAN2 does not.")
         if not np.array_equal(array, _FILTER):
             raise InputError("its generator resamples with a filter other than [1, 3, 3, 1].")
-    try:
+    with refusals("its layers do not fit StyleGAN2's: "):
         return mimicry_jax.Generator.from_arrays(config, ours)
-    except ValueError as error:
-        raise InputError(f"its layers do not fit StyleGAN2's: {error}.") from error
 
 
 def _config(
