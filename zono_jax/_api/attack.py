@@ -69,30 +69,35 @@ def attack(
     lower, upper = inner_region(x, eps, clip)
     tie_margin, f = tie_margin_of(f, x), stateless(f)
 
-    def margins(point: Array, model: Function = f) -> Array:
-        logits = model(point)
+    def margins(logits: Array) -> Array:
         classes = jnp.arange(count_classes(logits.shape))
-        logits = logits.ravel().astype(point.dtype)
+        logits = logits.ravel().astype(x.dtype)
         return jnp.where(classes == label, jnp.inf, logits[label] - logits)
 
-    rivals, quick = jnp.argsort(margins(x)), for_attack(f, x)
+    quick = for_attack(f, x)
+    own = margins(quick(x))
+    rivals = jnp.argsort(own)
 
-    def run(key: Array, index: Array) -> Array:
+    def run(key: Array, index: Array) -> tuple[Array, Array]:
         rival = rivals[(index - 1) % (len(rivals) - 1)]
 
         def objective(point: Array) -> Array:
-            gaps = margins(point, quick)
-            return jnp.where(index == 0, gaps.min(), gaps[rival])
+            """The least margin, with the gradient of the one that this run lowers."""
+            gaps = margins(quick(point))
+            aim = jnp.where(index == 0, gaps.min(), gaps[rival])
+            slope = jnp.where(jnp.isfinite(aim), aim - lax.stop_gradient(aim), 0)
+            return lax.stop_gradient(gaps.min()) + slope
 
         if norm != "linf":
             return descend_in_ball(key, objective, (x, eps, norm), (lower, upper), steps)
-        return descend(anywhere(key, lower, upper), objective, lower, upper, steps)[1]
+        return descend(anywhere(key, lower, upper), objective, lower, upper, steps)
 
-    points = jax.vmap(run)(jax.random.split(key, restarts), jnp.arange(restarts))
-    points = jnp.concatenate([x[None], points])
-    lowest = jax.vmap(lambda point: margins(point).min())(points)
-    best = lax.stop_gradient(points[jnp.argmin(jnp.where(jnp.isnan(lowest), jnp.inf, lowest))])
-    margin, predicted = margins(best).min(), f(best).argmax()
+    lowest, points = jax.vmap(run)(jax.random.split(key, restarts), jnp.arange(restarts))
+    is_lower = lowest.min() < jnp.where(jnp.isnan(own).any(), jnp.inf, own.min())
+    best = lax.stop_gradient(jnp.where(is_lower, points[lowest.argmin()], x))
+    # What is reported comes from the model as it is.
+    logits = f(best)
+    margin, predicted = margins(logits).min(), logits.argmax()
     least, most = clip_limits(clip, x)
     valid = jnp.all((eps >= 0) & (x >= least) & (x <= most)) & (label >= 0) & (label < len(rivals))
     found = valid & (margin < -tie_margin) & (predicted.astype(label.dtype) != label)

@@ -21,8 +21,8 @@ def descend_in_ball(
     ball: tuple[Array, Array, str],
     box: tuple[Array, Array],
     steps: int,
-) -> Array:
-    """The place of the lowest value of `objective` that was seen in both the ball and the box."""
+) -> tuple[Array, Array]:
+    """The lowest value of `objective` that was seen in both the ball and the box, and its place."""
     x, eps, norm = ball
     moves = jnp.broadcast_to(box[1] > box[0], x.shape)
     down, up = (jnp.where(moves, jnp.abs(end - x) / eps, 0).ravel() for end in box)
@@ -50,8 +50,9 @@ def descend_in_ball(
 
     start = 0.5 * furthest(jax.random.normal(key, (x.size,), x.dtype))
     state: tuple[Array, ...] = start, jnp.zeros_like(start), jnp.asarray(jnp.inf, x.dtype), start
-    (*_, best), _ = lax.scan(step, state, jnp.arange(steps + 1, dtype=x.dtype))
-    return jnp.where(balls.contains(x, eps, norm, place(best)), place(best), x)
+    (*_, lowest, best), _ = lax.scan(step, state, jnp.arange(steps + 1, dtype=x.dtype))
+    is_inside = balls.contains(x, eps, norm, place(best))
+    return jnp.where(is_inside, lowest, jnp.inf), jnp.where(is_inside, place(best), x)
 
 
 def _in_proportion(weight: Array, room: Array) -> Array:

@@ -1,4 +1,4 @@
-"""A model in the form that a CPU differentiates fastest, for searches that prove nothing.
+"""A model's convolutions in the form that a CPU differentiates fastest, for searches.
 
 Inside a loop, XLA's convolutions for CPUs, and all their gradients, are many times slower than
 the same sums with the channels last, or written as matrix products.
@@ -9,33 +9,78 @@ from functools import partial
 from typing import Any
 
 import jax
-from jax import Array
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
 from jax.extend import core
 
-from zono_jax._attack.rewriting import rewritten
+from zono_jax._attack.layout import ChannelsLast
+from zono_jax._attack.rewriting import StandIn, replaces, rewritten, traced
 from zono_jax._engine.convolution import convolve, transposed
 from zono_jax._engine.model import Function
 
+Params = dict[str, Any]
+#: With no more channels than this on either side, XLA uses a kernel that is half as fast.
+_NARROW = 16
 
-def as_products(f: Function, like: Array) -> Function:
+
+def as_products(f: Function, like: Array, *others: StandIn) -> Function:
     """`f`, up to rounding, with quicker convolutions on a CPU. Its weights are constants."""
-    return rewritten(f, like, quick_convolution)
+    closed = traced(f, like)
+    if any(replaces([_convolution], eqn) for eqn in closed.eqns):
+        return lambda x: rewritten(closed, x, *others, ChannelsLast(_convolution))
+    changes = any(replaces(others, eqn) for eqn in closed.eqns)
+    return (lambda x: rewritten(closed, x, *others)) if changes else f
 
 
-def quick_convolution(eqn: core.JaxprEqn) -> Callable[..., Array] | None:
+def _convolution(eqn: core.JaxprEqn) -> Callable[[Array, Array], Array] | None:
+    """The equation's convolution, from and to arrays whose channels are last."""
     if eqn.primitive.name != "conv_general_dilated" or eqn.params["batch_group_count"] != 1:
         return None
     avals: list[Any] = [atom.aval for atom in (*eqn.invars, *eqn.outvars)]
-    fits = jax.default_backend() == "cpu" and len({a.dtype for a in avals}) == 1
-    return partial(_convolved, eqn.params) if fits else None
+    if jax.default_backend() != "cpu" or len({a.dtype for a in avals}) > 1:
+        return None
+    (outputs, inputs, *taps), last = eqn.params["dimension_numbers"].rhs_spec, avals[0].ndim - 1
+    layout = (0, last, *range(1, last))
+    numbers = lax.ConvDimensionNumbers(layout, (last, last - 1, *range(last - 1)), layout)
+    params = eqn.params | {"dimension_numbers": numbers}
+    return lambda x, kernel: _convolved(params, x, jnp.transpose(kernel, (*taps, inputs, outputs)))
 
 
-def _convolved(params: dict[str, Any], x: Array, kernel: Array) -> Array:
+def _convolved(params: Params, x: Array, kernel: Array) -> Array:
     def backward(given: tuple[Array, Array], rows: Array) -> tuple[Array, Array]:
         x, kernel = given
         pull = jax.vjp(partial(convolve, params, x, for_transpose=True), kernel)[1]
+        padding = np.subtract(kernel.shape[:-2], 1)[:, None] - np.array(params["padding"])
+        flipped = params | {"padding": padding.tolist()}, jnp.flip(kernel, (0, 1)).mT
+        if max(params["window_strides"]) == 1 and _is_narrow(*flipped):
+            return _folded(flipped[0], rows, flipped[1]), pull(rows)[0]
         return transposed(params, rows, kernel, x.shape), pull(rows)[0]
 
-    apply = jax.custom_vjp(partial(convolve, params))
-    apply.defvjp(lambda *given: (convolve(params, *given), given), backward)
+    forward = partial(_folded if _is_narrow(params, kernel) else convolve, params)
+    apply = jax.custom_vjp(forward)
+    apply.defvjp(lambda *given: (forward(*given), given), backward)
     return apply(x, kernel)
+
+
+def _is_narrow(params: Params, kernel: Array) -> bool:
+    """Whether it is plain, with few channels, yet enough that few pixels need to be folded."""
+    steps = *params["lhs_dilation"], *params["rhs_dilation"], params["feature_group_count"]
+    is_plain = kernel.ndim == 4 and {*steps} == {1} and np.min(params["padding"]) >= 0
+    return is_plain and kernel.shape[2] <= _NARROW and _NARROW // 2 <= kernel.shape[3] <= _NARROW
+
+
+def _folded(params: Params, x: Array, kernel: Array) -> Array:
+    """The same convolution, which gives a few neighbours in a row as one pixel of more channels."""
+    (_, taps, inputs, outputs), (down, stride) = kernel.shape, params["window_strides"]
+    vertical, (before, after) = params["padding"]
+    width = max((before + x.shape[2] + after - taps) // stride + 1, 0)
+    count = 2 if min(inputs, outputs) > _NARROW // 2 else 4
+    shifted = [
+        jnp.pad(kernel, ((0, 0), (i * stride, (count - 1 - i) * stride), (0, 0), (0, 0)))
+        for i in range(count)
+    ]
+    padding = (tuple(vertical), (before, after + -width % count * stride))
+    wider = params | {"window_strides": (down, count * stride), "padding": padding}
+    y = convolve(wider, x, jnp.concatenate(shifted, -1))
+    return y.reshape(*y.shape[:2], y.shape[2] * count, outputs)[:, :, :width]

@@ -15,13 +15,20 @@ StandIn = Callable[[core.JaxprEqn], Callable[..., Any] | None]
 """What to call on an equation's operands in its place, if anything."""
 
 
-def rewritten(f: Function, like: Array, *stand_ins: StandIn) -> Function:
-    """`f` for inputs like this one, with its weights as constants."""
+def traced(f: Function, like: Array) -> Any:
+    """The jaxpr of `f` for inputs like this one, with its weights as constants."""
     closed = jax.make_jaxpr(lambda x: f(x))(jax.ShapeDtypeStruct(like.shape, like.dtype))
-    if not any(_replacement(stand_ins, eqn) for eqn in closed.eqns):
-        return f
-    fixed = closed.replace(consts=lax.stop_gradient(closed.consts))
-    return lambda x: _evaluated(stand_ins, fixed, x)[0]
+    return closed.replace(consts=lax.stop_gradient(closed.consts))
+
+
+def replaces(stand_ins: Sequence[StandIn], eqn: core.JaxprEqn) -> bool:
+    """Whether they change the equation, or one that it calls."""
+    return _replacement(stand_ins, eqn) is not None
+
+
+def rewritten(closed: Any, x: Array, *stand_ins: StandIn) -> Array:
+    """What the jaxpr gives for `x`, with the first stand-in that each equation has."""
+    return _evaluated(stand_ins, closed, x)[0]
 
 
 class _Replaced(core.Primitive):

@@ -12,8 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
 
-from zono_jax._attack.products import quick_convolution
-from zono_jax._attack.rewriting import rewritten
+from zono_jax._attack.products import as_products
 from zono_jax._engine.model import Function
 
 _SHARPNESS = 4
@@ -22,7 +21,7 @@ _SATURATED = -12
 
 def for_attack(f: Function, like: Array) -> Function:
     """`f`, up to rounding, with a gradient that is quick and says where to go."""
-    return rewritten(f, like, quick_convolution, _surrogate)
+    return as_products(f, like, _surrogate)
 
 
 def _of_sign(x: Array) -> Array:

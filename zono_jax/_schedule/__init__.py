@@ -11,6 +11,7 @@ from zono_jax._columns.slopes import Slopes
 from zono_jax._columns.survey import Survey, SurveyState
 from zono_jax._engine.keeping import keeping
 from zono_jax._engine.stages import briefly, compiler_options
+from zono_jax._engine.threads import cores, side_by_side
 from zono_jax._schedule.choices import is_heavy
 from zono_jax._schedule.forests import Splitter
 from zono_jax._schedule.host import Host, OutOfTime, Program
@@ -35,10 +36,12 @@ __all__ = [
     "Traced",
     "briefly",
     "compiler_options",
+    "cores",
     "greatest_fall",
     "ignoring",
     "is_heavy",
     "keeping",
     "rerouted",
     "rising",
+    "side_by_side",
 ]

@@ -17,7 +17,7 @@ import numpy as np
 
 import zono_jax
 from zono_jax._questions import Examples, attacked, bounded
-from zono_jax._schedule import Traced, briefly, is_heavy
+from zono_jax._schedule import Traced, briefly, cores, is_heavy, side_by_side
 
 from ..._runner import Runner
 from ..._runner.devices import DeviceGroup, group_for
@@ -108,9 +108,20 @@ class Chunks:
                     x.astype(kind.dtype) for x, kind in zip((index, *examples), chunk, strict=True)
                 )
                 like = question.center(0)
-                return self._mapped(
-                    lambda part, _: run(*shared, part), batch, group, "attacking", like, seed
-                )
+                # XLA runs most convolutions on one core, so each core gets a chunk of its own.
+                is_one_cpu = len(group.devices) == 1 and jax.default_backend() == "cpu"
+                turns = min(cores(), -(-len(index) // group.size)) if is_one_cpu else 1
+
+                def work(part: Any, _: Any) -> Any:
+                    if turns == 1:
+                        return run(*shared, part)
+                    parts = list(zip(*(np.split(np.asarray(x), turns) for x in part), strict=True))
+                    return np.concatenate(
+                        side_by_side(lambda p: np.asarray(run(*shared, p)), parts)
+                    )
+
+                wide = DeviceGroup(group.devices, group.width * turns)
+                return self._mapped(work, batch, wide, "attacking", like, seed)
 
             yield attacker
 
