@@ -78,8 +78,23 @@ class Analysis:
         return self.graph.pass_from(root, self.ledger.underflow, depth=depth, centered=centered)
 
     def tighten(
-        self, variable: int, wanted: Any, task: str, depth: float = math.inf, *, tunes: bool = True
+        self,
+        variable: int,
+        wanted: Any,
+        task: str,
+        depth: float = math.inf,
+        *,
+        tunes: bool = True,
+        reader: Step | None = None,
     ) -> None:
+        """`reader` is the layer that wants these elements, and can say which it still does."""
+
+        def still_wanted(x: Value) -> Any:
+            assert reader is not None
+            narrower = replace(self, values=self.values | {variable: x})
+            return _wanted(reader, narrower._forward(reader, task))[variable]
+
+        asks_again = reader is not None and wanted is not None
         backward = self.pass_from(variable, depth)
         if (reaching := self.reaching.get(variable)) is not None:
             wanted = reaching if wanted is None else wanted & reaching
@@ -93,6 +108,7 @@ class Analysis:
             self.lanes,
             lambda part: self.tell(f"{task}, {part}"),
             self.tuner,
+            still_wanted if asks_again else None,
         )
         self.define(variable, value, self.nodes[variable])
         if is_whole:
@@ -109,7 +125,7 @@ class Analysis:
         if loose and self.tightens and self.domain.relational and self.domain.tightens:
             depth = policy.WRITTEN_OUT_DEPTH if self.lanes is None else math.inf
             for x in loose:
-                self.tighten(x, wanted[x], task, depth, tunes=False)
+                self.tighten(x, wanted[x], task, depth, tunes=False, reader=step)
             outcome = self._forward(step, task)
             # Tuning is for the neurons at which the layer is still not exact.
             loose = loose if self.domain.steps else []

@@ -6,14 +6,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from zono_jax._engine import patches, policy
 from zono_jax._engine.backward import swept
-from zono_jax._engine.forms import Value, intersect
+from zono_jax._engine.forms import Value, intersect, scaled
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.pooling import Pool
-from zono_jax._engine.stages import stage
+from zono_jax._engine.stages import is_staged, stage
 from zono_jax._engine.tuning import ARRAYS, tuned_bound
 from zono_jax._engine.windows import Layout, point
 from zono_jax._floats import rounding
@@ -29,21 +30,26 @@ def tightened(
     lanes: int | None,
     tell: Callable[[str], None],
     tuner: Tuner | None = None,
+    still_wanted: Callable[[Value], Array] | None = None,
 ) -> Value:
     """The pass's array with a narrower interval, at least where the flat `wanted` is true.
 
     The lines of its hulls are tuned for `steps` steps. `lanes` is None inside `jit`.
+    Where each end takes a row of its own, the upper ones go first, and `still_wanted` then says
+    which elements need the lower. A ReLU that has turned out to be dead does not.
     """
     x = backward.x
     if not x.center.size:
         return x
     layout, width = (None if steps else patches.plan(backward)) or (None, backward.width)
-    sides = 1 if backward.is_symmetric else 2
+    still_wanted = None if backward.is_symmetric else still_wanted
+    sides = 1 if backward.is_symmetric or still_wanted else 2
     size = policy.chunk(x.center.size, width, lanes, wanted is not None or steps > 0)
 
-    def of_tile(backward: Pass, indices: Array) -> Array:
+    def of_tile(tree: tuple[Pass, Array | None], indices: Array) -> Array:
+        backward, sign = tree
         shape = {"count": x.center.size, "sides": sides, "layout": layout}
-        rows, positions, bound = _units(indices, backward.underflow, **shape)
+        rows, positions, bound = _units(indices, backward.underflow, sign, **shape)
         if steps:
             return tuner(rows, backward) if tuner else tuned_bound(rows, backward, steps=steps)
         given = rows if layout is None else patches.Patches(rows, positions, point(layout))
@@ -53,10 +59,29 @@ def tightened(
     pool = Pool(of_tile, size, sides, width * (ARRAYS if steps else 1), x.center.dtype, tell)
     wanted = _uncertain(ends) if wanted is None else wanted
     if steps and tuner:
-        bounds = pool.alone(backward, wanted)
-    else:
-        bounds = pool(replace(backward, x=None), wanted)
-    return Value(x.center, *_narrowed(ends, bounds), x.chain)
+        return Value(x.center, *_narrowed(ends, pool.alone((backward, None), wanted)), x.chain)
+
+    def with_side(sign: Any, x: Value, wanted: Array) -> Value:
+        bounds = pool((replace(backward, x=None), sign), wanted)  # type: ignore[arg-type]
+        lower, upper = _narrowed(Value(x.center, x.lower, x.upper), bounds, sign)
+        return Value(x.center, lower, upper, x.chain)
+
+    if still_wanted is None:
+        return with_side(None, x, wanted)
+    signs = np.array([1, -1], x.center.dtype)
+    if is_staged():
+        x = with_side(signs[0, ...], x, wanted)
+        return with_side(signs[1, ...], x, _both(wanted, still_wanted(x)))
+
+    def turn(x: Value, sign: Array) -> tuple[Value, None]:
+        return with_side(sign, x, _both(wanted, still_wanted(x))), None
+
+    return lax.scan(turn, Value(x.center, x.lower, x.upper, x.chain), signs)[0]
+
+
+@stage()
+def _both(wanted: Array, still: Array) -> Array:
+    return wanted & still
 
 
 @stage()
@@ -66,7 +91,13 @@ def _uncertain(x: Value) -> Array:
 
 @stage("count", "sides", "layout", hot=True)
 def _units(
-    indices: Array, underflow: Array, *, count: int, sides: int, layout: Layout | None
+    indices: Array,
+    underflow: Array,
+    sign: Array | None,
+    *,
+    count: int,
+    sides: int,
+    layout: Layout | None,
 ) -> tuple[Array, Any, Array]:
     """These rows of the identity, their places if they are patches, and a bound to start from."""
     if layout is None:
@@ -74,12 +105,15 @@ def _units(
     else:
         rows, positions = patches.units(indices, layout, underflow.dtype)
         positions = jnp.tile(positions, (sides, 1))
-    rows = rows if sides == 1 else jnp.concatenate([-rows, rows])
+    rows = scaled(sign, rows) if sides == 1 else jnp.concatenate([-rows, rows])
     return rows, positions, jnp.broadcast_to(underflow, len(rows))
 
 
 @stage()
-def _narrowed(x: Value, bounds: Array) -> tuple[Array, Array]:
+def _narrowed(x: Value, bounds: Array, sign: Array | None = None) -> tuple[Array, Array]:
+    """With a sign, the bounds are only on that side of the center."""
+    if sign is not None:
+        bounds = jnp.where(jnp.stack([sign < 0, sign > 0])[:, None], bounds, jnp.inf)
     found = jnp.where(jnp.isfinite(bounds), bounds, jnp.inf)
     down, up = (found[side].reshape(x.center.shape) for side in (0, -1))
     down, up = (r + rounding.error(jnp.abs(x.center) + jnp.abs(r), 2) for r in (down, up))
