@@ -147,14 +147,9 @@ class Solver:
         parts: list[object] = []
         for given in task.networks:
             parts += filter(None, (model_of(given).SerializeToString(), given.name, self._output))
+        parts += ["real"] if self._real else []
         with blame(task.query):
-            return (
-                *parts,
-                *["real"] * self._real,
-                read_text(task.query),
-                self._limit(task),
-                self._seed,
-            )
+            return *parts, read_text(task.query), self._limit(task), self._seed
 
     def _limit(self, task: Task) -> float:
         return self._timeout or task.timeout or DEFAULT_TIMEOUT

@@ -101,10 +101,9 @@ def choose_arrays(
 
 def _labels_beside(inputs: str, keys: Collection[str]) -> str | None:
     """`y_test` for `x_test`, `test_labels` for `test_images`, and so on."""
-    name, places = inputs.lower(), []
-    for stem in _INPUTS:
-        places += [("", name.removeprefix(stem))] * name.startswith(stem)
-        places += [(name.removesuffix(stem), "")] * name.endswith(stem)
+    name = inputs.lower()
+    places = [("", name.removeprefix(stem)) for stem in _INPUTS if name.startswith(stem)]
+    places += [(name.removesuffix(stem), "") for stem in _INPUTS if name.endswith(stem)]
     wanted = {before + stem + after for before, after in places for stem in _LABELS}
     found = [key for key in keys if key.lower() in wanted]
     return found[0] if len(found) == 1 else None

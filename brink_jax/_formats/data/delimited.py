@@ -66,8 +66,12 @@ class Delimited:
         rows = (row.split(_CUT, max(columns, default=0) + 1) for row in self._cut)
         return np.array([[cells[i] for i in columns] for cells in rows], object)
 
+    def _is_plain(self, row: str) -> bool:
+        """Whether each delimiter in it ends a cell, and no cell begins with a space."""
+        return '"' not in row and row[0] != " " and self.delimiter + " " not in row
+
     def _cut_up(self, row: str) -> str:
-        if not _is_plain(row):
+        if not self._is_plain(row):
             return _CUT.join(next(csv.reader([row], **self._dialect)))
         return row.replace(self.delimiter, _CUT)
 
@@ -92,7 +96,7 @@ class Delimited:
 
     def _is_row(self, line: int, row: str) -> bool:
         """False for a comment. A row of another length is refused."""
-        if row.count(self.delimiter) + 1 == self._width and _is_plain(row) and row[0] != "#":
+        if row.count(self.delimiter) + 1 == self._width and self._is_plain(row) and row[0] != "#":
             return True
         try:
             cells = next(csv.reader([row], strict=True, **self._dialect))
@@ -122,11 +126,6 @@ class Delimited:
         except csv.Error:
             return True
         return False
-
-
-def _is_plain(row: str) -> bool:
-    """Whether each delimiter in it ends a cell, and each cell is as it stands."""
-    return '"' not in row and " " not in row
 
 
 def _words(line: str) -> list[str]:

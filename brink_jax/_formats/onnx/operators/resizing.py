@@ -25,9 +25,9 @@ Attributes = tuple[tuple[str, Any], ...]
 
 def _resized(x: np.ndarray, target: Target, attributes: Attributes) -> np.ndarray:
     is_sized, is_old, helper = isinstance(target[0], int), len(attributes) == 1, onnx.helper
-    names = ["x", "target"] if is_old else ["x", "", *[""] * is_sized, "target"]
+    left_out = [] if is_old else ["", ""] if is_sized else [""]
     graph = helper.make_graph(
-        [helper.make_node("Resize", names, ["y"], **dict(attributes))],
+        [helper.make_node("Resize", ["x", *left_out, "target"], ["y"], **dict(attributes))],
         "resize",
         [helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)],
         [onnx.ValueInfoProto(name="y")],
