@@ -89,7 +89,10 @@ def test_no_package_reaches_into_another(package):
 
 
 #: Each says how stages outside `jit` are compiled or watched, and changes no result.
-CONTEXTS = {f"zono_jax/_engine/{name}.py" for name in ("keeping", "progress", "stages", "threads")}
+CONTEXTS = {
+    f"zono_jax/_engine/{name}.py"
+    for name in ("keeping", "progress", "rehearsing", "stages", "threads")
+}
 
 
 def test_a_core_has_no_hidden_state_but_those_contexts():

@@ -1,29 +1,32 @@
 """How long JAX has spent tracing and compiling, for work that does so as it goes."""
 
 import threading
+from contextvars import ContextVar
 from typing import Any
 
 import jax
 
-
-class _Spans(threading.local):
-    def __init__(self) -> None:
-        self.totals = [(0.0, 0.0)]  # When each span began, and the sum up to its end.
-
-
-_SPANS = _Spans()
+#: When each span began and ended, and the sum up to its end. A thread's helpers share its list.
+_SPANS: ContextVar[list[tuple[float, float, float]]] = ContextVar("spans")
+_NOTING = threading.Lock()
 
 
 def compile_seconds() -> float:
-    """In this thread so far."""
-    return _SPANS.totals[-1][1]
+    """Since this thread first asked, while it or one of its helpers did so."""
+    if _SPANS.get(None) is None:
+        _SPANS.set([(0.0, 0.0, 0.0)])
+    with _NOTING:
+        return _SPANS.get()[-1][2]
 
 
 def _note(event: str, start_time: float, end_time: float, **_: Any) -> None:
-    if event.startswith("/jax/core/compile/"):
-        while _SPANS.totals[-1][0] >= start_time:  # which were parts of this one
-            _SPANS.totals.pop()
-        _SPANS.totals.append((start_time, compile_seconds() + end_time - start_time))
+    if event.startswith("/jax/core/compile/") and (spans := _SPANS.get(None)):
+        with _NOTING:
+            while spans[-1][0] >= start_time:  # which were parts of this one, or ran beside it
+                spans.pop()
+            _, reached, total = spans[-1]
+            start = max(start_time, reached)
+            spans.append((start, max(start, end_time), total + max(end_time - start, 0)))
 
 
 jax.monitoring.register_event_time_span_listener(_note)

@@ -1,6 +1,7 @@
 """What a second run of `certify` or `verify` reuses, and what the user sees meanwhile."""
 
 import time
+from threading import get_ident
 
 import jax
 import jax.numpy as jnp
@@ -72,8 +73,8 @@ def test_no_program_is_kept_unless_jax_is_heard_to_compile_it(folder, monkeypatc
 
 @pytest.mark.versions
 def test_kept_stages_give_the_same_bounds_untraced_and_never_another_models(folder, monkeypatch):
-    built, build, x = [], keeping._built, np.float32([[1, -2], [0, 3]])
-    monkeypatch.setattr(keeping, "_built", lambda *args: built.append(1) or build(*args))
+    built, build, x = [], keeping._Build.lowered, np.float32([[1, -2], [0, 3]])
+    monkeypatch.setattr(keeping._Build, "lowered", lambda *args: built.append(1) or build(*args))
 
     def traces(weight, threshold):
         def upper(x):
@@ -90,6 +91,24 @@ def test_kept_stages_give_the_same_bounds_untraced_and_never_another_models(fold
     assert traces(1.0, 2.0) > 3
     assert traces(1.0, 2.0) == 0
     assert traces(1.0, 4.0) == 1  # the layer with another literal
+
+
+def test_a_rehearsal_compiles_each_stage_in_another_thread_and_changes_no_margin(
+    folder, monkeypatch
+):
+    threads, compiled = [], keeping._Build.compiled
+    monkeypatch.setattr(programs, "_LOADED", {})
+    monkeypatch.setattr(
+        keeping._Build, "compiled", lambda *args: threads.append(get_ident()) or compiled(*args)
+    )
+    w, xs = np.float32([[1, -1], [2, 1]]), np.float32([[2, 0], [1, 0.4], [0, 1]])
+    f = lambda x: jax.nn.relu(jax.nn.relu(x @ w) @ w.T - 1) @ w  # noqa: E731
+    margins = jax.vmap(lambda x: zono_jax.certify(f, x, 0, 0.3).margins)
+    with programs.keeping_stages():
+        found = margins(xs)
+    assert len(threads) > 10
+    assert get_ident() not in threads
+    np.testing.assert_array_equal(found, margins(xs))
 
 
 def test_the_largest_array_is_one_that_depends_on_the_input():

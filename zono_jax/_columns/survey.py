@@ -85,7 +85,7 @@ class Survey:
 
     def __init__(self, domain: Domain, shares: Shares, sides: np.ndarray, threads: int = 1) -> None:
         self._domain, self._sides, self._threads = domain, sides, threads
-        self._shares = jax.jit(jax.vmap(shares), compiler_options=compiler_options("plain"))
+        self._shares = jax.jit(jax.vmap(shares), compiler_options=compiler_options("large"))
 
     def init(self) -> SurveyState:
         """After bounds on the whole domain."""

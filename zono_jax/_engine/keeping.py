@@ -39,6 +39,10 @@ def keeping(keeper: Keeper) -> Iterator[None]:
         _KEEPER.reset(token)
 
 
+def current_keeper() -> Keeper | None:
+    return _KEEPER.get()
+
+
 def kept_call(function: Callable[..., Any], name: Hashable, options: Any, *args: Any) -> Any:
     """`function(*args)`, compiled with `options()`. `name` stands for both.
 
@@ -59,7 +63,7 @@ def kept_call(function: Callable[..., Any], name: Hashable, options: Any, *args:
         else:
             types = tuple((t.shape, str(t.dtype), t.weak_type) for t in map(jax.typeof, arrays))
             with _KEEPING:
-                program, _ = keeper((*stage.key, types), lambda title: _built(stage, title, arrays))
+                program, _ = keeper((*stage.key, types), _Build(stage, arrays))
             *parts, layout = program(*arrays)
         structure, each = layout.structure, list(map(iter, parts))
         return [next(each[x]) for x in layout.batched], [0 if x else None for x in layout.batched]
@@ -107,5 +111,16 @@ def _jitted(stage: _Stage) -> tuple[Callable[..., Any], threading.Lock]:
     return jax.jit(stage.on_leaves("stage"), compiler_options=stage.options()), threading.Lock()
 
 
-def _built(stage: _Stage, title: str, arrays: Sequence[Any]) -> Built:
-    return jax.jit(stage.on_leaves(title)).lower(*arrays).compile(stage.options() or None), None
+@dataclass(frozen=True)
+class _Build:
+    stage: _Stage
+    arrays: Sequence[Any]
+
+    def __call__(self, title: str) -> Built:
+        return self.compiled(self.lowered(title))
+
+    def lowered(self, title: str) -> Any:
+        return jax.jit(self.stage.on_leaves(title)).lower(*self.arrays)
+
+    def compiled(self, lowered: Any) -> Built:
+        return lowered.compile(self.stage.options() or None), None

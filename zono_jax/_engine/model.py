@@ -19,6 +19,7 @@ from zono_jax._engine.graph import Graph
 from zono_jax._engine.lanes import by_few_lanes, count_lanes, on_every_core
 from zono_jax._engine.loops import run_repeat
 from zono_jax._engine.reach import reaching
+from zono_jax._engine.rehearsing import rehearsed
 from zono_jax._engine.rules import RULES
 from zono_jax._engine.rules.contraction import check_arithmetic
 from zono_jax._engine.rules.custom import Rules
@@ -50,7 +51,7 @@ class Model:
         may_join = is_staged() and not (self.custom or is_brief())
         lanes = lanes_on_one_cpu(jax.tree.leaves((given, self.weights))) if may_join else 0
         if not policy.is_worth_joining(self.network, lanes):
-            return function(self, given, *options)
+            return rehearsed(lambda: function(self, given, *options))
         return _joined(given, self.weights, call=(function, self.network, options))
 
     def over_box(self, lower: Array, upper: Array, domain: Domain, **options: Any) -> Analysis:
@@ -100,7 +101,7 @@ class Model:
         return analysis
 
 
-@stage("call", hot=True)
+@stage("call", large=True)
 def _joined(given: Any, weights: dict[int, Any], *, call: Any) -> Any:
     function, network, options = call
     return function(Model(network, weights, {}), given, *options)

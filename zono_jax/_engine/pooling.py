@@ -17,6 +17,7 @@ from jax import Array, lax
 from zono_jax._engine import policy
 from zono_jax._engine.lanes import most_in_any_lane, with_vmap
 from zono_jax._engine.progress import silent
+from zono_jax._engine.rehearsing import is_rehearsal
 from zono_jax._engine.stages import is_staged, stage
 from zono_jax._engine.threads import side_by_side
 from zono_jax._engine.unwrapping import Axes, Batch, are_on_one_cpu, on_arrays
@@ -88,6 +89,8 @@ class Pool:
 
     def _on_host(self, structure: Any, leaves: list[Any], wanted: np.ndarray) -> np.ndarray:
         size, tiles = self._tiling([x.size for x in leaves if isinstance(x, Batch)], wanted)
+        if is_rehearsal():  # One step has all the programs.
+            wanted = np.arange(wanted.size).reshape(wanted.shape) == 0
         places = _places(wanted, size)
         total = int(places.max(initial=0))
 

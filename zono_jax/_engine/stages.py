@@ -15,7 +15,7 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 
 from zono_jax._engine.keeping import kept_call
-from zono_jax._engine.unwrapping import are_concrete
+from zono_jax._engine.unwrapping import Batch, are_concrete
 
 Stage = TypeVar("Stage", bound=Callable[..., Any])
 
@@ -30,14 +30,17 @@ SHORT_SUMS = {
         "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
     )
 }
+# A small program compiles a third sooner in one piece. A large one is split among the cores.
+_WHOLE = {"xla_cpu_parallel_codegen_split_count": 1}
 _TIERS: dict[str, dict[str, Any]] = {
-    "plain": _PLAIN,
-    "unoptimised": _PLAIN | _UNOPTIMISED,
+    "large": _PLAIN,
+    "plain": _PLAIN | _WHOLE,
+    "unoptimised": _PLAIN | _WHOLE | _UNOPTIMISED,
     "repeated": _PLAIN | SHORT_SUMS,
 }
 _IS_REPEATED = ContextVar("is_repeated", default=False)
 _IS_BRIEF = ContextVar("is_brief", default=False)
-_SMALL = 2**13
+_SMALL, _FEW = 2**13, 2**13
 _ZERO = np.zeros((), np.float32)
 
 
@@ -70,23 +73,28 @@ def _switched_on(switch: ContextVar[bool]) -> Iterator[None]:
 
 
 @functools.cache
-def _is_known(option: tuple[str, Any]) -> bool:
-    """Whether this version of XLA has it."""
+def _are_known(options: tuple[tuple[str, Any], ...]) -> bool:
+    """Whether this version of XLA has them."""
     try:
-        jax.jit(lambda: _ZERO).lower().compile(dict([option]))
+        jax.jit(lambda: _ZERO).lower().compile(dict(options))
     except jax.errors.JaxRuntimeError:
         return False
     return True
 
 
 def compiler_options(tier: str) -> dict[str, Any]:
-    """XLA's options for a program that is "plain", "unoptimised" or "repeated"."""
+    """XLA's options for a program that is "large", "plain", "unoptimised" or "repeated"."""
     options = _TIERS[tier] if jax.default_backend() == "cpu" else {}
-    return {name: value for name, value in options.items() if _is_known((name, value))}
+    if not options or _are_known(tuple((_TIERS["plain"] | SHORT_SUMS).items())):
+        return options
+    return dict(option for option in options.items() if _are_known((option,)))
 
 
-def stage(*static: str, hot: bool = False) -> Callable[[Stage], Stage]:
-    """Like `jax.jit` with these static arguments. A `hot` stage is optimised at any size."""
+def stage(*static: str, hot: bool = False, large: bool = False) -> Callable[[Stage], Stage]:
+    """Like `jax.jit` with these static arguments.
+
+    A `hot` stage is optimised even if its arrays are small, and a `large` one is a whole analysis.
+    """
 
     def decorate(function: Stage) -> Stage:
         @functools.cache
@@ -98,7 +106,7 @@ def stage(*static: str, hot: bool = False) -> Callable[[Stage], Stage]:
         def call(*args: Any, **kwargs: Any) -> Any:
             if not is_staged():
                 return compiled(None)(*args, **kwargs)
-            tier = _tier(args, hot)
+            tier = "large" if large else _tier(args, hot)
             if set(kwargs) <= set(static):
                 name = function.__module__, function.__code__.co_firstlineno, tier, *kwargs.items()
                 options = functools.partial(compiler_options, tier)
@@ -117,5 +125,11 @@ def _tier(args: Sequence[Any], hot: bool) -> str:
     if _IS_REPEATED.get():
         return "repeated"
     # Stages take what varies first, and weights later.
-    is_small = all(np.size(x) <= _SMALL for x in jax.tree.leaves(args[0]))
-    return "unoptimised" if is_small and not hot else "plain"
+    leaves = jax.tree.leaves(args[0])
+    if hot:
+        is_small = is_brief() and all(
+            isinstance(x, Batch) and x.arrays.size <= _FEW for x in leaves
+        )
+    else:
+        is_small = all(np.size(x) <= _SMALL for x in leaves)
+    return "unoptimised" if is_small else "plain"

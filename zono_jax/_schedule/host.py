@@ -37,7 +37,7 @@ class Host:
         return [
             jax.jit(program.function, donate_argnums=program.donated)
             .lower(*program.args)
-            .compile(compiler_options("repeated" if program.options else "plain") or None)
+            .compile(compiler_options("repeated" if program.options else "large") or None)
             for program in programs
         ]
 

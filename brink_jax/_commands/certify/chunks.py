@@ -17,7 +17,7 @@ import numpy as np
 
 import zono_jax
 from zono_jax._questions import Examples, attacked, bounded
-from zono_jax._schedule import Traced, briefly, cores, is_heavy, side_by_side
+from zono_jax._schedule import Traced, briefly, compiler_options, cores, is_heavy, side_by_side
 
 from ..._runner import Runner
 from ..._runner.devices import DeviceGroup, group_for
@@ -97,7 +97,10 @@ class Chunks:
         )
         with ThreadPoolExecutor(1) as pool:
             identity = structure_of(model.jaxpr), question.identity
-            program = pool.submit(lambda: prepared(attack, identity, *shared, chunk)())
+            whole = compiler_options("plain")
+            program = pool.submit(
+                lambda: prepared(attack, identity, *shared, chunk, options=whole)()
+            )
 
             def attacker(index: np.ndarray, examples: Examples) -> Any:
                 with waiting("compiling the attack"):
