@@ -91,8 +91,7 @@ def as_it_runs(model: Any, xs: np.ndarray) -> Any:
     """The model for a search: itself, or a black box where that is quicker or more faithful."""
     if not isinstance(model, Classifier):
         return model
-    is_photo = xs.ndim == 4 and xs[0].size >= _PHOTO
-    if is_photo and model.is_import and jax.default_backend() == "cpu":
+    if _is_quicker_in_onnxruntime(model, xs):
         return _in_onnxruntime(model, xs[:2])
     try:
         model.check_import(xs[:_COMPARED])
@@ -101,9 +100,16 @@ def as_it_runs(model: Any, xs: np.ndarray) -> Any:
     return model
 
 
-def own_runtime(model: Classifier) -> Any:
-    """The model as a function in JAX that asks the runtime which it really runs in."""
+def own_runtime(model: Classifier, xs: np.ndarray) -> Any:
+    """The model as a function in JAX that asks its own runtime, and never Brink's import."""
+    if _is_quicker_in_onnxruntime(model, xs):
+        return _in_onnxruntime(model, xs[:2])
     return _boxed(model) if model.is_import else model
+
+
+def _is_quicker_in_onnxruntime(model: Classifier, xs: np.ndarray) -> bool:
+    is_photo = xs.ndim == 4 and xs[0].size >= _PHOTO
+    return is_photo and model.is_import and jax.default_backend() == "cpu"
 
 
 def _in_onnxruntime(model: Classifier, xs: np.ndarray) -> BlackBox:

@@ -49,7 +49,7 @@ def of_shares(
         f"with the confidence {request.sureness} for each input. That is no proof."
     )
     if some := np.sum(likely[:, -1] & (lost[:, -1] > 0)):
-        said += f" For {some:,} of them, a few samples were lost."
+        said += f" A few samples were lost at {some:,} of the likely inputs."
     columns = {"share_bound": bound[:, -1], "samples": samples[:, -1], "lost": lost[:, -1]}
     order, names = np.argsort(-bound[:, -1], kind="stable"), question.data.input_names
     rows = [

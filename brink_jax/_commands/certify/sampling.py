@@ -106,7 +106,7 @@ def _in_lanes(
     """The sampler's result for each of these inputs. The model's own runtime labels each sample."""
     data = question.data
     check_repeatable(question.classifier, question.as_taken(data.x))
-    model = question.taking(own_runtime(question.classifier))
+    model = question.taking(own_runtime(question.classifier, data.x))
     lanes = np.clip(_VALUES_A_STEP // (sampler.batch * data.x[0].size), 1, _MOST_LANES)
     if request.denoiser is not None:
         _check_denoiser(request.denoiser, question)
