@@ -38,7 +38,7 @@ import onnxruntime
 ROOT = Path(__file__).resolve().parents[1]
 LIST = ROOT.parent / "shared" / "vnncomp2024" / "instances.csv"
 #: The seconds for preparing, and those past its limit after which a run is killed.
-PREPARING = GRACE = 60
+PREPARING, GRACE = 600, 60
 WORDS = ("unsat", "sat", "timeout", "unknown", "error")
 WRONG, NO_REPLAY, REFUTES = "WRONG", "DOES NOT REPLAY", "REFUTES THE PUBLISHED VERDICT"
 KEY = ("benchmark", "onnx", "vnnlib", "limit", "tool")

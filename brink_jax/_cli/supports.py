@@ -16,7 +16,7 @@ _FIXED = {
     "multiple-inputs-output-theories": "SIO MIO",
     "multiple-network-theories": "SNET MENET MINET MNET",
     "multiple-node-comparison-theories": "SNC MNC",
-    "arithmetic-complexity-theories": "BND OUTC LIN",
+    "arithmetic-complexity-theories": "BND OUTC LIN POLY",
     "optimised-disjunctive-reasoning": "false",
     "serialise-assignments": "true",
 }

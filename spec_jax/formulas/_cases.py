@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from spec_jax.formulas._boxes import Inputs, boxes_of
-from spec_jax.formulas._linear import Form, Weights, negated, sides, total
+from spec_jax.formulas._linear import Form, Weights, negated, on_rounded_inputs, sides, total
+from spec_jax.formulas._products import Monomial, Product, check_count
 from spec_jax.formulas._query import Apply, Bounded, FormulaError, Query, Variable, on_line
 from spec_jax.formulas._relations import Relation, tied
 
@@ -20,28 +21,31 @@ MAX_COMPARISONS = 5_000_000
 class Atom(NamedTuple):
     """Σ weights[j]·v[j] - Σ error[j]·|v[j]| ≤ limit, which its comparison implies.
 
-    v is the outputs, and then the inputs of the case's box.
+    v is the outputs, the case's products, and then the inputs of its box.
 
-    Only float32 arithmetic gives it an `error` and a `peak`; see `linear.Form`. Without them the
-    two differ just where a strict comparison's sides are equal.
+    Only float32 arithmetic gives it a `peak`, and only that or a product of inputs an `error`; see
+    `linear.Form`. If it is `strict`, the two sides are not equal either.
     """
 
     weights: tuple[tuple[int, Fraction], ...]
     error: tuple[tuple[int, Fraction], ...]
     limit: Fraction
     peak: Fraction
+    strict: bool = False
 
 
 class Case(NamedTuple):
     """Unsafe where each input is within its bounds, and all atoms of some clause hold.
 
-    `lower` and `upper` are rows of `inputs.bounds`. All cases of a query have the same `inputs`.
+    `lower` and `upper` are rows of `inputs.bounds`. All cases of a query have the same `inputs` and
+    `products`.
     """
 
     inputs: Inputs
     lower: np.ndarray
     upper: np.ndarray
     clauses: tuple[tuple[Atom, ...], ...]
+    products: tuple[Product, ...]
 
 
 #: Maps a set of blocks of bounds to its clauses, each a set of atoms. Both are given by their
@@ -58,15 +62,21 @@ def expand(query: Query) -> list[Case]:
         with on_line(line):
             parts.append(expansion.formula(formula))
     union = expansion.conjunction(parts)
-    atoms, blocks, groups = list(expansion.atoms), list(expansion.blocks), list(union.values())
+    atoms, products = expansion.finished()
+    union = _without_contradictions(union, atoms)
+    blocks, groups, first = (
+        list(expansion.blocks),
+        list(union.values()),
+        query.outputs + len(products),
+    )
 
     def relations(case: int) -> list[Relation]:
         """Those between inputs, with no rounding, that every clause of the case has."""
         common = (atoms[i] for i in sorted(frozenset.intersection(*groups[case])))
         return [
-            Relation([(j - expansion.outputs, w) for j, w in atom.weights], atom.limit)
+            Relation([(j - first, w) for j, w in atom.weights], atom.limit)
             for atom in common
-            if not atom.peak and atom.weights[0][0] >= expansion.outputs
+            if not atom.peak and atom.weights[0][0] >= first
         ]
 
     stated = [[blocks[i] for i in sorted(numbers)] for numbers in union]
@@ -76,9 +86,45 @@ def expand(query: Query) -> list[Case]:
     for case, ends in boxes.items():
         merged.setdefault(ends.tobytes(), (ends, {}))[1].update(groups[case])
     return [
-        Case(inputs, ends[0], ends[1], tuple(tuple(atoms[i] for i in sorted(c)) for c in clauses))
-        for ends, clauses in merged.values()
+        Case(
+            inputs,
+            lower,
+            upper,
+            tuple(tuple(atoms[i] for i in sorted(c)) for c in clauses),
+            products,
+        )
+        for (lower, upper), clauses in merged.values()
     ]
+
+
+def _without_contradictions(union: _Union, atoms: Sequence[Atom]) -> _Union:
+    """Less the clauses that hold one sum both above and below a number, as y < 1 and y ≥ 1 do.
+
+    Rounding would leave them the border, which no search can rule out.
+    """
+    sums: dict[object, int] = {}
+    ends = {}
+    for i in set().union(*(clause for _, clause in _clauses(union) if len(clause) > 1)):
+        if (atom := atoms[i]).weights and not (atom.error or atom.peak):
+            unit = atom.weights[0][1]
+            key = sums.setdefault(tuple((j, w / unit) for j, w in atom.weights), len(sums))
+            ends[i] = (key, unit > 0), (atom.limit / abs(unit), not atom.strict)
+    sides = {side for side, _ in ends.values()}
+    opposed = {i for i, ((key, is_upper), _) in ends.items() if (key, not is_upper) in sides}
+
+    def is_possible(clause: frozenset[int]) -> bool:
+        tightest = dict(sorted((ends[i] for i in clause & opposed), reverse=True))
+        for (key, is_upper), (limit, is_closed) in tightest.items():
+            if other := tightest.get((key, not is_upper)):
+                room = limit + other[0]
+                if room < 0 or (room == 0 and not is_closed):
+                    return False
+        return True
+
+    if not opposed:
+        return union
+    kept = {bounds: dict.fromkeys(filter(is_possible, each)) for bounds, each in union.items()}
+    return {bounds: clauses for bounds, clauses in kept.items() if clauses}
 
 
 class _Expansion:
@@ -87,6 +133,8 @@ class _Expansion:
         self.bounds, self.sources = query.bounds.copy(), tied(query)
         self.blocks: dict[tuple[int, ...], int] = {}
         self.atoms: dict[Atom, int] = {}
+        #: Until all are known, they count down from -1.
+        self.products: dict[Product, int] = {}
         self.rows: dict[tuple[int, str, int, int], int] = {}
         self.written = 0
 
@@ -109,6 +157,9 @@ class _Expansion:
     def comparison(self, a: Form, b: Form, *, strict: bool) -> _Union:
         """a ≤ b, or a < b."""
         weights, error = total([a.weights, negated(b).weights]), total([a.error, b.error])
+        error = error if self.in_float32 else on_rounded_inputs(weights)
+        for product in sorted(a.products | b.products):
+            self.place(product)
         limit, doubt = -weights.pop(None, Fraction(0)), error.pop(None, Fraction(0))
         peak = max(a.peak, b.peak)
         variables = [v for v in weights | error if v is not None]
@@ -121,19 +172,41 @@ class _Expansion:
         if not row and not peak:
             holds = limit + doubt > 0 or (limit + doubt == 0 and not strict)
             return {_NONE: {_NONE: None}} if holds else {}
-        if len(variables) == 1 and not variables[0].is_output:
-            return self.bound(variables[0], weights[variables[0]], limit, strict)
-        atom = Atom(row, errors, limit + doubt, peak)
+        if len(variables) == 1 and isinstance(v := variables[0], Variable) and not v.is_output:
+            return self.bound(v, weights[v], limit, strict)
+        atom = Atom(row, errors, limit + doubt, peak, strict and not peak)
         return {_NONE: {frozenset([self.atoms.setdefault(atom, len(self.atoms))]): None}}
 
     def numbered(self, weights: Weights) -> tuple[tuple[int, Fraction], ...]:
         """By their places in an atom, where inputs that are tied have the same one."""
         sums: dict[int, Fraction] = {}
         for v, w in weights.items():
-            assert v is not None
-            j = v.place if v.is_output else self.outputs + int(self.sources[v.place])
+            j = self.place(v)
             sums[j] = sums[j] + w if j in sums else w
         return tuple(sorted((j, w) for j, w in sums.items() if w))
+
+    def place(self, v: Monomial) -> int:
+        if isinstance(v, Product):
+            check_count(len(self.products))
+            return self.products.setdefault(v, -1 - len(self.products))
+        assert v is not None
+        return v.place if v.is_output else self.outputs + int(self.sources[v.place])
+
+    def finished(self) -> tuple[list[Atom], tuple[Product, ...]]:
+        """The atoms in the order of their numbers, with the products in their final places."""
+        products = tuple(sorted(self.products, key=lambda product: product.exponents))
+        if not products:
+            return list(self.atoms), ()
+        places = {self.products[v]: j for j, v in enumerate(products, self.outputs)}
+
+        def moved(row: tuple[tuple[int, Fraction], ...]) -> tuple[tuple[int, Fraction], ...]:
+            shift = len(products)
+            return tuple(
+                sorted((places.get(j, j + shift * (j >= self.outputs)), w) for j, w in row)
+            )
+
+        atoms = [a._replace(weights=moved(a.weights), error=moved(a.error)) for a in self.atoms]
+        return atoms, products
 
     def bound(self, input: Variable, weight: Fraction, limit: Fraction, strict: bool) -> _Union:
         operator, value = ("<" if weight > 0 else ">") + ("" if strict else "="), limit / weight

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from spec_jax.formulas._cases import Case, expand
+from spec_jax.formulas._products import Product, values_of
 from spec_jax.formulas._query import Query
 from spec_jax.formulas._rounding import Box, Unsafe, related, round_box, round_unsafe
 from spec_jax.formulas._witness import Witness, check_witness
@@ -41,12 +42,23 @@ class Encoding:
         return self.unsafe[0].coefficients.shape[-1]
 
     @property
+    def products(self) -> tuple[Product, ...]:
+        """Those of variables, which follow the outputs in z."""
+        return self.cases[0].products
+
+    @property
     def reads_outputs(self) -> bool:
+        if any(v.is_output for product in self.products for v in product.factors):
+            return True
         atoms = (atom for case in self.cases for clause in case.clauses for atom in clause)
         return any(j < self.query.outputs for atom in atoms for j, _ in atom.weights)
 
     def z(self, x: Any, y: Any) -> Any:
         """From a box's flat input and the flat outputs, in NumPy or in JAX."""
+        if self.products:
+            y = y.__array_namespace__().concatenate(
+                [y, *values_of(self.products, x, y, self.sources)]
+            )
         parts = [y, abs(y)] if self.width > len(y) + len(self.related) else [y]
         if self.related.size:
             parts.append(taken(x, self.related))

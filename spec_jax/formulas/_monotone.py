@@ -31,6 +31,8 @@ def falls_of(encoding: Encoding, clause: Sequence[Atom]) -> Iterator[Fall]:
     Example:
         >>> next(falls_of(encoding, encoding.cases[0].clauses[0])).least
     """
+    if encoding.products:
+        return
     outputs, (first, second) = encoding.query.outputs, np.split(encoding.sources, 2)
     # Each says that one variable less another is at most a limit.
     differences = {}

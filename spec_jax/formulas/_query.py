@@ -13,7 +13,7 @@ from spec_jax.formulas import _floats as floats
 
 
 class FormulaError(ValueError):
-    """The query is not linear, not bounded, or over a limit."""
+    """The query is not polynomial, not bounded, or over a limit."""
 
 
 @contextlib.contextmanager

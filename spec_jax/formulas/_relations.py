@@ -92,7 +92,7 @@ def _order(comparison: Apply, in_float32: bool) -> list[tuple[int, int]]:
     """The pairs of inputs of which it says exactly that the first is at most the second."""
     a, b = sides(comparison, in_float32)
     weights = total([a.weights, negated(b).weights])
-    inputs = [v for v in weights if v is not None and not v.is_output]
+    inputs = [v for v in weights if isinstance(v, Variable) and not v.is_output]
     if a.error or b.error or a.peak or b.peak or not len(weights) == len(inputs) == 2:
         return []
     if sum(weights.values()):

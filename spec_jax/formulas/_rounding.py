@@ -31,9 +31,9 @@ class Box(NamedTuple):
 class Unsafe(NamedTuple):
     """Unsafe where all atoms of some clause have `coefficients @ z <= limits`, in real arithmetic.
 
-    z is the flat output y. Where anything rounds, be it a coefficient or the formula's own float32
-    arithmetic, z is y and then |y|, by which that rounding is bounded. The inputs that
-    `related` names come last.
+    z is y: the flat output, and then the products. Where anything rounds, be it a coefficient or
+    the formula's own float32 arithmetic, z is y and then |y|, by which that rounding is bounded.
+    The inputs that `related` names come last.
     """
 
     coefficients: np.ndarray
@@ -73,7 +73,7 @@ def round_box(query: Query, case: Case) -> Box:
 
 def related(query: Query, cases: Sequence[Case]) -> list[int]:
     """The inputs of the boxes that a comparison relates to another, or to an output."""
-    outputs = query.outputs
+    outputs = _count_outputs(query, cases)
     atoms = _distinct([case.clauses for case in cases]).values()
     places = {j for atom in atoms for j, _ in atom.weights + atom.error}
     return sorted(j - outputs for j in places if j >= outputs)
@@ -81,7 +81,7 @@ def related(query: Query, cases: Sequence[Case]) -> list[int]:
 
 def round_unsafe(query: Query, cases: Sequence[Case]) -> list[Unsafe]:
     """For each case, a set that holds its unsafe outputs. All have the same z."""
-    outputs, inputs = query.outputs, related(query, cases)
+    outputs, inputs = _count_outputs(query, cases), related(query, cases)
     largest = np.zeros(len(inputs), np.float32)
     for case in cases if inputs else ():
         largest = np.maximum(largest, np.abs(round_box(query, case)[:2]).max(0)[inputs])
@@ -109,6 +109,10 @@ def round_unsafe(query: Query, cases: Sequence[Case]) -> list[Unsafe]:
                 array[c, len(clause) :] = array[c, 0]
         results.append(unsafe)
     return results
+
+
+def _count_outputs(query: Query, cases: Sequence[Case]) -> int:
+    return query.outputs + (len(cases[0].products) if cases else 0)
 
 
 def _distinct(tables: Sequence[Sequence[Sequence[Atom]]]) -> dict[int, Atom]:

@@ -90,12 +90,12 @@ def test_version_2_answers_in_the_standards_form(brink, files):
 
 def test_a_list_runs_on_one_compilation_and_outlives_a_refusal(brink, files):
     network("double.onnx", gain=2.0)
-    query("beyond.vnnlib", "(<= (* X_0 Y_0) 0)")
+    query("beyond.vnnlib", "(<= (/ X_0 Y_0) 0)")
     rows = ["net.onnx,safe.vnnlib,60", "net.onnx,beyond.vnnlib,60", "net.onnx,unsafe.vnnlib,60"]
     Path("list.csv").write_text("\n".join([*rows, "double.onnx,safe.vnnlib,60"]))
     done = brink("verify", "list.csv", "--out", "o", "--json")
     assert done.status == 2
-    assert "beyond.vnnlib: line 7: a product of variables" in done.err
+    assert "beyond.vnnlib: line 7: a division by a variable" in done.err
     assert [json.loads(done.out)[key] for key in ("total", "sat", "unsat", "error")] == [4, 2, 1, 1]
     results = list(csv.DictReader(Path("o/results.csv").read_text().splitlines()))
     assert [row["verdict"] for row in results] == ["unsat", "error", "sat", "sat"]

@@ -56,7 +56,7 @@ class _Reader:
                 raise InputError(f"assert takes one formula, and has {len(command) - 1}.")
             self.assertions.append(Assertion(line, self.formula(command[1])))
         elif name == "vnnlib-version":
-            if command[1:] != ["<2.0>"]:
+            if command[1:] not in (["<2.0>"], ["2.0"]):
                 raise InputError(f"{show(command)} is not supported; 1.0 and <2.0> are.")
             self.versioned = True
         elif name == "declare-network":
@@ -102,7 +102,7 @@ class _Reader:
         name = head(tree)
         if name not in ("+", "-", "*", "/") or (name == "/" and self.versioned):
             raise InputError(
-                f"{show(name or tree)} is not supported: a side of a comparison is linear."
+                f"{show(name or tree)} is not supported: a side of a comparison is a polynomial."
             )
         if len(tree) < (3 if name == "/" else 2):
             raise InputError(f"{show(tree)} has too few operands.")
