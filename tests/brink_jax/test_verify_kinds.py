@@ -63,13 +63,27 @@ def patched(*, number=((7.0, 7.0),), step=1, last=-1, unset=-1, fill="Identity",
     return graphs.model(nodes, [1, 2], image=IMAGE, number=number, **places, **numbers)
 
 
-def test_a_patch_is_placed_as_onnxruntime_places_it():
-    model = patched()
+@pytest.mark.parametrize("options", [{}, {"number": [[4.0, 49.0]], "fill": "Sqrt"}])
+def test_a_patch_is_placed_as_onnxruntime_places_it(options):
+    model = patched(**options)
     places = np.float32(list(itertools.product([-9, -3, -1, -0.5, 0, 2.7, 4, 5, 9], repeat=2)))
     found = jax.jit(jax.vmap(import_network(model)))(places)
     for x, y in zip(places, found, strict=True):
         np.testing.assert_array_equal(y.ravel(), graphs.run(model, x[None]).ravel(), str(x))
-    assert {int((y != IMAGE.reshape(y.shape)).sum()) for y in found} == {0, 2, 4, 7, 8}
+    assert {int((y != IMAGE.reshape(y.shape)).sum()) for y in found} >= {0, 2, 4, 8}
+
+
+def changed(model, **changes):
+    for each in model.graph.node:
+        each.CopyFrom(changes.get(each.output[0], each))
+    return model
+
+
+def test_a_patch_may_be_computed_from_what_it_covers():
+    model = changed(patched(), spread=node("Mul", ["view", "value"], ["spread"]))
+    network = jax.jit(import_network(model))
+    for x in np.float32([[0, 1], [4, 5], [-3, 2], [7, 0]]):
+        np.testing.assert_array_equal(network(x).ravel(), graphs.run(model, x[None]).ravel())
 
 
 def test_a_patch_is_placed_when_the_exporter_has_folded_its_constants():
@@ -84,9 +98,7 @@ def test_a_patch_is_placed_when_the_exporter_has_folded_its_constants():
         "cut0": node("Constant", [], ["cut0"], value=column),
         "sum": node("Add", ["cut0", "cut1"], ["sum"]),
     }
-    for each in model.graph.node:
-        each.CopyFrom(changes.get(each.output[0], each))
-    network = import_network(model)
+    network = import_network(changed(model, **changes))
     for x in np.float32([[0, 1], [0, 5], [0, 8]]):
         np.testing.assert_array_equal(network(x).ravel(), graphs.run(model, x[None]).ravel())
 
@@ -101,19 +113,29 @@ def test_bounds_hold_every_place_of_a_patch():
 
 
 @pytest.mark.parametrize(
-    ("options", "cause"),
+    ("options", "change", "cause"),
     [
-        ({"number": [[1.0, 2.0]]}, "one stored number"),
-        ({"fill": "Sqrt"}, "one stored number"),
-        *[
-            ({name: 0 if name == "last" else 2}, "plain slices")
-            for name in ("step", "last", "unset")
-        ],
+        ({"step": 2}, None, "steps have to be 1"),
+        ({"last": 0}, None, "Concat node: it is not supported on a shape"),
+        ({"unset": 2}, None, "Equal node: it is not supported on a shape"),
+        ({"number": [[[1.0]] * 2]}, None, "with another length"),
+        ({}, node("Slice", ["all1", "start0", "end0"], ["cut1"]), "ScatterND node: it is not"),
+        ({}, node("ReduceSum", ["view"], ["z"]), "ReduceSum node: it is not"),
+        ({}, node("Add", ["size", "one"], ["z"]), "Add node: it is not"),
+        ({}, node("Relu", ["view"], ["z"]), "its output: 'y' has, or holds, a shape"),
     ],
 )
-def test_other_assignments_are_refused(options, cause):
+def test_what_a_cut_cannot_follow_is_refused(options, change, cause):
     with pytest.raises(InputError, match=cause):
-        import_network(patched(**options))
+        import_network(changed(patched(**options), **{change.output[0]: change} if change else {}))
+
+
+def test_repeated_indices_are_refused_where_only_some_are_written():
+    model = patched()
+    (places,) = (each for each in model.graph.initializer if each.name == "all0")
+    places.CopyFrom(onnx.numpy_helper.from_array(np.array([0, 1, 2, 3, -2]), "all0"))
+    with pytest.raises(InputError, match="no index may be repeated"):
+        import_network(model)
 
 
 def test_a_witness_is_found_where_no_gradient_leads(brink, monkeypatch):
@@ -126,6 +148,34 @@ def test_a_witness_is_found_where_no_gradient_leads(brink, monkeypatch):
     Path("query").write_text(f"{header(None, 2, 1)}{box}(assert (<= Y_0 {least + 1}))")
     words = brink("verify", "query", "--network", "net.onnx").out.replace(")", "").split()
     assert (words[0], int(float(words[2])), int(float(words[4]))) == ("sat", 3, 4)
+
+
+@pytest.mark.slow
+def test_each_place_of_a_patch_is_decided(brink):
+    """One cell in 900 has the least sum, and a mixture of it and its neighbours has less."""
+    graphs.save(patched(tail="ReduceSum"), Path("net.onnx"))
+    box = "".join(f"(assert (>= X_{i} 0)) (assert (<= X_{i} 30))" for i in (0, 1))
+    least = IMAGE.sum() - IMAGE[3:, 4:].sum() + 8 * 7
+
+    def answer(limit):
+        Path("query").write_text(f"{header(None, 2, 1)}{box}(assert (<= Y_0 {limit}))")
+        return brink("verify", "query", "--network", "net.onnx").out.replace(")", "").split()
+
+    words = answer(least + 1)
+    assert (words[0], int(float(words[2])), int(float(words[4]))) == ("sat", 3, 4)
+    assert answer(least - 1) == ["unsat"]
+
+
+def test_an_output_may_count(brink):
+    """In how many of three pairs the second is the larger: surely in one, and maybe in another."""
+    nodes = [node("ArgMax", ["x"], ["winners"], axis=2), node("ReduceSum", ["winners"], ["y"])]
+    model = graphs.model(nodes, [1, 3, 2])
+    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.INT64
+    graphs.save(model, Path("net.onnx"))
+    box = "".join(f"(assert (<= {a} X_{i} {a + 1}))" for i, a in enumerate([0, 2, 0, 0, 2, 0]))
+    for limit, verdict in ((0, "unsat"), (1, "sat")):
+        Path("query").write_text(f"{header(None, 6, 1)}{box}(assert (<= Y_0 {limit}))")
+        assert brink("verify", "query", "--network", "net.onnx").out.split()[0] == verdict
 
 
 def banded(rng):

@@ -101,7 +101,8 @@ def open_instance(task: Task, *, output: str | None = None) -> Instance:
         return Instance(None, loaded, encoding, [])
     is_single = len(ports) == 1 and encoding.boxes[0].lower.size == ports[0].size
     f: Any = loaded[0].network
-    if not is_single or len(f.outputs) > 1 or encoding.width > query.outputs:
+    is_plain = is_single and [port.dtype for port in f.outputs] == ["float32"]
+    if not is_plain or encoding.width > query.outputs:
         f = functools.partial(_joined, loaded, encoding)
     problems = [
         Problem(*[end.reshape(ports[0].shape if is_single else -1) for end in box] + list(unsafe))
@@ -117,5 +118,5 @@ def _joined(networks: Sequence[Loaded], encoding: Encoding, x: jax.Array) -> jax
         for port in network.inputs:
             inputs.append(taken(x, sources[: port.size]).reshape(port.shape))
             sources = sources[port.size :]
-        parts += [y.reshape(-1) for y in jax.tree.leaves(network(*inputs))]
+        parts += [y.reshape(-1).astype(x.dtype) for y in jax.tree.leaves(network(*inputs))]
     return encoding.z(x, jnp.concatenate(parts))

@@ -15,7 +15,7 @@ from ..._base.blame import blame
 from ..._base.errors import InputError
 from ..._formats.onnx import Network, Port, Runtime, import_network, read_model
 from ..._formats.onnx.file import checked_copy
-from ..._formats.onnx.signature import FLOATS, find_outputs
+from ..._formats.onnx.signature import find_outputs
 from .listing import Given, Task
 
 Shape = tuple[int, ...]
@@ -42,7 +42,7 @@ def load_networks(query: Query, task: Task, output: str | None) -> list[Loaded]:
         with blame(path := files[declared.name].path):
             _fix_axes(model.graph, declared)
             network = _imported(model, declared, output)
-            for port in network.inputs + network.outputs:
+            for port in network.inputs:
                 if port.dtype != "float32":
                     raise InputError(f"its {port.name} is {port.dtype}, and a query is on floats.")
         runtime = Runtime(model, [port.name for port in network.outputs])
@@ -137,7 +137,7 @@ def _check_float32(graph: onnx.GraphProto, network: Network, path: Path) -> None
     names = {port.name for port in network.inputs + network.outputs}
     for value in (*graph.input, *graph.output):
         kind = value.type.tensor_type.elem_type
-        if value.name in names and kind in FLOATS and kind != onnx.TensorProto.FLOAT:
+        if value.name in names and kind not in (onnx.TensorProto.FLOAT, onnx.TensorProto.UNDEFINED):
             dtype = onnx.helper.tensor_dtype_to_np_dtype(kind)
             raise InputError(
                 f"it declares float32, and {value.name} of {path} is {dtype}. Declare the tensors "

@@ -15,8 +15,7 @@ import numpy as np
 import onnx
 
 from ..._base.errors import InputError
-from . import floats
-from .assignments import ASSIGNMENT, assigned, with_assignments
+from . import cuts, floats
 from .file import MAX_BYTES, to_array
 from .nodes import NodeReader, ancestors, blame_node
 from .operators import OPERATORS, Operator, Unsupported, masks
@@ -59,6 +58,8 @@ class _Value:
     """Whether the program computes it, so that a constant is only one of its possible values."""
     unscaled: "tuple[_Value, onnx.NodeProto] | None" = None
     """If a Scaler made it of float32s: those, and the node, which trees take into themselves."""
+    cut: Any = None
+    """If its shape depends on the input, or it holds such a shape, what `cuts` knows of that."""
 
 
 def translate(
@@ -102,6 +103,7 @@ class _Translator:
         self.tensors: dict[int, tuple[str, np.dtype]] = {}
         self.slots = 0
         self.computed_bytes = 0
+        self.cuts = cuts.Cuts(self._apply, _known, self.steps)
 
     def add_graph(self, graph: onnx.GraphProto, outputs: Sequence[str]) -> list[_Value]:
         if graph.sparse_initializer:
@@ -109,14 +111,14 @@ class _Translator:
         self.values = self.values.new_child(
             {tensor.name: _known(to_array(tensor)) for tensor in graph.initializer}
         )
-        nodes = ancestors(with_assignments(graph), outputs)
+        nodes = ancestors(graph, outputs)
         quantisation = Quantisation(nodes, lambda name: self._value(name).constant)
         for node in nodes:
             with blame_node(node):
                 if any(name in self.values for name in node.output):
                     raise ValueError("it defines a tensor that is already defined")
-                special = {("If", ""): self._branch, (ASSIGNMENT, ""): self._assignment}
-                results = special.get((node.op_type, node.domain), self._add)(node)
+                is_branch = (node.op_type, node.domain) == ("If", "")
+                results = self._branch(node) if is_branch else self._add(node)
                 quantisation.check(node)
                 if step := quantisation.bias_step(node):
                     results = [self._widened(*results, step)]
@@ -142,13 +144,6 @@ class _Translator:
         (scalar,) = self._apply("Reshape", {}, [condition, _known(np.zeros(0, np.int64))])
         return [self._apply("Where", {}, [scalar, *pair])[0] for pair in pairs]
 
-    def _assignment(self, node: onnx.NodeProto) -> list[_Value]:
-        def apply(kind: str, *operands: _Value | np.ndarray) -> _Value:
-            values = [x if isinstance(x, _Value) else _known(x) for x in operands]
-            return self._apply(kind, {}, values)[0]
-
-        return [assigned([self._value(name) if name else None for name in node.input], apply)]
-
     def _widened(self, value: _Value, step: float) -> _Value:
         """The same value, plus a slack of `step` that is made as in `operators.quantised`."""
         size, one, *ends = (_known(np.array(x, np.float32)) for x in (step * 2**24, 1, -step, step))
@@ -165,7 +160,9 @@ class _Translator:
                 raise InputError(f"the weights of its {kind} node hold NaN or infinity.")
             return self._apply(kind, attributes, [x, *map(_known, arrays)])
         attributes = self.reader.attributes(node, operator)
-        inputs = [self._value(name) if name else None for name in node.input]
+        inputs = [self._value(name, may_be_cut=True) if name else None for name in node.input]
+        if cuts.concerns(kind, inputs):
+            return [self.cuts.result(kind, attributes, inputs)]
         if kind in ("Shape", "Size"):
             return [_known(operator.run(*inputs, **attributes))]
         if kind == "CastLike" and (like := inputs.pop()) is not None:
@@ -267,11 +264,13 @@ class _Translator:
         value.slot, self.slots = self.slots, self.slots + 1
         return value.slot
 
-    def _value(self, name: str) -> _Value:
+    def _value(self, name: str, *, may_be_cut: bool = False) -> _Value:
         if name not in self.values:
             raise ValueError(f"it reads {name!r}, which nothing before it defines")
         if (value := self.values[name]) is _NOT_IMPORTED:
             raise Unsupported(f"it reads {name!r}, an optional output that is not supported")
+        if value.cut and not may_be_cut:
+            raise Unsupported(f"{name!r} has, or holds, a shape that depends on the input")
         value.name = value.name or name
         return value
 
