@@ -120,7 +120,9 @@ def clause_bounds(
     lengths = rounding.size(scaled_size(weights[:, :, None], clauses.coefficients))
     mass = (lengths.sum(1) * size[None]).sum(1) + jnp.abs(reach)
     mass += scaled_size(weights, jnp.abs(clauses.limits)).sum(1)
-    bound = value + rounding.error(mass, weights.shape[1] + len(center) + 6)
+    # An output that no atom reads adds an exact zero.
+    terms = jnp.sum(rounding.is_nonzero(clauses.coefficients).any(1), 1, mass.dtype)
+    bound = value + rounding.error(mass, weights.shape[1] + terms + 6)
     return jnp.where(jnp.isfinite(bound), bound, jnp.inf), met
 
 

@@ -54,7 +54,7 @@ class Chain:
 
 def added(x: Chain, y: Chain, most: Count) -> Chain:
     """The chain of a sum. A rounding on the way to both operands counts once, hence `most`."""
-    roundings = _least(x.roundings + y.roundings + 1, most)
+    roundings = least(x.roundings + y.roundings + 1, most)
     coarse = _plus(x.coarse, y.coarse)
     coarse = None if coarse is None else jnp.minimum(coarse, most)
     return Chain(rounding.up(x.mass + y.mass, 1), roundings, largest_gain([x, y]), coarse=coarse)
@@ -65,10 +65,10 @@ def in_units(target: Format, roundings: Count, dtype: Any) -> Array:
     return jnp.asarray(roundings, dtype) * target.unit / rounding.unit(dtype)
 
 
-def with_coarse(x: Chain, target: Format, more: Array, least: Any) -> Chain:
-    """The chain after `more` roundings, from `in_units`, of values of size `least` at least."""
+def with_coarse(x: Chain, target: Format, more: Array, smallest: Any) -> Chain:
+    """The chain after `more` roundings, from `in_units`, of values of size `smallest` at least."""
     # On this mass, a relative error covers an underflow too.
-    mass = jnp.maximum(x.mass, jnp.maximum(least, target.underflow / target.unit))
+    mass = jnp.maximum(x.mass, jnp.maximum(smallest, target.underflow / target.unit))
     return replace(x, mass=mass, coarse=_plus(x.coarse, more))
 
 
@@ -122,7 +122,7 @@ def greatest(x: Count, y: Count) -> Count:
     return max(x, y) if isinstance(x, int) and isinstance(y, int) else jnp.maximum(x, y)
 
 
-def _least(x: Count, y: Count) -> Count:
+def least(x: Count, y: Count) -> Count:
     if isinstance(x, int) and isinstance(y, int):
         return min(x, y)
     with jax.numpy_dtype_promotion("standard"):  # A count with narrow roundings in it is a float.

@@ -106,6 +106,11 @@ def is_subnormal(x: Array) -> Array:
     return (bits != 0) & (bits >> (info.nmant + 1) == 0)
 
 
+def is_nonzero(x: Array) -> Array:
+    """True of a subnormal too, which another device may keep."""
+    return (x != 0) | is_subnormal(x)
+
+
 def cast_outward(x: ArrayLike, dtype: DTypeLike, direction: float) -> Array:
     """`x` in `dtype`, rounded toward `direction` (±inf) where it does not fit."""
     if isinstance(x, Array):

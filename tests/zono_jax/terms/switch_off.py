@@ -44,7 +44,7 @@ IN_ROUNDING = {
     "without_subnormals": lambda lower, upper: (lower, upper),
     "cast_outward": lambda x, dtype, direction: jnp.asarray(x, dtype),
 }
-WIDEN_NOTHING = {"halved", "is_subnormal"}
+WIDEN_NOTHING = {"halved", "is_subnormal", "is_nonzero"}
 OTHERS = {
     "link_slack": lambda deviation, roundings: jnp.zeros_like(deviation),
     "underflow_bound": lambda magnitudes, dtype: jnp.zeros((), dtype),
@@ -65,7 +65,7 @@ COUNTS = {
         "math.ceil(x.shape[axis] / _BLOCKS)"
     ),
     ("summed", "fan_in * inner"): "fan_in",
-    ("contraction", "op.count(fan_in + 1)"): "op.count(1)",
+    ("contraction", "op.count(live + 1)"): "op.count(1)",
     ("added", "x.roundings + y.roundings + 1"): "1",
     ("scaled", "x.roundings + 2 * (1 + factor.roundings)"): "2",
     ("scaled", "2 * factor.coarse"): "0",

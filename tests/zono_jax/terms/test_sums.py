@@ -159,3 +159,22 @@ def test_a_product_holds_a_flushed_center_times_a_wide_factor():
     x = forms.box(full(SUBNORMAL), full(SUBNORMAL))
     w = varying(full(0, SQUARE), full(1e30, SQUARE))
     assert_holds(multiplied(replace(x, center=full(SUBNORMAL)), w), exact(N * SUBNORMAL * 1e30))
+
+
+@pytest.mark.parametrize("zeros_in", ["x", "w"])
+def test_only_terms_that_are_exactly_zero_go_uncounted(zeros_in, products_from_the_left):
+    """Half of the terms are lost in the sum, and the others are zeros, or subnormal factors."""
+    is_zero = np.arange(LONG) % 2 == 1
+    for zero, count in ((0, LONG // 2), (SUBNORMAL, LONG)):
+        sparse, ones = floats(np.where(is_zero, zero, one_then(LOST))), full(1, LONG)
+        x, w = (sparse, ones) if zeros_in == "x" else (ones, sparse)
+        y = multiplied(replace(point(x), lower=x, upper=x), w)
+        assert y.chain.roundings == count + 1
+        assert_holds(y, exact(sparse).sum(), at_center(y))
+        assert_near(in_order(sparse), exact(sparse).sum(), y.chain.error)
+
+
+def test_a_term_counts_if_either_end_of_a_factor_is_not_zero():
+    for end, value in (("lower", -1), ("upper", 1), ("center", 1)):
+        x = replace(point(full(0)), **{end: full(value)})
+        assert multiplied(x, full(1)).chain.roundings == N + 1

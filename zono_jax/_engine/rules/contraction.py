@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -14,12 +14,15 @@ from zono_jax._engine.forms import Ball, Form, Link, Slope, Symbol, lift, rounde
 from zono_jax._engine.rules.narrow import coarsened
 from zono_jax._engine.rules.operation import Operation, Refusal
 from zono_jax._floats import formats, rounding
-from zono_jax._floats.chains import Chain
+from zono_jax._floats.chains import Chain, least
 from zono_jax._floats.formats import Format
+from zono_jax._floats.rounding import Count
 from zono_jax._graph.program import Call
 
 _BLOCKS = 16
 _LONG_SUM = 128
+# In a shorter sum, the zeros are not worth counting.
+_SHORT_SUM = 32
 
 Product = Callable[[Array, Array], Array]
 
@@ -77,6 +80,8 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
     x, w = rounded(forms[side]), rounded(forms[1 - side])
     counts = counts_of(op.call)
     fan_in = counts.fan_in
+    # A term that is exactly zero changes no sum, in any order.
+    live = _count_terms(op.call, *((w, x) if side else (x, w)))
 
     def product(a: Array, b: Array) -> Array:
         return maps.contract(op.call, *((b, a) if side else (a, b)))
@@ -116,7 +121,7 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
         mass = jnp.fmin(mass, _mass_in_ball(product, x.center, ball, w.size, center, fan_in))
 
     noises = [part for z, part in spreads if z is None or not (z.varies or z.exact)]
-    noise = total([rounding.error(mass, center_roundings + 1), *noises])
+    noise = total([rounding.error(mass, least(center_roundings, live) + 1), *noises])
     terms: dict[Symbol, Slope] = {}
     if x.varies:
         deviation = total([part for z, part in spreads if z is not None and z.varies])
@@ -126,8 +131,8 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
     gain = lax.stop_gradient(jnp.maximum(x.size.max(initial=1), w.size.max(initial=1)))
     # The sizes add up to twice the mass at most, so the products and the halving count two each.
     # Then come the middle's additions, and the two here.
-    reach = radius + rounding.error(box_mass, 4 + (fan_in - 1) + 2)
-    chain = Chain(mass, op.count(fan_in + 1), gain)
+    reach = radius + rounding.error(box_mass, 4 + (live - 1) + 2)
+    chain = Chain(mass, op.count(live + 1), gain)
     y = Form(center, middle - reach, middle + reach, terms, noise, chain)
     y = coarsened(op, y, op.precision.sums, fan_in + 1)
     if (target := op.precision.result) is None:
@@ -135,6 +140,18 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
     # A compiler may write it as products in the result's format, which are then summed. Their sizes
     # add up to twice the mass, and each may underflow. Then the result is rounded.
     return coarsened(op, y, target, 3, fan_in * target.underflow / target.unit)
+
+
+def _count_terms(call: Call, *operands: Form) -> Count:
+    """The most terms of one sum in which neither factor, nor its center, is exactly zero."""
+    count: Count = counts_of(call).fan_in
+    if call.name != "dot_general" or count < _SHORT_SUM:
+        return count
+    for x, axes in zip(operands, call.params["dimension_numbers"][0], strict=True):
+        arrays = [x.center] if x.exact else [x.center, *x.interval]
+        is_live = reduce(jnp.logical_or, map(rounding.is_nonzero, arrays))
+        count = least(count, jnp.sum(is_live, tuple(axes), x.center.dtype).max(initial=0))
+    return count
 
 
 def _as_multiplied(op: Operation, x: Form, target: Format | None) -> Form:
