@@ -6,19 +6,27 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from zono_jax._branch.cells import Cells, cut_of
 from zono_jax._branch.unsafe import Unsafe, clause_bounds, moved_weights
 from zono_jax._engine import tuning
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.model import Function, Model
 from zono_jax._engine.stages import stage
 from zono_jax._floats import rounding
+from zono_jax._graph import kinds
 
+FEW_INPUTS = 16
 _STEPS = 6
 _SAMPLES, _FEW_SAMPLES = 16, 4
 # Of more clauses than this, only the hardest are tuned. The part is split for their sake anyway.
 _FEW_CLAUSES, _HARDEST = 4, 2
 # An input is clipped away if it is safe by this share of the bound, so that a margin is left.
 _SPARE = 1 / 32
+# Up to so many atoms in all, each also clips the box by itself.
+_MOST_ATOMS = 1024
+_FEW_CELLS = 256
+# Among many inputs of a network without these, the ReLUs vote for the one to cut.
+_CURVED = kinds.S_SHAPES | kinds.CURVES | kinds.ANGLES | kinds.STEPS | {"activation"}
 
 Parameters = tuple[list[Array], Array]
 
@@ -31,43 +39,64 @@ class Part(NamedTuple):
     weights: Array
 
 
+class Examined(NamedTuple):
+    part: Part
+    """What is left of it."""
+    bounds: Array
+    """For each clause."""
+    margin: Array
+    """Of what was clipped away."""
+    votes: Array | None = None
+
+
 def whole(lower: Array, upper: Array, unsafe: Unsafe) -> Part:
     lower, upper = rounding.without_subnormals(lower, upper)
     every = jnp.ones(len(unsafe.limits), bool)
     return jax.tree.map(lambda x: x[None], Part(lower, upper, every, jnp.ones_like(unsafe.limits)))
 
 
-def examined(model: Model, free: int, unsafe: Unsafe, part: Part) -> tuple[Part, Array, Array]:
-    """What is left of the part, the bound of each clause in it, and the margin of the rest."""
+def examined(model: Model, free: int, unsafe: Unsafe, part: Part) -> Examined:
+    """A new analysis, of a part in which so many inputs vary."""
     analysis = model.over_part(part.lower, part.upper, free)
     backward = analysis.pass_from(model.network.output)
-    return _learnt(part, backward, unsafe, reads_input=backward.nodes[0] is analysis.graph.nodes[0])
+    reads_input = backward.nodes[0] is analysis.graph.nodes[0]
+    is_curved = any(call.name in _CURVED for call in model.network.calls)
+    has_votes = reads_input and free > FEW_INPUTS and bool(backward.kinks) and not is_curved
+    return _learnt(part, backward, unsafe, reads_input=reads_input, has_votes=has_votes)
 
 
-@stage("reads_input", hot=True)
+@stage("reads_input", "has_votes", hot=True)
 def _learnt(
-    part: Part, backward: Pass, unsafe: Unsafe, *, reads_input: bool
-) -> tuple[Part, Array, Array]:
-    count = len(part.open)
+    part: Part, backward: Pass, unsafe: Unsafe, *, reads_input: bool, has_votes: bool
+) -> Examined:
+    count, atoms = unsafe.limits.shape
     if count <= _FEW_CLAUSES:
         bounds, lines, weights = _tuned(backward, unsafe, part.weights)
     else:
-        duals = tuning.first_duals(backward, count)
-        bounds, (*_, lines) = clause_bounds(backward, unsafe, part.weights, duals)
+        bounds, lines = _untuned(backward, unsafe, part.weights)
         _, hard = lax.top_k(jnp.where(part.open, bounds, -jnp.inf), _HARDEST)
         tuned = _tuned(backward, *jax.tree.map(lambda x: x[hard], (unsafe, part.weights)))
         bounds, lines, weights = (
             x.at[hard].set(y) for x, y in zip((bounds, lines, part.weights), tuned, strict=True)
         )
-    bounds = jnp.where(part.open, jnp.where(backward.holds, bounds, jnp.inf), -jnp.inf)
-    part = part._replace(open=~(bounds < 0), weights=weights)
+    bounds, lines = bounds[:, None], lines[:, None]
+    if 1 < atoms <= _MOST_ATOMS // count:
+        alone = jax.tree.map(lambda x: x.reshape(count * atoms, 1, *x.shape[2:]), unsafe)
+        own = (_tuned if has_votes else _untuned)(backward, alone, jnp.ones_like(alone.limits))
+        bounds = jnp.concatenate([bounds, own[0].reshape(count, atoms)], 1)
+        lines = jnp.concatenate([lines, own[1].reshape(count, atoms, -1)], 1)
+    bounds = jnp.where(part.open[:, None], jnp.where(backward.holds, bounds, jnp.inf), -jnp.inf)
+    part = part._replace(open=~(bounds.min(1) < 0), weights=weights)
     if not reads_input:
-        return part, bounds, jnp.full((), jnp.inf, bounds.dtype)
-    return (
-        clipped(part, bounds, lines),
-        bounds,
-        jnp.where(part.open, _SPARE * bounds, jnp.inf).min(),
-    )
+        return Examined(part, bounds.min(1), jnp.full((), jnp.inf, bounds.dtype))
+    return clipped(part, bounds, lines)._replace(votes=_votes(backward) if has_votes else None)
+
+
+def _untuned(backward: Pass, clauses: Unsafe, weights: Array) -> tuple[Array, Array]:
+    """Each clause's bound, and its coefficients on the input."""
+    duals = tuning.first_duals(backward, len(weights))
+    bounds, (*_, lines) = clause_bounds(backward, clauses, weights, duals)
+    return bounds, lines
 
 
 def _tuned(backward: Pass, clauses: Unsafe, weights: Array) -> tuple[Array, Array, Array]:
@@ -87,44 +116,85 @@ def _tuned(backward: Pass, clauses: Unsafe, weights: Array) -> tuple[Array, Arra
     return bounds, lines, weights
 
 
-def clipped(part: Part, bounds: Array, lines: Array) -> Part:
-    """The box around where some open clause's line is not yet below zero.
+def clipped(part: Part, bounds: Array, lines: Array) -> Examined:
+    """The box around where, for some open clause, none of its lines is yet below zero.
 
-    A line reaches its bound at one corner, and falls by its coefficient along each edge from there.
+    `bounds` is `[clauses, lines]`. A line reaches its bound at one corner, and falls by its
+    coefficient along each edge from there. For the lines of single atoms, this is the unit
+    propagation of a SAT solver.
     """
-    lower, upper = part.lower.reshape(1, -1), part.upper.reshape(1, -1)
+    lower, upper = part.lower.reshape(1, 1, -1), part.upper.reshape(1, 1, -1)
     # The second spare covers the quotient's own error.
-    reach = (1 + 2 * _SPARE) * rounding.size(bounds)[:, None] / jnp.abs(lines)
+    reach = (1 + 2 * _SPARE) * rounding.size(bounds)[:, :, None] / jnp.abs(lines)
     reach += rounding.error(jnp.abs(lower) + jnp.abs(upper), 1)
-    least = jnp.where((lines > 0) & (upper - reach > lower), upper - reach, lower)
-    most = jnp.where((lines < 0) & (lower + reach < upper), lower + reach, upper)
-    counts = (part.open | ~part.open.any())[:, None]
-    return part._replace(
-        lower=jnp.where(counts, least, upper).min(0).reshape(part.lower.shape),
-        upper=jnp.where(counts, most, lower).max(0).reshape(part.upper.shape),
+    least = jnp.where((lines > 0) & (upper - reach > lower), upper - reach, lower).max(1)
+    most = jnp.where((lines < 0) & (lower + reach < upper), lower + reach, upper).min(1)
+    margins = jnp.where(part.open, _SPARE * rounding.size(bounds).min(1), jnp.inf)
+    is_empty = part.open & (least > most).any(1)
+    is_open = part.open & ~is_empty
+    ends = (
+        jnp.where(is_open[:, None], least, upper[0]).min(0),
+        jnp.where(is_open[:, None], most, lower[0]).max(0),
     )
+    lower, upper = (
+        jnp.where(is_open.any(), new.reshape(old.shape), old)
+        for new, old in zip(ends, (part.lower, part.upper), strict=True)
+    )
+    bounds = jnp.where(is_empty, -margins, bounds.min(1))
+    return Examined(Part(lower, upper, is_open, part.weights), bounds, margins.min())
+
+
+def _votes(backward: Pass) -> Array:
+    """For each input, per unit of its width, how much it keeps neurons on both sides of a kink.
+
+    A neuron's vote is the share of its interval that lies on the shorter side. It goes to the
+    inputs by their parts in that interval, which a pass over the sizes of the weights adds up.
+    """
+    votes = []
+    for hull in tuning.hulls(backward):
+        left, kink, right = hull.places
+        shorter = jnp.minimum(kink - left, right - kink)
+        votes.append(jnp.where(hull.unstable, shorter / (right - left) ** 2, 0))  # type: ignore[arg-type]
+    sizes = jax.tree.map(lambda x: jnp.abs(x) if x.dtype.kind == "f" else x, backward)
+    none = jnp.zeros((1, backward.x.center.size), backward.underflow.dtype)
+    sides = [jnp.ones(x.shape, jnp.int8) for x in votes]
+    return jnp.abs(tuning.bound_with(sizes, none, votes, sides)[1][-1][0])
 
 
 def halved(
-    key: Array, f: Function, unsafe: Unsafe, free: int, part: Part, clause: Array
+    key: Array, f: Function, unsafe: Unsafe, free: int, cells: Cells, found: Examined
 ) -> tuple[tuple[Part, Part], Array]:
-    """The part cut across the input that moves `clause` most, and whether it could be cut."""
+    """The part cut across the input that matters most, and whether it could be cut."""
+    part = found.part
+    lower, upper = part.lower, part.upper
+    if found.votes is None:
+        slopes = _slopes(key, f, unsafe, free, part, found.bounds.argmax())
+    else:
+        slopes = found.votes.reshape(lower.shape)
+    # An input that seems flat can still loosen the bounds, so it gets its turn.
+    score = (upper - lower) * (slopes + 0.02 * slopes.mean())
+    score = jnp.where(jnp.isfinite(score).all() & (score.max() > 0), score, upper - lower)
+
+    end, start, counts = cut_of(cells, lower, upper)
+    divisible = jnp.where(counts > 0, counts > 1, (lower < end) & (start < upper))
+    # No slope shows what a whole input does, so one of few cells is enumerated first.
+    is_few = (counts > 1) & (counts <= _FEW_CELLS)
+    axis = jnp.where(
+        is_few.any(), jnp.where(is_few, counts, 0), jnp.where(divisible, score, -1)
+    ).argmax()
+    cut = (jnp.arange(lower.size) == axis).reshape(lower.shape)
+    halves = (
+        part._replace(upper=jnp.where(cut, end, upper)),
+        part._replace(lower=jnp.where(cut, start, lower)),
+    )
+    return halves, divisible.any()
+
+
+def _slopes(key: Array, f: Function, unsafe: Unsafe, free: int, part: Part, clause: Array) -> Array:
+    """The mean size of the clause's gradient, at some points of the part."""
     lower, upper = part.lower, part.upper
     row = (part.weights[clause, :, None] * unsafe.coefficients[clause]).sum(0)
     samples = _FEW_SAMPLES if free <= 2 else _SAMPLES
     shares = jax.random.uniform(key, (samples, *lower.shape), lower.dtype)
     points = lower[None] * (1 - shares) + upper[None] * shares
-    slopes = jnp.abs(jax.vmap(jax.grad(lambda x: (f(x).ravel() * row).sum()))(points)).mean(0)
-    # An input that the samples find flat can still loosen the bounds, so it gets its turn.
-    score = (upper - lower) * (slopes + 0.02 * slopes.mean())
-    score = jnp.where(jnp.isfinite(score).all() & (score.max() > 0), score, upper - lower)
-
-    middle = 0.5 * lower + 0.5 * upper
-    divisible = (lower < middle) & (middle < upper)
-    axis = jnp.where(divisible, score, -1).argmax()
-    cut = (jnp.arange(middle.size) == axis).reshape(middle.shape)
-    halves = (
-        part._replace(upper=jnp.where(cut, middle, upper)),
-        part._replace(lower=jnp.where(cut, middle, lower)),
-    )
-    return halves, divisible.any()
+    return jnp.abs(jax.vmap(jax.grad(lambda x: (f(x).ravel() * row).sum()))(points)).mean(0)

@@ -13,6 +13,8 @@ from jax.typing import ArrayLike
 from spec_jax import on_any_mesh, tie_margin_of
 from zono_jax._attack.witness import Candidate, attacked
 from zono_jax._branch import inputs, linear, neurons, operands
+from zono_jax._branch.cells import cells_of
+from zono_jax._branch.inputs import FEW_INPUTS
 from zono_jax._branch.queue import popped, pushed, queue_of
 from zono_jax._branch.refining import split_bound
 from zono_jax._branch.state import Verdict, VerifierState
@@ -25,7 +27,6 @@ from zono_jax._engine.stages import is_staged, repeated
 from zono_jax._floats import rounding
 from zono_jax._graph.trees import Packed, packed_box, packed_end
 
-FEW_INPUTS = 16
 #: The subproblems that may wait, for each lane.
 _DEPTH = 128
 #: A search of neurons makes 16 descents of 40 steps, in its first 8 steps and then in every eighth.
@@ -141,7 +142,7 @@ class Verifier:
         if state.intervals is not None:
             return neurons.examined(state.intervals, state.unsafe, parts)
 
-        def each(model: Model, box: Any, unsafe: Unsafe, parts: Any) -> tuple[Any, Array, Array]:
+        def each(model: Model, box: Any, unsafe: Unsafe, parts: Any) -> Any:
             if isinstance(parts, operands.Part):
                 return jax.vmap(partial(operands.examined, model, box, unsafe))(parts)
             examine = partial(inputs.examined, model, self._free(box[0]), unsafe)
@@ -165,7 +166,7 @@ class Verifier:
         key, subkey = jax.random.split(state.key)
         queue, parts, live = popped(state.queue, lanes=self.lanes)
         if isinstance(parts, inputs.Part):
-            branched = self._on_inputs(subkey, f, state, *bounded)
+            branched = self._on_inputs(subkey, f, state, bounded)
         else:
             branched = self._on_neurons(subkey, f, state, parts, *bounded)
         children, counts, bounds, best, margins = branched
@@ -239,22 +240,17 @@ class Verifier:
         return x.size if self.free is None else min(self.free, x.size)
 
     def _on_inputs(
-        self,
-        key: Array,
-        f: Function,
-        state: VerifierState,
-        parts: Any,
-        bounds: Array,
-        margins: Array,
+        self, key: Array, f: Function, state: VerifierState, found: inputs.Examined
     ) -> _Branched:
         unsafe, free = state.unsafe, self._free(state.box[0])
         attack_key, cut_key = jax.random.split(key)
-        hardest, boxes = bounds.argmax(1), (parts.lower, parts.upper)
-        halves, split = jax.vmap(partial(inputs.halved, cut_key, f, unsafe, free))(parts, hardest)
+        cells = cells_of(f, state.box[0], [getattr(x, "name", x) for x in self.rules or ()])
+        halves, split = jax.vmap(partial(inputs.halved, cut_key, f, unsafe, free, cells))(found)
+        hardest, boxes = found.bounds.argmax(1), (found.part.lower, found.part.upper)
         best = attacked(
             attack_key, f, unsafe.excess, state.inner, state.best, boxes, hardest, _LANE_STEPS
         )
-        return _Branched(halves, jnp.where(split, 2, 0), bounds, best, margins)
+        return _Branched(halves, jnp.where(split, 2, 0), found.bounds, best, found.margin)
 
     def _on_neurons(
         self, key: Array, f: Function, state: VerifierState, parts: Any, *bounded: Any

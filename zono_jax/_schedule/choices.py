@@ -3,12 +3,16 @@
 import jax
 import numpy as np
 
-from zono_jax._branch.verifier import FEW_INPUTS, Verifier
+from zono_jax._branch.cells import cells_of
+from zono_jax._branch.inputs import FEW_INPUTS
+from zono_jax._branch.verifier import Verifier
 from zono_jax._schedule.problems import Problem
 from zono_jax._schedule.traced import Traced
 
 #: The inputs are split if few are free, or so many in a model whose neurons are not all ReLUs.
 _SOME_INPUTS = 64
+#: Among so many, switches do not count: to split their neurons is to split them, which gains more.
+_MOST_SWITCHES = 256
 _CURVES = {"logistic", "tanh", "erf", "exp", "sin", "cos", "integer_pow", "square", "floor"}
 #: A model with an array this large, or so many operations, is slow to compile or to bound.
 _LARGE, _MANY_OPERATIONS = 2**13, 48
@@ -30,6 +34,14 @@ def gains_by_solving(model: Traced) -> bool:
     return not (_CURVES.intersection(model.operations) or is_heavy(model))
 
 
+def has_plateaus(model: Traced, problem: Problem) -> bool:
+    """Whether an input that varies is read as a whole number. No gradient shows what that does."""
+    cells = cells_of(model.with_weights(model.weights), problem.lower, ())
+    return any(
+        (mask & (problem.inner_lower < problem.inner_upper)).any() for mask in cells.values()
+    )
+
+
 def successor_of(verifier: Verifier, model: Traced) -> Verifier | None:
     """The search that takes over where this one can prove nothing."""
     if verifier.split != "neurons" or is_heavy(model):
@@ -44,6 +56,7 @@ def verifier_for(model: Traced, problem: Problem) -> Verifier:
     most = 64 if jax.default_backend() == "cpu" else 1024
     size, free = problem.lower.size, _free(problem)
     few = _SOME_INPUTS if _CURVES.intersection(model.operations) else FEW_INPUTS
+    few += model.switches if few < free <= _MOST_SWITCHES else 0
     if size > FEW_INPUTS and not 0 < free <= few:
         return Verifier(split="neurons", lanes=min(most, 256))
     # Each lane bounds every clause, and holds every array. A tree of one or two inputs is narrow,

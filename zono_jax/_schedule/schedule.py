@@ -216,7 +216,7 @@ class _Attempt:
 
         self._open = []
         methods = choices.whole_box_methods(model, problem)
-        first_attacks = _BLIND_ATTACKS if model.has_plateaus else 1
+        first_attacks = _BLIND_ATTACKS if choices.has_plateaus(model, problem) else 1
         for method, attacks in zip(methods, (first_attacks, LAST_ATTACKS), strict=False):
             if finds_witness(attacks):
                 return

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from zono_jax._graph import kinds, tracing
 
@@ -35,12 +36,20 @@ class Traced:
         """The names of those that depend on the input. A loop or an activation counts as one."""
         return [each.primitive.name for each in self._varying]
 
-    @property
-    def has_plateaus(self) -> bool:
-        """Whether it makes integers of floats that depend on the input. No gradient passes that."""
-        casts = (each for each in self._varying if each.primitive.name == "convert_element_type")
-        ends = ((each.invars[0].aval.dtype, each.outvars[0].aval.dtype) for each in casts)
-        return any(source.kind == "f" and target.kind in "iu" for source, target in ends)
+    @functools.cached_property
+    def switches(self) -> int:
+        """How many inputs have a neuron of their own in the first layer, as a formula's do."""
+        eqns = [x for x in self._varying if x.primitive.name not in {*kinds.MOVES, "add", "sub"}]
+        names = [each.primitive.name for each in eqns[:2]]
+        if names not in (["dot_general", relu] for relu in ("custom_jvp_call", "max")):
+            return 0
+        (summed, _), operands = eqns[0].params["dimension_numbers"], eqns[0].invars
+        for variable, w in zip(self.jaxpr.constvars, self.weights, strict=True):
+            for operand, axes in zip(operands, summed, strict=True):
+                if operand is variable and w.ndim == 2 and len(axes) == 1:
+                    reads = np.moveaxis(np.asarray(w), axes[0], 0) != 0
+                    return int(reads[:, reads.sum(0) == 1].any(1).sum())
+        return 0
 
     @functools.cached_property
     def _varying(self) -> list[Any]:

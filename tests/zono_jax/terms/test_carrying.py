@@ -115,7 +115,7 @@ def test_the_interval_is_rounded_outward():
 def test_clipping_keeps_all_that_a_line_does_not_rule_out(bound, scale):
     lower, lines, bounds = signed(0), scale * signed(1, 0, 1), full(bound, 1)
     upper = lower + 1
-    part = clipped(Part(lower, upper, np.ones(1, bool), None), bounds, lines[None])
+    part = clipped(Part(lower, upper, np.ones(1, bool), None), bounds[None], lines[None, None]).part
     reach, rises = (1 + 1 / 32) * exact(bounds) / abs(exact(lines)), np.asarray(lines > 0)
     least = np.where(rises, np.maximum(exact(upper) - reach, exact(lower)), exact(lower))
     most = np.where(rises, exact(upper), np.minimum(exact(lower) + reach, exact(upper)))
