@@ -42,7 +42,7 @@ def shifted(x):
 def test_a_softmax_lies_in_the_unit_interval(f, radius):
     least, most = held(f, radius)
     assert -1e-4 < least < 0.01
-    assert 0.99 < most < 1.001
+    assert 0.97 < most < 1.001
 
 
 def by_hand(x):
@@ -96,3 +96,30 @@ def test_a_gated_activation_keeps_its_minimum(f, least):
         lower, upper = held(f, radius)
         assert least < lower
         assert upper < 1.01 * radius
+
+
+def test_a_softmax_of_a_box_has_its_exact_range():
+    x = RNG.normal(size=SHAPE).astype("f")
+    found = zono_jax.bounds(jax.nn.softmax, x - 0.5, x + 0.5, method="interval")
+    for end, own in zip(found, (math.exp(-1), math.exp(1)), strict=True):
+        e = np.exp(x.astype(float))
+        np.testing.assert_allclose(end, own * e / (e.sum(1, keepdims=True) + (own - 1) * e), 1e-3)
+
+
+def test_a_mean_under_shares_does_not_err_by_what_its_values_have_in_common():
+    def f(x):
+        return jax.nn.softmax(x) @ (100 + np.float32([0, 0.1, 0.2, 0.3]))
+
+    least, most = held(f, 0.5)
+    assert 100 < least < most < 100.3
+
+
+def test_the_winners_of_softmaxes_are_counted_by_the_differences_of_their_scores():
+    """Each pair of scores moves by ±4 together, and its difference by ±0.4 about 0.5 or 0.3."""
+
+    def f(x):
+        first = x.sum(1)
+        scores = jnp.stack([first, 1.1 * first + np.float32([0.5, 0.3, 0.5])])
+        return jax.nn.softmax(scores, 0).argmax(0).sum().astype("f")
+
+    np.testing.assert_allclose(held(f, 1), (2, 3))

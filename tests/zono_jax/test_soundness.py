@@ -67,6 +67,8 @@ CASES = {
     "powers": lambda x, w: join(jnp.square(x[:3]), x[3:] ** 3),
     "gelu": lambda x, w: jax.nn.gelu(x * w[0]),
     "softmax": lambda x, w: jax.nn.softmax(x[:3] + w[0, :3]),
+    "softmax of pairs": lambda x, w: jax.nn.softmax((x @ w).reshape(2, 3), 0),
+    "softmax by parts": lambda x, w: jax.nn.softmax(x[:4].reshape(2, 2), (0, 1)),
     "standardize": lambda x, w: jax.nn.standardize(x[:3] * w[0, :3]),
     "division": lambda x, w: x[:3] / x[3:],
     "waves": lambda x, w: join(jnp.sin(x[:3]), jnp.cos(x[3:])),

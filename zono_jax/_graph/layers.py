@@ -225,7 +225,7 @@ class _Cutter:
         """The kind of layer that the operation starts, and whether it can join `run` instead."""
         if op.name in self._custom:
             return Kind.CUSTOM, not run.ops
-        if op.name in kinds.CONTRACTIONS | kinds.POOLS | kinds.ORDERS:
+        if op.name in kinds.CONTRACTIONS | kinds.POOLS | kinds.ORDERS | {"log_shares"}:
             return Kind.LINEAR if op.name in kinds.CONTRACTIONS else Kind.POOL, run.kind is None
         if op.name in kinds.RANGES or op.name == "store":
             return Kind.LINEAR, True

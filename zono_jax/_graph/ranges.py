@@ -4,6 +4,7 @@ A mark is an operation that passes a value on. The engine bounds what rounding c
 so all that is shown here is how the operands are related over the real numbers.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +46,7 @@ def mark_ranges(program: Program, opaque: frozenset[str]) -> None:
         else:
             ops.append(op)
     program.ops = ops
+    program.prune()
 
 
 def _is_known(op: Op, opaque: frozenset[str]) -> bool:
@@ -197,7 +199,30 @@ class _Finder:
         x = self._input_of(top, "exp")
         if x is None or x != self._input_of(term, "exp") or not left_out <= masks:
             return []
+        if top == term and not masks and (whole := self._softmax(op, self._makers[top])):  # type: ignore[index]
+            return whole
         return self._after(op, "share", op.inputs[1], x, count=found[2], twice=top != term)
+
+    def _softmax(self, op: Op, exp: Op) -> list[Op]:
+        """The steps that bound this quotient as a whole, if it is a softmax along one axis."""
+        total = self._made(self._operand(op, 1), "reduce_sum")
+        shifted = total and self._shifted_exponent(total)
+        if not (total and shifted) or len(axes := total.call.params["axes"]) != 1:
+            return []
+        x = self._makers[shifted].inputs[0]  # type: ignore[index]
+        kinds_of_steps = {
+            self._program.type_of(y) for y in (x, *exp.inputs, *total.inputs, *op.outputs)
+        }
+        if len(kinds_of_steps) > 1 or op.call.results[0].shape[axes[0]] < 2:
+            return []
+        step = partial(self._program.derived, like=op, axis=int(axes[0]))
+        exponents = step("exponents", [x])
+        logs = step("log_shares", exponents.outputs)
+        exact = Op(
+            exp.call, logs.outputs, (self._program.variable(op.call.results[0], varies=True),)
+        )
+        shares = step("shares", [*exact.outputs, *exponents.outputs])
+        return [exponents, logs, exact, shares._replace(outputs=op.outputs)]
 
     # Layer norm and its relatives.
 

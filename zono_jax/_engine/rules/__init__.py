@@ -20,6 +20,7 @@ from zono_jax._engine.rules import (
     ranges,
     selection,
     smooth,
+    softmax,
 )
 from zono_jax._relaxations import s_shapes
 
@@ -80,6 +81,7 @@ RULES: Mapping[str, Rule] = MappingProxyType(
         **_EXACT,
         **_SUMS,
         **ranges.RULES,
+        **softmax.RULES,
         "activation": activation.activation,
         "forest": forest.forest,
         "store": moves.store,

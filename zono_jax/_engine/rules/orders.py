@@ -20,8 +20,6 @@ def _ordered(
     op: Operation, xs: list[Operand], axis: int, count: int, *, descending: bool
 ) -> list[Any]:
     """The first `count` of each array in the order of the first, and then their places."""
-    if isinstance(xs[0], Form):
-        op.want(xs[0])
     arrays = [ended(x) for x in xs]
     key, length = arrays[0], arrays[0].lower.shape[axis]
     for x in arrays:
@@ -38,6 +36,10 @@ def _ordered(
     least, most = ranked(key.lower), ranked(key.upper)
     may = (by_rank(key.upper) >= least[..., None]) & (by_rank(key.lower) <= most[..., None])
     first, last = may.argmax(-1), length - 1 - may[..., ::-1].argmax(-1)
+    if isinstance(xs[0], Form):
+        # The places of `argmax` are certain where only one element may have them.
+        contends = jnp.moveaxis((may & (first < last)[..., None]).any(axis), -1, axis)
+        op.want(xs[0], contends if op.call.name.startswith("arg") else None)
 
     def hull(x: Form | Span) -> tuple[Array, Array]:
         lower, upper = by_rank(x.lower), by_rank(x.upper)

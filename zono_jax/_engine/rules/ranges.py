@@ -16,7 +16,7 @@ from zono_jax._engine.rules.operation import Operation
 from zono_jax._floats import rounding
 
 
-def _limited(op: Operation, y: Form, lower: Any, upper: Any) -> Form:
+def limited(op: Operation, y: Form, lower: Any, upper: Any) -> Form:
     """`y` in a narrower interval, which replaces its terms where their own noise is wider."""
     ends = (lax.stop_gradient(jnp.broadcast_to(end, op.shape)) for end in (lower, upper))
     narrow = intersect(y, *(end.astype(y.center.dtype) for end in ends))
@@ -28,7 +28,7 @@ def _limited(op: Operation, y: Form, lower: Any, upper: Any) -> Form:
     return replace(mixed, lower=narrow.lower, upper=narrow.upper, chain=y.chain)
 
 
-def _greatest(x: Array) -> Array:
+def greatest(x: Array) -> Array:
     """With NaN taken for inf, since a compiled maximum may drop it."""
     return jnp.where(jnp.isnan(x), jnp.inf, x).max()
 
@@ -40,7 +40,7 @@ def below_maximum(op: Operation, y: Form) -> Form:
 
 def sum_of_exponentials(op: Operation, y: Form, shifted: Form) -> Form:
     """`Σ exp(x - max(x))`. Its largest exponent is 0, but for two evaluations of x."""
-    exponent = -2 * _greatest(shifted.chain_so_far.error)
+    exponent = -2 * greatest(shifted.chain_so_far.error)
     least = jnp.exp(exponent) * (1 - 3 * rounding.function_error(exponent.dtype))
     return intersect(y, lax.stop_gradient(least), y.upper)
 
@@ -51,10 +51,10 @@ def share(op: Operation, y: Form, divisor: Form, x: Form) -> Form:
     excess = rounding.gamma(op.params["count"], dtype) + rounding.reciprocal_error(dtype)
     if op.params["twice"]:  # the two exponentials may then differ, and so may their operands
         excess += 2 * rounding.function_error(dtype)
-        excess += 0 if x.chain is None else 4 * _greatest(x.chain.error)
-    excess += rounding.floor(dtype) * _greatest(1 / rounded(divisor).lower)
+        excess += 0 if x.chain is None else 4 * greatest(x.chain.error)
+    excess += rounding.floor(dtype) * greatest(1 / rounded(divisor).lower)
     # The excess is of first order, and twice that covers the rest while it is small.
-    return _limited(op, y, 0, jnp.where(excess < 0.25, 1 + 2 * excess, jnp.inf))
+    return limited(op, y, 0, jnp.where(excess < 0.25, 1 + 2 * excess, jnp.inf))
 
 
 def _moments(x: Form, count: int) -> tuple[Array, Array]:
@@ -65,7 +65,7 @@ def _moments(x: Form, count: int) -> tuple[Array, Array]:
     # Each reader of x may see it rounded to a narrow format or not, and a square errs twice.
     roundings += 0 if chain.coarse is None else 3 * chain.coarse
     relative = rounding.gamma(roundings, dtype) + rounding.reciprocal_error(dtype)
-    return relative, _greatest(jnp.maximum(chain.mass, rounded(x).size))
+    return relative, greatest(jnp.maximum(chain.mass, rounded(x).size))
 
 
 def _lost_variance(x: Form, count: int) -> Array:
@@ -76,7 +76,7 @@ def _lost_variance(x: Form, count: int) -> Array:
 
 def variance(op: Operation, y: Form, x: Form, epsilon: Form | Array) -> Form:
     """A variance plus ε, as its root will read it. Squares do not round below zero."""
-    least = -_greatest(-rounded(epsilon).lower).astype(y.center.dtype)
+    least = -greatest(-rounded(epsilon).lower).astype(y.center.dtype)
     share = rounding.gamma(y.chain_so_far.roundings + 4, y.center.dtype)
     shrunk = jnp.maximum(least * (1 - share) - rounding.floor(least.dtype), 0)
     shrunk -= _lost_variance(x, op.params["count"]) if op.params["signed"] else 0
@@ -92,21 +92,21 @@ def standardized(op: Operation, y: Form, x: Form, scaler: Form, *constants: Form
     inner, outer, factor = (rounded(lift(c)) for c in constants)
     count, scaler = op.params["count"], rounded(scaler)
     relative, size = _moments(x, count)
-    gain = _greatest(1 / scaler.lower if op.params["divides"] else scaler.upper)
+    gain = greatest(1 / scaler.lower if op.params["divides"] else scaler.upper)
     most: Any = math.sqrt((1 - op.params["centered"] / count) / op.params["weight"])
     if op.params["by_moments"]:
         # Whatever of the variance is lost, and is not made up for by ε, raises the result.
-        lost = _lost_variance(x, count) + _greatest(-inner.lower)
+        lost = _lost_variance(x, count) + greatest(-inner.lower)
         most *= jnp.sqrt(1 + jnp.maximum(lost, 0) * gain**2)
     # Each evaluation of a d errs, above the line and below it; and a small square is flushed.
     error = 2 * relative * size + math.sqrt(rounding.floor(size.dtype))
     most += (math.sqrt(count) + 1) * error * gain
     # The sum under the root, the root and the quotient, each of which errs in proportion.
     excess = relative + 2 * rounding.function_error(size.dtype)
-    holds = (_greatest(-inner.lower) <= 0) & (_greatest(-outer.lower) <= 0) & (excess < 0.25)
+    holds = (greatest(-inner.lower) <= 0) & (greatest(-outer.lower) <= 0) & (excess < 0.25)
     most = jnp.where(holds & (gain > 0), most * (1 + 2 * excess), jnp.inf)
     most = most * jnp.broadcast_to(factor.size, op.shape)
-    return _limited(op, y, -most, most)
+    return limited(op, y, -most, most)
 
 
 def not_negative(op: Operation, y: Form) -> Form:
