@@ -30,7 +30,12 @@ SHELL = {
 
 
 #: No API, but our own shell may import them. A wrong cache of programs gives false proofs.
-FOR_THE_SHELL = ("zono_jax._schedule.", "zono_jax._questions", "hdc_jax._measuring")
+FOR_THE_SHELL = (
+    "zono_jax._schedule.",
+    "zono_jax._questions",
+    "hdc_jax._measuring",
+    "hdc_jax._radii.",
+)
 
 
 def nodes(package):

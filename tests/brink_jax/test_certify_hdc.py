@@ -1,11 +1,9 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 import brink_jax
 import hdc_jax
-from brink_jax._commands.certify.hdc import _radii
+from hdc_jax._radii import Quantised
 
 
 @pytest.mark.parametrize(
@@ -13,8 +11,7 @@ from brink_jax._commands.certify.hdc import _radii
     [(2, 5e-5, 1), (256, 2 / 255, 2), (256, 2.00001 / 255, 3), (9, 0, 0)],
 )
 def test_a_radius_on_features_is_never_rounded_down(levels, eps, reach):
-    features = SimpleNamespace(grid=np.zeros((1, levels)), is_image=False)
-    assert _radii(None, features, eps)[0] == reach
+    assert Quantised(None, None, np.zeros((1, levels))).least_reached(eps) == reach
 
 
 def test_a_move_of_one_level_from_a_half_can_cross_two():

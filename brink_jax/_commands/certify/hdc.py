@@ -1,12 +1,12 @@
 """`brink certify` for an HDC model: each input ends as proved, broken or open."""
 
-import math
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 import hdc_jax
+from hdc_jax._radii import Quantised, levels_within, pixel_levels_reached
 
 from ..._base.blame import refusals
 from ..._base.errors import InputError
@@ -24,8 +24,6 @@ from ..fuzz.report import triptych
 _CHUNK = 128
 _PICTURES = 24
 _VERDICTS = ["misclassified", "verified", "falsified", "unknown"]
-# A decimal such as 0.00784314 means two levels, and neither a little more nor a little less.
-_TYPED = 1e-4
 
 
 class Verdicts(NamedTuple):
@@ -113,13 +111,17 @@ def decide(
         raise InputError("symbols have no order, so give --l0 alone: how many may be replaced")
     # A model of 256 levels rounds an image to 8 bits itself, just as the reader did.
     rounding = float(np.max(subject.data.rounding)) if subject.is_image else 0.0
-    if l0 is not None and 255 * rounding > 1e-3 and not np.array_equal(model.grid, subject.grid):
+    rounds = np.array_equal(model.grid, subject.grid)
+    if l0 is not None and 255 * rounding > 1e-3 and not rounds:
         raise InputError("the images' values are not 8-bit levels, which --l0 needs")
-    proved = None if eps is None else _radii(model, subject, eps + rounding)[0]
-    attacked = None if eps is None else _radii(model, subject, max(eps - rounding, 0))[1]
-    radii = np.full(len(subject.data), proved or 0, np.int32)
-    if eps is not None and not subject.is_image:
-        radii = np.maximum(radii, _levels_reached(subject, eps))
+    rows, proved, attacked = Quantised(subject.data.x, subject.levels, subject.grid), None, None
+    radii = np.zeros(len(subject.data), np.int32)
+    if eps is not None:
+        attacked = levels_within(max(eps - rounding, 0), subject.grid.shape[1])
+        if subject.is_image:
+            radii[:] = proved = pixel_levels_reached(eps + rounding, rounds=rounds)
+        else:
+            radii[:], proved = rows.reached(eps, subject.quantised), rows.least_reached(eps)
 
     def certify(model: hdc_jax.Model, each: tuple[Any, Any]) -> hdc_jax.Certificate:
         return hdc_jax.certify(model, each[0], linf=None if eps is None else each[1], l0=l0)
@@ -141,7 +143,7 @@ def decide(
     attack = runner.map(falsify, model, (keys, levels[index]), chunk=_CHUNK, label="attacking")
     index, witnesses = index[attack.found], np.asarray(attack.adversarial[attack.found])
     if not (subject.is_image or subject.has_symbols):
-        witnesses = _in_own_units(subject, index, witnesses, eps)
+        witnesses = rows.floats(index, witnesses, eps)
     labels = labels_of(runner, model, witnesses)
     holds = labels != proof.label[index]
     return Verdicts(*known, index[holds], witnesses[holds], labels[holds])
@@ -158,45 +160,6 @@ def _counterexamples(subject: Subject, found: Verdicts) -> list[Section]:
         return [Gallery("Counterexamples", tiles, "Original, difference and result.")]
     rows = [[names[i], effects[i], changes(subject, i, x)] for i, x, _ in shown]
     return [Table("Counterexamples", ["input", "label", "what changed"], rows)]
-
-
-def _in_own_units(
-    subject: Subject, index: np.ndarray, levels: np.ndarray, eps: float | None
-) -> np.ndarray:
-    """The floats nearest to these levels that lie within `eps` of the user's own rows."""
-    rows, floats = subject.data.x[index], subject.floats(levels)
-    if eps is not None:
-        reach = _reach(subject, eps).astype(np.float32)
-        floats = np.clip(floats, np.nextafter(rows - reach, rows), np.nextafter(rows + reach, rows))
-    return np.where(levels == subject.levels[index], rows, floats)
-
-
-def _reach(subject: Subject, eps: float) -> np.ndarray:
-    """How far each feature moves, in its own units."""
-    low, high = (subject.floats(np.full((1, *subject.data.x.shape[1:]), end)) for end in (0, -1))
-    return eps * (high.astype(np.float64) - low)
-
-
-def _levels_reached(subject: Subject, eps: float) -> np.ndarray:
-    """For each row, by how many levels its features can move. Rounding at a half can add one."""
-    rows, reach = subject.data.x, _reach(subject, min(eps, 2.0**20))
-    with np.errstate(over="ignore"):
-        ends = np.concatenate([rows - reach, rows + reach]).astype(np.float32)
-    levels = subject.quantised(ends).astype(np.int32).reshape(2, len(rows), -1)
-    return np.abs(levels - subject.levels.reshape(1, len(rows), -1)).max(axis=(0, 2))
-
-
-def _radii(model: hdc_jax.Model, subject: Subject, eps: float) -> tuple[int, int]:
-    """The levels that a change of `eps` can reach once quantised, and those that lie within it."""
-    levels = min(eps, 1) * (subject.grid.shape[1] - 1)
-    within = math.floor(levels + _TYPED)
-    if not subject.is_image:
-        # A feature lies anywhere up to half a level from its own. The factor only undoes the
-        # rounding in a product such as 2 / 255 * 255.
-        return math.ceil(levels * (1 - 1e-15)), within
-    if np.array_equal(model.grid, subject.grid):  # The model itself rounds to the nearest pixel.
-        return math.floor(levels + 0.5 + _TYPED), within
-    return math.ceil(levels - _TYPED), within
 
 
 def _region(subject: Subject, radius: int | None, l0: int | None) -> str:

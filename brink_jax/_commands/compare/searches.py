@@ -1,7 +1,6 @@
 """What `brink certify` and `brink fuzz` find about each of two models, on the same inputs."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 
 import hdc_jax
 import spec_jax
+from hdc_jax._radii import levels_within
 from spec_jax.comparing import Evidence, Points, joined, segment_starts
 
 from ..._base.errors import InputError
@@ -27,8 +27,6 @@ from ..fuzz.features import with_features
 
 _QUERIES = 1000
 _OF_THE_REGION = ("clip", "features", "rounding", "levels")
-#: A decimal such as 0.00784314 means two levels.
-_TYPED = 1e-4
 
 
 def of_networks(
@@ -139,11 +137,6 @@ def by_fuzzing(
         rules=rules,
         warnings=[*old.warnings, *(warning for _, _, each in runs for warning in each)],
     )
-
-
-def levels_within(eps: float) -> int:
-    """How many whole 8-bit levels a pixel may move."""
-    return math.floor(255 * min(eps, 1) + _TYPED)
 
 
 def _within(levels: int, max_queries: int | None) -> dict[str, Any]:

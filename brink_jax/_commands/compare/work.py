@@ -9,6 +9,7 @@ import numpy as np
 
 import hdc_jax
 import zono_jax
+from hdc_jax._radii import levels_within
 from spec_jax import Ball, comparing
 
 from ..._base.errors import InputError
@@ -146,7 +147,7 @@ def _evidence(
             proves = found.is_stable is not None
             return found, [] if proves else [f"--method {request.method} proves nothing."]
     # The fuzzer's own search of a box is the stronger, but an image's has whole levels only.
-    has_levels = not subjects[0].is_image or searches.levels_within(max(request.eps or [0])) > 0
+    has_levels = not subjects[0].is_image or levels_within(max(request.eps or [0])) > 0
     if any(are_hdc) or (is_box and has_levels):
         found = searches.by_fuzzing(
             runner, subjects, source, request, seed=request.seed, max_queries=max_queries
