@@ -11,10 +11,10 @@ import safetensors
 
 import mimicry_jax
 
-from .._base.blame import blame, one_line, refusals
+from .._base.blame import blame, refusals
 from .._base.errors import InputError
+from .hub import folder_of
 
-HUB = "hf://"
 _WEIGHTS = "diffusion_pytorch_model.safetensors"
 #: Settings that we read at one value alone, which is diffusers' default.
 _FIXED = {
@@ -49,7 +49,8 @@ _DAMAGE = (ValueError, TypeError, LookupError, AttributeError, safetensors.Safet
 def load_diffusion(source: str) -> mimicry_jax.Diffusion:
     """The `UNet2DModel` and noise schedule in a folder, or in `hf://OWNER/NAME`."""
     with blame(source, *_DAMAGE):
-        folder = _download(source.removeprefix(HUB)) if source.startswith(HUB) else Path(source)
+        # A pipeline with more parts is refused for its model_index.json, so their weights stay.
+        folder = folder_of(source, ["*.json", _WEIGHTS, f"unet/{_WEIGHTS}"])
         _refuse_latent_models(folder)
         network, scheduler = _find(folder, "unet", "config.json"), _scheduler(folder)
         settings = json.loads(network.read_bytes())
@@ -64,17 +65,6 @@ def load_diffusion(source: str) -> mimicry_jax.Diffusion:
     if jax.default_backend() == "cpu":
         generator.unet.transform_kernels()
     return generator
-
-
-def _download(repository: str) -> Path:
-    import huggingface_hub
-
-    # A pipeline with more parts is refused for its model_index.json, so leave out their weights.
-    wanted = ["*.json", _WEIGHTS, f"unet/{_WEIGHTS}"]
-    try:
-        return Path(huggingface_hub.snapshot_download(repository, allow_patterns=wanted))
-    except Exception as error:  # Its errors, and those of its HTTP client, share no other base.
-        raise InputError(f"cannot download it ({one_line(error)}).") from error
 
 
 def _find(folder: Path, part: str, name: str) -> Path:

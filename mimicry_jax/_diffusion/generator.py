@@ -30,6 +30,8 @@ class Diffusion(Network):
     """
 
     n_classes = 0
+    #: Tells the search that `synthesize` takes `draft`.
+    has_drafts = True
 
     def __init__(self, config: DiffusionConfig, *, rngs: nnx.Rngs) -> None:
         self.config, self.unet = config, UNet(config, rngs=rngs)
@@ -54,14 +56,14 @@ class Diffusion(Network):
         noise = jnp.asarray(psi, jnp.float32) * z.reshape(self.config.shape)
         return _styles(noise, round(_PURE_NOISE * (self.config.timesteps - 1)))
 
-    def synthesize(self, w: Array) -> Array:
-        """The HWC image of some styles, in about -1..1."""
+    def synthesize(self, w: Array, *, draft: ArrayLike = False) -> Array:
+        """The HWC image of some styles, in about -1..1. A `draft` takes half the steps."""
         expect_shape(w, (_BANDS, self.z_dim + 2), "w has shape [num_ws, w_dim]; batch with vmap")
         bands, norms, start = w[:, :-2], w[:, -2], jnp.round(w[:, -1].mean())
         # A mix of two noises is weaker than either, and would be drawn as a blur.
         gains = norms / jnp.maximum(jnp.linalg.norm(bands, axis=1), 1e-12)
         x = jnp.sum(gains[:, None] * bands, 0).reshape(self.config.shape)
-        steps, timestep = self._schedule(start)
+        steps, timestep = self._schedule(start, effort=jnp.where(draft, 0.5, 1))
 
         def denoise(done: Array, x: Array) -> Array:
             now, then = timestep(steps - done), timestep(steps - done - 1)
@@ -100,12 +102,14 @@ class Diffusion(Network):
         """`synthesize(map(z, label, psi=psi))`."""
         return self.synthesize(self.map(z, label, psi=psi))
 
-    def _schedule(self, last: Array) -> tuple[Array, Callable[[Array], Array]]:
+    def _schedule(
+        self, last: Array, *, effort: ArrayLike = 1
+    ) -> tuple[Array, Callable[[Array], Array]]:
         """The steps up to a timestep, and the timestep after each number of them; -1 is the image.
 
         They are spaced quadratically, and less noise takes fewer of them.
         """
-        share = last / (_PURE_NOISE * self.config.timesteps)
+        share = effort * last / (_PURE_NOISE * self.config.timesteps)
         steps = jnp.maximum(jnp.round(self.config.steps * share), 1)
 
         def timestep(step: Array) -> Array:

@@ -1,7 +1,7 @@
 """The boundary nearest to a photo of the user's own.
 
 The photo is the origin's seed, and a rival of another class is the target's. Both are inverted, and
-then the search runs as ever.
+then the search runs as ever, but that by default its last stage is `polishing`.
 """
 
 from dataclasses import replace
@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 from spec_jax import on_any_mesh, stateless
 
 from .._promotion import standard_promotion
-from . import rivals
+from . import polishing, rivals
 from .adapters import as_generator
 from .asking import Classifier, are_probabilities, ask, to_probabilities
 from .images import quantize, to_floats, to_pixels
@@ -70,7 +70,8 @@ def near_init(
         others: more photos and their labels, as `(images, labels)`, to take a rival from. By
             default the generator draws some.
         max_queries: the most predictions to make, those on the photo and its rivals included.
-        strategy: as for `search_init`, but "project" minimises `near_photo`.
+        strategy: as for `search_init`, but "project" minimises `near_photo`, and spends its last
+            queries on retouching the mix.
         options: `search_init`'s, but for `ways`, `patience`, `seeds` and `shape`.
     """
     if refused := {"ways", "patience", "seeds", "shape"} & options.keys():
@@ -87,7 +88,8 @@ def near_init(
         kind = are_probabilities(output) if outputs is None else blank.gives_probabilities
 
         def predict(image: Array, is_skipped: Array) -> Array:
-            return to_probabilities(ask(classifier, image, unless=is_skipped), kind)
+            answer = to_probabilities(ask(classifier, image, unless=is_skipped), kind)
+            return jnp.where(is_skipped, jnp.nan, answer)
 
         probabilities = to_probabilities(output, kind)
         origin, every = jnp.argmax(probabilities), jnp.arange(len(probabilities))
@@ -98,7 +100,7 @@ def near_init(
             listed = _drawn_rivals(key_rivals, generator, seen, fit)
         else:
             listed = rivals.shortlist(seen, *_checked(others, photo))
-        rival = rivals.choose(seen, *listed, budget=blank.max_queries // 2)
+        rival, fades = rivals.choose(seen, listed, budget=blank.max_queries // 2)
         images = jnp.stack([photo, rival.image])
         seeds = _inverted(key_invert, generator, images, origin, fit)
 
@@ -115,7 +117,8 @@ def near_init(
         best=state.best._replace(image=photo, probabilities=probabilities),
         seed_images=images,
         generation=state.generation._replace(genomes=genomes),
-        photos=Photos(images, jnp.zeros_like(images)),
+        photos=Photos(images, jnp.zeros_like(images), listed.gap),
+        polish=polishing.start(listed.images, fades) if strategy is NEAR else None,
     )
 
 
@@ -131,7 +134,7 @@ def _checked(others: tuple[ArrayLike, ArrayLike], photo: Array) -> tuple[Array, 
 
 def _drawn_rivals(
     key: Array, generator: StyleGenerator, photo: rivals.Photo, fit: str
-) -> tuple[Array, Array]:
+) -> rivals.Shortlist:
     """As `rivals.shortlist`, from the generator's own images."""
 
     def draw(key: Array, label: Array) -> Array:
@@ -141,7 +144,7 @@ def _drawn_rivals(
 
     if not generator.n_classes:
         keys = jax.random.split(key, rivals.SHORTLIST)
-        return jax.vmap(draw, (0, None))(keys, jnp.int32(0)), jnp.ones(len(keys), bool)
+        return rivals.shortlist(photo, jax.vmap(draw, (0, None))(keys, jnp.int32(0)), None)
     scores = jnp.where(photo.wanted, photo.probabilities, -1)[: generator.n_classes]
     labels = jax.lax.top_k(scores, min(3, len(scores)))[1].repeat(_DRAWN)
     images = jax.vmap(draw)(jax.random.split(key, len(labels)), labels)

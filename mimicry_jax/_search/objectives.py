@@ -12,8 +12,10 @@ from spec_jax import on_any_mesh
 
 from .._promotion import standard_promotion
 
-#: The boundary distance that is as bad as going all the way from a photo to its rival.
-CLOSENESS = 0.03
+# A boundary distance that is hardly worth lowering.
+_NEGLIGIBLE = 0.002
+# The change from a photo at which a boundary distance counts double.
+_TOO_FAR = 0.55
 
 
 class Candidate(NamedTuple):
@@ -28,7 +30,7 @@ class Candidate(NamedTuple):
         target: its strongest rival on this image, or the fixed target. For a boundary among three
             or more classes, a vector of them.
         change: the image's Euclidean distance from the origin's seed, as a share of the distance
-            from that seed to the target's.
+            from that seed to the target's, or from a photo to the nearest of its rivals.
     """
 
     kappa: Array
@@ -82,8 +84,18 @@ def balanced_distance(candidate: Candidate, parents: Array) -> Array:
 
 
 def near_photo(candidate: Candidate, parents: Array) -> Array:
-    """The objective of a search near a photo: `balanced_distance`, and a little for `change`."""
-    return balanced_distance(candidate, parents) + CLOSENESS * candidate.change
+    """The objective near a photo: `balanced_distance`, magnified once `change` nears one half.
+
+    It is a factor, so that the photo stays recognisable however sure of itself a classifier is.
+    """
+    floor = balanced_distance(candidate, parents)
+    return floor + (floor + _NEGLIGIBLE) * (candidate.change / _TOO_FAR) ** 6
+
+
+def near_merit(candidate: Candidate, *, per_logit: float = 0.2) -> Array:
+    """`near_photo` on a log scale. Off the boundary that flatters, so the margin counts too."""
+    value = near_photo(candidate, candidate.kappa)
+    return jnp.log(value + _NEGLIGIBLE) + per_logit * jnp.abs(margin(candidate))
 
 
 def distance(candidate: Candidate) -> Array:

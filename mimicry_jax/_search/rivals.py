@@ -14,14 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from . import line as lines
 from .images import quantize, to_floats
-from .objectives import CLOSENESS, Candidate, balanced_distance, logits_of, margin
+from .objectives import Candidate, logits_of, margin, near_merit
 from .state import select
 
-SHORTLIST = 5
-# The predictions in a rival's trial: one on itself, and the rest on cross-fades.
-_TRIAL = 3
+SHORTLIST = 12
+# How many of the most promising may be shown to the classifier, until it takes one for a rival.
+_CONFIRMED = 4
 # Regions along each axis.
 _GRID = 3
 # The least share of each region in the patches that are tried, in turn.
@@ -37,7 +36,7 @@ class Photo:
 
     Attributes:
         wanted: for each class, whether it may be the target.
-        predict: the probabilities of an image, or no prediction at all if told to skip it.
+        predict: the probabilities of an image, or NaN and no prediction if told to skip it.
     """
 
     image: Array
@@ -56,6 +55,18 @@ class Photo:
         target = jnp.argmax(jnp.where(self.wanted, probabilities, -1))
         return Candidate(jnp.ones(1), image, probabilities, jnp.argmax(self.probabilities), target)
 
+    @property
+    def itself(self) -> Candidate:
+        return self.seen(self.image, self.probabilities)
+
+
+class Shortlist(NamedTuple):
+    """Images, which of them are rivals, and the photo's distance from the nearest rival of all."""
+
+    images: Array
+    are_rivals: Array
+    gap: Array
+
 
 class Rival(NamedTuple):
     """An image, the classifier's label for it, and the predictions that it took to choose."""
@@ -65,87 +76,98 @@ class Rival(NamedTuple):
     queries: Array
 
 
-class _Trial(NamedTuple):
-    """A rival's label, the share of it that is estimated to tie, and the last cross-fade."""
-
-    label: Array
-    tying_share: Array
-    share: Array
-    candidate: Candidate
-
-
-def shortlist(photo: Photo, images: Array, labels: Array) -> tuple[Array, Array]:
-    """The images that are nearest and of the likeliest classes, and which of them are rivals."""
+def shortlist(photo: Photo, images: Array, labels: Array | None) -> Shortlist:
+    """The images that are nearest and of the likeliest classes. Without labels, any may do."""
     gaps = _gaps(photo, to_floats(images))
-    # A class that is e times less likely than another has to be 3% nearer.
-    merit = 0.03 * logits_of(photo.probabilities)[labels] - jnp.log(gaps)
-    merit = jnp.where(photo.wanted[labels] & (gaps > 1e-3), merit, -jnp.inf)
-    merit, rows = jax.lax.top_k(merit, min(SHORTLIST, len(images)))
-    return quantize(to_floats(images[rows])), jnp.isfinite(merit)
+    are_rivals, merit = gaps > 1e-3, -jnp.log(gaps)
+    if labels is not None:
+        are_rivals &= photo.wanted[labels]
+        # A class that is e times less likely than another has to be 5% nearer.
+        merit += 0.05 * logits_of(photo.probabilities)[labels]
+    rows = jax.lax.top_k(jnp.where(are_rivals, merit, -jnp.inf), min(SHORTLIST, len(images)))[1]
+    gap = jnp.where(are_rivals.any(), jnp.where(are_rivals, gaps, jnp.inf).min(), 1)
+    return Shortlist(quantize(to_floats(images[rows])), are_rivals[rows], gap)
 
 
-def choose(photo: Photo, images: Array, are_rivals: Array, *, budget: Array) -> Rival:
-    """The best of some images, patched into the photo, within a budget of predictions."""
-    tried = are_rivals & (_TRIAL * jnp.cumsum(are_rivals) <= budget)
-    trials = jax.lax.map(lambda pair: _try(photo, *pair), (images, ~tried))
-    floors = jax.vmap(balanced_distance, (0, None))(trials.candidate, jnp.ones(1))
-    usable = tried & photo.wanted[trials.label] & jnp.isfinite(floors)
-    gaps = jnp.where(usable, _gaps(photo, images), jnp.inf)
-    promise = floors + CLOSENESS * trials.tying_share * gaps / gaps.min()
-    best = jnp.argmin(jnp.where(usable, promise, jnp.inf))
-    trial = jax.tree.map(lambda rows: rows[best], trials)
-
-    likeliest = photo.seen(photo.image, photo.probabilities).target
-    whole = Rival(
-        images[best], jnp.where(usable[best], trial.label, likeliest), _TRIAL * tried.sum()
+def choose(photo: Photo, listed: Shortlist, *, budget: Array) -> tuple[Rival, Candidate]:
+    """The best rival patched into the photo, within a budget, and the cross-fades seen."""
+    tried = listed.are_rivals & (jnp.cumsum(listed.are_rivals) <= budget - 2)
+    halves = jax.lax.map(
+        lambda pair: photo.faded(pair[0], jnp.float32(0.5), pair[1]), (listed.images, ~tried)
     )
-    can_afford = whole.queries + _GRID**2 + len(_LEAST_SHARES) <= budget
-    return _patch(photo, whole, trial, is_skipped=~(usable[best] & can_afford))
+    # If the margin were linear, these shares would tie. The patch will save some of the change.
+    lead = margin(photo.itself)
+    shares = jnp.clip(lead / 2 / jnp.maximum(lead - jax.vmap(margin)(halves), 1e-3), 0.25, 1)
+    changes = 0.85 * shares * _gaps(photo, listed.images) / listed.gap
+    merits = jax.vmap(lambda half: near_merit(half, per_logit=0.1))(halves._replace(change=changes))
+    order = jnp.lexsort((jnp.nan_to_num(merits, nan=jnp.inf), ~listed.are_rivals))[:_CONFIRMED]
+    row, whole, queries = _confirm(photo, listed, order, tried.sum(), budget)
+
+    is_usable = _is_rival(whole)
+    label = jnp.where(is_usable, whole.target, photo.itself.target)
+    margins = jnp.stack([margin(whole), jax.vmap(margin)(halves)[row], lead])
+    share = jnp.interp(0, jax.lax.cummax(margins), jnp.array([1, 0.5, 0], jnp.float32))
+    can_afford = queries + 1 + _GRID**2 + len(_LEAST_SHARES) <= budget
+    rival, patches = _patch(
+        photo, Rival(listed.images[row], label, queries), share, ~(is_usable & can_afford)
+    )
+    return rival, _joined(halves, patches)
 
 
 def _gaps(photo: Photo, images: Array) -> Array:
     return jnp.linalg.norm((images - photo.image[None]).reshape(len(images), -1), axis=1)
 
 
-def _try(photo: Photo, rival: Array, is_skipped: Array) -> _Trial:
-    """The first steps of a line search between the photo and the rival."""
-    lead = margin(photo.seen(photo.image, photo.probabilities))
-
-    def step(line: lines.Line, is_first: Array) -> tuple[lines.Line, Candidate]:
-        share = jnp.where(is_first, 1, jax.nn.sigmoid(-line.shift))
-        candidate = photo.faded(rival, share, is_skipped)
-        first = lines.between(lead, margin(candidate))
-        return select(is_first, first, lines.observe(line, margin(candidate))), candidate
-
-    line, seen = jax.lax.scan(step, lines.between(lead, lead), np.arange(_TRIAL) == 0)
-    shares = jax.nn.sigmoid(-line.shift), jax.nn.sigmoid(-line.last_shift)
-    return _Trial(jnp.argmax(seen.probabilities[0]), *shares, jax.tree.map(lambda x: x[-1], seen))
+def _is_rival(candidate: Candidate) -> Array:
+    return candidate.probabilities[candidate.target] >= candidate.probabilities.max()
 
 
-def _patch(photo: Photo, whole: Rival, trial: _Trial, *, is_skipped: Array) -> Rival:
-    """The photo with just the regions of the rival that count, or failing that the whole rival."""
-    regions = _regions(whole.image - photo.image)
+def _joined(*batches: Candidate) -> Candidate:
+    return jax.tree.map(lambda *rows: jnp.concatenate(rows), *batches)
 
-    def gain(region: Array) -> Array:
-        without = photo.faded(whole.image, trial.share * (1 - region), is_skipped)
-        without = without._replace(target=trial.candidate.target)
-        return _resistance(without) - _resistance(trial.candidate)
+
+def _confirm(
+    photo: Photo, listed: Shortlist, order: Array, queries: Array, budget: Array
+) -> tuple[Array, Candidate, Array]:
+    """The first row in order that the classifier too gives a wanted class, with its answer."""
+
+    def ask(carry: tuple[Array, Array], row: Array) -> tuple[tuple[Array, Array], Candidate]:
+        is_settled, queries = carry
+        is_skipped = is_settled | ~listed.are_rivals[row] | (queries >= budget)
+        whole = photo.faded(listed.images[row], jnp.float32(1), is_skipped)
+        return (is_settled | _is_rival(whole), queries + ~is_skipped), whole
+
+    (_, queries), wholes = jax.lax.scan(ask, (queries < 0, queries), order)
+    first = jnp.argmax(jax.vmap(_is_rival)(wholes))
+    return order[first], jax.tree.map(lambda rows: rows[first], wholes), queries
+
+
+def _patch(photo: Photo, whole: Rival, share: Array, is_skipped: Array) -> tuple[Rival, Candidate]:
+    """The photo with just the regions of the rival that count, or failing that the whole rival.
+
+    From a cross-fade that about ties, with this share, each region is left out in turn.
+    """
+    regions = regions_of(whole.image - photo.image)
+    masks = share * (1 - jnp.pad(regions, ((1, 0), (0, 0), (0, 0), (0, 0))))
+    fades = jax.lax.map(lambda mask: photo.faded(whole.image, mask, is_skipped), masks)
+    same_target = jnp.full_like(fades.target, fades.target[0])
+    resistances = jax.vmap(_resistance)(fades._replace(target=same_target))
 
     # The regions differ from the photo about equally, so the shortest way is along their gains.
-    gains = jnp.maximum(jax.lax.map(gain, regions), 0)
+    gains = jnp.nan_to_num(jnp.maximum(resistances[1:] - resistances[0], 0))
     shares = jnp.minimum(1.5 * gains / jnp.maximum(gains.max(), 1e-6), 1)
 
-    def attempt(carry: tuple[Rival, Array], least: Array) -> tuple[tuple[Rival, Array], None]:
+    def attempt(carry: tuple[Rival, Array], least: Array) -> tuple[tuple[Rival, Array], Candidate]:
         rival, is_settled = carry
         mask = jnp.tensordot(least + (1 - least) * shares, regions, 1)
         patched = photo.faded(whole.image, mask, is_settled)
-        leads = jnp.argmax(patched.probabilities) == patched.target
-        works = ~is_settled & leads & (margin(patched) < -_BEYOND)
+        works = _is_rival(patched) & (margin(patched) < -_BEYOND)
         rival = select(works, Rival(patched.image, patched.target, rival.queries), rival)
-        return (rival._replace(queries=rival.queries + ~is_settled), is_settled | works), None
+        return (rival._replace(queries=rival.queries + ~is_settled), is_settled | works), patched
 
-    whole = whole._replace(queries=whole.queries + len(regions) * ~is_skipped)
-    return jax.lax.scan(attempt, (whole, is_skipped), jnp.asarray(_LEAST_SHARES))[0][0]
+    whole = whole._replace(queries=whole.queries + len(masks) * ~is_skipped)
+    (rival, _), patches = jax.lax.scan(attempt, (whole, is_skipped), jnp.asarray(_LEAST_SHARES))
+    return rival, _joined(fades, patches)
 
 
 def _resistance(candidate: Candidate) -> Array:
@@ -156,7 +178,7 @@ def _resistance(candidate: Candidate) -> Array:
     return margin(candidate) + jnp.logaddexp(odds, math.log(_NEGLIGIBLE_ODDS))
 
 
-def _regions(difference: Array) -> Array:
+def regions_of(difference: Array) -> Array:
     """Soft masks, `[regions, H, W, 1]`, that add up to 1 and split a difference about evenly."""
 
     def tents(energy: Array) -> Array:

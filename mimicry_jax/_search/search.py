@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from spec_jax import on_any_mesh, stateless
 
 from .._promotion import standard_promotion
+from . import drafts
 from .adapters import as_generator
 from .asking import Classifier
 from .attempts import first_attempt
@@ -192,6 +193,8 @@ def search_init(
         front=empty_front(nothing, objectives) if objectives > 1 else None,
         given=seeds,
     )
+    if seeds is None and getattr(generator, "has_drafts", False):
+        state = replace(state, drafting=drafts.start(state.max_queries))
     if patience is None:
         return state
     return replace(state, attempts=first_attempt(state, patience, generator.z_dim, insists=insists))

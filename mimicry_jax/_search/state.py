@@ -69,6 +69,24 @@ class Photos(NamedTuple):
 
     images: Array
     residuals: Array
+    gap: Array  # The Euclidean distance from the photo to the nearest of its rivals.
+
+
+class Polish(NamedTuple):
+    """What the last stage near a photo knows. It takes the place of the phase `CROSS`."""
+
+    hints: Array
+    images: Array  # The latest that were seen, as levels, and the newest first.
+    logits: Array  # Their answers, and NaN in unused rows.
+    merits: Array  # Of the two `sides`.
+    is_tying: Array
+
+
+class Drafting(NamedTuple):
+    """Whether the next image is a draft, or the last draft in full."""
+
+    is_draft: Array
+    is_redraw: Array
 
 
 class Champion(NamedTuple):
@@ -128,6 +146,8 @@ class SearchState:
     front: Front | None = None
     given: Array | None = None  # The first one or two seeds, if they are not to be drawn.
     photos: Photos | None = None
+    polish: Polish | None = None
+    drafting: Drafting | None = None
 
 
 class SearchResult(NamedTuple):
@@ -144,6 +164,7 @@ class SearchResult(NamedTuple):
         origin: the class under test.
         target: the origin's strongest rival on the image, or the fixed target.
         kappa: the image is that of the styles `kappa * styles[0] + (1 - kappa) * styles[1]`.
+            Near a photo it is that image, retouched.
         distance: the boundary distance; infinite without usable seeds.
         queries: predictions made, those of rejected seeds included.
         styles: the origin's seed and the target's, `[2, num_ws, w_dim]`.

@@ -15,7 +15,7 @@ from spec_jax import on_any_mesh, stateless
 
 from .._bands import weigh_bands
 from .._promotion import standard_promotion
-from . import ranking
+from . import drafts, polishing, ranking
 from .adapters import as_generator
 from .asking import Classifier, are_probabilities, ask, to_probabilities
 from .attempts import latent, persevere, take_note
@@ -39,10 +39,12 @@ def search_step(
 ) -> SearchState:
     """Make one prediction, unless the search is done."""
     generator = as_generator(generator)
-    key_z, key_strategy = jax.random.split(jax.random.fold_in(state.key, state.queries))
+    is_draft, is_redraw = state.drafting or (jnp.bool_(False), jnp.bool_(False))
+    turn = jnp.where(is_redraw, state.queries - 1, state.queries)
+    key_z, key_strategy = jax.random.split(jax.random.fold_in(state.key, turn))
     with jax.default_matmul_precision("highest"):
         genome, z, w = _propose(key_z, generator, state)
-        new, image = _draw(generator, state, genome, w)
+        new, kappa, image = _show(key_z, generator, state, jax.nn.sigmoid(genome), w)
         new, probabilities = _read(new, ask(classifier, image, unless=state.done))
 
     rivals = np.array(state.settings.rivals) & (jnp.arange(len(probabilities)) != state.origin)
@@ -52,9 +54,7 @@ def search_step(
         if state.settings.dynamic
         else jnp.where(state.target < 0, strongest, state.target)
     )
-    candidate = Candidate(
-        jax.nn.sigmoid(genome), image, probabilities, state.origin, target, _change(state, image)
-    )
+    candidate = Candidate(kappa, image, probabilities, state.origin, target, _change(state, image))
     fitness = ranking.evaluate(state.settings.strategy, candidate, state.generation.parents)
 
     new = replace(new, queries=state.queries + 1, phase_queries=state.phase_queries + 1)
@@ -65,10 +65,15 @@ def search_step(
         ),
         _after_mix(new, candidate, fitness),
     )
-    new = _keep_best(new, candidate, fitness, genome, was=state.phase)
+    kept = _keep_best(new, candidate, fitness, genome, was=state.phase)
+    new = kept if state.drafting is None else select(is_draft, new, kept)
+    if state.polish is not None:
+        new = polishing.observe(state, new, state.polish, candidate)
     new = _renew(key_strategy, _move_on(new, was=state.phase))
     if state.attempts is not None:
         new = persevere(new, take_note(state, state.attempts, z, genome, candidate))
+    if state.drafting is not None:
+        new = drafts.follow(state, new, is_draft, candidate)
     return select(state.done, state, new)
 
 
@@ -97,25 +102,43 @@ def _is_given(state: SearchState) -> Array:
     return state.phase < (0 if state.given is None else len(state.given))
 
 
-def _draw(
-    generator: StyleGenerator, state: SearchState, genome: Array, w: Array
-) -> tuple[SearchState, Array]:
-    """The image of some styles, as the classifier is to see it."""
-    drawn = call_channels_last(stateless(generator.synthesize), w)
-    image = to_shape(drawn, shape=state.settings.shape, fit=state.settings.fit)
-    if state.photos is None:
-        return state, quantize(image)
+def _show(
+    key: Array, generator: StyleGenerator, state: SearchState, kappa: Array, w: Array
+) -> tuple[SearchState, Array, Array]:
+    """The κ and the image that the classifier is to see."""
+    if (photos := state.photos) is None:
+        return state, kappa, quantize(_draw(generator, state, w))
+    is_polishing = (state.phase == Phase.CROSS) & (state.polish is not None)
+
+    def draw(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        # XLA would hoist it out of the loop, did the styles not depend on the carry.
+        image = _draw(generator, state, jnp.where(carry[0], w, 0))
+        return ~carry[0], image.astype(jnp.float32)
+
+    # Under vmap a cond would draw at every step, and a loop runs only when some lane needs it.
+    is_needed = ~(is_polishing | state.done)
+    image = jax.lax.while_loop(lambda carry: carry[0], draw, (is_needed, state.best.image))[1]
     # What the generator misses of each photo is mixed in too, so that the ends are the photos.
-    missed = (state.photos.images[state.phase] - image).astype(jnp.float32)
-    residuals = state.photos.residuals.at[state.phase].set(missed, mode="drop")
-    ours, theirs = residuals
-    image += theirs + weigh_bands(ours - theirs, jax.nn.sigmoid(genome))
-    return replace(state, photos=state.photos._replace(residuals=residuals)), quantize(image)
+    missed = photos.images[state.phase] - image
+    ours, theirs = residuals = photos.residuals.at[state.phase].set(missed, mode="drop")
+    shown = kappa, quantize(image + theirs + weigh_bands(ours - theirs, kappa))
+    if (polish := state.polish) is not None:
+        retouched = polishing.propose(key, state, polish, photos)
+        shown = select(is_polishing, (polishing.centre(state, polish).kappa, retouched), shown)
+    return replace(state, photos=photos._replace(residuals=residuals)), *shown
+
+
+def _draw(generator: StyleGenerator, state: SearchState, w: Array) -> Array:
+    """The image of some styles, in the classifier's shape."""
+    options = {} if state.drafting is None else {"draft": state.drafting.is_draft}
+    drawn = call_channels_last(lambda w: stateless(generator.synthesize)(w, **options), w)
+    return to_shape(drawn, shape=state.settings.shape, fit=state.settings.fit)
 
 
 def _change(state: SearchState, image: Array) -> Array:
     start, end = state.seed_images[:2]
-    return jnp.sqrt(jnp.sum((image - start) ** 2) / jnp.maximum(jnp.sum((end - start) ** 2), 1e-12))
+    whole = jnp.sum((end - start) ** 2) if state.photos is None else state.photos.gap**2
+    return jnp.sqrt(jnp.sum((image - start) ** 2) / jnp.maximum(whole, 1e-12))
 
 
 def _read(state: SearchState, output: Array) -> tuple[SearchState, Array]:
@@ -208,9 +231,8 @@ def _move_on(state: SearchState, *, was: Array) -> SearchState:
     left = state.max_queries - state.queries
     # Near a photo, half of the budget has gone into the choice of the rival.
     reserve = jnp.minimum(len(_CROSSING), state.max_queries // (8 if state.photos is None else 16))
-    enough = ranking.is_enough(state.score, distance(state.best), state.tolerance) | (
-        left <= reserve
-    )
+    is_late = left <= reserve if state.polish is None else polishing.is_due(state)
+    enough = is_late | ranking.is_enough(state.score, distance(state.best), state.tolerance)
     phase = jnp.where((state.phase == Phase.SEARCH) & enough, state.phase + 1, state.phase)
     return replace(
         state,

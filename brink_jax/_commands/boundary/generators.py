@@ -13,7 +13,8 @@ import mimicry_jax
 from ... import _bundled
 from ..._base.blame import blame, name_of, users_code
 from ..._base.errors import InputError
-from ..._formats.diffusers import HUB, load_diffusion
+from ..._formats.diffusers import load_diffusion
+from ..._formats.hub import HUB
 from ..._models.classifier import Classifier
 from ..._models.imported import import_object, names_object
 from ..._models.load import load_model

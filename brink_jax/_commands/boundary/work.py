@@ -79,7 +79,8 @@ def search(
         raise InputError(f"--judge has {judge.n_classes} classes, and the model {known}")
 
     # A CPU is as fast on few lanes, and few of them then wait for the slowest search.
-    lanes, steps = (2, 1) if is_costly else (10, 16)
+    # With one, a draft does not wait for a full image.
+    lanes, steps = (1, 1) if is_costly else (10, 16)
     runner = Runner()
     results: SearchResult = runner.lanes(
         init,
