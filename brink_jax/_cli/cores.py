@@ -4,6 +4,8 @@ import contextlib
 import os
 from pathlib import Path
 
+from .._base.cores import cores
+
 _MOST_DEVICES = 32
 
 
@@ -17,6 +19,5 @@ def use_every_core(model: str | None) -> None:
     if is_chosen or "JAX_NUM_CPU_DEVICES" in os.environ or jax.distributed.is_initialized():
         return
     if model is None or stored_kind(Path(model)) == "hdc":
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         with contextlib.suppress(RuntimeError):  # JAX has started already.
-            jax.config.update("jax_num_cpu_devices", min(cores or 1, _MOST_DEVICES))
+            jax.config.update("jax_num_cpu_devices", min(cores(), _MOST_DEVICES))

@@ -27,6 +27,8 @@ _JITTER = 1e-3
 _FIRM = 2.0**-16
 #: From so many values in an image, onnxruntime runs a network on a CPU in a third of XLA's time.
 _PHOTO = 3 * 128 * 128
+#: It also wins from so many weights of convolutions times pixels, since XLA runs those on one core.
+_HEAVY = 2**25
 #: Two runtimes within this share of the largest logit agree on each label that a search accepts.
 _SAME = 5e-5
 
@@ -91,7 +93,7 @@ def as_it_runs(model: Any, xs: np.ndarray) -> Any:
     """The model for a search: itself, or a black box where that is quicker or more faithful."""
     if not isinstance(model, Classifier):
         return model
-    if _is_quicker_in_onnxruntime(model, xs):
+    if _is_quicker_in_onnxruntime(model, xs) or _is_heavy(model, xs):
         return _in_onnxruntime(model, xs[:2])
     try:
         model.check_import(xs[:_COMPARED])
@@ -112,6 +114,13 @@ def _is_quicker_in_onnxruntime(model: Classifier, xs: np.ndarray) -> bool:
     return is_photo and model.is_import and jax.default_backend() == "cpu"
 
 
+def _is_heavy(model: Classifier, xs: np.ndarray) -> bool:
+    if xs.ndim != 4 or not model.is_import or jax.default_backend() != "cpu":
+        return False
+    kernels = sum(np.size(leaf) for leaf in jax.tree.leaves(model) if np.ndim(leaf) == 4)
+    return kernels * xs.shape[1] * xs.shape[2] >= _HEAVY
+
+
 def _in_onnxruntime(model: Classifier, xs: np.ndarray) -> BlackBox:
     """A module's recording runs there too, if it gives the module's outputs on these inputs."""
     judge = model.notes.judge
@@ -121,11 +130,15 @@ def _in_onnxruntime(model: Classifier, xs: np.ndarray) -> BlackBox:
     with contextlib.suppress(InputError):
         if np.abs(quick.outputs_of(xs) - own).max() <= _SAME * np.abs(own).max():
             around = jax.device_get((model.mean, model.std)), model.layout, model.reading
-            return _boxed(quick, contents_of((judge.runtime.digest, around)))
+            digest = contents_of((judge.runtime.digest, around))
+            # Checking the shape at each step would take as long as a few queries.
+            return _boxed(model, quick.for_inputs(xs.shape[1:])._outputs_of, digest)
     return _boxed(model)
 
 
-def _boxed(model: Classifier, digest: str | None = None) -> BlackBox:
+def _boxed(model: Classifier, run: Any = None, digest: str | None = None) -> BlackBox:
     assert model.n_classes is not None
     takes_missing = bool(model.notes.schema and model.notes.schema.takes_missing)
-    return BlackBox(model.outputs_of, model.n_classes, Reading("values"), digest, takes_missing)
+    return BlackBox(
+        run or model.outputs_of, model.n_classes, Reading("values"), digest, takes_missing
+    )

@@ -120,16 +120,19 @@ class Classifier:
         That is onnxruntime for an ONNX file, and PyTorch for a module. The largest logit is the
         model's own label, also where a head rounds two to a tie. 8-bit inputs are pixels.
         """
-        bound, xs = self.for_inputs(xs.shape[1:]), as_floats(xs)
+        return self.for_inputs(xs.shape[1:])._outputs_of(as_floats(xs))
+
+    def _outputs_of(self, xs: np.ndarray) -> np.ndarray:
+        """`outputs_of` for floats, once `for_inputs` has checked their shape."""
         if len(xs) == 0:
-            return np.zeros((0, bound.n_classes or 0), np.float32)
-        size, judge = max(_VALUES_AT_ONCE // xs[0].size, 1), bound._judge
+            return np.zeros((0, self.n_classes or 0), np.float32)
+        size, judge = max(_VALUES_AT_ONCE // xs[0].size, 1), self._judge
         parts = (xs[start : start + size] for start in range(0, len(xs), size))
         with blame(self.notes.source):
             if judge is not None:
-                rows = [judge.scores(bound._prepare_batch(part), bound.reading) for part in parts]
+                rows = [judge.scores(self._prepare_batch(part), self.reading) for part in parts]
             else:
-                rows = [bound._scores_in_jax(part) for part in parts]
+                rows = [self._scores_in_jax(part) for part in parts]
         return np.concatenate(rows)
 
     def labels(self, xs: np.ndarray) -> np.ndarray:

@@ -1,12 +1,16 @@
 """onnxruntime as the judge of a file, and the check of an import against it."""
 
+import jax
 import numpy as np
 import onnx
 import pytest
 
+import brink_jax
 from brink_jax._base.errors import InputError
 from brink_jax._formats.onnx import Runtime, find_difference, import_network
-from tests.brink_jax.graphs import dense, ml, model, node, noise, run
+from brink_jax._formats.onnx import runtime as runtime_module
+from brink_jax._models.answers import as_it_runs
+from tests.brink_jax.graphs import dense, ml, model, node, noise, run, save
 
 
 @pytest.mark.parametrize("batch", ["N", 1, 4])
@@ -59,3 +63,35 @@ def test_cancellation_is_no_fault():
     proto = model([node("Gemm", ["x", "w", "b"], ["y"])], [1, 500], w=w, b=-w.sum(0))
     xs = 1 + noise(8, 500) / 1e6
     assert find_difference(import_network(proto), Runtime(proto, ["y"]), xs) is None
+
+
+def heavy(batch):
+    """A classifier of 24 by 24 images, whose second convolution is large."""
+    rng = np.random.default_rng(0)
+    nodes = [node("Conv", ["x", "a"], ["c"], strides=[8, 8]), node("Relu", ["c"], ["r"])]
+    nodes += [node("Conv", ["r", "b"], ["d"]), node("Flatten", ["d"], ["f"])]
+    nodes += [node("MatMul", ["f", "w"], ["y"])]
+    shapes = {"a": (96, 1, 8, 8), "b": (80, 96, 3, 3), "w": (80, 3)}
+    weights = {name: rng.normal(size=shape) / 10 for name, shape in shapes.items()}
+    return model(nodes, [batch, 1, 24, 24], **weights)
+
+
+@pytest.mark.parametrize("batch", ["N", 1])
+def test_threads_that_share_a_batch_keep_its_order(batch, monkeypatch):
+    monkeypatch.setattr(runtime_module, "cores", lambda: 3)
+    runtime, xs = Runtime(heavy(batch), ["y"]), noise(27, 1, 24, 24)
+    np.testing.assert_allclose(runtime(xs)[0], run(heavy("N"), xs), atol=1e-4)
+    assert "_one_thread" in vars(runtime)
+
+
+def test_a_heavy_network_is_fuzzed_in_its_own_runtime(tmp_path):
+    path, xs = save(heavy("N"), tmp_path / "heavy.onnx"), noise(12, 24, 24, 1)
+    xs = np.rint(255 * xs).astype(np.uint8)
+    is_boxed = bool(getattr(as_it_runs(brink_jax.load_classifier(path), xs), "digest", None))
+    assert is_boxed == (jax.default_backend() == "cpu")
+    limits = {"norm": "linf", "max_distance": 60, "max_queries": 30}
+    found = brink_jax.fuzz(path, xs, strategy="auto", **limits).arrays
+    labels = run(path, found["adversarial"].reshape(-1, 1, 24, 24) / np.float32(255)).argmax(1)
+    assert len(labels)
+    np.testing.assert_array_equal(labels, found["label_after"])
+    assert (labels != found["label_before"]).all()

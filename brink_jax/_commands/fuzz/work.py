@@ -12,8 +12,8 @@ import hdc_jax
 from hdc_jax import Fuzzer, FuzzResult
 
 from ..._base.errors import InputError
-from ..._formats.store import package_of
 from ..._models.answers import RandomModel, as_it_runs
+from ..._models.black_box import BlackBox
 from ..._models.levels import Subject
 from ..._models.pairing import chance_warnings
 from ..._models.probing import ignores_its_input
@@ -138,17 +138,20 @@ def _lanes(
     result: Callable[[Any, Any], Any],
 ) -> Any:
     predictions = 128 if jax.default_backend() == "cpu" else 8192
+    both = _searched(subject, fuzzer)
     if isinstance(subject.model, hdc_jax.Model):
         # Its steps are so quick that a long run needs wider ones, to pay for each call.
         predictions = max(predictions, min(len(subject.inputs) // 8, 512))
     else:
-        # A lane that has ended still makes mutants, so large inputs get few lanes.
-        predictions = max(predictions * 384 // max(subject.inputs[0].size, 384), 4)
+        # A lane that has ended still makes mutants, so large inputs get few lanes. Each call of a
+        # black box has a price of its own, so that gets more.
+        small = 3072 if isinstance(both[1], BlackBox) else 384
+        predictions = max(predictions * small // max(subject.inputs[0].size, small), 4)
     return runner.lanes(
         _init,
         _step,
         result,
-        _searched(subject, fuzzer),
+        both,
         (keys, subject.inputs),
         lanes=batch_size or max(predictions // fuzzer.width, 1),
         label="fuzzing",
@@ -158,24 +161,7 @@ def _lanes(
 def _searched(subject: Subject, fuzzer: Fuzzer) -> tuple[Fuzzer, Any]:
     """The fuzzer and the model, as the compiled search takes them."""
     model, against = (as_it_runs(each, subject.data.x) for each in (subject.model, fuzzer.against))
-    return dataclasses.replace(fuzzer, against=against), _quickened(model)
-
-
-def _quickened(model: Any) -> Any:
-    """An ONNX network with its kernels kept in a CPU's order, and not put into it at each step."""
-    if jax.default_backend() != "cpu" or package_of(getattr(model, "model", None)) != "brink_jax":
-        return model
-    if model.is_black_box:
-        return model
-    return jax.tree_util.Partial(_in_onnx_order, _transposed(model, (2, 3, 1, 0)))
-
-
-def _in_onnx_order(model: Any, x: jax.Array) -> jax.Array:
-    return _transposed(model, (3, 2, 0, 1))(x)  # XLA cancels this against its own transposition.
-
-
-def _transposed(model: Any, axes: tuple[int, ...]) -> Any:
-    return jax.tree.map(lambda leaf: leaf.transpose(axes) if np.ndim(leaf) == 4 else leaf, model)
+    return dataclasses.replace(fuzzer, against=against), model
 
 
 def _faults(found: Findings) -> np.ndarray:

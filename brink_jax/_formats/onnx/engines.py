@@ -17,8 +17,8 @@ Engine = Callable[[dict[str, np.ndarray]], list[np.ndarray]]
 _NEWEST_FORMAT = 10
 
 
-def open_engine(model: onnx.ModelProto, outputs: Sequence[str]) -> Engine:
-    """The outputs may be inner tensors. Opening and running raise `InputError`."""
+def open_engine(model: onnx.ModelProto, outputs: Sequence[str], threads: int = 0) -> Engine:
+    """The outputs may be inner tensors, and 0 threads means all. It raises only `InputError`."""
     # Its official builds report usage over the network unless this is set when they start.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
@@ -29,7 +29,7 @@ def open_engine(model: onnx.ModelProto, outputs: Sequence[str]) -> Engine:
         graph=onnx.GraphProto(output=[onnx.ValueInfoProto(name=name) for name in inner]),
     )
     settings = onnxruntime.SessionOptions()
-    settings.log_severity_level = 4
+    settings.log_severity_level, settings.intra_op_num_threads = 4, threads
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
         # From bytes, so it opens no file. Protobuf merges messages that follow each other.

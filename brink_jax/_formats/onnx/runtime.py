@@ -4,10 +4,12 @@ import functools
 import hashlib
 import math
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
 
+from ..._base.cores import cores
 from ..._base.errors import InputError
 from .engines import Engine, open_engine
 from .messages import find_all
@@ -67,23 +69,35 @@ class Runtime:
             return [y[:0] for y in self(zeros)]
         if count > 1 and self._batches is None:
             self._batches = self._keeps_examples_apart([x[[0, -1]] for x in batches])
-        size = _MOST_AT_ONCE if self._batches else 1
-        runs = [self._run([x[i : i + size] for x in batches]) for i in range(0, count, size)]
-        return [np.concatenate(ys) for ys in zip(*runs, strict=True)]
+        return [np.concatenate(ys) for ys in zip(*self._in_parts(batches), strict=True)]
 
-    def _run(self, batches: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def _in_parts(self, batches: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
+        count = len(batches[0])
+        is_shared = cores() > 1 and count >= _FEW * cores() and self._is_convolutional
+        size = 1 if not self._batches else _FEW if is_shared else _MOST_AT_ONCE
+        parts = [[x[i : i + size] for x in batches] for i in range(0, count, size)]
+        if not is_shared:
+            return list(map(self._run, parts))
+        # A few images for each core stay in its cache, which beats all cores on each layer.
+        return list(self._threads.map(functools.partial(self._run, engine=self._one_thread), parts))
+
+    def _run(self, batches: Sequence[np.ndarray], engine: Engine | None = None) -> list[np.ndarray]:
         count = len(batches[0])
         if copies := self._fixed_batch:
-            ys = self._feed([np.repeat(x, copies, 0) for x in batches], 1)
+            ys = self._feed([np.repeat(x, copies, 0) for x in batches], 1, engine)
             return [y[:1].reshape(1, -1) for y in ys]
-        return [y.reshape(count, -1) for y in self._feed(batches, count)]
+        return [y.reshape(count, -1) for y in self._feed(batches, count, engine)]
 
-    def _feed(self, batches: Sequence[np.ndarray], count: int) -> list[np.ndarray]:
+    def _feed(
+        self, batches: Sequence[np.ndarray], count: int, engine: Engine | None = None
+    ) -> list[np.ndarray]:
         feed = {
             value.name: x.reshape([size or count for size in value.shape])
             for x, value in zip(batches, self.inputs, strict=True)
         }
-        return self._engine(feed | {n: each.spell(feed[n]) for n, each in self._spellings.items()})
+        return (engine or self._engine)(
+            feed | {n: each.spell(feed[n]) for n, each in self._spellings.items()}
+        )
 
     def _keeps_examples_apart(self, pair: Sequence[np.ndarray]) -> bool:
         """Many files leave the batch size open, and then reshape or reduce as if it were 1."""
@@ -119,7 +133,23 @@ class Runtime:
     def _engine(self) -> Engine:
         return open_engine(self._model, self._outputs)
 
+    @functools.cached_property
+    def _one_thread(self) -> Engine:
+        return open_engine(self._model, self._outputs, threads=1)
 
+    @functools.cached_property
+    def _threads(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(cores())
+
+    @functools.cached_property
+    def _is_convolutional(self) -> bool:
+        """Whether it is so, and large enough that a few images take longer than the call."""
+        kernels = sum(math.prod(t.dims) for t in self._model.graph.initializer if len(t.dims) == 4)
+        return kernels >= _MANY_WEIGHTS
+
+
+#: The images that one thread takes at a time, in a network with so many weights in its kernels.
+_FEW, _MANY_WEIGHTS = 4, 2**16
 #: Larger batches are no faster, and every layer's output for the batch is held at once.
 _MOST_AT_ONCE = 256
 
