@@ -4,6 +4,7 @@ A GPU library may pick a Winograd or FFT convolution, whose error no dot-product
 """
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -71,26 +72,50 @@ def transposed(
         return jax.vjp(forward, jnp.zeros(shape, rows.dtype))[1](rows)[0]
 
     (n, c, *space), (o, i, *taps), (out_n, out_c, *out_space) = params["dimension_numbers"]
-    padding = [
-        tuple(kernel.shape[axis] - 1 - end for end in ends)
-        for axis, ends in zip(taps, params["padding"], strict=True)
-    ]
-    steps = *params["window_strides"], *params["lhs_dilation"], *params["rhs_dilation"]
-    is_plain = {*steps, params["feature_group_count"]} == {1} and np.min(padding, initial=0) >= 0
-    if not (is_plain and jax.default_backend() == "cpu" and shape[c] >= _MANY_CHANNELS):
+    strides, window = params["window_strides"], [kernel.shape[axis] for axis in taps]
+    is_plain = {
+        *params["lhs_dilation"],
+        *params["rhs_dilation"],
+        params["feature_group_count"],
+    } == {1}
+    is_plain &= all(
+        0 <= min(ends) <= max(ends) < size and (stride == 1 or rows.shape[axis] * stride >= size)
+        for ends, size, stride, axis in zip(
+            params["padding"], window, strides, out_space, strict=True
+        )
+    )
+    is_wide = shape[c] * math.prod(strides) >= _MANY_CHANNELS
+    if not (is_plain and is_wide and jax.default_backend() == "cpu"):
         return by_products(rows, kernel)
 
-    # XLA's own convolution is then several times faster, though its derivatives are slower.
+    # XLA's own convolution is then faster, though its derivatives are slower. It also keeps XLA
+    # from computing the rows anew for each tap.
     @jax.custom_jvp
     def flipped(rows: Array, kernel: Array) -> Array:
-        kernel = lax.rev(kernel, taps).transpose(*taps, o, i)
-        x = _direct(
-            {**params, "padding": padding}, rows.transpose(out_n, *out_space, out_c), kernel
-        )
+        rows, kernel = rows.transpose(out_n, *out_space, out_c), kernel.transpose(*taps, i, o)
+        if set(strides) <= {1}:
+            x = _flipped(params, rows, kernel, params["padding"])
+        else:
+            fold = partial(
+                _without_strides, kernel=kernel, strides=strides, padding=params["padding"]
+            )
+            like = jnp.zeros([shape[axis] for axis in (n, *space, c)], rows.dtype)
+            _, unfold, kernel = jax.vjp(fold, like, has_aux=True)
+            (x,) = unfold(_flipped(params, rows, kernel, [(0, 0)] * len(space)))
         return x.transpose(np.argsort([n, *space, c]))
 
     flipped.defjvp(lambda given, moved: (flipped(*given), jax.jvp(by_products, given, moved)[1]))
     return flipped(rows, kernel)
+
+
+def _flipped(
+    params: Mapping[str, Any], rows: Array, kernel: Array, padding: Sequence[tuple[int, int]]
+) -> Array:
+    """The transpose of a convolution of stride 1 with this padding, and with channels last."""
+    window = kernel.shape[:-2]
+    rest = [(n - 1 - low, n - 1 - high) for n, (low, high) in zip(window, padding, strict=True)]
+    changed = {**params, "padding": rest, "window_strides": (1,) * len(window)}
+    return _direct(changed, rows, lax.rev(kernel, range(len(window))).swapaxes(-1, -2))
 
 
 def _direct(params: Mapping[str, Any], x: Array, kernel: Array) -> Array:
