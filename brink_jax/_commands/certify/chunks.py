@@ -55,10 +55,9 @@ class Chunks:
     def bounds(self, examples: Examples, method: str) -> tuple[np.ndarray, np.ndarray]:
         """The goal's bounds and the status of each."""
         # Tuning costs so much more that it is given no padding, and fewer at a time.
-        is_tuned, left = method == "tight", len(examples[0])
-        group = (
-            self._group(left, _MOST_ATTACKED) if is_tuned else self._group(self._count, self._limit)
-        )
+        left = len(examples[0])
+        count, most = (left, _MOST_BOUNDED) if method == "tight" else (self._count, self._limit)
+        group = self._group(count, most)
         model = self._model.with_weights(jax.device_put(self._model.weights, group.whole))
 
         def in_stages(chunk: Examples, tell: Callable[[str], None]) -> Any:

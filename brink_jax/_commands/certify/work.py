@@ -106,9 +106,10 @@ def _analysed(methods: Methods, verdicts: spec_jax.Verdicts) -> spec_jax.Verdict
                 if not splits:
                     methods.check_import()
                 verdicts = methods.follow_slopes(verdicts)
-                verdicts = methods.prove(verdicts, "interval" if method == "interval" else "deepz")
+                first = method if method in ("interval", "crown") else "deepz"
+                verdicts = methods.prove(verdicts, first)
             verdicts = attack(verdicts)
-        if method in ("crown", "tight"):
+        if method == "tight":
             verdicts = methods.prove(verdicts, method)
         elif method == "complete":
             verdicts = methods.branch(verdicts, request.timeout or TIMEOUT)
