@@ -181,11 +181,11 @@ def _labelled(
     was, now, name = ([str(classes.get(c, c)) for c in each] for each in (before, after, wanted))
     if lost.any():
         commonest = Counter(np.array(name)[lost]).most_common(3)
-        warnings.append(
-            f"the model labels {lost.sum()} originals otherwise than the tested model did, "
-            f"{'which had them right' if has_truth else 'and there are no true labels'}; among "
-            f"them {', '.join(f'{count} of class {label}' for label, count in commonest)}"
-        )
+        among = ", ".join(f"{count} of class {label}" for label, count in commonest)
+        said = f"gets {lost.sum()} originals wrong that the tested model had right"
+        if not has_truth:
+            said = f"labels {lost.sum()} originals otherwise, and there are no true labels"
+        warnings.append(f"the model {said}; among them {among}")
     counted = np.stack([np.ones_like(right), was_right, right, reproduced, passed], 1)
     rows = [[classes.get(c, c), *counted[wanted == c].sum(0)] for c in np.unique(wanted)]
     header = ["class", "findings", "originals right then", "right now", "reproduced", "passed"]

@@ -5,7 +5,6 @@ clock and a cache of programs, and a wrong cache gives false proofs.
 """
 
 from zono_jax._columns.missing import FLOOR, STAND_IN, rerouted
-from zono_jax._columns.pairs import greatest_fall
 from zono_jax._columns.shares import ignoring, rising
 from zono_jax._columns.slopes import Slopes
 from zono_jax._columns.survey import Survey, SurveyState
@@ -13,6 +12,7 @@ from zono_jax._engine.keeping import keeping
 from zono_jax._engine.stages import briefly, compiler_options
 from zono_jax._engine.threads import cores, side_by_side
 from zono_jax._schedule.choices import is_heavy
+from zono_jax._schedule.falls import rules_out_falls
 from zono_jax._schedule.forests import Splitter
 from zono_jax._schedule.host import Host, OutOfTime, Program
 from zono_jax._schedule.problems import Accept, Decision, Problem
@@ -37,11 +37,11 @@ __all__ = [
     "briefly",
     "compiler_options",
     "cores",
-    "greatest_fall",
     "ignoring",
     "is_heavy",
     "keeping",
     "rerouted",
     "rising",
+    "rules_out_falls",
     "side_by_side",
 ]

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from spec_jax.formulas import Encoding, FormulaError, Witness, encode, falls_of, taken
-from zono_jax._schedule import Problem, greatest_fall
+from spec_jax.formulas import Encoding, FormulaError, Witness, encode, taken
+from zono_jax._schedule import Problem, rules_out_falls
 
 from ..._base.blame import blame
 from ..._base.errors import InputError
@@ -21,8 +21,6 @@ from .networks import Loaded, load_networks
 
 #: The points on which onnxruntime runs before the search, and the import is checked after it.
 _PROBES, _FEW_PROBES, _LARGE_INPUT = 32, 8, 2**14
-#: Slopes are tried on a query of at most so many clauses, since each compiles anew.
-_FEW_CLAUSES = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,28 +57,14 @@ class Instance:
 
     def is_ruled_out_by_slopes(self) -> bool:
         """Whether each clause asks for a fall from one run to the other that cannot be."""
-        encoding, (_, network, runtime) = self.encoding, self.networks[0]
-        if len(self.networks) != 2 or self.networks[1] is not self.networks[0]:
-            return False
-        pairs = zip(encoding.cases, encoding.boxes, strict=True)
-        clauses = [(clause, box) for case, box in pairs for clause in case.clauses]
-        if list(runtime.types) != [np.float32] or not 0 < len(clauses) <= _FEW_CLAUSES:
-            return False
-        runs = encoding.sources.reshape(2, -1)
+        (first, *others), network = self.networks, self.networks[0].network
 
-        def is_impossible(fall: Any, box: Any) -> bool:
-            def score(x: jax.Array) -> jax.Array:
-                ys = jax.tree.leaves(network(x.reshape(network.inputs[0].shape)))
-                y = jnp.concatenate([y.reshape(-1) for y in ys])[fall.output]
-                return y if fall.sign > 0 else -y
+        def run(x: jax.Array) -> jax.Array:
+            ys = jax.tree.leaves(network(x.reshape(network.inputs[0].shape)))
+            return jnp.concatenate([y.reshape(-1) for y in ys])
 
-            hull = box.lower[runs].min(0), box.upper[runs].max(0)
-            return greatest_fall(score, *hull, np.array(fall.directions)) < fall.least
-
-        return all(
-            any(is_impossible(fall, box) for fall in falls_of(encoding, clause))
-            for clause, box in clauses
-        )
+        is_twice = len(others) == 1 and others[0] is first and first.runtime.types == [np.float32]
+        return is_twice and rules_out_falls(run, self.encoding)
 
     def _split(self, xs: np.ndarray) -> Iterator[tuple[Loaded, np.ndarray]]:
         ends = np.cumsum([sum(port.size for port in each.network.inputs) for each in self.networks])
