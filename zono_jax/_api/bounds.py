@@ -12,6 +12,7 @@ from zono_jax._engine.forms import Value
 from zono_jax._engine.model import Model, analysed
 from zono_jax._engine.policy import domains, worth_trying
 from zono_jax._engine.rules.custom import Rules
+from zono_jax._engine.rules.operation import Domain
 from zono_jax._engine.stages import stage
 from zono_jax._floats.regions import Bounds
 from zono_jax._graph.trees import Packed, packed_box, widened
@@ -35,12 +36,8 @@ def bounds(
     chosen = domains(method)
 
     def work(model: Model, lower: Array, upper: Array) -> Bounds:
-        found, output = [], model.network.output
-        for domain in worth_trying(chosen, model.network):
-            analysis = model.over_box(lower, upper, domain)
-            if domain.relational and output not in analysis.tight:
-                analysis.tighten(output, None, "the output")
-            found.append((analysis.values[output], analysis.ledger.underflow))
+        tried = worth_trying(chosen, model.network)
+        found = [model.apply(_output, (lower, upper), domain) for domain in tried]
         return _best(found, lower, upper)
 
     f, lower, upper = widened(f, lower, upper)
@@ -48,6 +45,14 @@ def bounds(
     flat = Packed(f, packing)
     least, most = analysed(flat, lower, work, lower, upper, rules=rules)
     return Bounds(flat.unpacked_end(least, jnp.ceil), flat.unpacked_end(most, jnp.floor))
+
+
+def _output(model: Model, box: tuple[Array, Array], domain: Domain) -> tuple[Value, Array]:
+    """Its interval, and the underflow bound."""
+    analysis, output = model.over_box(*box, domain), model.network.output
+    if domain.relational and output not in analysis.tight:
+        analysis.tighten(output, None, "the output")
+    return analysis.values[output], analysis.ledger.underflow
 
 
 @stage()

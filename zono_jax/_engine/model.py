@@ -46,11 +46,14 @@ class Model:
     def apply(self, function: Callable[..., Result], given: Any, *options: Hashable) -> Result:
         """`function(self, given, *options)`, which is one program where that pays.
 
-        For many lanes of a small network, the trips through Python take longer than the stages.
+        For many lanes of a small network, and for a long rollout, the trips through Python take
+        longer than the stages.
         """
-        may_join = is_staged() and not (self.custom or is_brief())
+        may_join = is_staged() and not self.custom
+        is_long = may_join and policy.is_worth_rolling(self.network)
+        may_join &= not is_brief()
         lanes = lanes_on_one_cpu(jax.tree.leaves((given, self.weights))) if may_join else 0
-        if not policy.is_worth_joining(self.network, lanes):
+        if not (is_long or policy.is_worth_joining(self.network, lanes)):
             return rehearsed(lambda: function(self, given, *options))
         return _joined(given, self.weights, call=(function, self.network, options))
 
@@ -78,7 +81,8 @@ class Model:
         """The analysis from an input that is the last node of `graph`. Its output always varies."""
         ledger, count = _start(x)
         lanes = int(count) if is_staged() else None
-        analysis = Analysis(domain, self.custom, self.weights, ledger, lanes, graph, **options)
+        hidden = domain if options.get("tuner") else policy.of_hidden_layers(domain, self.network)
+        analysis = Analysis(hidden, self.custom, self.weights, ledger, lanes, graph, **options)
         analysis.define(0, x, len(graph.nodes) - 1)
         steps: Sequence[Any] = self.network.steps
         if analysis.lanes is not None:
@@ -87,14 +91,14 @@ class Model:
             if policy.is_worth_pruning(self.network, cost) and not analysis.carrier:
                 analysis.reaching = reaching(self.network, self.weights)
         elif not (domain.generators or self.custom or analysis.carrier):
-            steps = rolled(self.network, partial(policy.fewest_turns, domain=domain))
+            steps = rolled(self.network, partial(policy.fewest_turns, domain=hidden))
         for number, step in enumerate(steps, 1):
             if isinstance(step, Step):
                 analysis.run(step, f"layer {number} of {len(steps)}")
             else:
                 run_repeat(analysis, step)
 
-        output = self.network.output
+        output, analysis.domain = self.network.output, domain
         y, vertex, analysis.ledger = _last(analysis.values[output], analysis.ledger)
         if output not in analysis.nodes:
             analysis.define(output, y, analysis.graph.add(vertex, ()))

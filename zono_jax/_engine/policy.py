@@ -1,7 +1,9 @@
 """What is tightened, how deep and in what chunks. No choice here can make a bound unsound."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from zono_jax._engine.rules.contraction import counts_of
 from zono_jax._engine.rules.operation import INTERVALS, ZONOTOPES, Domain
 from zono_jax._graph import kinds
 from zono_jax._graph.layers import Kind, Network, Step
+from zono_jax._graph.repeats import rolled
 
 HIDDEN_STEPS, OUTPUT_STEPS = 10, 20
 """Gradient steps on the slopes behind a hidden neuron's bounds, and behind a margin."""
@@ -36,6 +39,8 @@ square of the depth.
 # Tuning costs three passes a step. It is kept to layers whose rows hold fewer slopes than this,
 # and fewer coefficients.
 _MOST_TUNED, _MOST_PASSED = 2**19, 2**21
+# It compiles a whole pass, and so is kept to those that write out so many nodes at most.
+_MOST_TUNED_NODES = 48
 # For an input that is nearly proved, layers with so many coefficients get half of the steps.
 _MOST_THOROUGH = 2**25
 # Tuning a hidden layer has been seen to narrow a margin's range by a factor of 1.04 to 1.16.
@@ -48,6 +53,8 @@ _TILE, _MOST_POOLED, _POOLED = 10, 1280, 2**20
 _MOST_LANES, _CACHED = 128, 2**17
 # Stages are joined from so many lanes on, for at most so many calls, and between these operations.
 _MANY_LANES, _FEW_CALLS, _TRIFLING, _QUICK = 16, 128, 1e6, 2e9
+# They are also joined from so many layers on, if those are a short loop.
+_LONG = 480
 # In input splitting, a zonotope is carried forward if at most so many inputs vary,
 _MOST_CARRIED = 64
 # the network has at most so many layers,
@@ -94,12 +101,26 @@ def _widest(network: Network) -> int:
 
 def hidden_steps(backward: Pass, domain: Domain, *, thorough: bool) -> int:
     """The gradient steps on each row of a hidden layer. If `thorough`, more layers get some."""
+    if len(backward.nodes) > _MOST_TUNED_NODES:
+        return 0
     hulls = backward.tunable if thorough else backward.kinks
     slopes = sum(hull.below.size for hull in hulls.values())
     rows, passed = backward.x.center.size, sum(x.radius.size for _, x in backward.vertices())
     if 0 < rows * slopes <= _MOST_TUNED and rows * passed <= _MOST_PASSED:
         return domain.steps
     return domain.steps // 2 if thorough and slopes and rows * passed <= _MOST_THOROUGH else 0
+
+
+def of_hidden_layers(domain: Domain, network: Network) -> Domain:
+    """A rollout's are not tuned, since each would compile a program as long as all before it."""
+    matrices = Counter(
+        x
+        for step in network.steps
+        if step.layer.has(kinds.CONTRACTIONS)
+        for x in step.inputs
+        if x not in network.varying and len(network.types[x].shape) > 1
+    )
+    return replace(domain, steps=0) if max(matrices.values(), default=0) > 1 else domain
 
 
 def tuning_gain(network: Network) -> float:
@@ -143,6 +164,14 @@ def is_worth_joining(network: Network, lanes: int) -> bool:
     """Whether so many lanes repay one program for a whole analysis, in place of its stages."""
     is_short = len(network.steps) <= WRITTEN_OUT_DEPTH and len(network.calls) <= _FEW_CALLS
     return lanes >= _MANY_LANES and is_short and _TRIFLING < operations(network) < _QUICK
+
+
+def is_worth_rolling(network: Network) -> bool:
+    """Whether it is one long loop, whose passes would take stages in the square of its length."""
+    if len(network.steps) < _LONG or operations(network) > _COSTLY:
+        return False
+    parts = rolled(network, lambda turn: fewest_turns(turn, ZONOTOPES))
+    return sum(1 if isinstance(x, Step) else len(x.turns[0]) for x in parts) <= _MOST_LAYERS
 
 
 def most_lanes(network: Network) -> int:
