@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 import zono_jax
+from zono_jax._engine import convolution
 from zono_jax._floats import formats
 
 RNG = np.random.default_rng(0)
@@ -112,3 +113,21 @@ def test_blocks_of_opposite_signs_are_covered(terms, period):
     lower, upper = zono_jax.bounds(lambda v: v @ np.ones((terms, 16), "f"), x, x)
     for value in (np.add.accumulate(x[order])[-1], x.sum(dtype=float)):
         assert lower[0] <= value <= upper[0]
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize(("space", "ends"), [((7,), (1, 1)), ((3, 6), (2, 0)), ((4, 5), (0, 0))])
+def test_the_transpose_in_pairs_of_pixels_is_the_gradient(space, ends):
+    last = len(space) + 1
+    shape, spec = (2, *space, 8), (0, last, *range(1, last))
+    kernel, ones = RNG.integers(-8, 9, (5, 8, *[3] * len(space))).astype("f"), (1,) * len(space)
+    params = {
+        **dict.fromkeys(("window_strides", "lhs_dilation", "rhs_dilation"), ones),
+        "padding": [ends] * len(space),
+        "feature_group_count": 1,
+        "dimension_numbers": lax.ConvDimensionNumbers(spec, tuple(range(last + 1)), spec),
+    }
+    y, pull = jax.vjp(lambda x: lax.conv_general_dilated(x, kernel, **params), np.zeros(shape, "f"))
+    rows = RNG.integers(-8, 9, y.shape).astype("f")
+    found = jax.jit(lambda rows: convolution.transposed(params, rows, kernel, shape))(rows)
+    np.testing.assert_array_equal(found, pull(rows)[0])

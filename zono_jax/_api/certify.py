@@ -17,7 +17,7 @@ from zono_jax._engine.backward import swept
 from zono_jax._engine.forms import Value
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.model import Function, Model, analysed
-from zono_jax._engine.policy import OUTPUT_STEPS, chunk, domains, tuning_gain
+from zono_jax._engine.policy import OUTPUT_STEPS, chunk, domains, is_tunable, tuning_gain
 from zono_jax._engine.pooling import Pool
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._engine.rules.operation import Domain
@@ -153,7 +153,7 @@ def _improved(
     output, model = model.network.output, replace(model, weights=weights)
     analysis = _analysis(model, query, norm, domain, is_open=is_open)
     known, backward = _better(known, _untuned(analysis, output, query)), analysis.pass_from(output)
-    if not backward.tunable:
+    if not is_tunable(backward):
         return known
     rivals = _open_rivals(known.margins, is_open, every=every_rival)
     gains = _gains(backward, query.label, analysis.lanes, rivals)

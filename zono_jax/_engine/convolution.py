@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-_MANY_CHANNELS = 8
+_MANY_CHANNELS, _HALF_FILLED = 8, 16
 
 
 def windows(
@@ -115,7 +115,8 @@ def _flipped(
     window = kernel.shape[:-2]
     rest = [(n - 1 - low, n - 1 - high) for n, (low, high) in zip(window, padding, strict=True)]
     changed = {**params, "padding": rest, "window_strides": (1,) * len(window)}
-    return _direct(changed, rows, lax.rev(kernel, range(len(window))).swapaxes(-1, -2))
+    direct = _in_pairs if window and kernel.shape[-2] <= _HALF_FILLED else _direct
+    return direct(changed, rows, lax.rev(kernel, range(len(window))).swapaxes(-1, -2))
 
 
 def _direct(params: Mapping[str, Any], x: Array, kernel: Array) -> Array:
@@ -127,6 +128,25 @@ def _direct(params: Mapping[str, Any], x: Array, kernel: Array) -> Array:
     return lax.conv_general_dilated(
         x, kernel, dimension_numbers=numbers, precision="highest", **options
     )
+
+
+def _in_pairs(params: Mapping[str, Any], x: Array, kernel: Array) -> Array:
+    """A convolution of stride 1, with two neighbouring pixels as one of twice the channels.
+
+    That takes a column of zeros more, which round nothing, but fills the vectors of XLA's kernel.
+    """
+    *others, (before, after) = params["padding"]
+    width, axis = x.shape[-2] + before + after - kernel.shape[-3] + 1, kernel.ndim - 3
+    both = [
+        jnp.pad(kernel, [ends if i == axis else (0, 0) for i in range(kernel.ndim)])
+        for ends in ((0, 1), (1, 0))
+    ]
+    changed = {
+        "padding": [*others, (before, after + width % 2)],
+        "window_strides": (1,) * axis + (2,),
+    }
+    y = _direct({**params, **changed}, x, jnp.concatenate(both, -1))
+    return y.reshape(*y.shape[:-2], 2 * y.shape[-2], kernel.shape[-1])[..., :width, :]
 
 
 def _without_strides(

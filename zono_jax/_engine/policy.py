@@ -54,7 +54,7 @@ _MOST_LANES, _CACHED = 128, 2**17
 # Stages are joined from so many lanes on, for at most so many calls, and between these operations.
 _MANY_LANES, _FEW_CALLS, _TRIFLING, _QUICK = 16, 128, 1e6, 2e9
 # They are also joined from so many layers on, if those are a short loop.
-_LONG = 480
+_LONG = 840
 # In input splitting, a zonotope is carried forward if at most so many inputs vary,
 _MOST_CARRIED = 64
 # the network has at most so many layers,
@@ -99,9 +99,13 @@ def _widest(network: Network) -> int:
     return max(network.types[x].size for x in network.varying)
 
 
+def is_tunable(backward: Pass) -> bool:
+    return bool(backward.tunable) and len(backward.nodes) <= _MOST_TUNED_NODES
+
+
 def hidden_steps(backward: Pass, domain: Domain, *, thorough: bool) -> int:
     """The gradient steps on each row of a hidden layer. If `thorough`, more layers get some."""
-    if len(backward.nodes) > _MOST_TUNED_NODES:
+    if not is_tunable(backward):
         return 0
     hulls = backward.tunable if thorough else backward.kinks
     slopes = sum(hull.below.size for hull in hulls.values())
