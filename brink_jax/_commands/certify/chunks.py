@@ -76,7 +76,7 @@ class Chunks:
 
     @contextlib.contextmanager
     def attacker(self, seed: int) -> Iterator[Attacker]:
-        """Its program compiles in the background until it is called."""
+        """A light model's program compiles in the background until it is called."""
         question, model = self._question, self._model
         group = self._group(self._count, _MOST_ATTACKED)
 
@@ -96,15 +96,20 @@ class Chunks:
         )
         with ThreadPoolExecutor(1) as pool:
             identity = structure_of(model.jaxpr), question.identity
-            whole = compiler_options("plain")
-            program = pool.submit(
-                lambda: prepared(attack, identity, *shared, chunk, options=whole)()
-            )
+
+            @functools.cache
+            def compiled() -> Any:
+                return prepared(
+                    attack, identity, *shared, chunk, options=compiler_options("plain")
+                )()
+
+            # A heavy model's would take seconds from bounds that may leave nothing to attack.
+            program = compiled if is_heavy(model) else pool.submit(compiled).result
 
             def attacker(index: np.ndarray, examples: Examples) -> Any:
                 with waiting("compiling the attack"):
                     start = time.perf_counter()
-                    run = program.result()
+                    run = program()
                     self._runner.compile_seconds += time.perf_counter() - start
                 batch = tuple(
                     x.astype(kind.dtype) for x, kind in zip((index, *examples), chunk, strict=True)
