@@ -10,6 +10,7 @@ from ._fuzzing.natural_region import NaturalChanges
 from ._fuzzing.nearest import Nearest
 from ._fuzzing.result import FuzzResult
 from ._fuzzing.shrinking import shrink
+from ._fuzzing.text.fuzzer import TextFuzzer
 from ._hardening import harden
 from ._model import Model, as_classifier, encode, predict, similarities
 from ._status import Status
@@ -24,6 +25,7 @@ __all__ = [
     "NaturalChanges",
     "Nearest",
     "Status",
+    "TextFuzzer",
     "Trainer",
     "as_classifier",
     "bind",

@@ -38,6 +38,12 @@ class Options(
     against: Any = option(
         None, "MODEL2", "Find inputs on which this model and the first disagree.", role="input"
     )
+    swaps: Any = option(
+        None,
+        "FILE",
+        "For text: on each line, between commas, words that may stand for each other.",
+        role="input",
+    )
     objective: Any = option(
         None,
         None,
@@ -65,8 +71,10 @@ def fuzz(model: Any, data: Any, options: Options) -> "Outcome":
     With --tolerance, the model is a regressor.
 
     Args:
-        model: The path of a model, a `black_box`, or a JAX, Flax, Equinox, PyTorch or HDC model.
-        data: A path, a name such as "mnist:test", an array, a pair `(x, y)` or a DataFrame.
+        model: The path of a model, a `black_box`, a JAX, Flax, Equinox, PyTorch or HDC model, or a
+            function of a list of strings.
+        data: A path, a name such as "mnist:test", an array, a pair `(x, y)`, a DataFrame or a
+            list of texts.
 
     Returns:
         `Results`, whose arrays hold each finding as `adversarial`.
@@ -101,7 +109,7 @@ def fuzz(model: Any, data: Any, options: Options) -> "Outcome":
     if inputs.y is None and (classes := options.named_classes()[0]):
         subject = subject.with_classes(classes)
     other = None if options.against is None else second_model(subject, models[1], name)
-    goal = options.given("target", "objective")
+    goal = options.given("target", "objective", "swaps")
     fuzzer = work.make_fuzzer(subject, **options.of_search, **goal, against=other)
     return work.run(subject, fuzzer, **options.given("seed", "shrink", "batch_size", "fail_under"))
 
@@ -115,7 +123,9 @@ def _in_region(model: Any, data: Any, name: str, options: Options) -> "Outcome":
     from .._commands.certify.request import Request
     from .._models.classifier import Classifier
 
-    others = options.of_search | options.given("features", "target", "against", "objective")
+    others = options.of_search | options.given(
+        "features", "target", "against", "objective", "swaps"
+    )
     others |= {"shrink": True} if options.shrink else {}
     what, used = "a region of your own", "max_distance"
     if options.of_columns:

@@ -249,7 +249,8 @@ class SearchOptions(QueryOptions):
         "S[,S..]",
         "auto, the strongest; square, sparse or rays; natural, or some of brightness, contrast, "
         "blur, rotation, translation, zoom, occlusion, noise and jpeg; or the paper's gauss (the "
-        "default), rand, row_rand, col_rand, shift or mixed. A size is given as in blur:2.",
+        "default), rand, row_rand, col_rand, shift or mixed. A size is given as in blur:2. For "
+        "text, some of typos, swaps, case and punctuation.",
         parse=_strategy,
     )
     max_distance: float | None = option(None, "D", "The limit, from the original; by default 1.")

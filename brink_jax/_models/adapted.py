@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from .judge import Judge
 
 
+#: The layout of a model that takes strings, which have no shape.
+TEXT = Layout(None, "hwc", ())
+
+
 class Choices(NamedTuple):
     """What the user said about a model, as for `load_classifier`.
 

@@ -58,6 +58,8 @@ class BlackBox(OnHost):
 
     def on_batch(self, xs: np.ndarray) -> np.ndarray:
         """The logits of a NumPy batch, and NaN for each input that holds NaN."""
+        if xs.dtype.kind == "U":
+            return self._logits(np.asarray(self.fn(xs.tolist()), np.float32), len(xs))
         live = ~(np.all if self.takes_missing else np.any)(np.isnan(xs), tuple(range(1, xs.ndim)))
         logits = np.full((len(xs), self.n_classes), np.nan, np.float32)
         if live.any():
@@ -103,6 +105,7 @@ def black_box(
 
     Args:
         fn: Maps float32 `[N, ...]` to `[N, n_classes]`, for any N. Images are HWC in [0, 1].
+            For data of texts, it gets a list of N strings.
         n_classes: The number of classes.
         outputs: `"logits"` or `"probabilities"`. By default they are probabilities if each row of
             the first batch lies in [0, 1] and sums to 1.

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 #: The most values that one run of a JAX model takes.
 _VALUES_AT_ONCE = 2**20
+_TEXTS_AT_ONCE = 256
 _NOT_JAX = "\nWrap a model that is not JAX in brink_jax.black_box, or name a PyTorch module itself."
 
 
@@ -72,7 +73,7 @@ class Classifier:
 
     @property
     def input_shape(self) -> tuple[int, ...] | None:
-        """`(H, W, C)` or `(F,)`, or None if the model does not say."""
+        """`(H, W, C)`, `(F,)`, `()` for a text, or None if the model does not say."""
         return self.layout.shape
 
     @property
@@ -83,7 +84,12 @@ class Classifier:
     @property
     def is_black_box(self) -> bool:
         """Whether it runs outside JAX, so that nothing can be proved about it."""
-        return isinstance(self.model, BlackBox)
+        return isinstance(self.model, BlackBox) or self.takes_text
+
+    @property
+    def takes_text(self) -> bool:
+        """Whether its inputs are strings. It is then called on a list of them."""
+        return self.input_shape == ()
 
     @property
     def is_import(self) -> bool:
@@ -104,7 +110,11 @@ class Classifier:
         rivals = 2 if self.outputs == "tags" else self.n_classes or 2
         return 2 * error * (1 + math.log(rivals))
 
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: Any) -> Any:
+        if self.takes_text and isinstance(x, list):
+            return self.outputs_of(np.array(x, str))
+        if self.takes_text:
+            raise InputError(f"{self.notes.source}: it takes a list of strings.")
         sized = self.for_shape(jnp.shape(x))
         with blame(self.notes.source):
             y = _own_outputs(sized, jnp.asarray(x)).reshape(-1)
@@ -126,7 +136,8 @@ class Classifier:
         """`outputs_of` for floats, once `for_inputs` has checked their shape."""
         if len(xs) == 0:
             return np.zeros((0, self.n_classes or 0), np.float32)
-        size, judge = max(_VALUES_AT_ONCE // xs[0].size, 1), self._judge
+        size = _TEXTS_AT_ONCE if self.takes_text else max(_VALUES_AT_ONCE // xs[0].size, 1)
+        judge = self._judge
         parts = (xs[start : start + size] for start in range(0, len(xs), size))
         with blame(self.notes.source):
             if judge is not None:
@@ -187,9 +198,12 @@ class Classifier:
         A model that does not say what it returns is run on a few probes.
         """
         shape = tuple(shape)
-        bound = self.for_shape(shape)
+        bound = self.for_shape(shape) if shape else self
         with blame(self.notes.source):
-            jax.eval_shape(bound._prepare, jax.ShapeDtypeStruct(shape, jnp.float32))
+            if shape and not bound.takes_text:
+                jax.eval_shape(bound._prepare, jax.ShapeDtypeStruct(shape, jnp.float32))
+            else:
+                bound._check_text(shape)
             bound = replace(bound, layout=bound.layout._replace(shape=shape))
             return bound if bound.reading.is_settled else bound._probed()
 
@@ -205,6 +219,30 @@ class Classifier:
         judge = self.notes.judge
         return judge if judge is not None and judge.judges(self.model) else None
 
+    def _check_text(self, shape: tuple[int, ...]) -> None:
+        if shape:
+            raise InputError(f"it takes texts, and not inputs of {show(shape)}.")
+        if self.input_shape or isinstance(self.model, Deferred):
+            raise InputError(
+                "it takes numbers, and the data holds text. Give a function of a list of strings, "
+                "which calls the tokenizer and then the model."
+            )
+        if self.mean is not None or self.std is not None:
+            raise InputError("it takes text, so --mean and --std cannot apply.")
+
+    def _read_texts(self, xs: np.ndarray) -> np.ndarray:
+        try:
+            is_box = isinstance(self.model, BlackBox)
+            rows = self.model.on_batch(xs) if is_box else np.asarray(self.model(xs.tolist()))
+        except InputError:
+            raise
+        except Exception as error:  # The user's code may raise anything.
+            cause = f"{type(error).__name__}: {one_line(error)}"
+            raise InputError(f"it failed on a list of strings ({cause}).") from error
+        if rows.shape[:1] != xs.shape or rows.dtype.kind in "OSU":
+            raise InputError("it has to return a row of scores for each string of a list.")
+        return rows
+
     def _prepare_batch(self, xs: np.ndarray) -> np.ndarray:
         """`_prepare` in NumPy, whose division is exact where XLA's is a product."""
         shape = xs.shape[1:]
@@ -215,6 +253,8 @@ class Classifier:
 
     def _raw_outputs(self, xs: np.ndarray) -> np.ndarray:
         """What `model` returns for a batch, before any reading."""
+        if self.takes_text:
+            return self._read_texts(xs)
         if self.is_black_box:
             return self.model.on_batch(self._prepare_batch(xs))
         # Batches are padded to a power of 4, so that few sizes are compiled.

@@ -20,8 +20,8 @@ from .._formats.onnx.heads import Graph, find_head
 from .._formats.onnx.labels import Decision, find_decision
 from .._formats.onnx.levels import find_rescaling
 from .._formats.onnx.nodes import ancestors
-from .._formats.onnx.texts import Spelling, with_codes
-from .adapted import Adapted, Choices, count_classes, deferred
+from .._formats.onnx.texts import Spelling, reads_prose, with_codes
+from .adapted import TEXT, Adapted, Choices, count_classes, deferred
 from .black_box import BlackBox
 from .judge import Batched, Judge
 from .layout import Layout, find_layout, fitting_layout
@@ -62,6 +62,10 @@ def adapt_sized(
     """
     graph, inputs = Graph(model), signature.find_inputs(model.graph)
     decision = _decision(graph, choices)
+    if reads_prose(model.graph):
+        adapted, _ = _in_runtime(graph, decision, choices, "it takes text", {})
+        has_names = len(decision.classes or ()) == adapted.n_classes
+        return adapted._replace(layout=TEXT, classes=decision.classes if has_names else None)
     schema = find_schema(model.graph, inputs)
     spellings = spellings_of(inputs, schema, choices.texts)
     try:

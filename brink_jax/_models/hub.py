@@ -8,7 +8,10 @@ from .._base.errors import InputError
 from .._formats.data.dataset import OwnSize
 from .._formats.hub.photos import Preprocessing
 from .._formats.hub.pretrained import Pretrained
-from .adapted import Adapted, Choices
+from .._formats.hub.texts import TextFunction
+from .adapted import TEXT, Adapted, Choices, count_classes
+from .black_box import BlackBox
+from .outputs import Reading
 from .pytorch import adapt_shaped
 
 
@@ -43,11 +46,21 @@ def adapt_pretrained(pretrained: Pretrained, source: str, choices: Choices) -> A
     elif rule is None and config.num_labels > 1:
         choices, rule = choices._replace(outputs="logits"), "logits, as its head gives them"
 
-    adapted = _of_images(pretrained, source, choices)
+    is_text = pretrained.tokenizer is not None
+    adapted = _of_texts(pretrained, choices) if is_text else _of_images(pretrained, source, choices)
     names = tuple(str(config.id2label[i]) for i in range(config.num_labels))
     has_names = len(names) == adapted.n_classes and names[0] != "LABEL_0"
     rules = {"model": pretrained.origin} | adapted.rules | ({"outputs": rule} if rule else {})
     return adapted._replace(rules=rules, classes=names if has_names else None)
+
+
+def _of_texts(pretrained: Pretrained, choices: Choices) -> Adapted:
+    function = TextFunction(pretrained.module, pretrained.tokenizer)
+    cut = "" if function.most is None else f", which cuts a text at {function.most:,} tokens"
+    rules = {"runtime": "PyTorch: it takes text", "tokenizer": f"its own{cut}"}
+    size = pretrained.module.config.num_labels
+    box = BlackBox(function, size, Reading("values"))
+    return Adapted(box, TEXT, choices.reading, count_classes((size,), choices.outputs), rules)
 
 
 def _of_images(pretrained: Pretrained, source: str, choices: Choices) -> Adapted:

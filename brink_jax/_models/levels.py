@@ -39,7 +39,7 @@ class Subject:
         model: An HDC model, or a classifier of levels / 255, or of floats.
         data: The inputs as they were read.
         all_data: Those, and the ones that `--first` left out.
-        levels: The inputs as levels. Those of an image are its pixels.
+        levels: The inputs as levels. Those of an image are its pixels, and strings stay strings.
         grid: The float that each level stands for, `[1 or entries, levels]`.
         n_classes: The model's.
         rules: How each open point of the model and the data was settled.
@@ -74,8 +74,19 @@ class Subject:
         return self.data.x.dtype.kind == "U"
 
     @property
+    def has_strings(self) -> bool:
+        """Whether the model takes texts as they are, and not as an HDC model's symbols."""
+        return self.levels.dtype.kind == "U"
+
+    def text_of(self, x: np.ndarray) -> str:
+        """One of `inputs`, or a finding, as a string."""
+        return str(x) if self.has_strings else self.model.to_text(x)
+
+    @property
     def has_symbols(self) -> bool:
         """Whether the entries are characters or tokens, which have no order."""
+        if self.has_strings:
+            return True
         if isinstance(self.model, hdc_jax.Model):
             return self.model.takes_symbols
         roles = {role for role, _ in self.model.notes.roles}
@@ -181,12 +192,11 @@ def subject_of(
 def _network_subject(
     model: Any, data: Dataset, source: object, first: int | None, tags: bool
 ) -> Subject:
-    _refuse_text(data, source)
     classifier, data = pair(model, data, source, tags=tags)
     assert classifier.n_classes is not None
     rules, some = data.rules | classifier.rules, data.first(first)
     grid, levels = _PIXELS, some.x
-    if data.x.dtype != np.uint8:
+    if data.x.dtype.kind == "f":
         low, high = feature_range(np.nan_to_num(data.x.reshape(len(data), -1)), 256)
         grid = np.linspace(low, high, 256, axis=1).astype(np.float32)
         levels = _quantised(classifier, grid, some.x)
@@ -200,13 +210,14 @@ def paired(model: Any, data: Dataset, source: object) -> tuple[Any, Dataset, dic
         model = fitted(model, data := sequences(model, data, source), source)
         x = _symbols(model, data.x, source) if model.takes_symbols else data.x
         return model, dataclasses.replace(data, x=x), {}
-    _refuse_text(data, source)
     model, data = pair(model, data, source)
     return model, data, model.rules
 
 
 def second_model(subject: Subject, model: Any, source: object) -> Any:
     """Another model from `open_models`, as the fuzzer's `against` for this subject."""
+    if subject.is_text and subject.has_strings == isinstance(model, hdc_jax.Model):
+        raise InputError("an HDC model of text is compared only with another HDC model")
     if subject.is_text and isinstance(model, hdc_jax.Model) and model.alphabet is not None:
         try:
             model = model.with_alphabet(subject.model.alphabet)
@@ -228,8 +239,8 @@ def second_model(subject: Subject, model: Any, source: object) -> Any:
 
 def fitted(model: hdc_jax.Model, data: Dataset, source: object) -> hdc_jax.Model:
     """An HDC model with the data's shape, and for images with pixels as its levels."""
-    if model.alphabet is None:
-        _refuse_text(data, source)
+    if model.alphabet is None and data.x.dtype.kind == "U":
+        raise InputError(f"{source}: holds text, and the HDC model has no alphabet")
     if data.texts or data.has_missing:
         raise InputError(f"{source}: an HDC model takes no columns of text, and no missing values")
     if model.n is not None:
@@ -269,11 +280,6 @@ def feature_range(features: np.ndarray, levels: int) -> tuple[np.ndarray, np.nda
     low, high = features.min(axis=0).astype(np.float64), features.max(axis=0).astype(np.float64)
     least = levels * 2.0**-20 * np.maximum(np.maximum(-low, high), 1e-20)
     return low, low + np.where(high > low, np.maximum(high - low, least), np.maximum(least, 1))
-
-
-def _refuse_text(data: Dataset, source: object) -> None:
-    if data.x.dtype.kind == "U":
-        raise InputError(f"{source}: holds text, which only an HDC model with an alphabet takes")
 
 
 def _for_sequences(model: hdc_jax.Model, x: np.ndarray, source: object) -> hdc_jax.Model:

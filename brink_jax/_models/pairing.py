@@ -176,6 +176,8 @@ def _fits(classifier: Classifier, data: Dataset) -> bool:
 
 
 def _kind(shape: tuple[int, ...]) -> str:
+    if not shape:
+        return "texts"
     return show(shape) + {1: " features", 2: " signals"}.get(len(shape), "")
 
 

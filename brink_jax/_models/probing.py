@@ -25,13 +25,17 @@ _SLACK = 1e-3
 
 
 def near_probes(shape: tuple[int, ...]) -> np.ndarray:
-    """A few inputs in [0, 1]."""
+    """A few inputs in [0, 1], or a few texts."""
+    if not shape:
+        return np.array(["It is good.", "what a bad day", "Call 555 now to win a prize!"])
     noise = np.random.default_rng(0).random((4, *shape), np.float32)
     return np.concatenate([noise[:2], noise[2:] > 0.8, 0 * noise[:1], 1 + 0 * noise[:1]])
 
 
 def far_probes(shape: tuple[int, ...]) -> np.ndarray:
-    """As many, of both signs and up to 10,000 in size."""
+    """As many, of both signs and up to 10,000 in size, or odd texts."""
+    if not shape:
+        return np.array(["x", "love " * 20, "hate " * 20, "0 ?!"])
     noise = np.random.default_rng(0).standard_normal((1, *shape), np.float32)
     return np.concatenate([scale * noise for scale in (3, -3, 1e2, -1e2, 1e4, -1e4)])
 
@@ -98,6 +102,8 @@ def stays_in_unit_range(f: Callable[[jax.Array], jax.Array], shape: tuple[int, .
 
 def ignores_its_input(classifier: Any, xs: np.ndarray, label: int) -> bool:
     """Whether inputs far from these get their one label too. A pass then shows nothing."""
-    opposite = 1 - as_floats(xs) if xs.ndim == 4 else -xs
-    probes = near_probes(xs.shape[1:]), opposite, far_probes(xs.shape[1:])
-    return set(classifier.labels(np.concatenate(probes, dtype=np.float32)).tolist()) <= {label, -1}
+    probes = np.concatenate([near_probes(xs.shape[1:]), far_probes(xs.shape[1:])])
+    if not classifier.takes_text:
+        opposite = 1 - as_floats(xs) if xs.ndim == 4 else -xs
+        probes = np.concatenate([probes, opposite], dtype=np.float32)
+    return set(classifier.labels(probes).tolist()) <= {label, -1}

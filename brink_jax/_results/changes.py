@@ -1,5 +1,7 @@
 """How the reports tell what a counterexample changed, and to which answer."""
 
+import difflib
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +11,37 @@ from .outcome import Table
 
 #: How many of a counterexample's changes a report lists.
 LISTED = 8
+#: So many words are kept on each side of a change in a long text.
+_CONTEXT = 24
+_WORD = re.compile(r"\s*(?:\w{1,24}|\S)|\s+")
+
+
+class Marked(str):
+    """A text with its changes, as in "a very [funny→fumny] film". A page colours them.
+
+    Attributes:
+        parts: Each stretch of the text, before and after.
+    """
+
+    parts: Sequence[tuple[str, str]]
+
+
+def changed_words(old: str, new: str) -> Marked:
+    """Empty if nothing changed."""
+    before, after = _WORD.findall(old), _WORD.findall(new)
+    matcher = difflib.SequenceMatcher(None, before, after, autojunk=False)
+    parts, end = [], 0
+    for group in matcher.get_grouped_opcodes(_CONTEXT):
+        parts += [(" …", " …")] * (group[0][1] > end)
+        for _, start, end, first, last in group:
+            was, now = "".join(before[start:end]), "".join(after[first:last])
+            if was[:1] == now[:1] == " ":
+                parts, was, now = [*parts, (" ", " ")], was[1:], now[1:]
+            parts.append((was, now))
+    parts += [(" …", " …")] * (0 < end < len(before))
+    text = Marked("".join(was if was == now else f"[{was}→{now}]" for was, now in parts))
+    text.parts = parts
+    return text
 
 
 def changed_features(

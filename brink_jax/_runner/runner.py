@@ -16,9 +16,9 @@ from jax.stages import Traced
 from .._base.atomic import check_writable
 from . import hosts, journal
 from .cache import healing, keep_programs
-from .contents import OnHost
+from .contents import OnHost, contents_of
 from .devices import DeviceGroup, allocating, assemble
-from .fingerprint import callbacks_of
+from .fingerprint import callbacks_of, fingerprint
 from .lanes import Function, Queue, Search, in_lanes
 from .ledger import Identity, Ledger, Round, in_turn
 from .meter import waiting
@@ -174,6 +174,42 @@ class Runner:
             )
 
         ledger = self._ledger(search.once, shared, examples, label)
+        return ledger.run(rounds)
+
+    def on_host(
+        self,
+        function: Callable[[PyTree, PyTree], Iterator[tuple[int, PyTree]]],
+        shared: Any,
+        batch: PyTree,
+        like: PyTree,
+        *,
+        label: str = "running",
+    ) -> PyTree:
+        """For work in Python: `function(shared, some)` yields each place in `some`, and its result.
+
+        A result has the form and the types of `like`. Saved work is filed under all that `shared`
+        holds.
+        """
+        examples = Batch(batch)
+
+        def identify() -> Identity:
+            digest = fingerprint(examples.leaves, self._tag)
+            return Identity(digest, fingerprint(digest, contents_of(shared)), like)
+
+        def rounds(todo: np.ndarray) -> Iterator[Round]:
+            ledger.start()
+            start, some = time.perf_counter(), examples.chunk(todo, len(todo))
+            for i, result in function(shared, examples.form.tree(some)):
+                now = time.perf_counter()
+                self.seconds, start = self.seconds + now - start, now
+                row = jax.tree.map(lambda x, form: np.asarray(x, form.dtype)[None], result, like)
+                yield todo[i : i + 1], row, np.zeros(1, int)
+
+        ledger = Ledger(
+            examples.count, label, self._journal, identify, stopwatch=self, show=self._progress
+        )
+        if self._journal is not None:
+            ledger.identify()  # Now, before the calls change what the model holds.
         return ledger.run(rounds)
 
     def _ledger(self, once: Function, shared: PyTree, examples: Batch, label: str) -> Ledger:

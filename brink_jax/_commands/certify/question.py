@@ -142,7 +142,7 @@ def default_clip(data: Dataset) -> Clip:
 
 def _paired(classifier: Classifier, data: Dataset, source: object) -> tuple[Classifier, Dataset]:
     if data.x.dtype.kind == "U":
-        raise InputError(f"{source}: it holds texts, which only an HDC model takes")
+        raise InputError(f"{source}: it holds texts, which brink fuzz tests; only HDC has proofs")
     try:
         classifier, paired = pair(classifier, data, source, tags=True)
     except InputError as error:

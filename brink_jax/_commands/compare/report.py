@@ -120,7 +120,7 @@ def _sides(name: str, values: np.ndarray) -> dict[str, Any]:
 
 def _saved(subject: Subject, inputs: np.ndarray) -> np.ndarray:
     if subject.is_text:
-        return np.array([subject.model.to_text(x) for x in inputs], str)
+        return np.array([subject.text_of(x) for x in inputs], str)
     return inputs if inputs.dtype == np.uint8 and subject.is_image else inputs.astype(np.float32)
 
 

@@ -148,7 +148,7 @@ def _fuzzed(
     runner: Runner, subject: Subject, seed: int, options: dict[str, Any]
 ) -> tuple[Points, np.ndarray, list[str]]:
     """The points that were found, which inputs were tested, and warnings."""
-    fuzzer: hdc_jax.Fuzzer = fuzz.make_fuzzer(subject, **options)
+    fuzzer = fuzz.make_fuzzer(subject, **options)
     result = fuzz.search(runner, subject, fuzzer, input_keys(seed, len(subject.inputs)))
     result, warnings = confirm(runner, subject, result, fuzzer.against)
     index = np.flatnonzero(has_witness(result))

@@ -1,7 +1,6 @@
 """What the features of a fuzzing run may become, and which of them a finding changed."""
 
 import dataclasses
-import difflib
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +14,9 @@ from ..._formats.data.feature_file import feature_names
 from ..._models.classifier import schema_of
 from ..._models.levels import Subject
 from ..._results import Table
-from ..._results.changes import LISTED, changed_features
+from ..._results.changes import LISTED, changed_features, changed_words
 from ..columns import all_numbers, by_kind, read_columns, some
 
-_CONTEXT = 5
 _MOST_ROWS = 30
 _ONE_HOT_ROWS = 10
 
@@ -29,9 +27,9 @@ def with_features(subject: Subject, path: Path | None = None, eps: float | None 
     With a file or `eps`, that is the region of `brink certify`. Otherwise all the data shows it.
     """
     data = subject.all_data
-    if isinstance(subject.model, hdc_jax.Model) and subject.model.takes_symbols:
+    if subject.is_text or (isinstance(subject.model, hdc_jax.Model) and subject.has_symbols):
         if path is not None:
-            raise InputError("--features does not apply to an HDC model of symbols")
+            raise InputError("--features does not apply to text, or to an HDC model of symbols")
         return subject
     if path is None and data.x.dtype.kind != "f":
         return subject
@@ -126,7 +124,7 @@ def _tokens(subject: Subject) -> dict[str, Any]:
 def changes(subject: Subject, i: int, finding: np.ndarray, most: int | None = LISTED) -> str:
     """The features of input `i` that a finding changed, with their old and new values."""
     if subject.is_text:
-        return _typos(str(subject.data.x[i]), subject.model.to_text(finding))
+        return changed_words(str(subject.data.x[i]), subject.text_of(finding))
     data = subject.data
     return changed_features(feature_names(data), data.x[i], finding, most, data.texts)
 
@@ -142,10 +140,3 @@ def by_feature(subject: Subject, index: np.ndarray, findings: np.ndarray) -> Tab
     return Table(
         "Features that changed most often", ["feature", "findings", "median change"], rows, note
     )
-
-
-def _typos(old: str, new: str) -> str:
-    """Each changed part of a text, with a little of what is around it."""
-    matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
-    parts = [(group[0], group[-1]) for group in matcher.get_grouped_opcodes(_CONTEXT)]
-    return "; ".join(f"“{old[a[1] : z[2]]}” → “{new[a[3] : z[4]]}”" for a, z in parts)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 import spec_jax
-from hdc_jax import Fuzzer, FuzzResult
+from hdc_jax import Fuzzer, FuzzResult, TextFuzzer
 
 from ..._formats.data.for_model import column_arrays
 from ..._models.levels import Subject
@@ -50,7 +50,7 @@ class Findings:
     """`result` has a row for each input of the subject."""
 
     subject: Subject
-    fuzzer: Fuzzer
+    fuzzer: Fuzzer | TextFuzzer
     result: FuzzResult
     #: For a table with `--shrink`.
     flips: Flips | None = None
@@ -73,8 +73,9 @@ class Findings:
 
     @functools.cached_property
     def most_vulnerable(self) -> list[int]:
-        """By L2, or by the nearest flip, with those that the model had right first."""
-        sizes = [self.result.l2] if self.flips is None else [self.flips.size, self.result.l0]
+        """By the size of the change, with those that the model had right first."""
+        size = self.result.l0 if self.subject.has_strings else self.result.l2
+        sizes = [size] if self.flips is None else [self.flips.size, self.result.l0]
         order = np.lexsort((*sizes, ~self.is_right))
         return order[self.result.found[order]][:_VULNERABLE].tolist()
 
@@ -138,13 +139,17 @@ class Findings:
             table |= {"output": place, "output_before": before, "output_after": after}
         if self.fuzzer.against is not None:
             table["other_label"] = result.other_label
-        names = "iterations", "queries", "l0", "l1", "l2", "linf"
+        names = ["iterations", "queries", "l0"]
+        names += [] if subject.has_strings else ["l1", "l2", "linf"]
         table |= {name: getattr(result, name) for name in names}
         if natural.is_natural(result):
             table |= natural.columns(result)
         elif not subject.is_image:
-            pairs = enumerate(np.asarray(result.adversarial))
-            table["change"] = [features.changes(subject, i, x, None) for i, x in pairs]
+            rows = enumerate(np.asarray(result.adversarial))
+            table["change"] = [str(features.changes(subject, i, x, None)) for i, x in rows]
+        if subject.is_text:
+            pairs = zip(result.adversarial, has_witness(result), strict=True)
+            table["adversarial_text"] = [subject.text_of(x) if has else "" for x, has in pairs]
         if self.flips is not None:
             table |= {"move": self.flips.size * result.found, "nearest_proved": self.is_nearest}
         return table
@@ -173,7 +178,7 @@ class Findings:
         for name in ("original", "adversarial"):
             inputs = arrays[name]
             if subject.is_text:
-                arrays[f"{name}_text"] = np.array([subject.model.to_text(x) for x in inputs], str)
+                arrays[f"{name}_text"] = np.array([subject.text_of(x) for x in inputs], str)
             elif not subject.is_image:
                 arrays[f"{name}_features"] = inputs.astype(np.float32)
             if subject.features is not None:
@@ -209,9 +214,12 @@ class Findings:
         entries = "changed pixels" if subject.is_image else "changed features"
         if subject.has_symbols:
             entries = "typos" if subject.is_text else "changed tokens"
+        if isinstance(fuzzer, TextFuzzer) and fuzzer.kinds != ("typos",):
+            entries = "changes"
         limits = ["the moves of --features"] if subject.has_region else []
         if fuzzer.max_distance != math.inf:
-            limits.append(_LIMITS[fuzzer.norm].format(limit=fuzzer.max_distance, entries=entries))
+            norm = fuzzer.norm if isinstance(fuzzer, Fuzzer) else "l0"
+            limits.append(_LIMITS[norm].format(limit=fuzzer.max_distance, entries=entries))
         if fuzzer.max_queries is not None:
             limits.append(f"{fuzzer.max_queries} queries")
         return f", within {' and '.join(limits)}" if limits else ""

@@ -15,6 +15,7 @@ from . import features, natural
 from .findings import Findings
 
 _PICTURES = 24
+_TEXTS = 100
 _DIFFERENCE = "Original, difference and result. Red is brighter and blue darker, at full contrast."
 
 
@@ -34,6 +35,8 @@ def sections(found: Findings, summary: dict[str, Any]) -> list[Section]:
     elif vulnerable:
         parts.append(_listed(found, "The most vulnerable inputs", vulnerable))
         index = np.flatnonzero(result.found)
+        if subject.is_text and (others := np.setdiff1d(index, vulnerable)[:_TEXTS].tolist()):
+            parts.append(_listed(found, "Other findings", others))
         if subject.features is not None:
             parts.append(features.by_feature(subject, index, np.asarray(result.adversarial)[index]))
     if undefined := np.flatnonzero(found.statuses == "undefined")[:_PICTURES].tolist():
@@ -45,7 +48,7 @@ def sections(found: Findings, summary: dict[str, Any]) -> list[Section]:
     if vulnerable:
         parts.append(_query_plot(result))
     if "per_class" in summary:
-        parts.append(_by_class(summary["per_class"]))
+        parts.append(_by_class(summary["per_class"], has_sizes=not subject.has_strings))
     return parts
 
 
@@ -106,12 +109,14 @@ def _listed(found: Findings, title: str, index: list[int]) -> Table:
     return Table(title, [*header, "move", "nothing nearer flips"], rows, note)
 
 
-def _by_class(per_class: dict[str, dict[str, Any]]) -> Table:
-    keys = "total", "found", "mean_iterations", "mean_l2"
-    rows = [[name, *(row[key] for key in keys)] for name, row in per_class.items()]
-    header = ["the model's label", "inputs", "broken", "mean iterations", "mean size of the change"]
-    note = "Means are over the findings. A size is the normalised L2 distance."
-    return Table("By class", header, rows, note)
+def _by_class(per_class: dict[str, dict[str, Any]], *, has_sizes: bool) -> Table:
+    titles = {"total": "inputs", "found": "broken", "mean_iterations": "mean iterations"}
+    note = "Means are over the findings."
+    if has_sizes:
+        titles["mean_l2"] = "mean size of the change"
+        note += " A size is the normalised L2 distance."
+    rows = [[name, *(row[key] for key in titles)] for name, row in per_class.items()]
+    return Table("By class", ["the model's label", *titles.values()], rows, note)
 
 
 def _query_plot(result: FuzzResult) -> Chart:

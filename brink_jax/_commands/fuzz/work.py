@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 import hdc_jax
-from hdc_jax import Fuzzer, FuzzResult
+from hdc_jax import Fuzzer, FuzzResult, TextFuzzer
 
 from ..._base.errors import InputError
 from ..._models.answers import RandomModel, as_it_runs
@@ -19,7 +19,7 @@ from ..._models.pairing import chance_warnings
 from ..._models.probing import ignores_its_input
 from ..._results import Outcome, share_gate
 from ..._runner import Runner, input_keys
-from . import natural, nearest, report
+from . import natural, nearest, report, text
 from .confirming import confirm, withdrawn
 from .findings import Findings, median
 
@@ -36,8 +36,10 @@ _FAULTS = {
 }
 
 
-def make_fuzzer(subject: Subject, **options: Any) -> Fuzzer:
+def make_fuzzer(subject: Subject, **options: Any) -> Fuzzer | TextFuzzer:
     """A fuzzer whose options have been tried against the subject, with no prediction made."""
+    if "swaps" in options and not subject.has_strings:
+        raise InputError("--swaps is for texts, and a model that takes them as strings")
     if subject.has_symbols:
         options = _SYMBOL_DEFAULTS | options
         if options["norm"] != "l0":
@@ -46,16 +48,19 @@ def make_fuzzer(subject: Subject, **options: Any) -> Fuzzer:
         options.setdefault("strategy", "auto")
         if not {"norm", "max_distance"} & set(options):  # The moves are the limit.
             options |= {"norm": "linf", "max_distance": math.inf}
-    if "max_queries" in options:  # Only mutants inside the limit cost one.
+    if "max_queries" in options and not subject.has_strings:
+        # Only mutants inside the limit cost one.
         options.setdefault("max_iterations", 4 * options["max_queries"])
     norm, limit, target = (options.get(name) for name in ("norm", "max_distance", "target"))
     if limit is not None and not limit > 0:
         raise InputError(f"--max-distance must be positive, not {limit:g}")
     if norm in ("l0", "linf") and limit is not None and limit < math.inf and limit % 1:
-        unit = "pixels" if norm == "l0" else "levels"
+        unit = "levels" if norm == "linf" else "changes" if subject.is_text else "pixels"
         raise InputError(f"--max-distance counts {unit} with --norm {norm}, so cannot be {limit:g}")
     if target is not None and not 0 <= target < subject.n_classes:
         raise InputError(f"--target {target}: the model's classes are 0 to {subject.n_classes - 1}")
+    if subject.has_strings:
+        return text.make_fuzzer(subject, options)
     try:
         fuzzer = Fuzzer(features=subject.features, property=subject.asked, **options)
         result = jax.eval_shape(
@@ -72,7 +77,7 @@ def make_fuzzer(subject: Subject, **options: Any) -> Fuzzer:
 
 def run(
     subject: Subject,
-    fuzzer: Fuzzer,
+    fuzzer: Fuzzer | TextFuzzer,
     *,
     seed: int = 0,
     shrink: bool = False,
@@ -88,12 +93,16 @@ def run(
         )
     runner, total = Runner(), len(subject.inputs)
     keys, extra = input_keys(seed, total), dict[str, Any]()
-    if shrink:
+    if isinstance(fuzzer, TextFuzzer):
+        fuzzer = dataclasses.replace(fuzzer, shrink=shrink)
+        result, spent = text.search(runner, subject, fuzzer, keys, batch_size)
+        extra["shrinking_queries"] = int(spent.sum())
+    elif shrink:
         result, states = _lanes(runner, subject, fuzzer, keys, batch_size, _result_and_state)
     else:
         result = search(runner, subject, fuzzer, keys, batch_size)
     searching, flips = runner.seconds, None
-    if shrink:
+    if shrink and isinstance(fuzzer, Fuzzer):
         extra["median_l0_before_shrinking"] = median(result.l0[result.found])
         result, spent = _shrink(runner, subject, fuzzer, result, states)
         if nearest.applies(subject, fuzzer):
@@ -123,9 +132,15 @@ def run(
 
 
 def search(
-    runner: Runner, subject: Subject, fuzzer: Fuzzer, keys: jax.Array, batch_size: int | None = None
+    runner: Runner,
+    subject: Subject,
+    fuzzer: Fuzzer | TextFuzzer,
+    keys: jax.Array,
+    batch_size: int | None = None,
 ) -> FuzzResult:
     """The result of each input, with finished lanes refilled."""
+    if isinstance(fuzzer, TextFuzzer):
+        return text.search(runner, subject, fuzzer, keys, batch_size)[0]
     return _lanes(runner, subject, fuzzer, keys, batch_size, _result)
 
 

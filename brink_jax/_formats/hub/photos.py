@@ -14,6 +14,8 @@ from ..._base.errors import InputError
 
 #: In levels, what float32 may lose on the way through a normalisation and back.
 _NOISE = 1e-2
+#: A processor enlarges the shorter side before it crops, which takes memory in proportion.
+_THINNEST = 500
 
 
 class Preprocessing:
@@ -42,6 +44,8 @@ class Preprocessing:
 
     def pixels(self, photo: np.ndarray) -> tuple[np.ndarray, float]:
         """The photo as the model sees it, and the most that 8 bits moved a pixel of that."""
+        if max(photo.shape[:2]) > _THINNEST * min(photo.shape[:2]):
+            raise InputError(f"it is over {_THINNEST} times as long as wide, too thin to scale.")
         levels = self._levels(self._floats(photo))
         pixels = np.rint(levels).clip(0, 255).astype(np.uint8)
         moved = float(np.abs(levels - pixels).max())

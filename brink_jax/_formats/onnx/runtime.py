@@ -15,7 +15,7 @@ from .engines import Engine, open_engine
 from .messages import find_all
 from .operators.base import is_float
 from .signature import Input, find_inputs
-from .texts import Spelling
+from .texts import Spelling, reads_prose
 
 
 class Runtime:
@@ -24,7 +24,8 @@ class Runtime:
     An example is in the file's layout, and several inputs come in turn as one flat row. Whole
     numbers are rounded to the nearest, and a lone uint8 input takes [0, 1] as its 256 levels.
     The outputs may be inner tensors, and a ZipMap gives the scores that it would name. A text
-    input takes codes, and the file gets the texts that its `spellings` have for them.
+    input takes codes, and the file gets the texts that its `spellings` have for them. A model
+    that `reads_prose` takes the strings themselves.
 
     Nothing is loaded before the first use, which raises `InputError` if the file cannot be run.
     """
@@ -37,6 +38,7 @@ class Runtime:
     ) -> None:
         self._model, self._spellings = model, spellings or {}
         self.inputs = find_inputs(model.graph)
+        self._reads_prose = reads_prose(model.graph)
         self.takes_levels = [value.type_name for value in self.inputs] == ["uint8"]
         scores = {n.output[0]: n.input[0] for n in model.graph.node if _is_zip_map(n)}
         self._outputs = [scores.get(name, name) for name in outputs]
@@ -57,6 +59,8 @@ class Runtime:
     @property
     def types(self) -> list[np.dtype]:
         """The type of each input in the file."""
+        if self._reads_prose:
+            return [np.dtype(object)]
         return [np.dtype(int) if v.name in self._spellings else _dtype(v) for v in self.inputs]
 
     def __call__(self, xs: np.ndarray) -> list[np.ndarray]:
@@ -187,6 +191,8 @@ def to_whole(x: np.ndarray) -> np.ndarray:
 
 
 def _typed(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if dtype.kind == "O":
+        return x.astype(str).astype(dtype)
     if dtype == np.uint8:
         x = np.clip(x, 0, 255)
     is_rounded = dtype.kind in "biu" and x.dtype.kind == "f"

@@ -15,9 +15,18 @@ from onnx import helper, numpy_helper
 from ..._base.errors import Unsupported
 from .file import to_array
 from .nodes import ancestors
+from .signature import find_inputs
 
 _MOVES = {"Concat", "Gather", "ArrayFeatureExtractor", "Where", "Identity", "Reshape", "Flatten"}
 _MOVES |= {"Slice", "Split", "Squeeze", "Unsqueeze"}
+_READERS = {"Tokenizer", "StringSplit", "RegexFullMatch"}
+
+
+def reads_prose(graph: onnx.GraphProto) -> bool:
+    """Whether its one input is a text that it looks into, and so no category."""
+    first, *others = find_inputs(graph)
+    is_text = first.type_name == "text" and set(first.smallest) <= {1} and not others
+    return is_text and any(node.op_type in _READERS for node in graph.node)
 
 
 class Spelling(NamedTuple):
