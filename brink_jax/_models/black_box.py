@@ -35,6 +35,8 @@ class BlackBox(OnHost):
     ) -> None:
         self.fn = fn
         self.n_classes = n_classes
+        #: Of one input's outputs, before `fn` made a row of them.
+        self.shape: tuple[int, ...] = (n_classes,)
         #: If it is open, the first batch settles it.
         self.reading = reading
         #: A hash of all that `fn` computes, if that is known.

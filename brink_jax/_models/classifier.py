@@ -154,6 +154,8 @@ class Classifier:
 
     def output_shape(self) -> tuple[int, ...]:
         """Of what the model returns, before that becomes a row. It needs `for_inputs`."""
+        if self.is_black_box:
+            return self.model.shape
         example = jax.ShapeDtypeStruct(self.input_shape or (), jnp.float32)
         return jax.eval_shape(_own_outputs, self, example).shape
 

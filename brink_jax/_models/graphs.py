@@ -77,7 +77,7 @@ def adapt_sized(
             adapted, shapes = _in_runtime(graph, decision, choices, str(refusal), spellings)
             adapted.model.takes_missing = bool(schema and schema.takes_missing)
         except InputError as error:
-            raise InputError(f"{refusal}\n{error}") from error
+            raise type(error)(f"{refusal}\n{error}") from error
     layout, rule = settled or _layout(model, inputs, shapes, choices.layout)
     rules = {"layout": rule} | adapted.rules
     if whole := [value.name for value in inputs if value.type_name in ("int32", "int64", "bool")]:
@@ -283,9 +283,10 @@ def _in_runtime(
     if runtime.takes_levels:
         rules["pixels"] = "0–255, since its input is uint8"
     judge = Judge(runtime, decision.label is not None, decision.classes)
-    n_classes = count_classes(scores.shape[1:], reading.outputs)
+    n_classes = count_classes(runtime.output_shape(), reading.outputs)
     if decision.label is None:
         box = BlackBox(lambda xs: runtime(xs)[0], scores.size, Reading("values"), runtime.digest)
+        box.shape = runtime.output_shape()
         return Adapted(box, _OPEN, reading, n_classes, rules), runtime.shapes
     own = functools.partial(judge.scores, reading=reading)
     box = BlackBox(own, n_classes, Reading("values"), runtime.digest)

@@ -77,6 +77,7 @@ def adapt_shaped(module: Any, shape: tuple[int, ...], choices: Choices) -> Adapt
         n_classes = count_classes(tuple(result.shape), choices.outputs)
         rules["runtime"] = f"PyTorch: {str(refusal).rstrip('.')}"
         box = BlackBox(run, result.numel(), Reading("values"))
+        box.shape = tuple(result.shape[1:] if result.shape[:1] == (1,) else result.shape)
         roles = (("token", example.numel()),) if _embeds_its_input(module, example) else ()
         return Adapted(box, layout, choices.reading, n_classes, rules, roles=roles)
     rules["export"] = "recorded in eval mode, from the operators that the module runs"

@@ -15,6 +15,7 @@ def saved(nodes, shape, **weights):
     return graphs.save(graphs.model(nodes, shape, **weights), Path("m.onnx"))
 
 
+@pytest.mark.slow
 def test_volumes_are_certified_and_a_counterexample_replays(brink):
     # Class 1 where the mean of a volume is above 0, which eps moves by as much.
     nodes = [node("Conv", ["x", "k"], ["t"]), node("Flatten", ["t"], ["y"])]
@@ -101,6 +102,7 @@ def segmenter(*tail):
     )
 
 
+@pytest.mark.slow
 def test_each_pixel_of_a_segmentation_has_its_verdict(brink):
     images = np.random.default_rng(0).choice(np.uint8([10, 128, 250]), (2, 4, 5, 1))
     images[0, 1, 2], images[0, 3, 0] = 188, 70
@@ -117,6 +119,19 @@ def test_each_pixel_of_a_segmentation_has_its_verdict(brink):
     assert brink_jax.replay(results, path).summary["reproduced"] == 1
 
 
+def test_a_segmentation_that_cannot_be_imported_is_not_taken_for_one_label(brink):
+    path = segmenter(node("Hardmax", ["t"], ["y"], axis=1))
+    with pytest.raises(ValueError, match="3×4×5 is not one score for each class"):
+        brink_jax.load_classifier(path)
+    images = np.full((2, 4, 5, 1), 250, np.uint8)
+    images[1, 0, 0] = 200
+    results = brink_jax.certify(path, images, eps=0.1, method="sample")
+    assert "onnxruntime" in results.summary["rules"]["runtime"]
+    assert results.table.verdict.tolist() == ["likely", "falsified"]
+    assert results.table.pixels_falsified.tolist() == [0, 1]
+
+
+@pytest.mark.slow
 def test_scores_of_another_size_are_a_mask_only_on_request(brink):
     path = segmenter(node("MaxPool", ["t"], ["y"], kernel_shape=[2, 2]))
     images, asked = np.full((1, 4, 5, 1), 250, np.uint8), {"eps": 0.1, "method": "sample"}

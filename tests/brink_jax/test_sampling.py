@@ -79,12 +79,14 @@ def test_a_black_box_is_smoothed_and_its_radii_are_below_the_true_ones():
     assert results.summary["samples"] < 5000
 
 
+@pytest.mark.slow
 def test_a_regressors_tolerance_is_sampled():
     rows = np.float32([[0], [3]])
     results = brink_jax.certify(jnp.square, rows, method="sample", eps=0.5, tolerance=1)
     assert results.table.verdict.tolist() == ["likely", "falsified"]
 
 
+@pytest.mark.slow
 def test_natural_changes_are_the_default_for_images_and_are_told():
     def is_bright(x):
         return jnp.stack([jnp.float32(0.4), x.mean()])

@@ -13,6 +13,7 @@ import zono_jax
 from zono_jax._sampling import sequence
 
 TRIALS = 10_000
+CONFIDENCES = [0.9, pytest.param(0.999, marks=pytest.mark.slow)]
 KEY = jax.random.key(0)
 
 
@@ -49,7 +50,7 @@ def test_a_bound_is_a_little_above_clopper_and_pearsons():
     assert sequence.upper_bound(0, 0, 0.999) == sequence.upper_bound(9, 9, 0.999) == 1
 
 
-@pytest.mark.parametrize("confidence", [0.9, 0.999])
+@pytest.mark.parametrize("confidence", CONFIDENCES)
 def test_shares_of_a_linear_model_are_wrong_no_more_often_than_allowed(confidence):
     # In the square of ±1, the line cuts off a triangle with the sides 2/3 and 1/2.
     true = 1 / 24
@@ -68,7 +69,7 @@ def test_shares_of_a_linear_model_are_wrong_no_more_often_than_allowed(confidenc
     assert (jax.vmap(linear)(false.point).argmax(1) == 1)[false.lost > 0].all()
 
 
-@pytest.mark.parametrize("confidence", [0.9, 0.999])
+@pytest.mark.parametrize("confidence", CONFIDENCES)
 def test_radii_of_a_linear_model_are_wrong_no_more_often_than_allowed(confidence):
     # Smoothing leaves a linear model as it is, so the true radius is 1.
     @jax.jit

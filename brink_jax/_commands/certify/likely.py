@@ -79,16 +79,13 @@ def of_smoothing(
     )
     summary: dict[str, Any] = {"sigma": sigma, "samples": found.samples.sum()}
     radii, sections = found.radius[found.radius >= 0], list[Section]()
-    if radii.size:
-        note = "Of the smoothed model."
-        if request.eps is None:
-            summary["median_radius"] = np.median(radii)
-            said += f" The median radius is {np.median(radii):.3g}."
-        else:
-            note += " Sampling stops once eps is settled, so leave --eps out for the largest radii."
+    # With an eps, sampling stops as soon as a radius has passed it.
+    if radii.size and request.eps is None:
+        summary["median_radius"] = np.median(radii)
+        said += f" The median radius is {np.median(radii):.3g}."
         counts, edges = np.histogram(radii, _BINS, (0, radii.max() or sigma))
         series = {"likely": counts.tolist()}
-        sections = [histogram("Radii", "L2 radius", edges, series, note)]
+        sections = [histogram("Radii", "L2 radius", edges, series, "Of the smoothed model.")]
     columns = {"radius": found.radius, "samples": found.samples, "lost": found.lost}
     start = "For" if request.eps is None else f"{question.region.title(question.eps[-1])}, for"
     rules = {"samples": "Gaussian noise, which is not clipped"}

@@ -63,6 +63,13 @@ class Runtime:
             return [np.dtype(object)]
         return [np.dtype(int) if v.name in self._spellings else _dtype(v) for v in self.inputs]
 
+    def output_shape(self) -> tuple[int, ...]:
+        """That of the first output for one example, before it becomes a row."""
+        first, *_ = self._feed(
+            list(map(np.zeros, (v.smallest for v in self.inputs), self.types)), 1
+        )
+        return first.shape[1:] if first.shape[:1] == (self._fixed_batch or 1,) else first.shape
+
     def __call__(self, xs: np.ndarray) -> list[np.ndarray]:
         parts = split_row(
             np.asarray(xs) * 255 if self.takes_levels else np.asarray(xs), self.shapes
