@@ -40,7 +40,7 @@ def saved_property(
         return spec_jax.Within(tuple(saved["tolerance"].max(0, initial=0).tolist()))
     if "sign" in saved:
         return spec_jax.Monotone(int(saved["sign"].min(initial=1)))
-    if len(shapes := saved.get("scores_shape", ())):
+    if len(shapes := saved.get("scores_shape", np.zeros(0))):
         return spec_jax.SameMask(tuple(shapes[0].tolist()), int(saved["class_axis"][0]))
     if "scores_shape" in saved:
         return spec_jax.Within(1.0)  # There is no finding, and any property of values will do.

@@ -9,6 +9,7 @@ from onnxruntime import quantization as tools
 
 import brink_jax
 import zono_jax
+from brink_jax._commands.train.trainee import of_classifier
 from brink_jax._formats.onnx import import_network, quantisation
 from tests.brink_jax import graphs
 from tests.brink_jax.graphs import node
@@ -97,6 +98,12 @@ def test_bounds_cover_a_float_bias_that_onnxruntime_rounds(middle):
 def test_what_onnxruntime_may_compute_otherwise_is_not_imported(model, cause):
     with pytest.raises(brink_jax.InputError, match=cause):
         import_network(model)
+
+
+def test_a_quantised_file_is_not_trained(tmp_path):
+    model = brink_jax.load_classifier(graphs.save(layer(), tmp_path / "m.onnx"))
+    with pytest.raises(brink_jax.InputError, match="it is quantised"):
+        of_classifier(model)
 
 
 def test_the_probe_sees_what_a_layer_does_on_this_processor(monkeypatch):

@@ -40,6 +40,17 @@ def test_the_exact_chance_of_ever_ruling_out_the_true_share(share, confidence):
     assert 0.2 * (1 - confidence) < wrong <= 1 - confidence
 
 
+@pytest.mark.versions
+def test_rounding_never_rules_out_a_share_that_float64_does_not():
+    rng, places = np.random.default_rng(0), np.arange(1, 16)[:, None]
+    samples = rng.integers(10**4, 2**24, 200)
+    lost = rng.binomial(samples, rng.uniform(0.01, 0.9, 200))
+    bound = np.float64(jax.vmap(sequence.upper_bound, (0, 0, None))(lost, samples, 0.999))
+    gain = (samples - lost) * np.log1p(0.5**places * bound / (1 - bound))
+    wealth = np.exp(gain + lost * np.log1p(-(0.5**places))) / ((places + 1) * (places + 2))
+    assert (wealth.sum(0) >= 1000).all()
+
+
 def test_a_bound_is_a_little_above_clopper_and_pearsons():
     lost, samples = np.array([(0, 744), (3, 1500), (500, 1000), (900, 10**6), (10**6, 2**24)]).T
     bound = jax.vmap(sequence.upper_bound, (0, 0, None))(lost, samples, 0.999)
@@ -86,6 +97,7 @@ def test_radii_of_a_linear_model_are_wrong_no_more_often_than_allowed(confidence
     assert right.samples.mean() < 300
 
 
+@pytest.mark.versions
 def test_without_a_radius_to_decide_all_samples_go_to_the_largest():
     smooth = jax.jit(lambda x: zono_jax.smooth(KEY, linear, x, 0, sigma=0.5, max_samples=20_000))
     near, wrong = smooth(np.zeros(2)), smooth(np.ones(2))

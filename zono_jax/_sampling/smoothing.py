@@ -87,5 +87,6 @@ def smooth(
     Example:
         >>> smooth(key, model, image, label, 0.5, sigma=0.25).likely
     """
-    smoother = Smoother(**{"exhaustive": eps is None} | options)
+    options.setdefault("exhaustive", eps is None)
+    smoother = Smoother(**options)
     return smoother.run(f, smoother.init(key, x, label, sigma, 0.0 if eps is None else eps))

@@ -36,7 +36,7 @@ def of_shares(
 ) -> Likely:
     """`found` has a row for each pair of an input and an eps that was `tried`."""
 
-    def spread(values: np.ndarray, otherwise: Any) -> np.ndarray:
+    def spread(values: Any, otherwise: Any) -> np.ndarray:
         whole = np.full(tried.shape, otherwise)
         whole[tried] = values
         return whole
@@ -83,7 +83,7 @@ def of_smoothing(
     if radii.size and request.eps is None:
         summary["median_radius"] = np.median(radii)
         said += f" The median radius is {np.median(radii):.3g}."
-        counts, edges = np.histogram(radii, _BINS, (0, radii.max() or sigma))
+        counts, edges = np.histogram(radii, _BINS, (0, float(radii.max()) or sigma))
         series = {"likely": counts.tolist()}
         sections = [histogram("Radii", "L2 radius", edges, series, "Of the smoothed model.")]
     columns = {"radius": found.radius, "samples": found.samples, "lost": found.lost}
@@ -91,7 +91,10 @@ def of_smoothing(
     rules = {"samples": "Gaussian noise, which is not clipped"}
     rules["misclassified"] = "the model is wrong, and the smoothed model is not shown to be right"
     return Likely(
-        found.likely, f"{start} {how}", Outcome(said, summary, columns, columns, sections), rules
+        np.asarray(found.likely),
+        f"{start} {how}",
+        Outcome(said, summary, columns, columns, sections),
+        rules,
     )
 
 

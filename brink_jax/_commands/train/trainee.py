@@ -55,6 +55,8 @@ def _of_onnx(classifier: Classifier, source: Path) -> tuple[Trainee, Save]:
         return found[0]
 
     network, file = network_of(classifier), read_model(source)
+    if any(step.operator == "QuantizeLinear" for step in network.program.steps):
+        raise InputError("it is quantised, so it has no gradient. Train the model of floats.")
     if not (inputs := learnt_weights(file, network)):
         raise InputError("it has no layer with weights of floats, so there is nothing to train.")
 

@@ -121,7 +121,7 @@ class _Translator:
                 results = self._branch(node) if is_branch else self._add(node)
                 quantisation.check(node)
                 if step := quantisation.bias_step(node):
-                    results = [self._widened(*results, step)]
+                    results = [self._widened(results[0], step)]
                 self._define(node, results)
         with blame_node(None):
             values = [self._value(name) for name in outputs]
