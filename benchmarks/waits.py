@@ -25,7 +25,7 @@ from onnx import numpy_helper
 ROOT = Path(__file__).resolve().parents[1]
 #: For each network: its images, eps, and the setting that `speed` finds fastest for the peer.
 NETWORKS = {
-    "mnist_relu_6_100": ("mnist", 0.02, ("matrix", False, 50)),
+    "mnist_relu_6_100": ("mnist", 0.02, ("matrix", False, 20)),
     "mnist_relu_9_200": ("mnist", 0.01, ("matrix", False, 20)),
     "mnist_convSmallRELU__DiffAI": ("mnist", 0.1, ("patches", True, 5)),
     "mnist_convSmallRELU__Point": ("mnist", 0.1, ("patches", True, 10)),

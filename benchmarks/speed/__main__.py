@@ -42,6 +42,7 @@ def parse() -> argparse.Namespace:
     add("--full", action="store_true", help="give the peers all the data and every setting")
     add("--no-commands", action="store_true", help="leave out the rows of brink's commands")
     add("--cpu-time", action="store_true", help="likewise, on one core of a busy Linux machine")
+    add("--cache", type=Path, help="keep compiled programs in this folder, for a quick rerun")
     add("--batch-size", type=int, default=100, help="of our DeepZ; it has to divide 100")
     args = parser.parse_args()
     known = ALONE if args.alone else list(WORKS)
@@ -73,6 +74,7 @@ def main() -> int:
             cpu_time=args.cpu_time,
             full=args.full,
             batch_size=args.batch_size,
+            cache=args.cache and args.cache.resolve(),
         )
         rate = tables.number(bench.machine["rate"] / 1e9)
         print(f"{bench.machine['about']}: matrix products run at {rate} GFLOP/s.", flush=True)

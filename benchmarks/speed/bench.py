@@ -33,6 +33,8 @@ class Bench:
     cpu_time: bool
     full: bool
     batch_size: int
+    cache: Path | None = None
+    """Where compiled programs stay between runs, if anywhere."""
     _done: dict[str, Figures] = dataclasses.field(default_factory=dict)
 
     @property
@@ -84,7 +86,8 @@ class Bench:
         self, python: str, name: str, keywords: Figures, variables: Mapping[str, str]
     ) -> Figures:
         command = [python, "-W", "ignore", "-m", worker.__name__, name, json.dumps(keywords)]
-        return self._once(command, {**variables, "JAX_ENABLE_COMPILATION_CACHE": "false"})
+        is_cached = {"JAX_ENABLE_COMPILATION_CACHE": str(self.cache is not None)}
+        return self._once(command, {**variables, **is_cached})
 
     def _once(self, command: list[str], variables: Mapping[str, str]) -> Figures:
         if (key := repr((command, variables))) not in self._done:
@@ -93,9 +96,11 @@ class Bench:
         return self._done[key]
 
     def _run(self, command: list[str], variables: Mapping[str, str]) -> tuple[bytes, int]:
-        # A run starts with no compiled program, and leaves none behind.
+        # Without a cache, a run starts with no compiled program, and leaves none behind.
         environment = {**os.environ, **variables, "XDG_CACHE_HOME": str(self.scratch / "cache")}
         environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+        if self.cache:
+            environment["JAX_COMPILATION_CACHE_DIR"] = str(self.cache)
         if self.cpu_time:
             environment |= {clock.CPU_TIME: "1", "OMP_NUM_THREADS": "1"}
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:

@@ -1,4 +1,4 @@
-"""zono_jax's DeepZ, under plain `jit(vmap(...))`."""
+"""zono_jax's DeepZ, under `vmap` with and without `jit`."""
 
 import itertools
 import math
@@ -12,18 +12,24 @@ from onnx import helper, numpy_helper
 import brink_jax
 import zono_jax
 
+from . import clock
 from .program import Program
 
 
 def certify(
-    network: str, images: str, eps: float, batch_size: int, count: int = 100
+    network: str, images: str, eps: float, batch_size: int, count: int = 100, bare: bool = False
 ) -> dict[str, Any]:
     """Certifies `count` images, `batch_size` at a time."""
     model, data = jax.device_put(brink_jax.load_classifier(network)), brink_jax.load_dataset(images)
     batches = np.arange(count).reshape(-1, batch_size) % len(data)
     calls = [(model, data.x[i] / np.float32(255), data.y[i], eps) for i in batches]
-    program = Program(jax.vmap(zono_jax.certify, (None, 0, 0, None)), *calls[0])
-    results, figures = program.time(*calls)
+    mapped = jax.vmap(zono_jax.certify, (None, 0, 0, None))
+    if bare:
+        _, first = clock.once(lambda: jax.block_until_ready(mapped(*calls[0])))
+        results, seconds = clock.fastest(lambda: jax.block_until_ready([mapped(*x) for x in calls]))
+        figures = {"seconds": seconds, "compile_seconds": first - seconds / len(calls)}
+    else:
+        results, figures = Program(mapped, *calls[0]).time(*calls)
     return figures | {
         "count": count,
         "operations": _nominal_operations(network) if network.endswith(".onnx") else None,

@@ -72,24 +72,21 @@ class FastLin:
         return clock.once(lambda: self.verified(setting, count))[1] / count
 
 
-def tune(cases: list[dict[str, Any]], full: bool) -> dict[str, Any]:
-    """The fastest setting for each case. Only a `full` search tries those that seldom win."""
-    settings = []
-    for case in cases:
-        peer = FastLin(**case)
-        convolves = peer.convolves
-        ladders = [
-            [(mode, sparse, size) for size in (BATCH_SIZES if full else BATCH_SIZES[1:-1])]
-            for mode in (("patches", "matrix") if convolves else ("matrix",))
-            for sparse in ((True, False) if full else (convolves,))
-        ]
-        settings.append(clock.best_setting(ladders, peer.cost))
-    return {"settings": settings}
+def _fastest_setting(peer: FastLin, full: bool) -> Any:
+    """Only a `full` search tries those that have never won."""
+    modes = ("patches", "matrix") if peer.convolves else ("matrix",)
+    if not full:
+        sizes = (5, 10, 20) if peer.convolves else (10, 20, 50)
+        return min(((modes[0], peer.convolves, size) for size in sizes), key=peer.cost)
+    ladders = [[(m, sparse, n) for n in BATCH_SIZES] for m in modes for sparse in (True, False)]
+    return clock.best_setting(ladders, peer.cost)
 
 
-def certify(network: str, images: str, eps: float, setting: list[Any]) -> dict[str, Any]:
-    """Bounds the margins of every image."""
-    peer, (mode, sparse, size) = FastLin(network, images, eps), setting
+def certify(network: str, images: str, eps: float, full: bool) -> dict[str, Any]:
+    """Bounds the margins of every image, with the fastest setting."""
+    peer = FastLin(network, images, eps)
+    mode, sparse, size = setting = _fastest_setting(peer, full)
+    peer.bounded.cache_clear()
     _, building = clock.once(lambda: peer.bounded(mode, sparse))
     count, seconds = clock.fastest(lambda: peer.verified(setting, len(peer.xs)))
     return {

@@ -48,16 +48,16 @@ def deepz(bench: Bench, part: str) -> None:
     """DeepZ, against auto_LiRPA's Fast-Lin."""
     names = tables.chosen(part, *(ours.OWN_NETWORKS if bench.alone else ours.NETWORKS))
     table, has_peer = _table(bench, "DeepZ on 100 test images", "Images"), bench.has("auto_LiRPA")
-    cases = [ours.case(bench, name) for name in names]
-    tuned = bench.peer("peer_lirpa.tune", cases=cases, full=bench.full) if has_peer else None
-    for index, (name, case) in enumerate(zip(names, cases, strict=True)):
-        peer = tuned and bench.peer("peer_lirpa.certify", **case, setting=tuned["settings"][index])
-        runs = {PLAIN: bench.ours("ours_deepz.certify", **case, batch_size=bench.batch_size)}
+    for name in names:
+        case = ours.case(bench, name)
+        peer = bench.peer("peer_lirpa.certify", **case, full=bench.full) if has_peer else None
+        given = {**case, "batch_size": bench.batch_size}
+        runs = (
+            {} if bench.alone else {"`vmap`": bench.ours("ours_deepz.certify", **given, bare=True)}
+        )
+        runs[PLAIN] = bench.ours("ours_deepz.certify", **given)
         if bench.commands:
             runs["`brink certify`"] = _certified(bench, name, case)
-            if (cores := bench.machine["cores"]) > 1 and bench.machine["is_cpu"]:
-                run = _certified(bench, f"{name}-by-core", case, JAX_NUM_CPU_DEVICES=str(cores))
-                runs[f"`brink certify` ({cores} CPU devices)"] = run
         table.add(f"`{name}`, {case['eps']}", peer, runs, runs[PLAIN]["operations"])
 
 
@@ -110,12 +110,12 @@ def _encodings(bench: Bench, values: str) -> tuple[Figures | None, dict[str, Fig
     return peer, runs
 
 
-def _certified(bench: Bench, name: str, case: Figures, **variables: str) -> Figures:
-    """The command, on copies of the images: a program's first call takes about 0.1 s longer."""
+def _certified(bench: Bench, name: str, case: Figures) -> Figures:
+    """The command, on 1,000 images: ten copies of the hundred."""
     images = bench.scratch / f"{name}.csv"
     images.write_text((Path(case["images"]).read_text().rstrip() + "\n") * COPIES)
     flags = ("--eps", case["eps"], "--out", bench.scratch / name)
-    run = bench.command("certify", case["network"], images, *flags, **variables)
+    run = bench.command("certify", case["network"], images, *flags)
     result = ", ".join(f"{run[kind] / COPIES:.0f} {kind}" for kind in ("verified", "falsified"))
     return run | {"count": run["total"], "result": result}
 

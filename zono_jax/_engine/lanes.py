@@ -14,6 +14,7 @@ from zono_jax._engine.unwrapping import Axes, are_on_one_cpu, on_arrays
 
 # So few stay together, since each turn costs a trip through Python for every stage.
 _FEW_LANES = 16
+_MANY_TURNS = 8
 
 
 def by_few_lanes(function: Callable[..., Any], most: int) -> Callable[..., Any]:
@@ -49,8 +50,10 @@ def on_every_core(function: Callable[..., Any], most: int, *args: Any) -> Any:
         size = len(next(iter(batches.values())))
         if size <= min(most, _FEW_LANES):
             return [], []
-        # An even number of turns. It ignores the number of cores, and so does each result.
+        # Few turns are even in number and evenly filled. Many have one width, and so one program.
+        # That ignores the number of cores, and so does each result.
         width = math.ceil(size / (2 * math.ceil(size / (2 * most))))
+        width = most if size >= _MANY_TURNS * most else width
         whole = jax.tree.unflatten(structure, arrays)
 
         def turn(start: int) -> Any:

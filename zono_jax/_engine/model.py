@@ -156,15 +156,16 @@ def analysed(
     def analysis(weights: dict[int, Any], *args: Any) -> Result:
         return work(Model(network, weights, custom), *args)
 
-    lanes = policy.most_lanes(network)
     if is_staged():
         weights = jax.tree.map(jax.device_put, weights)
         if custom:  # A user's rule may close over a tracer, which belongs to this thread.
             return analysis(weights, *args)
-        return on_every_core(analysis, lanes, weights, *args)
+        return on_every_core(analysis, policy.most_lanes(network), weights, *args)
     if jax.default_backend() != "cpu":
         return jax.jit(analysis)(weights, *args)
-    return by_few_lanes(jax.jit(analysis), lanes // 2 + 1)(weights, *args)
+    return by_few_lanes(jax.jit(analysis), policy.most_lanes(network, in_threads=False))(
+        weights, *args
+    )
 
 
 def _refuse_early(network: Network, custom: Custom) -> None:

@@ -48,9 +48,9 @@ _TUNING_GAIN = 1.2
 # Work on rows that are not wanted is skipped in chunks of about this size.
 _FEW_ROWS, _FEWEST_ROWS = 32, 16
 # A pool's smallest tile has so many rows, and a step at most so many rows and coefficients.
-_TILE, _MOST_POOLED, _POOLED = 10, 1280, 2**20
+_TILE, _MOST_POOLED, _POOLED = 10, 2560, 2**21
 # A CPU takes at most so many examples at a time, with so many elements in their widest array.
-_MOST_LANES, _CACHED = 128, 2**17
+_MOST_LANES, _CACHED = 50, 2**17
 # Stages are joined from so many lanes on, for at most so many calls, and between these operations.
 _MANY_LANES, _FEW_CALLS, _TRIFLING, _QUICK = 16, 128, 1e6, 2e9
 # They are also joined from so many layers on, if those are a short loop.
@@ -160,7 +160,7 @@ def tiling(count: int, sides: int, width: int, copied: int, lanes: int) -> tuple
     rows = _TILE
     while rows * width < 2 * copied and rows < sides * count:
         rows *= 2
-    most = min(_POOLED // width, _MOST_POOLED, lanes * max(2 * _TILE, sides * count // 8))
+    most = min(_POOLED // width, _MOST_POOLED, lanes * max(2 * _TILE, sides * count // 7))
     return rows // sides, 2 ** int(math.log2(max(most // rows, 1)))
 
 
@@ -178,9 +178,10 @@ def is_worth_rolling(network: Network) -> bool:
     return sum(1 if isinstance(x, Step) else len(x.turns[0]) for x in parts) <= _MOST_LAYERS
 
 
-def most_lanes(network: Network) -> int:
-    """How many examples a CPU takes at a time."""
-    return min(max(_CACHED // max(_widest(network), 1), 1), _MOST_LANES)
+def most_lanes(network: Network, *, in_threads: bool = True) -> int:
+    """How many examples a CPU takes at a time. Without threads, only large arrays are shared out."""
+    fitting = max(_CACHED // max(_widest(network), 1), 1)
+    return min(fitting, _MOST_LANES if in_threads else 2 * _MOST_LANES)
 
 
 def fewest_turns(turn: Sequence[Step], domain: Domain) -> int:

@@ -32,11 +32,11 @@ Attacker = Callable[[np.ndarray, Examples], np.ndarray]
 
 #: The elements of a network's largest array in one chunk, and the most inputs.
 _ELEMENTS, _MOST_BOUNDED, _MOST_ATTACKED = 2**18, 128, 16
-#: One program bounds faster than stages. From so many examples on, that repays the
-#: seconds that it takes longer to compile.
-_MANY = 1000
-#: A chunk of so many then holds this many turns, for the cores to share.
-_TURNS = 8
+#: One program bounds faster than stages. From so many examples on, of which so many are open, that
+#: repays the seconds that it takes longer to compile.
+_MANY, _MANY_OPEN = 1000, 400
+#: A chunk is then so many times as wide, for the cores to share.
+_WIDER = 16
 #: Operations a second in backward passes, roughly.
 _CPU_RATE, _ACCELERATOR_RATE = 5e10, 2e12
 
@@ -49,15 +49,18 @@ class Chunks:
         self._model = Traced(question.model, self._x)
         self._count = len(question.data) * len(question.eps)
         self._limit = limit or max(min(_ELEMENTS // self._model.largest, _MOST_BOUNDED), 1)
-        if not (limit or is_heavy(self._model)) and self._count >= _MANY:
-            self._limit *= _TURNS
+        self._may_widen = not (limit or is_heavy(self._model)) and self._count >= _MANY
 
     def bounds(self, examples: Examples, method: str) -> tuple[np.ndarray, np.ndarray]:
         """The goal's bounds and the status of each."""
-        # Tuning costs so much more that it is given no padding, and fewer at a time.
         left = len(examples[0])
-        count, most = (left, _MOST_BOUNDED) if method == "tight" else (self._count, self._limit)
-        group = self._group(count, most)
+        is_many = self._may_widen and left >= _MANY_OPEN
+        if method == "tight":  # which costs so much more that it is given no padding
+            group = self._group(left, _MOST_BOUNDED)
+        elif is_many:  # The engine cuts these into turns of one width.
+            group = group_for(jax.local_devices(), left, _WIDER * self._limit)
+        else:
+            group = self._group(self._count, self._limit)
         model = self._model.with_weights(jax.device_put(self._model.weights, group.whole))
 
         def in_stages(chunk: Examples, tell: Callable[[str], None]) -> Any:
@@ -67,7 +70,7 @@ class Chunks:
                 left = 0
                 tell(task)
 
-            effort = briefly if self._count < _MANY else contextlib.nullcontext
+            effort = contextlib.nullcontext if is_many else briefly
             with zono_jax.watching(watch), keeping_stages(), effort():
                 return jax.vmap(functools.partial(bounded, self._question, method, model))(chunk)
 
