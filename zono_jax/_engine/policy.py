@@ -179,7 +179,7 @@ def is_worth_rolling(network: Network) -> bool:
 
 
 def most_lanes(network: Network, *, in_threads: bool = True) -> int:
-    """How many examples a CPU takes at a time. Without threads, only large arrays are shared out."""
+    """How many examples a CPU takes at a time. Without threads, XLA shares out large arrays."""
     fitting = max(_CACHED // max(_widest(network), 1), 1)
     return min(fitting, _MOST_LANES if in_threads else 2 * _MOST_LANES)
 
