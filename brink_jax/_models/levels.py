@@ -13,7 +13,7 @@ import numpy as np
 import hdc_jax
 import spec_jax
 
-from .._base.blame import name_of
+from .._base.blame import name_of, refusals
 from .._base.errors import InputError
 from .._formats.data import Dataset
 from .._formats.data.pixels import show
@@ -116,14 +116,7 @@ class Subject:
 
     def take(self, index: np.ndarray) -> "Subject":
         """The same model, with some of the inputs."""
-        data = self.data
-        data = dataclasses.replace(
-            data,
-            x=data.x[index],
-            y=None if data.y is None else data.y[index],
-            names=None if data.names is None else tuple(data.names[i] for i in index),
-        )
-        return dataclasses.replace(self, data=data, levels=self.levels[index])
+        return dataclasses.replace(self, data=self.data.take(index), levels=self.levels[index])
 
     def with_classes(self, names: Sequence[str]) -> "Subject":
         """The subject, with names for the labels that the model gives to unlabelled data."""
@@ -147,12 +140,6 @@ class Subject:
         if self.asked is None:
             return labels == self.truth
         return violations(self.asked, self.outputs, self.wanted) == 0
-
-    def class_name(self, label: int) -> str:
-        """A label as the user knows it."""
-        if label < 0:
-            return "NaN"
-        return str(label) if self.data.classes is None else self.data.classes[label]
 
 
 def open_models(
@@ -219,10 +206,8 @@ def second_model(subject: Subject, model: Any, source: object) -> Any:
     if subject.is_text and subject.has_strings == isinstance(model, hdc_jax.Model):
         raise InputError("an HDC model of text is compared only with another HDC model")
     if subject.is_text and isinstance(model, hdc_jax.Model) and model.alphabet is not None:
-        try:
+        with refusals(f"{source}: "):
             model = model.with_alphabet(subject.model.alphabet)
-        except ValueError as error:
-            raise InputError(f"{source}: {error}") from error
     else:
         model, data, _ = paired(model, subject.data, source)
         check_classes(model, subject.data.classes or (), source)
@@ -254,10 +239,8 @@ def fitted(model: hdc_jax.Model, data: Dataset, source: object) -> hdc_jax.Model
         )
     check_labels(data, model.n_classes, source)
     model = dataclasses.replace(model, shape=have)
-    try:
+    with refusals(f"{source}: holds images, and "):
         return model.for_pixels() if data.x.dtype == np.uint8 else model
-    except ValueError as error:
-        raise InputError(f"{source}: holds images, and {error}") from error
 
 
 def sequences(model: hdc_jax.Model, data: Dataset, source: object) -> Dataset:
@@ -284,10 +267,8 @@ def feature_range(features: np.ndarray, levels: int) -> tuple[np.ndarray, np.nda
 
 def _for_sequences(model: hdc_jax.Model, x: np.ndarray, source: object) -> hdc_jax.Model:
     if x.dtype.kind == "U":
-        try:
+        with refusals(f"{source}: "):
             return model.for_text(x.tolist())
-        except ValueError as error:
-            raise InputError(f"{source}: {error}") from error
     if x.dtype.kind != "f" or x.shape[2:] != model.shape[1:] or model.alphabet is not None:
         wanted = (
             "rows of symbols" if model.takes_symbols else f"signals of {model.shape[1]} channels"

@@ -8,6 +8,7 @@ from zono_jax._questions.boxes import Decided, branched, by_level, split_trees, 
 from zono_jax._questions.columns import Rising, breaking_pairs, follow_slopes, survey_of
 from zono_jax._questions.examples import attacked, bounded, proved, searched
 from zono_jax._questions.goals import Goal, Mask, Tolerance
+from zono_jax._questions.leads import least_leads
 from zono_jax._questions.listing import listed
 from zono_jax._questions.question import Examples, Question
 
@@ -25,6 +26,7 @@ __all__ = [
     "breaking_pairs",
     "by_level",
     "follow_slopes",
+    "least_leads",
     "listed",
     "proved",
     "searched",

@@ -138,7 +138,7 @@ def _by_class(counts: Sequence[Count]) -> Table:
 
 
 def _examples(found: Comparison, subject: Subject) -> list[Section]:
-    name = subject.class_name
+    name = subject.data.class_name
     splits, agreement = found.splits, found.agreement[found.splits.index]
     said = [f"OLD\xa0{name(old)}, NEW\xa0{name(new)}" for old, new in found.split_labels.T]
     if subject.data.y is not None:

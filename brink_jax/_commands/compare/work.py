@@ -61,7 +61,7 @@ def run(
     comparison = comparing.weigh(evidence, labels, functools.partial(firm_labels, runner))
 
     measures = comparison.measures(labels is not None, request is not None)
-    names = subject.class_name, subject.data.input_names
+    names = subject.data.class_name, subject.data.input_names
     counts = comparing.counts(measures, comparison.truth, *names, tolerance)
     verdict, worse = report.verdict(counts, tolerance), [c for c in counts if c.is_regression]
     is_empty = not (comparison.correct & comparison.is_tested).any()

@@ -9,6 +9,7 @@ import numpy as np
 import hdc_jax
 import spec_jax
 
+from ..._base.blame import refusals
 from ..._base.errors import InputError
 from ..._formats.data.feature_file import feature_names
 from ..._models.classifier import schema_of
@@ -36,10 +37,8 @@ def with_features(subject: Subject, path: Path | None = None, eps: float | None 
     if path is not None or eps is not None:
         return _in_region(subject, path, eps)
     options, span = _from_data(subject)
-    try:
+    with refusals("the features: "):
         features = hdc_jax.Features.from_data(data.x, **options)
-    except ValueError as error:
-        raise InputError(f"the features: {error}") from error
     names, may_move = np.array(feature_names(data)), np.asarray(features.move > 0)
     moves, warnings = may_move & np.asarray(features.low < features.high), []
     if moves.any() and (held := names[may_move & ~moves]).size:
@@ -77,9 +76,8 @@ def _from_data(subject: Subject) -> tuple[dict[str, Any], str]:
     if not isinstance(subject.model, hdc_jax.Model):
         if subject.has_symbols:
             return _tokens(subject), "a token may become any other that the data holds"
-        return _encoded(subject) or _tokens(
-            subject
-        ), "256 for each feature, over its range in the data"
+        options = _encoded(subject) or _tokens(subject)
+        return options, "256 for each feature, over its range in the data"
     shape, levels = subject.data.x.shape[1:], subject.model.levels
     low, high = (subject.floats(np.full((1, *shape), end))[0] for end in (0, -1))
     span = f"{levels} for each feature, over the range of the model's quantiser"

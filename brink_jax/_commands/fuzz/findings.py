@@ -11,7 +11,7 @@ from jax import Array
 import spec_jax
 from hdc_jax import Fuzzer, FuzzResult, TextFuzzer
 
-from ..._formats.data.for_model import column_arrays
+from ..._formats.data.for_model import column_arrays, first_columns
 from ..._models.levels import Subject
 from ..saved_properties import property_arrays
 from . import features, natural
@@ -112,7 +112,7 @@ class Findings:
             summary["per_change"] = natural.figures(result, self.is_right)
         if subject.asked is None:
             summary["per_class"] = {
-                subject.class_name(label): self._figures(result.label_before == label)
+                subject.data.class_name(label): self._figures(result.label_before == label)
                 for label in np.unique(result.label_before)
             }
         return summary | {
@@ -126,9 +126,7 @@ class Findings:
     def columns(self) -> dict[str, Any]:
         """A row for each input."""
         subject, result = self.subject, self.result
-        table: dict[str, Any] = {"index": np.arange(len(result.found))}
-        if subject.data.names is not None:
-            table["name"] = subject.data.names
+        table = first_columns(subject.data)
         if subject.asked is None and subject.truth is not None:
             table["true_label"] = subject.truth
         table |= {"status": self.statuses.tolist(), "found": result.found}
@@ -167,8 +165,6 @@ class Findings:
             arrays |= property_arrays(asked, subject.wanted[index], arrays["output_after"])
         elif subject.truth is not None:
             arrays["true_label"] = subject.truth[index]
-        if subject.data.classes is not None:
-            arrays["classes"] = np.array(subject.data.classes, str)
         if self.fuzzer.target is not None:
             arrays["target"] = np.full(len(index), self.fuzzer.target, np.int32)
         if self.fuzzer.against is not None:
@@ -204,7 +200,7 @@ class Findings:
         if asked is not None:
             return "breaks the property"
         if target is not None:
-            return f"changes the label to {self.subject.class_name(int(np.asarray(target)))}"
+            return f"changes the label to {self.subject.data.class_name(int(np.asarray(target)))}"
         if self.fuzzer.against is not None:
             return "makes the two models disagree"
         return "changes the label"

@@ -2,10 +2,9 @@
 
 import contextlib
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from hdc_jax import Fuzzer, FuzzResult, Nearest, Status
@@ -18,7 +17,7 @@ from ..._runner import Runner
 _SEARCHED = (Status.FOUND, Status.NOT_FOUND, Status.TIED, Status.UNTESTED)
 #: A sweep tries every column of every row, so the rows of one have so many cells at most.
 _CELLS = 2**24
-_CHECKED, _BOXES = 16, 128
+_CHECKED = 16
 
 
 class Flips(NamedTuple):
@@ -116,14 +115,13 @@ def _proved(
     model: Classifier, search: Nearest, labels: np.ndarray, index: np.ndarray, rows: np.ndarray
 ) -> np.ndarray:
     import zono_jax
+    from zono_jax._questions import least_leads
 
     schema, is_proved = model.notes.schema, np.zeros(len(labels), bool)
 
     def holds(method: str, index: np.ndarray, *box: np.ndarray) -> np.ndarray:
         ends = [np.where(np.isnan(end), schema.stand_ins, end) if schema else end for end in box]
-        chunks = (np.arange(i, i + _BOXES) % len(index) for i in range(0, len(index), _BOXES))
-        leads = [_leads(method, model, ends[0][c], ends[1][c], labels[index[c]]) for c in chunks]
-        is_safe = np.ravel(leads)[: len(index)] > model.tie_margin
+        is_safe = least_leads(model, ends[0], ends[1], labels[index], method) > model.tie_margin
         # The last whole numbers before a flip may lie within the bounds' allowance for rounding.
         is_point = ~is_safe & ~(box[0] < box[1]).any(1)
         is_safe[is_point] = model.labels(box[0][is_point]) == labels[index[is_point]]
@@ -135,15 +133,3 @@ def _proved(
             left = ~is_proved[index]
             is_proved |= search.proved(functools.partial(holds, method), index[left], rows[left])
     return is_proved
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _leads(method: str, model: Classifier, *boxes: Any) -> jax.Array:
-    """For each box and its label, a lower bound on that label's lead."""
-    import zono_jax
-
-    def least(lower: jax.Array, upper: jax.Array, label: jax.Array) -> jax.Array:
-        found = zono_jax.bounds(lambda x: (y := model(x))[label] - y, lower, upper, method=method)
-        return found.lower.min(where=jnp.arange(len(found.lower)) != label, initial=jnp.inf)
-
-    return jax.vmap(least)(*boxes)

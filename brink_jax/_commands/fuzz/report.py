@@ -10,6 +10,7 @@ from hdc_jax import FuzzResult
 
 from ..._models.classifier import Classifier
 from ..._results import COLOURS, Axis, Chart, Gallery, Section, Table, Tile
+from ..._results.changes import answer
 from ..._results.charts import share_within
 from . import features, natural
 from .findings import Findings
@@ -63,27 +64,26 @@ def triptych(original: np.ndarray, adversarial: np.ndarray, caption: str) -> Til
 
 def _effect(found: Findings, i: int) -> str:
     """What the finding for input `i` does to the model's answer."""
-    subject, result = found.subject, found.result
+    subject, result, name = found.subject, found.result, found.subject.data.class_name
     if subject.asked is not None:
         place, old, new = (each[i] for each in found.furthest_output())
         if isinstance(subject.asked, spec_jax.SameTags) and np.isfinite(new):
-            return f"tag {subject.class_name(place)} turns {'on' if new > 0 else 'off'}"
+            return f"tag {name(place)} turns {'on' if new > 0 else 'off'}"
         values = f"{old:.6g} → {new:.6g}"
         return values if subject.n_classes == 1 else f"output {place}: {values}"
     labels = result.label_before[i], result.label_after[i]
-    before, after = (subject.class_name(int(label)) for label in labels)
+    before, after = map(name, labels)
     model, against = subject.model, found.fuzzer.against
     # An HDC model's cosines, and a score beside a threshold, are no probabilities.
     if isinstance(model, Classifier) and model.reading.threshold is None and min(labels) >= 0:
         logits = model.outputs_of(np.stack([subject.inputs[i], result.adversarial[i]]))
-        shares = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
-        before, after = f"{before} ({shares[0]:.0%})", f"{after} ({shares[1]:.0%})"
+        before, after = (answer(row, name) for row in logits)
     effect = f"{before} → {after}"
     if against is not None:
-        effect = f"{after} against {subject.class_name(int(result.other_label[i]))}"
+        effect = f"{after} against {name(result.other_label[i])}"
     if subject.truth is None or (against is None and found.is_right[i]):
         return effect
-    return f"{effect}, but is {subject.class_name(subject.truth[i])}"
+    return f"{effect}, but is {name(subject.truth[i])}"
 
 
 def _caption(found: Findings, i: int) -> str:

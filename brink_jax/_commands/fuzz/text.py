@@ -9,6 +9,7 @@ import numpy as np
 
 from hdc_jax import FuzzResult, TextFuzzer
 
+from ..._base.blame import refusals
 from ..._base.errors import InputError
 from ..._formats.data.swaps import read_swaps
 from ..._models.levels import Subject
@@ -26,10 +27,8 @@ def make_fuzzer(subject: Subject, options: dict[str, Any]) -> TextFuzzer:
         raise InputError(f"--{unused[0].replace('_', '-')} does not apply to this search of text")
     if "swaps" in options:
         options["swaps"] = read_swaps(options["swaps"])
-    try:
+    with refusals():
         return TextFuzzer(property=subject.asked, **options)
-    except ValueError as error:
-        raise InputError(str(error)) from error
 
 
 def search(

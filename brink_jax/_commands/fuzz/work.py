@@ -11,11 +11,12 @@ import numpy as np
 import hdc_jax
 from hdc_jax import Fuzzer, FuzzResult, TextFuzzer
 
+from ..._base.blame import refusals
 from ..._base.errors import InputError
 from ..._models.answers import RandomModel, as_it_runs
 from ..._models.black_box import BlackBox
 from ..._models.levels import Subject
-from ..._models.pairing import chance_warnings
+from ..._models.pairing import chance_warnings, one_label_warning
 from ..._models.probing import ignores_its_input
 from ..._results import Outcome, share_gate
 from ..._runner import Runner, input_keys
@@ -61,15 +62,13 @@ def make_fuzzer(subject: Subject, **options: Any) -> Fuzzer | TextFuzzer:
         raise InputError(f"--target {target}: the model's classes are 0 to {subject.n_classes - 1}")
     if subject.has_strings:
         return text.make_fuzzer(subject, options)
-    try:
+    with refusals():
         fuzzer = Fuzzer(features=subject.features, property=subject.asked, **options)
         result = jax.eval_shape(
             lambda both, example: _result(both, _step(both, _init(both, example))),
             (fuzzer, subject.model),
             (jax.random.key(0), subject.inputs[0]),
         )
-    except ValueError as error:
-        raise InputError(str(error)) from error
     if natural.is_natural(result) and limit is None and norm is None:
         return dataclasses.replace(fuzzer, max_distance=math.inf)  # The strengths are the limit.
     return fuzzer
@@ -214,10 +213,7 @@ def _warnings(found: Findings) -> list[str]:
     if subject.truth is None and subject.asked is None and len(subject.data) >= _MANY:
         first, *others = np.unique(found.result.label_before)
         if not others:
-            warnings.append(
-                f"the model gives every input the label {subject.class_name(first)}, and the data "
-                "has no labels to show whether that is right"
-            )
+            warnings.append(one_label_warning(subject.data, first))
     if subject.truth is not None and subject.asked is None:
         warnings += chance_warnings(int(found.is_right.sum()), len(subject.data), subject.n_classes)
     return warnings
