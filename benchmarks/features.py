@@ -153,9 +153,9 @@ def train_classifier(count: int) -> Call:
 
 #: Each feature, and the size of its small input.
 FEATURES: dict[Callable[[int], Call], int] = {
-    **{certify: 100, attack: 100, certify_hdc: 100, trees: 300, verify: 2, fuzz: 200},
-    **{fuzz_hdc: 200, boundary: 1, compare: 1000, replay: 200, harden: 100},
-    **{train_hdc: 5000, train_classifier: 1000},
+    **{certify: 100, attack: 100, certify_hdc: 20, trees: 100, verify: 1, fuzz: 200},
+    **{fuzz_hdc: 100, boundary: 1, compare: 1000, replay: 200, harden: 50},
+    **{train_hdc: 5000, train_classifier: 500},
 }
 
 
@@ -195,8 +195,7 @@ def row(feature: Callable[[int], Call], python: str) -> str:
     with contextlib.redirect_stderr(io.StringIO()):
         calls = list(map(feature, sizes))
         first, again = zip(*((in_python(call), in_python(call)) for call in calls), strict=True)
-    as_command(calls[0])  # A command may compile for other devices than Python's.
-    commands = [as_command(call) for call in calls]
+    commands = [min(as_command(call), as_command(call)) for call in calls]
     cells = [f"{small:.2f}, {large:.2f}" for small, large in (first, again, commands)]
     peer = by_peer(python, calls[1])
     cells += [f"{peer[0]}, {peer[1]:.2f}", f"{peer[1] / again[1]:.1f}×"] if peer else ["", ""]
