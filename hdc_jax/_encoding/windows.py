@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 
 def over_window(combine: Callable[[Array, Array], Array], table: Array, radius: Array) -> Array:
@@ -12,10 +12,13 @@ def over_window(combine: Callable[[Array, Array], Array], table: Array, radius: 
     Windows of radius r that lie up to 2r + 1 apart leave no gap, so each round triples the reach.
     """
     rows = jnp.arange(len(table))
-    reach, stride = 0, 1
-    while reach < len(table) - 1:
-        step = jnp.clip(radius - reach, 0, stride)
+    radius = jnp.minimum(radius, len(table) - 1).astype(jnp.int32)
+
+    def widened(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        reach, table = state
+        step = jnp.minimum(radius - reach, 2 * reach + 1)
         below, above = jnp.maximum(rows - step, 0), jnp.minimum(rows + step, len(table) - 1)
-        table = combine(table, combine(table[below], table[above]))
-        reach, stride = reach + stride, 3 * stride
-    return table
+        return reach + step, combine(table, combine(table[below], table[above]))
+
+    # Written out, the rounds would be fused, and each would compute the one before three times.
+    return lax.while_loop(lambda state: state[0] < radius, widened, (jnp.int32(0), table))[1]

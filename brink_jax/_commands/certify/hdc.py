@@ -124,7 +124,9 @@ def decide(
             radii[:], proved = rows.reached(eps, subject.quantised), rows.least_reached(eps)
 
     def certify(model: hdc_jax.Model, each: tuple[Any, Any]) -> hdc_jax.Certificate:
-        return hdc_jax.certify(model, each[0], linf=None if eps is None else each[1], l0=l0)
+        # Inputs that share a radius share its tables, and go through the encoder together.
+        radius = each[1] if np.ptp(radii) else radii[0]
+        return hdc_jax.certify(model, each[0], linf=None if eps is None else radius, l0=l0)
 
     def falsify(model: hdc_jax.Model, each: tuple[Any, Any]) -> hdc_jax.FuzzResult:
         return hdc_jax.falsify(each[0], model, each[1], linf=attacked, l0=l0)
