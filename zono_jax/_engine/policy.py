@@ -14,7 +14,7 @@ from zono_jax._graph import kinds
 from zono_jax._graph.layers import Kind, Network, Step
 from zono_jax._graph.repeats import rolled
 
-HIDDEN_STEPS, OUTPUT_STEPS = 10, 20
+HIDDEN_STEPS, OUTPUT_STEPS = 8, 12
 """Gradient steps on the slopes behind a hidden neuron's bounds, and behind a margin."""
 HULLS = Domain(True, hulls=True, steps=HIDDEN_STEPS)
 UNTUNED_HULLS = Domain(True, hulls=True)

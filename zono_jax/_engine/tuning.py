@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from zono_jax._engine.backward import upper_bound
@@ -16,11 +17,13 @@ from zono_jax._relaxations.crown import Hull
 
 Parameters = TypeVar("Parameters")
 
-ARRAYS = 8
+ARRAYS = 4
 """About how many times the memory of an untuned row a tuned one takes."""
 _RATE = 0.5
 _OVERSHOOT = 2
 _FIRST_TANGENT = 0.3
+# Strides shrink from the first to the second over the number of steps.
+_FIRST_STRIDE, _LAST_STRIDES = 0.6, 0.4
 
 
 def hulls(backward: Pass) -> list[Hull]:
@@ -47,18 +50,27 @@ def bound_with(
 
 @stage("steps", hot=True)
 def tuned_bound(rows: Array, backward: Pass, *, steps: int) -> Array:
-    """`upper_bound` after so many gradient steps on each row's own slopes and tangents."""
+    """`upper_bound` after so many steps on each row's own slopes and tangents.
+
+    A step goes by the gradient's sign alone. That needs no value, so the compiler leaves out the
+    sums and their rounding terms, which only the last pass has. It gains as much as a step of Adam.
+    """
     tunable = backward.tunable
-    start = [
-        jnp.repeat(lax.stop_gradient(_first_dual(hull)).reshape(1, -1), len(rows), 0)
-        for hull in tunable.values()
-    ]
 
-    def bound(duals: list[Array]) -> tuple[Array, tuple[()]]:
-        choices = dict(zip(tunable, map(Choice, duals), strict=True))
-        return upper_bound(backward, rows, choices)[0], ()
+    def bound(duals: list[Array], rows: Array, backward: Pass) -> Array:
+        return upper_bound(backward, rows, dict(zip(tunable, map(Choice, duals), strict=True)))[0]
 
-    return lowest(bound, start, moved_slopes, steps)[0]
+    fixed = lax.stop_gradient((rows, backward))
+
+    def step(duals: list[Array], stride: Array) -> tuple[list[Array], None]:
+        gradients = jax.grad(lambda duals: bound(duals, *fixed).sum())(duals)
+        moves = (jnp.where(g > 0, -stride, jnp.where(g < 0, stride, 0)) for g in gradients)
+        return [jnp.clip(x + move, 0, 1) for x, move in zip(duals, moves, strict=True)], None
+
+    firsts = lax.stop_gradient([_first_dual(hull).reshape(1, -1) for hull in tunable.values()])
+    strides = np.geomspace(_FIRST_STRIDE, _LAST_STRIDES / steps, steps, dtype=rows.dtype)
+    duals, _ = lax.scan(step, [jnp.repeat(x, len(rows), 0) for x in firsts], strides)
+    return bound(duals, rows, backward)
 
 
 def _first_dual(hull: Hull) -> Array:
