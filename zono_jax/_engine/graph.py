@@ -84,6 +84,14 @@ class Pass:
             elif isinstance(node, Loop):
                 yield from (((index, i), x) for i, x in enumerate(node.vertices) if x is not None)
 
+    def untuned(self) -> "Pass":
+        """Without the arrays that only tuning and splitting read, which a pool would copy."""
+
+        def is_hull(x: Any) -> bool:
+            return isinstance(x, Hull)
+
+        return jax.tree.map(lambda x: x.lines_alone() if is_hull(x) else x, self, is_leaf=is_hull)  # type: ignore[no-any-return]
+
     @property
     def holds(self) -> Array:
         """False if some step may overflow or be undefined."""

@@ -61,8 +61,10 @@ def tightened(
     if steps and tuner:
         return Value(x.center, *_narrowed(ends, pool.alone((backward, None), wanted)), x.chain)
 
+    bare = replace(backward if steps else backward.untuned(), x=None)  # type: ignore[arg-type]
+
     def with_side(sign: Any, x: Value, wanted: Array) -> Value:
-        bounds = pool((replace(backward, x=None), sign), wanted)  # type: ignore[arg-type]
+        bounds = pool((bare, sign), wanted)
         lower, upper = _narrowed(Value(x.center, x.lower, x.upper), bounds, sign)
         return Value(x.center, lower, upper, x.chain)
 

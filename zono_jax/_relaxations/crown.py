@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -62,6 +62,13 @@ class Hull(NamedTuple):
     @property
     def is_tunable(self) -> bool:
         return self.unstable is not None or self.bend is not None
+
+    def lines_alone(self) -> "Hull":
+        """With None for all that an untuned pass does not read."""
+        if self.heights is None:
+            return self
+        unread: Any = dict.fromkeys(("lows", "highs", "unstable", "bend"))
+        return self._replace(places=(None, self.places[1], None), **unread)  # type: ignore[arg-type]
 
 
 def relu_hull(lower: Array, upper: Array, threshold: Interval, chord: Array) -> Hull:
