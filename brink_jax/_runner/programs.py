@@ -14,6 +14,7 @@ import pickle
 import platform
 import re
 import threading
+import time
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ from zono_jax._schedule import keeping
 
 from .cache import is_private, trusted_folder
 from .fingerprint import fingerprint, our_code
+from .stopwatch import note_compiling
 
 _CPUINFO = Path("/proc/cpuinfo")
 _DIGEST_BYTES = 32
@@ -139,8 +141,11 @@ class _Entry:
             def persistent_load(self, name: str) -> core.Primitive:
                 return primitives[name]
 
-        program, value = Reader(io.BytesIO(stored)).load()
-        return serialize_executable.deserialize_and_load(*program), value
+        start = time.time()
+        parts, value = Reader(io.BytesIO(stored)).load()
+        program = serialize_executable.deserialize_and_load(*parts)
+        note_compiling(start, time.time())  # as JAX counts a read from its own cache
+        return program, value
 
     def written(self, build: Callable[[str], tuple[Any, Any]]) -> tuple[Any, Any]:
         """A file that is cut short fails its checksum, so it needs no care in the writing."""

@@ -19,14 +19,20 @@ def compile_seconds() -> float:
         return _SPANS.get()[-1][2]
 
 
-def _note(event: str, start_time: float, end_time: float, **_: Any) -> None:
-    if event.startswith("/jax/core/compile/") and (spans := _SPANS.get(None)):
+def note_compiling(start_time: float, end_time: float) -> None:
+    """The times are those of `time.time`."""
+    if spans := _SPANS.get(None):
         with _NOTING:
             while spans[-1][0] >= start_time:  # which were parts of this one, or ran beside it
                 spans.pop()
             _, reached, total = spans[-1]
             start = max(start_time, reached)
             spans.append((start, max(start, end_time), total + max(end_time - start, 0)))
+
+
+def _note(event: str, start_time: float, end_time: float, **_: Any) -> None:
+    if event.startswith("/jax/core/compile/"):
+        note_compiling(start_time, end_time)
 
 
 jax.monitoring.register_event_time_span_listener(_note)

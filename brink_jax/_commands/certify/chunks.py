@@ -37,6 +37,8 @@ _ELEMENTS, _MOST_BOUNDED, _MOST_ATTACKED = 2**18, 128, 16
 _MANY, _MANY_OPEN = 1000, 400
 #: A chunk is then so many times as wide, for the cores to share.
 _WIDER = 16
+#: And the attack takes more at a time, up to so many elements.
+_ATTACKED_ELEMENTS = 2**16
 #: Operations a second in backward passes, roughly.
 _CPU_RATE, _ACCELERATOR_RATE = 5e10, 2e12
 
@@ -81,7 +83,9 @@ class Chunks:
     def attacker(self, seed: int) -> Iterator[Attacker]:
         """A light model's program compiles in the background until it is called."""
         question, model = self._question, self._model
-        group = self._group(self._count, _MOST_ATTACKED)
+        # A product of few rows spends its time reading the weights.
+        fitting = _ATTACKED_ELEMENTS // model.largest if self._may_widen else 0
+        group = self._group(self._count, max(fitting, _MOST_ATTACKED))
 
         def attack(weights: Any, key: Any, chunk: Any) -> jax.Array:
             def one(index: jax.Array, *example: jax.Array) -> jax.Array:
