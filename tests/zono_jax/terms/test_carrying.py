@@ -123,6 +123,12 @@ def test_clipping_keeps_all_that_a_line_does_not_rule_out(bound, scale):
     assert scale < 1 or (part.upper - part.lower < 0.2).all()
 
 
+def test_a_clause_that_is_clipped_away_closes_though_its_bounds_are_zero():
+    part = Part(full(0, 1), full(1, 1), np.ones(1, bool), None)
+    found = clipped(part, full(0, (1, 2)), floats([[[1], [-1]]]))
+    assert found.bounds[0] < 0 < found.margin
+
+
 def test_the_first_part_holds_subnormal_ends_though_clipping_flushes_them():
     lower, upper = full(-SUBNORMAL, 1), full(SUBNORMAL, 1)
     part = whole(lower, upper, Unsafe(full(1, 1)[None, None], full(0, 1)[None]))
