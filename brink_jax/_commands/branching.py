@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -77,6 +78,7 @@ class Clock(Host):
 
     def __init__(self) -> None:
         self.compile_seconds = 0.0
+        self._lock, self._compilers, self._stopped = threading.Lock(), 0, 0.0
         self.start(math.inf)
 
     def start(self, timeout: float, meanwhile: Callable[[], object] = lambda: None) -> None:
@@ -85,7 +87,9 @@ class Clock(Host):
 
     @property
     def seconds(self) -> float:
-        return time.perf_counter() - self.compile_seconds - self._start
+        with self._lock:
+            now = self._stopped if self._compilers else time.perf_counter()
+            return now - self.compile_seconds - self._start
 
     def share_of_time_spent(self) -> float:
         return self.seconds / self._timeout
@@ -103,11 +107,18 @@ class Clock(Host):
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[None]:
-        start = time.perf_counter()
+        """Time in which several threads compile counts once."""
+        self._count_compilers(1)
         try:
             yield
         finally:
-            self.compile_seconds += time.perf_counter() - start
+            self._count_compilers(-1)
+
+    def _count_compilers(self, more: int) -> None:
+        with self._lock:
+            now = time.perf_counter()
+            self.compile_seconds += now - self._stopped if self._compilers else 0
+            self._compilers, self._stopped = self._compilers + more, now
 
     def showing(self, task: str) -> contextlib.AbstractContextManager[None]:
         return waiting(task)

@@ -3,6 +3,7 @@
 import itertools
 from fractions import Fraction
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 
 import zono_jax
 from brink_jax import InputError
+from brink_jax._commands import branching
 from brink_jax._commands.branching import Decider, Problem
 from brink_jax._formats.onnx import import_network
 from tests.brink_jax import graphs
@@ -176,6 +178,21 @@ def test_an_output_may_count(brink):
     for limit, verdict in ((0, "unsat"), (1, "sat")):
         Path("query").write_text(f"{header(None, 6, 1)}{box}(assert (<= Y_0 {limit}))")
         assert brink("verify", "query", "--network", "net.onnx").out.split()[0] == verdict
+
+
+def test_time_in_which_two_programs_compile_counts_once(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(branching, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    clock = branching.Clock()
+    now[0] = 1
+    with clock.compiling():
+        now[0] = 2
+        with clock.compiling():
+            now[0] = 5
+        now[0] = 6
+        assert clock.seconds == 1
+    now[0] = 8
+    assert (clock.seconds, clock.compile_seconds) == (3, 5)
 
 
 def banded(rng):
