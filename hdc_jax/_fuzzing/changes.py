@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from .jpeg import compressed
 from .mutators import normal_quantiles
@@ -196,9 +196,15 @@ def _kernels(sigmas: np.ndarray) -> np.ndarray:
 
 
 def _blurred(x: Array, kernel: Array) -> Array:
-    reach, x = len(kernel) // 2, x << 4
-    for _ in range(2):
-        padded = jnp.pad(x, ((reach, reach), (0, 0), (0, 0)), "edge")
-        total = sum(kernel[i] * padded[i : i + len(x)] for i in range(len(kernel)))
-        x = _rounded(jnp.asarray(total), _BITS).swapaxes(0, 1)
-    return _rounded(x, 4)
+    return _rounded(_filtered(_filtered(x << 4, kernel, 0), kernel, 1), 4)
+
+
+def _filtered(x: Array, kernel: Array, axis: int) -> Array:
+    """In a loop, or XLA would compute the whole sum again for each later change that reads it."""
+    reach = len(kernel) // 2
+    padded = jnp.pad(x, [(reach, reach) if i == axis else (0, 0) for i in range(3)], "edge")
+
+    def add(i: Array, total: Array) -> Array:
+        return total + kernel[i] * lax.dynamic_slice_in_dim(padded, i, x.shape[axis], axis)
+
+    return _rounded(lax.fori_loop(0, len(kernel), add, jnp.zeros_like(x)), _BITS)

@@ -27,11 +27,14 @@ def sturdy(texts):
 
 
 def pipeline(path):
-    """Counts of "dull" and "funny", and a linear classifier with named classes."""
+    """Counts of "dull" and "funny", and a linear classifier with named classes.
+
+    As after training on balanced data, a text with neither word all but ties.
+    """
     tokens = {"mark": 0, "mincharnum": 1, "pad_value": "#", "tokenexp": "[a-z]+"}
     counts = {"mode": "TF", "min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0}
     counts |= {"ngram_counts": [0], "ngram_indexes": [0, 1], "pool_strings": ["dull", "funny"]}
-    linear = {"coefficients": [1.0, 0.0, 0.0, 2.0], "intercepts": [0.5, 0.0]}
+    linear = {"coefficients": [1.0, 0.0, 0.0, 2.0], "intercepts": [2e-15, -2e-15]}
     linear |= {"classlabels_strings": ["bad", "good"], "post_transform": "SOFTMAX"}
     nodes = [
         helper.make_node("Tokenizer", ["text"], ["words"], domain="com.microsoft", **tokens),

@@ -162,10 +162,10 @@ def _verdicts(
         verdict = oracle.judge(both, original.argmax(), np.True_)._replace(outputs=both[0])
         if asked is not None or second is not None:
             return verdict
-        # A model that counts words may tie exactly where it knows none. That is no accident of
-        # rounding: its own rule breaks the tie, by one float at most and the same way each time.
+        # A model that counts words may tie, to the last bit of a probability, where it knows none.
+        # That is no accident of rounding, and its own rule breaks the tie the same way each time.
         best, rival = jax.lax.top_k(both[0], 2)[0]
-        is_exact = best <= jnp.nextafter(rival, jnp.inf) + 2 * jnp.finfo(best.dtype).tiny
+        is_exact = best - rival <= jnp.finfo(best.dtype).eps * jnp.maximum(jnp.abs(best), 1)
         return verdict._replace(hit=verdict.hit | (verdict.is_past & is_exact))
 
     return jax.vmap(judge)(outputs, originals)
