@@ -51,10 +51,11 @@ def harden(model: str, data: str, options: Options) -> "Outcome":
     from .._commands import harden as work
     from .._commands.fuzz.features import with_features
     from .._commands.fuzz.work import make_fuzzer
+    from .._models.classifier import image_size
     from .._models.levels import open_models, subject_of
 
     (loaded,) = open_models([model], **options.of_model)
-    inputs, test = options.read(data), options.read_test()
+    inputs, test = options.read(data, fit=image_size(loaded)), options.read_test()
     subject = with_features(subject_of(loaded, inputs, data, options.first), options.features)
     fuzzer = make_fuzzer(subject, **options.of_search)
     rounds, mending = None, None
@@ -75,6 +76,7 @@ def harden(model: str, data: str, options: Options) -> "Outcome":
             learning_rate=options.learning_rate,
             **options.given("rounds", "epochs", "seed"),
         )
+    assert isinstance(fuzzer, hdc_jax.Fuzzer)  # No model of strings can be trained.
     return work.run(
         loaded,
         subject,

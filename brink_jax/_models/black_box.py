@@ -27,7 +27,7 @@ class BlackBox(OnHost):
 
     def __init__(
         self,
-        fn: Callable[[np.ndarray], Any],
+        fn: Callable[[Any], Any],
         n_classes: int,
         reading: Reading,
         digest: str | None = None,
@@ -93,7 +93,7 @@ class BlackBox(OnHost):
 
 
 def black_box(
-    fn: Callable[[np.ndarray], Any],
+    fn: Callable[[Any], Any],
     n_classes: int,
     *,
     outputs: str | None = None,

@@ -37,7 +37,7 @@ def read_class_names(path: Path) -> tuple[list[str], dict[str, str]]:
 def places_of(names: Sequence[str]) -> dict[str, int]:
     """The place of each name, and of each casefolded spelling, that only one class has."""
     loose = [{s.casefold() for t in _spellings(name) for s in _spellings(t)} for name in names]
-    places = {}
+    places: dict[str, int] = {}
     for spellings in (loose, [{name} for name in names]):
         counts = Counter(spelling for each in spellings for spelling in each)
         places |= {s: i for i, each in enumerate(spellings) for s in each if counts[s] == 1}

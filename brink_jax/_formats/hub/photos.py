@@ -27,7 +27,7 @@ class Preprocessing:
 
     def __init__(self, processor: Any, channels: int) -> None:
         self._processor, self._mode = processor, "L" if channels == 1 else "RGB"
-        colours = np.uint8(255 * np.eye(channels + 1, channels, -1))
+        colours = 255 * np.eye(channels + 1, channels, -1, np.uint8)
         black, *primaries = (self._floats(np.tile(c, (256, 256, 1))) for c in colours)
         self.shape = black.shape
         middle = self.shape[0] // 2, self.shape[1] // 2

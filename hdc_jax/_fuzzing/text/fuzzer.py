@@ -134,7 +134,7 @@ class TextFuzzer:
             raise ValueError("a model of text must return a row of scores for each string")
         originals = np.stack(
             [
-                own if search.original is None else search.original.outputs
+                own if search.original is None else np.asarray(search.original.outputs)
                 for (search, _), own in zip(asked, outputs[:, 0], strict=True)
             ]
         )
@@ -159,7 +159,7 @@ def _verdicts(
     def judge(both: Array, original: Array) -> Verdict:
         second = (lambda x: x[1]) if len(both) > 1 else None
         oracle = Oracle(lambda x: x[0], target, second, asked, objective, original)
-        verdict = oracle.judge(both, original.argmax(), np.True_)._replace(outputs=both[0])
+        verdict = oracle.judge(both, original.argmax(), jnp.bool_(True))._replace(outputs=both[0])
         if asked is not None or second is not None:
             return verdict
         # A model that counts words may tie, to the last bit of a probability, where it knows none.
