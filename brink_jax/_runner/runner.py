@@ -22,6 +22,7 @@ from .fingerprint import callbacks_of, fingerprint
 from .lanes import Function, Queue, Search, in_lanes
 from .ledger import Identity, Ledger, Round, in_turn
 from .meter import waiting
+from .recent import compiled
 from .rows import Batch, PyTree, to_host
 from .stopwatch import compile_seconds
 
@@ -125,7 +126,7 @@ class Runner:
         examples = Batch(batch)
 
         def build(group: DeviceGroup) -> tuple[Any]:
-            return (trace_map(function, shared, examples, group).lower().compile(),)
+            return (compiled(trace_map(function, shared, examples, group), group),)
 
         def rounds(todo: np.ndarray) -> Iterator[Round]:
             group, (program,) = self._assemble(shared, examples, chunk, build)
@@ -161,7 +162,7 @@ class Runner:
         def build(group: DeviceGroup) -> tuple[Any, Any]:
             begin = trace_map(init, shared, examples, group)
             turn = trace_turn(search, shared, begin, group)
-            return begin.lower().compile(), turn.lower().compile()
+            return compiled(begin, group), compiled(turn, group)
 
         def rounds(todo: np.ndarray) -> Iterator[Round]:
             group, (begin, turn) = self._assemble(shared, examples, lanes, build)
