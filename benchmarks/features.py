@@ -2,10 +2,10 @@
 
     python benchmarks/features.py [NAME ...] [--peers PYTHON]
 
-The models and rows are not those of the other benchmarks. The first call has to compile, and
-the command, a whole process, finds its programs in the cache. A peer has its model
-loaded. PYTHON has the peers that this interpreter lacks. With BRINK_BENCH_CPU_TIME set, all times
-are CPU seconds.
+The models and rows are not those of the other benchmarks. A command is a whole process, and runs
+twice: first it compiles, and then it finds its programs in the cache. Python's time is that of a
+second call. A peer has its model loaded. PYTHON has the peers that this interpreter lacks. With
+BRINK_BENCH_CPU_TIME set, all times are CPU seconds.
 """
 
 import argparse
@@ -194,11 +194,11 @@ def row(feature: Callable[[int], Call], python: str) -> str:
     sizes = FEATURES[feature], 10 * FEATURES[feature]
     with contextlib.redirect_stderr(io.StringIO()):
         calls = list(map(feature, sizes))
-        first, again = zip(*((in_python(call), in_python(call)) for call in calls), strict=True)
-    commands = [min(as_command(call), as_command(call)) for call in calls]
-    cells = [f"{small:.2f}, {large:.2f}" for small, large in (first, again, commands)]
+        first, again = zip(*((as_command(call), as_command(call)) for call in calls), strict=True)
+        calling = [min(in_python(call), in_python(call)) for call in calls]
+    cells = [f"{small:.2f}, {large:.2f}" for small, large in (first, again, calling)]
     peer = by_peer(python, calls[1])
-    cells += [f"{peer[0]}, {peer[1]:.2f}", f"{peer[1] / again[1]:.1f}×"] if peer else ["", ""]
+    cells += [f"{peer[0]}, {peer[1]:.2f}", f"{peer[1] / calling[1]:.1f}×"] if peer else ["", ""]
     name = feature.__name__.replace("_", " ")
     return f"| {name} | {sizes[0]:,} | {' | '.join(cells)} |"
 
@@ -210,7 +210,7 @@ def main() -> None:
     args, known = parser.parse_args(), {feature.__name__: feature for feature in FEATURES}
     if unknown := set(args.names) - set(known):
         parser.error(f"{unknown.pop()} is none of {', '.join(known)}")
-    print("| Feature | Small | First call | Next call | Command | Peer, on the large | Ratio |")
+    print("| Feature | Small | First command | Next command | Python | Peer, on the large | Ratio |")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ["XDG_CACHE_HOME"] = folder
         for name in (DENSE, DEEPER):
