@@ -127,11 +127,13 @@ def boundary(count: int) -> Call:
 
 
 def compare(count: int) -> Call:
-    return Call("compare", (DENSE, DEEPER, digits(count)), {})
+    return Call("compare", (DENSE, DEEPER, digits(count)), {"eps": 0.01})
 
 
 def replay(count: int) -> Call:
-    brink_jax.fuzz(DENSE, digits(count), strategy="gauss:64", out=(path := f"found{count}"))
+    brink_jax.fuzz(
+        DENSE, digits(count), strategy="gauss:64", max_iterations=5, out=(path := f"found{count}")
+    )
     return Call("replay", (path, DENSE), {})
 
 
@@ -153,8 +155,8 @@ def train_classifier(count: int) -> Call:
 
 #: Each feature, and the size of its small input.
 FEATURES: dict[Callable[[int], Call], int] = {
-    **{certify: 100, attack: 100, certify_hdc: 20, trees: 100, verify: 1, fuzz: 200},
-    **{fuzz_hdc: 100, boundary: 1, compare: 1000, replay: 200, harden: 50},
+    **{certify: 100, attack: 100, certify_hdc: 20, trees: 100, verify: 1, fuzz: 100},
+    **{fuzz_hdc: 100, boundary: 1, compare: 100, replay: 100, harden: 50},
     **{train_hdc: 5000, train_classifier: 500},
 }
 
@@ -210,7 +212,7 @@ def main() -> None:
     args, known = parser.parse_args(), {feature.__name__: feature for feature in FEATURES}
     if unknown := set(args.names) - set(known):
         parser.error(f"{unknown.pop()} is none of {', '.join(known)}")
-    print("| Feature | Small | First command | Next command | Python | Peer, on the large | Ratio |")
+    print("| Feature | Small | First command | Next command | Python | Peer | Ratio |")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ["XDG_CACHE_HOME"] = folder
         for name in (DENSE, DEEPER):

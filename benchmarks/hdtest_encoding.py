@@ -53,11 +53,13 @@ def peer(path: Path) -> None:
         return encode
 
     if len(arrays["positions"]):
-        make, settings = images, [(t, n) for t in ("int8", "int16") for n in (1, 3, 9, 18)]
+        make, settings = images, [(t, n) for t in ("int8", "int16") for n in (1, 3, 9)]
     else:
         # The sums of a long sentence overflow int8.
         make, settings = texts, [(kind, 1) for kind in peer_torchhd.TYPES if kind != "int8"]
-    setting = min(settings, key=lambda setting: clock.fastest(make(setting, 36))[1])
+    setting = min(
+        settings, key=lambda setting: min(clock.once(make(setting, 36))[1] for _ in range(3))
+    )
     vectors, seconds = clock.fastest(make(setting, PEER_COUNT))
     np.save(path.with_suffix(".npy"), vectors.to(torch.int8).numpy())
     print(
