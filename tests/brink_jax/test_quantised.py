@@ -57,10 +57,15 @@ def test_bounds_have_both_levels_at_a_tie_and_one_elsewhere():
 
 
 def test_bounds_allow_for_a_kernel_that_adds_the_zero_point_before_it_rounds():
-    x = f32([[0.5 - 2.0**-20, 0]])
-    assert np.rint(x[0, 0] + f32(127)) == 128
-    model = graphs.model(rounded("x", "y", "one"), [1, 2], one=1.0, zero=np.array(127, np.uint8))
-    assert bounds_at(model, x).upper[0, 0] >= 1
+    x = f32([[0.5 - 2.0**-17, 0.49]])
+    assert np.rint(x[0, 0] + f32(253)) == 254
+    model = graphs.model(rounded("x", "y", "one"), [1, 2], one=1.0, zero=np.array(253, np.uint8))
+    np.testing.assert_allclose(bounds_at(model, x).upper, [[1, 0]], atol=1e-3)
+
+
+def test_a_level_at_the_zero_point_has_the_slack_of_the_largest_one():
+    model = graphs.model(rounded("x", "y", "one"), [1, 2], one=1.0, zero=np.array(0, np.uint8))
+    assert (bounds_at(model, f32([[0, 0]])).upper >= 8 * 255 * 2.0**-24).all()
 
 
 @pytest.mark.parametrize(
@@ -81,7 +86,14 @@ def test_bounds_cover_a_float_bias_that_onnxruntime_rounds(middle):
     [
         (layer(weights=((127, 0), (127, 0))), "saturate"),
         (layer(node("Gemm", ["a", "b"], ["t"]), bias=np.eye(2)), "only one operand"),
+        (layer(node("Relu", ["a"], ["r"]), node("MatMul", ["r", "w"], ["t"])), "only one operand"),
+        (
+            layer(node("Gemm", ["a", "w"], ["t"], transB=1), of_w=f32([1, 2]), none=i8([0, 0])),
+            "one to each output",
+        ),
         (layer(node("Relu", ["a"], ["t"])), "twice in a row"),
+        (layer(node("Mul", ["b", "a"], ["t"]), bias=1.0), "twice in a row"),
+        (layer(node("Sub", ["a", "b"], ["t"]), bias=0.0), "twice in a row"),
         (layer(node("Softmax", ["a"], ["t"])), "--output a"),
         (layer(node("Gemm", ["a", "w"], ["t"], alpha=2.0)), "with a factor"),
         (layer(bias=(1e9, 0.0)), "overflow"),

@@ -22,6 +22,8 @@ _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
 #: onnxruntime moves quantisation across these, or drops them beside it.
 _CROSSED = {"Identity", "Dropout", "Cast", "Flatten", "Reshape", "Transpose", "Squeeze"}
 _CROSSED |= {"Unsqueeze", "Slice", "Expand", "MaxPool", "Relu", "Clip"}
+#: It drops these where the other operand is this constant.
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 #: It leaves these in floats, or has a kernel that rounds the same real number.
 _FAITHFUL = {"Add", "Sub", "Mul", "Concat", "Split", "Gather", "Pad", "Shape", "LeakyRelu"}
 _FAITHFUL |= {"Sigmoid", "Tanh", "AveragePool", "GlobalAveragePool", "ReduceMean"}
@@ -36,7 +38,7 @@ class Quantisation:
         self, nodes: Sequence[NodeProto], constant: Callable[[str], np.ndarray | None]
     ) -> None:
         self._constant = constant
-        #: For each tensor so far, the node that made its values, before any of `_CROSSED`.
+        #: For each tensor so far, the node that made its values, before any that pass them on.
         self._origins: dict[str, NodeProto | None] = {}
         self._readers: dict[str, list[NodeProto]] = defaultdict(list)
         #: The tensors that a later QuantizeLinear depends on.
@@ -50,7 +52,8 @@ class Quantisation:
     def check(self, node: NodeProto) -> None:
         """Raises `Unsupported` if onnxruntime may compute this node, the next one, otherwise."""
         kind, sources = node.op_type, [self._source(name) for name in node.input]
-        origin = self._origins.get(node.input[0]) if kind in _CROSSED else node
+        passed = self._passed_on(node)
+        origin = node if passed is None else self._origins.get(passed)
         self._origins |= dict.fromkeys(filter(None, node.output), origin)
         is_known = kind in _CROSSED or kind in _FAITHFUL or kind in (_DQ, *_PRODUCTS)
         if kind == _Q:
@@ -90,15 +93,30 @@ class Quantisation:
                 raise Unsupported("its bias does not have the scale of its products")
         return 0
 
+    def _passed_on(self, node: NodeProto) -> str | None:
+        """The input that onnxruntime may take in place of this node's result, if any."""
+        if node.op_type in _CROSSED:
+            return node.input[0]
+        if node.op_type in _NEUTRAL:
+            for name, other in zip(node.input, node.input[::-1], strict=True):
+                value = None if self._source(other) else self._constant(other)
+                if value is not None and (value == _NEUTRAL[node.op_type]).all():
+                    return name
+        return None
+
     def _check_product(self, node: NodeProto, x: NodeProto | None, w: NodeProto | None) -> None:
-        if x is None or w is None:
+        # After any other node, even a Relu, onnxruntime takes the activations for floats.
+        if x is None or w is None or node.input[0] not in x.output:
             raise Unsupported("only one operand is quantised, and onnxruntime may round the other")
         if (levels := self._constant(w.input[0])) is None:
             raise Unsupported("a quantised product of two activations is not supported")
         if any(each.name in ("alpha", "beta") and each.f != 1 for each in node.attribute):
             raise Unsupported("a quantised product with a factor is not supported")
+        scale, zero = self._grid(w)
+        is_by_output = _attribute(w, "axis", 1) % levels.ndim == _output_axis(node, levels.ndim)
+        if scale.size > 1 and not (is_by_output and node.input[1] in w.output):
+            raise Unsupported("onnxruntime takes its weights' scales for one to each output")
         terms = math.prod(levels.shape[1:]) if node.op_type == "Conv" else max(levels.shape)
-        zero = self._grid(w)[1]
         size = np.abs(np.float32(levels)).max(initial=0)
         if 255 * min(size + np.abs(np.float32(zero)).max(), 255) * terms >= 2**30:
             raise Unsupported("its sums may overflow an int32")
@@ -118,6 +136,16 @@ class Quantisation:
         scale, zero = (self._constant(name) if name else None for name in [*node.input, ""][1:3])
         assert scale is not None
         return scale.ravel(), np.zeros(1, np.uint8) if zero is None else zero.ravel()
+
+
+def _attribute(node: NodeProto, name: str, default: int) -> int:
+    return next((each.i for each in node.attribute if each.name == name), default)
+
+
+def _output_axis(product: NodeProto, rank: int) -> int | None:
+    """The axis of its weights that has an entry for each output channel. A vector has none."""
+    axes = {"Conv": 0, "ConvTranspose": 1, "Gemm": 1 - _attribute(product, "transB", 0)}
+    return axes.get(product.op_type, rank - 1 or None)
 
 
 @functools.cache

@@ -54,7 +54,8 @@ def dequantize_linear(
 
 def _slack(largest: int) -> Tensor:
     """Zero, to which the verifier allows the error of `_ROUNDINGS` roundings of `largest`."""
-    size = jnp.float32(_ROUNDINGS * largest)
+    # An array is a weight to the verifier. A number would be a literal, which it folds exactly.
+    size = jnp.asarray(np.full(1, _ROUNDINGS * largest, np.float32)).reshape(())
     # Clipping also ends the verifier's chain of sums, which would count `size` in later terms.
     reach = _ROUNDINGS * largest * 2.0**-24
     return jnp.clip(size * 1.0 - size, -reach, reach)
