@@ -88,7 +88,7 @@ def total(parts: Iterable[Weights]) -> Weights:
 
 def on_rounded_inputs(weights: Weights) -> Weights:
     """The error in the products if they are taken of the float32 that is nearest to each input."""
-    errors = []
+    errors: list[Weights] = []
     for v, w in weights.items():
         if isinstance(v, Product):
             most: Weights = {None: abs(w)}

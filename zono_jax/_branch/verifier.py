@@ -244,7 +244,7 @@ class Verifier:
     ) -> _Branched:
         unsafe, free = state.unsafe, self._free(state.box[0])
         attack_key, cut_key = jax.random.split(key)
-        cells = cells_of(f, state.box[0], [getattr(x, "name", x) for x in self.rules or ()])
+        cells = cells_of(f, state.box[0], [str(getattr(x, "name", x)) for x in self.rules or ()])
         halves, split = jax.vmap(partial(inputs.halved, cut_key, f, unsafe, free, cells))(found)
         hardest, boxes = found.bounds.argmax(1), (found.part.lower, found.part.upper)
         best = attacked(

@@ -100,7 +100,7 @@ class Cuts:
 
     def _sliced(self, x: Value, *given: Value) -> Value:
         starts, ends, axes, steps = [*given, None, None, None, None][:4]
-        if not starts or any(each and each.cut for each in given):
+        if not (starts and ends) or any(each and each.cut for each in given):
             raise _refuse()
         if any(each and each.constant is None for each in (axes, steps)):
             raise Unsupported("its axes and steps have to be constants")
