@@ -112,7 +112,7 @@ class _Translator:
             {tensor.name: _known(to_array(tensor)) for tensor in graph.initializer}
         )
         nodes = ancestors(graph, outputs)
-        quantisation = Quantisation(nodes, lambda name: self._value(name).constant)
+        quantisation = Quantisation(nodes, lambda name: self._value(name, may_be_cut=True).constant)
         for node in nodes:
             with blame_node(node):
                 if any(name in self.values for name in node.output):
