@@ -5,6 +5,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
+from onnx import ValueInfoProto, helper
 from onnxruntime import quantization as tools
 
 import brink_jax
@@ -44,6 +45,7 @@ def bounds_at(model, xs, eps=0.0, method="interval"):
     return jax.vmap(lambda x: zono_jax.bounds(network, x - eps, x + eps, method=method))(xs)
 
 
+SAME = helper.make_graph([node("Identity", ["a"], ["s"])], "same", [], [ValueInfoProto(name="s")])
 GRID = f32(list(itertools.product(range(-4, 5), repeat=2))) / 8
 
 
@@ -90,6 +92,21 @@ def test_bounds_cover_a_float_bias_that_onnxruntime_rounds(middle):
         (
             layer(node("Gemm", ["a", "w"], ["t"], transB=1), of_w=f32([1, 2]), none=i8([0, 0])),
             "one to each output",
+        ),
+        (
+            layer(
+                node("Pad", ["a", "ends"], ["p"]),
+                node("Gemm", ["p", "b"], ["t"]),
+                bias=np.eye(2),
+                ends=[0] * 4,
+            ),
+            "only one operand",
+        ),
+        (
+            layer(
+                node("If", ["yes"], ["t"], then_branch=SAME, else_branch=SAME), yes=np.array(True)
+            ),
+            "a branch",
         ),
         (layer(node("Relu", ["a"], ["t"])), "twice in a row"),
         (layer(node("Mul", ["b", "a"], ["t"]), bias=1.0), "twice in a row"),

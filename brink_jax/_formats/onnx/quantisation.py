@@ -14,6 +14,7 @@ import onnx
 from onnx import NodeProto, helper
 
 from .engines import open_engine
+from .messages import find_all
 from .nodes import reads
 from .operators import Unsupported
 
@@ -43,6 +44,8 @@ class Quantisation:
         self._readers: dict[str, list[NodeProto]] = defaultdict(list)
         #: The tensors that a later QuantizeLinear depends on.
         self._requantised: set[str] = set()
+        #: And those so far that depend on a DequantizeLinear.
+        self._dequantised: set[str] = set()
         for node in reversed(nodes):
             for name in reads(node):
                 self._readers[name].append(node)
@@ -55,14 +58,22 @@ class Quantisation:
         passed = self._passed_on(node)
         origin = node if passed is None else self._origins.get(passed)
         self._origins |= dict.fromkeys(filter(None, node.output), origin)
+        if kind == _DQ or self._dequantised.intersection(reads(node)):
+            self._dequantised.update(node.output)
+        is_between = any(y in self._dequantised and y in self._requantised for y in node.output)
         is_known = kind in _CROSSED or kind in _FAITHFUL or kind in (_DQ, *_PRODUCTS)
         if kind == _Q:
             if any(reader.op_type != _DQ for reader in self._readers[node.output[0]]):
                 raise Unsupported("its levels are read by more than a DequantizeLinear")
             if sources[0] and not all(map(np.array_equal, *map(self._grid, (node, sources[0])))):
                 raise Unsupported("it quantises twice in a row, which onnxruntime merges")
-        elif kind in _PRODUCTS and any(sources[:2]):
+        elif kind in _PRODUCTS and (any(sources[:2]) or is_between):  # A Pad may join a Conv.
             self._check_product(node, *sources[:2])
+        elif kind == "If" and (
+            self._dequantised.intersection(node.output)
+            or any(inner.op_type == _DQ for inner in find_all(node, NodeProto))
+        ):
+            raise Unsupported("a branch on quantised tensors is not supported")
         elif any(sources) and not is_known and self._requantised.intersection(node.output):
             raise Unsupported(
                 "onnxruntime may approximate it on 8-bit levels. To bound the tensor before it, "
