@@ -151,13 +151,15 @@ class Rows(Region):
         keys, limits = jax.random.split(key, 2 + len(self.categories)), self.limits(center)
         point = in_ball(keys[0], center, radius, limits, self.norm)
         if self.norm != "linf":
-            if self.categories:
-                raise ValueError(f"categories cannot be drawn from an {self.norm.upper()} ball")
+            # Rounded into the ball, most samples would be the row itself, and so show nothing.
+            if self.categories or self.is_whole.any():
+                raise ValueError(
+                    f"whole numbers and categories cannot be drawn from an {self.norm.upper()} ball"
+                )
             reach, ends = self._reach(np.inf).astype(np.float32), (self.low, self.high)
-            point = jnp.clip(
+            return jnp.clip(
                 center + jnp.clip(point - center, -reach, reach), *map(np.float32, ends)
             )
-            return jnp.where(self.is_whole, center + jnp.trunc(point - center), point)
         point = jnp.where(self.is_whole, whole_in_box(keys[1], center, radius, limits), point)
         for own, (columns, choices) in zip(keys[2:], self.categories, strict=True):
             point = point.at[columns].set(jax.random.choice(own, np.float32(choices)))

@@ -171,6 +171,20 @@ def test_rows_are_drawn_evenly_over_each_kind_of_feature():
     assert stats.chisquare(counts).pvalue > 1e-3
 
 
+@pytest.mark.parametrize("norm", ["l1", "l2"])
+def test_whole_numbers_are_not_drawn_from_a_ball_whose_samples_would_all_be_the_row(norm):
+    move, low, high = np.full((3, 3), [np.nan, 0, 9]).T
+    region = spec_jax.Rows(
+        moving=np.arange(3), move=move, low=low, high=high, is_whole=np.ones(3, bool), norm=norm
+    )
+
+    def is_unmoved(x):
+        return jnp.stack([0.5, jnp.abs(x - 4).sum()])
+
+    with pytest.raises(ValueError, match="whole numbers"):
+        zono_jax.sample(jax.random.key(0), is_unmoved, jnp.full(3, 4.0), 0, 1.0, region=region)
+
+
 def test_light_is_drawn_within_its_sizes_and_not_its_stretched_ball():
     points = drawn(spec_jax.Lighting({"contrast": 0.2}, 4, "l2"), np.zeros((2, 2, 1)), 0.1)
     assert is_even(points[:, 0], -0.2, 0.2)
