@@ -146,8 +146,8 @@ def test_importing_a_core_loads_neither_the_shell_nor_another_core(core):
 SHELL_PARTS = [
     "_base",
     "_bundled",
-    "_formats",
     "_runner",
+    "_formats",
     "_models",
     "_results",
     "_commands",

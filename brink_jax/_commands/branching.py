@@ -58,16 +58,12 @@ class Decider:
         timeout: float,
         seed: int = 0,
         accept: Accept | None = None,
-        meanwhile: Callable[[], object] = lambda: None,
     ) -> Decision:
-        """Whether some problem has an unsafe output. `timeout` leaves compilation out.
-
-        `meanwhile` may be called while the programs of a search are compiled or loaded.
-        """
+        """Whether some problem has an unsafe output. `timeout` leaves compilation out."""
         # A step that outlasted the last instance's clock is not charged to this one.
         self._schedule.drain()
         clock = self._clock
-        clock.start(timeout, meanwhile)
+        clock.start(timeout)
         with keeping_stages(clock.compiling), zono_jax.watching(lambda *_: clock.check()):
             decision = self._schedule.decide(f, problems, seed=seed, accept=accept)
         return dataclasses.replace(decision, seconds=clock.seconds)
@@ -81,8 +77,7 @@ class Clock(Host):
         self._lock, self._compilers, self._stopped = threading.Lock(), 0, 0.0
         self.start(math.inf)
 
-    def start(self, timeout: float, meanwhile: Callable[[], object] = lambda: None) -> None:
-        self._meanwhile = meanwhile
+    def start(self, timeout: float) -> None:
         self._timeout, self._start = timeout, time.perf_counter() - self.compile_seconds
 
     @property
@@ -133,8 +128,6 @@ class Clock(Host):
                 pool.submit(prepared(f, identity, *args, donated=donated, options=options))
                 for f, identity, args, donated, options in programs
             ]
-            if len(started) > 1:  # A lone one is small.
-                self._meanwhile()
             return [future.result() for future in started]
 
     def side_by_side(self, jobs: Sequence[Callable[[], None]]) -> None:

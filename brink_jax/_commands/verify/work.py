@@ -196,17 +196,10 @@ class Solver:
             return "sat", witness, 0
         witness = None  # Over the reals, a property may hold although float32 breaks it.
 
-        difference = functools.cache(lambda: instance.find_difference(probes))
-
+        @functools.cache
         def check_import() -> None:
-            if difference():
-                raise _Differs(difference())
-
-        def check_ahead() -> None:
-            """A witness needs no check, so a failure waits until the check is asked for."""
-            if not self._real:
-                with contextlib.suppress(InputError):
-                    difference()
+            if difference := instance.find_difference(probes):
+                raise _Differs(difference)
 
         def accept(index: int, x: np.ndarray, _: np.ndarray) -> bool:
             if not (is_witness := instance.witness_at(index, x) is not None):
@@ -218,12 +211,7 @@ class Solver:
             return "unsat", None, 0
         with self._arithmetic(instance) as problems:
             decision = self._decider.decide(
-                instance.f,
-                problems,
-                timeout=end - time.monotonic(),
-                seed=self._seed,
-                accept=accept,
-                meanwhile=check_ahead,
+                instance.f, problems, timeout=end - time.monotonic(), seed=self._seed, accept=accept
             )
         verdict = _VERDICTS[decision.verdict]
         if verdict in ("unsat", "unknown"):

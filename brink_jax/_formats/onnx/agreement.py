@@ -5,8 +5,8 @@ import is run again with its inputs, weights and intermediate results jittered b
 This is the idea of Vignes' stochastic arithmetic.
 """
 
-import functools
 import itertools
+import pickle
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..._runner.programs import prepared
 from .network import Network
 from .operators import OPERATORS
 from .operators.base import is_float
@@ -30,6 +31,8 @@ _DRAWS = 4
 _PERIOD = 65521
 #: A difference is a fault if it is this many times what any draw gave.
 _MARGIN = 4
+#: The check runs on few points, so nearly all of its time is that of compiling.
+_UNOPTIMISED = {"xla_backend_optimization_level": 0}
 #: Runtimes approximate these to an absolute error, so a small result has few right digits.
 _APPROXIMATED = {
     *("Sigmoid", "Tanh", "Erf", "Gelu", "Softplus", "Elu", "Selu", "Celu", "Mish", "Swish"),
@@ -101,14 +104,18 @@ def _jittered(
     xs = [x.reshape(len(x), *port.whole) for x, port in zip(inputs, network.inputs, strict=True)]
     arguments = (list(map(shake, network.weights)), steps, list(map(shake, xs)))
     # On the CPU, as the judge: an accelerator's own rounding is no fault of the import.
-    arguments = jax.device_put(arguments, jax.local_devices(backend="cpu")[0])
-    return _rows(_run(network.program, *arguments))
+    cpu = jax.local_devices(backend="cpu")[0]
+    arguments = jax.device_put(arguments, cpu)
+    if jax.devices() != [cpu]:  # Programs are kept only for the one default device.
+        return _rows(_jitted_run(network.program, *arguments))
+
+    def check_import(*arguments: Any) -> list[jax.Array]:
+        return _run(network.program, *arguments)
+
+    kept = prepared(check_import, pickle.dumps(network.program), *arguments, options=_UNOPTIMISED)
+    return _rows(kept()(*arguments))
 
 
-# It runs on few points, so nearly all of its time is that of compiling.
-@functools.partial(
-    jax.jit, static_argnums=0, compiler_options={"xla_backend_optimization_level": 0}
-)
 def _run(
     program: Program, weights: list[jax.Array], jitter: jax.Array, xs: list[jax.Array]
 ) -> list[jax.Array]:
@@ -125,3 +132,6 @@ def _run(
         return (moved + jitter[index, 1] / 8 if kind in _APPROXIMATED else moved).astype(y.dtype)
 
     return jax.vmap(lambda *x: program.run(weights, *x, after=after))(*xs)
+
+
+_jitted_run = jax.jit(_run, static_argnums=0, compiler_options=_UNOPTIMISED)
