@@ -40,7 +40,7 @@ class Pool:
     dtype: Any
     tell: Callable[[str], None] = silent
 
-    def __call__(self, tree: Any, wanted: Array) -> Array:
+    def __call__(self, tree: Any, wanted: Any) -> Array:
         if not is_staged():
             is_pooled = jax.default_backend() == "cpu" and jax.device_count() == 1
             return (with_vmap(self.alone, self._in_a_loop) if is_pooled else self.alone)(

@@ -8,6 +8,7 @@ import contextvars
 import threading
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import jax
@@ -66,8 +67,8 @@ class _Rehearsal:
                 program, _ = self._keeper(key, _refuse)
             except _NotKept as missing:
                 program = build.lowered(*missing.args)
-                job = self._keeper, key, lambda _: build.compiled(program)
-                self.jobs.append(self.pool.submit(contextvars.copy_context().run, *job))
+                job = partial(self._keeper, key, lambda _: build.compiled(program))
+                self.jobs.append(self.pool.submit(contextvars.copy_context().run, job))
             self._results[key] = program.out_info
         results = jax.tree.map(lambda x: np.ones(x.shape, x.dtype), self._results[key])
         return (lambda *_: results), None

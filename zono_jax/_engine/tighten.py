@@ -48,7 +48,7 @@ def tightened(
 
     def of_tile(tree: tuple[Pass, Array | None], indices: Array) -> Array:
         backward, sign = tree
-        shape = {"count": x.center.size, "sides": sides, "layout": layout}
+        shape: dict[str, Any] = {"count": x.center.size, "sides": sides, "layout": layout}
         rows, positions, bound = _units(indices, backward.underflow, sign, **shape)
         if steps:
             return tuner(rows, backward) if tuner else tuned_bound(rows, backward, steps=steps)
@@ -75,7 +75,7 @@ def tightened(
         x = with_side(signs[0, ...], x, wanted)
         return with_side(signs[1, ...], x, _both(wanted, still_wanted(x)))
 
-    def turn(x: Value, sign: Array) -> tuple[Value, None]:
+    def turn(x: Value, sign: Any) -> tuple[Value, None]:
         return with_side(sign, x, _both(wanted, still_wanted(x))), None
 
     return lax.scan(turn, Value(x.center, x.lower, x.upper, x.chain), signs)[0]

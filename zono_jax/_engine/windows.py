@@ -87,9 +87,9 @@ def slide_of(each: Map, result: Layout) -> Slide | None:
         order = [axis - extra for axis in call.params["permutation"][extra:]]
         operand = Layout(shape, tuple(order[axis] for axis in result.axes))
         return Slide(operand, unit.size, unit.step, unit.start) if min(order) == 0 else None
-    taps, strides, padding = _window_of(each) or ()
+    taps, strides, ends = _window_of(each) or ()
     *space, channels = (axis + extra for axis in result.axes)
-    padding, first_channel = list(padding), padding[channels][0]
+    padding, first_channel = list(ends), ends[channels][0]
     if each.function is maps.padded and min(padding[channels]) >= 0:
         padding[channels] = 0, 0
     others = [axis for axis in range(len(taps)) if axis not in space]
@@ -97,8 +97,8 @@ def slide_of(each: Map, result: Layout) -> Slide | None:
         return None
     if space != sorted(space):
         return None
-    taps, strides, padding = (tuple(x[i] for i in space) for x in (taps, strides, padding))
-    before = tuple(first for first, _ in padding)
+    taps, strides = (tuple(x[i] for i in space) for x in (taps, strides))
+    before = tuple(padding[i][0] for i in space)
     return Slide(Layout(shape, result.axes), taps, strides, before, first_channel)
 
 
