@@ -123,7 +123,7 @@ def fuzz_hdc(count: int) -> Call:
 
 
 def boundary(count: int) -> Call:
-    return Call("boundary", (DENSE,), {"classes": (3,), "per_class": count, "max_queries": 50})
+    return Call("boundary", (DENSE,), {"classes": (3, 8), "per_class": count, "max_queries": 50})
 
 
 def compare(count: int) -> Call:
