@@ -94,5 +94,5 @@ def _is_elementwise_call(eqn: core.JaxprEqn) -> bool:
 def _called(eqn: core.JaxprEqn, x: Array) -> Array:
     """Such a call on another operand, with its own derivative."""
     body = opened(eqn.params["call_jaxpr"])[0]
-    alone = body.replace(eqns=[eqn.replace(invars=body.invars)], outvars=eqn.outvars)
+    alone = body.replace(eqns=[eqn.replace(invars=[*body.invars])], outvars=eqn.outvars)
     return jax.core.eval_jaxpr(alone, [], x)[0]
