@@ -69,10 +69,14 @@ class Outcome:
 
     def joined(self, other: "Outcome", headline: str) -> "Outcome":
         """With another part's figures after its own, and that part's sections first."""
-        parts = ("summary", "columns", "arrays")
-        both = {name: {**getattr(self, name), **getattr(other, name)} for name in parts}
-        sections = [*other.sections, *self.sections]
-        return dataclasses.replace(self, headline=headline, sections=sections, **both)
+        return dataclasses.replace(
+            self,
+            headline=headline,
+            summary={**self.summary, **other.summary},
+            columns={**self.columns, **other.columns},
+            arrays={**self.arrays, **other.arrays},
+            sections=[*other.sections, *self.sections],
+        )
 
 
 def plain(value: Any) -> Any:
