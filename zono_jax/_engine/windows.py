@@ -89,16 +89,16 @@ def slide_of(each: Map, result: Layout) -> Slide | None:
         return Slide(operand, unit.size, unit.step, unit.start) if min(order) == 0 else None
     taps, strides, ends = _window_of(each) or ()
     *space, channels = (axis + extra for axis in result.axes)
-    padding, first_channel = list(ends), ends[channels][0]
-    if each.function is maps.padded and min(padding[channels]) >= 0:
-        padding[channels] = 0, 0
+    pads, first_channel = list(ends), ends[channels][0]
+    if each.function is maps.padded and min(pads[channels]) >= 0:
+        pads[channels] = 0, 0
     others = [axis for axis in range(len(taps)) if axis not in space]
-    if any((taps[i], strides[i], tuple(padding[i])) != (1, 1, (0, 0)) for i in others):
+    if any((taps[i], strides[i], tuple(pads[i])) != (1, 1, (0, 0)) for i in others):
         return None
     if space != sorted(space):
         return None
     taps, strides = (tuple(x[i] for i in space) for x in (taps, strides))
-    before = tuple(padding[i][0] for i in space)
+    before = tuple(pads[i][0] for i in space)
     return Slide(Layout(shape, result.axes), taps, strides, before, first_channel)
 
 
