@@ -217,7 +217,8 @@ def _gains(backward: Pass, label: Array, lanes: int | None, tuned: Array | None 
         return tuned_bound(rows, backward, steps=OUTPUT_STEPS)
 
     pool = Pool(of_tile, chunk(classes, width, lanes, False), 1, width, backward.x.center.dtype)
-    return pool((backward, label), np.ones(classes, bool) if tuned is None else tuned)
+    wanted: Any = np.ones(classes, bool) if tuned is None else tuned
+    return pool((backward, label), wanted)
 
 
 @stage("classes")

@@ -73,16 +73,11 @@ def transposed(
 
     (n, c, *space), (o, i, *taps), (out_n, out_c, *out_space) = params["dimension_numbers"]
     strides, window = params["window_strides"], [kernel.shape[axis] for axis in taps]
-    is_plain = {
-        *params["lhs_dilation"],
-        *params["rhs_dilation"],
-        params["feature_group_count"],
-    } == {1}
-    is_plain &= all(
+    steps = *params["lhs_dilation"], *params["rhs_dilation"], params["feature_group_count"]
+    sides = zip(params["padding"], window, strides, out_space, strict=True)
+    is_plain = set(steps) == {1} and all(
         0 <= min(ends) <= max(ends) < size and (stride == 1 or rows.shape[axis] * stride >= size)
-        for ends, size, stride, axis in zip(
-            params["padding"], window, strides, out_space, strict=True
-        )
+        for ends, size, stride, axis in sides
     )
     is_wide = shape[c] * math.prod(strides) >= _MANY_CHANNELS
     if not (is_plain and is_wide and jax.default_backend() == "cpu"):

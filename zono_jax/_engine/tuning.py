@@ -62,7 +62,7 @@ def tuned_bound(rows: Array, backward: Pass, *, steps: int) -> Array:
 
     fixed = lax.stop_gradient((rows, backward))
 
-    def step(duals: list[Array], stride: Array) -> tuple[list[Array], None]:
+    def step(duals: list[Array], stride: Any) -> tuple[list[Array], None]:
         gradients = jax.grad(lambda duals: bound(duals, *fixed).sum())(duals)
         moves = (jnp.where(g > 0, -stride, jnp.where(g < 0, stride, 0)) for g in gradients)
         return [jnp.clip(x + move, 0, 1) for x, move in zip(duals, moves, strict=True)], None
