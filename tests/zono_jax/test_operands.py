@@ -121,7 +121,7 @@ LAYERS = {
     "larger": jnp.maximum,
     "clip": lambda a, b: jnp.clip(a, -0.5, 1),
     "floor": lambda a, b: 0.2 * jnp.floor(a) + 0.2 * b,
-    "softmax": lambda a, b: jax.nn.softmax(0.5 * a),
+    "softmax": lambda a, b: jax.nn.softmax(a),
     "pool": lambda a, b: jnp.stack([a, b]).max(0),
     "bilinear": lambda a, b: 0.2 * (a[:, None] * W[2]) @ b,
 }
