@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pymoo
 
-from .. import mimicry_baselines as baselines
+from ..papers.mimicry import baselines
 from . import clock
 from .ours_mimicry import Searches
 

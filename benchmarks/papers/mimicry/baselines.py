@@ -1,4 +1,4 @@
-"""Other ways to search between two seeds, for mimicry_queries.py.
+"""Other ways to search between two seeds.
 
 Each baseline asks an `Oracle`, which remembers the best 8-bit image that it was ever shown.
 """
@@ -80,13 +80,9 @@ def random_search(oracle: Oracle, source: np.random.Generator) -> None:
         oracle.mix(source.random((POPULATION, oracle.styles)))
 
 
-def one_bisection(oracle: Oracle, source: np.random.Generator) -> None:
-    _bisect(oracle, np.ones(oracle.styles))
-
-
 def random_paths(oracle: Oracle, source: np.random.Generator) -> None:
     """Bisection on the straight path, then on curves κ = t^a, with a random a for each style."""
-    one_bisection(oracle, source)
+    _bisect(oracle, np.ones(oracle.styles))
     while not oracle.spent:
         _bisect(oracle, np.exp(1.5 * source.standard_normal(oracle.styles)), steps=14)
 
@@ -157,7 +153,7 @@ def sinvad(images: np.ndarray) -> Callable[[Oracle, np.random.Generator], None]:
     return search
 
 
-def _train_vae(x: np.ndarray, steps: int = 3000) -> Autoencoder:
+def _train_vae(x: np.ndarray, steps: int = 1000) -> Autoencoder:
     vae, adam = Autoencoder(x.shape[1], rngs=nnx.Rngs(0)), optax.adam(2e-3)
 
     def loss(vae: Autoencoder, batch: jax.Array, noise: jax.Array) -> jax.Array:

@@ -1,0 +1,1 @@
+"""The Mimicry paper's experiments."""
