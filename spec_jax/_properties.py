@@ -75,7 +75,7 @@ class SameLabel(Property):
         return f, reference
 
     def _fails(self, outputs: Any, reference: Any) -> Any:
-        return outputs.argmax() != reference
+        return outputs.argmax().astype(np.int32) != numpy_of(outputs).asarray(reference, np.int32)
 
 
 class SameTags(Property):

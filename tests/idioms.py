@@ -122,6 +122,8 @@ ROWS = {
         "verify region misclassified": lambda f, x, y: zono_jax.verify(
             key(), f, *zono_jax.region(x, 0.01).outer, unsafe(y)
         ),
+        "sample": lambda f, x, y: zono_jax.sample(key(), f, x, y, 0.01),
+        "smooth": lambda f, x, y: zono_jax.smooth(key(), f, x, y, 0.1, sigma=0.1),
         "Verifier": searched_by_hand,
         "certified_loss": lambda f, x, y: zono_jax.certified_loss(f, x, y, 0.01),
         "interval_loss": lambda f, x, y: zono_jax.interval_loss(f, x, y, 0.01, warm_up=0.5),

@@ -24,8 +24,6 @@ import numpy as np
 from jax.experimental import serialize_executable
 from jax.extend import core
 
-from zono_jax._schedule import keeping
-
 from .cache import is_private, trusted_folder
 from .fingerprint import fingerprint, our_code
 from .stopwatch import note_compiling
@@ -83,6 +81,8 @@ def keeping_stages(
     """Inside, the stages of `zono_jax` are kept likewise. Each is made or read in `compiling`."""
     if jax.device_count() > 1:
         return contextlib.nullcontext()
+    from zono_jax._schedule import keeping  # which the fuzzer has no use for
+
     settings = _settings()
 
     def keeper(key: Hashable, build: Callable[[str], Any]) -> Any:

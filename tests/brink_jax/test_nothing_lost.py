@@ -106,6 +106,7 @@ for path in pathlib.Path("programs").glob("*-cache"):
     path.write_bytes(path.read_bytes()[:40] + bytes(40))
 for _ in range(2):
     jax.clear_caches()
+    brink_jax._runner.recent._compiled.cache_clear()
     assert brink_jax.Runner().map(lambda _, x: 2 * x, None, np.ones(3)).tolist() == [2, 2, 2]
     jax.config.update("jax_raise_persistent_cache_errors", True)
 """

@@ -140,6 +140,7 @@ class Sampler:
         return self.result(jax.lax.while_loop(lambda state: ~state.done, step, state))
 
 
+@spec_jax.on_any_mesh
 def sample(
     key: Array,
     f: Function,

@@ -14,6 +14,7 @@ from jax import Array
 from jax.scipy.special import ndtr, ndtri
 from jax.typing import ArrayLike
 
+from spec_jax import on_any_mesh
 from zono_jax._sampling.sampler import Function, Sampler, SamplerState
 
 #: In units of σ: it covers the error of Φ and of its inverse in float32, up to 6 σ.
@@ -63,6 +64,7 @@ class Smoother(Sampler):
         return Smoothed(share.likely, radius, share.samples, share.lost)
 
 
+@on_any_mesh
 def smooth(
     key: Array,
     f: Function,
