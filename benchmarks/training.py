@@ -2,7 +2,7 @@
 
     python benchmarks/training.py FOLDER [NAME ...] [--cifar10 DATA] [--plot FILE]
 
-Models and results that are in FOLDER already are kept. All runs take 45 minutes on one core.
+Models and results that are in FOLDER already are kept. All runs take 75 minutes on one core.
 """
 
 import argparse
@@ -41,6 +41,11 @@ RUNS = {
     "mnist-certified": (f"--method certified --eps 0.12 --epochs 1 {QUICK}", SWEEPS["mnist"]),
     "mnist-sabr": (f"--method sabr --pgd-steps 1 --eps 0.12 --epochs 1 {QUICK}", "0.1"),
     "mnist-mtl-ibp": (f"--method mtl-ibp --pgd-steps 1 --eps 0.12 --epochs 1 {QUICK}", "0.1"),
+    "cifar10-convbig": (
+        "--architecture convbig --method sabr --pgd-steps 1 --share 0.3 --eps 0.007 "
+        "--learning-rate 0.0015",
+        "0.006",
+    ),
     "cifar10-plain": ("--epochs 2", SWEEPS["cifar10"]),
     "cifar10-pgd": ("--method pgd --pgd-steps 2 --eps 8/255 --epochs 2", SWEEPS["cifar10"]),
     "cifar10-certified": (f"--method certified --eps 2/255 --epochs 3 {QUICK}", SWEEPS["cifar10"]),
