@@ -94,13 +94,16 @@ def statuses(*processes):
     return [(json.loads(out.splitlines()[-1]), err) for out, err in outputs]
 
 
-def assert_same(folder, expected):
+def assert_same(folder, expected, *, margins_within=0.0):
     ours, theirs = (dict(np.load(f"{name}/arrays.npz")) for name in (folder, expected))
     assert ours.keys() == theirs.keys()
     for name, array in theirs.items():
         if array.dtype.kind == "f" and jax.default_backend() != "cpu":
             continue  # One of the two may come from the CPU, and so be rounded otherwise.
-        np.testing.assert_array_equal(ours[name], array, name)
+        if name.endswith("margin"):
+            np.testing.assert_allclose(ours[name], array, rtol=0, atol=margins_within)
+        else:
+            np.testing.assert_array_equal(ours[name], array, name)
     assert not Path(folder, "brink-progress").exists()
     return json.loads(Path(folder, "summary.json").read_text())
 
@@ -137,9 +140,13 @@ def test_devices_processes_and_a_kill_change_no_result(brink, files):
         assert "disagree" in said
         assert "is not empty" in said
 
+    # One device pools the rows of its inputs' bounds, so its sums round in another order.
     for name in COMMANDS:
-        assert assert_same(f"{name}-four", f"{name}-one")["run"]["devices"] == 4
-        assert assert_same(f"{name}-two", f"{name}-one")["run"]["processes"] == 2
+        four, two = (
+            assert_same(f"{name}-{count}", f"{name}-one", margins_within=1e-6)["run"]
+            for count in ("four", "two")
+        )
+        assert (four["devices"], two["processes"]) == (4, 2)
 
 
 @pytest.mark.slow

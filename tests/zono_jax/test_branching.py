@@ -70,7 +70,8 @@ def test_tight_bounds_lie_between_deepz_and_the_truth():
 @pytest.mark.slow
 def test_a_tight_margin_has_the_gradient_of_its_differences():
     def margin(eps):
-        return zono_jax.certify(network(0), 0 * LOWER, 0, eps, clip=None, method="tight").margin
+        options = {"clip": None, "method": "tight", "best_margin": True}
+        return zono_jax.certify(network(0), 0 * LOWER, 0, eps, **options).margin
 
     values, slopes = jax.jit(jax.vmap(jax.value_and_grad(margin)))(np.float32([0.49, 0.5, 0.51]))
     assert slopes[1] < 0

@@ -17,13 +17,21 @@ from zono_jax._engine.backward import swept
 from zono_jax._engine.forms import Value
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.model import Function, Model, analysed
-from zono_jax._engine.policy import OUTPUT_STEPS, chunk, domains, is_tunable, tuning_gain
+from zono_jax._engine.policy import (
+    BEST_STEPS,
+    OUTPUT_STEPS,
+    chunk,
+    domains,
+    has_few_slopes,
+    is_tunable,
+    tuning_gain,
+)
 from zono_jax._engine.pooling import Pool
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._engine.rules.operation import Domain
 from zono_jax._engine.skipping import where_open
 from zono_jax._engine.stages import is_staged, stage
-from zono_jax._engine.tuning import ARRAYS, tuned_bound
+from zono_jax._engine.tuning import ARRAYS, best_bound, tuned_bound
 from zono_jax._floats import rounding
 from zono_jax._floats.balls import check_norm
 from zono_jax._floats.regions import Clip, checked_ball, checked_label, clip_limits, outer_region
@@ -156,7 +164,7 @@ def _improved(
     if not is_tunable(backward):
         return known
     rivals = _open_rivals(known.margins, is_open, every=every_rival)
-    gains = _gains(backward, query.label, analysis.lanes, rivals)
+    gains = _gains(backward, query.label, analysis.lanes, rivals, best=every_rival)
     return _better(known, _certificate(backward.x, [gains], backward.underflow, query))
 
 
@@ -202,7 +210,14 @@ def _region(x: Array, eps: Array, limits: tuple[Array, Array]) -> tuple[Array, A
     return outer_region(x, eps, *rounding.without_subnormals(*limits))
 
 
-def _gains(backward: Pass, label: Array, lanes: int | None, tuned: Array | None = None) -> Array:
+def _gains(
+    backward: Pass,
+    label: Array,
+    lanes: int | None,
+    tuned: Array | None = None,
+    *,
+    best: bool = False,
+) -> Array:
     """For each class, a bound on how far its logit less the label's can rise from the center.
 
     With a mask of rivals, only theirs are found, and those are tuned.
@@ -214,6 +229,8 @@ def _gains(backward: Pass, label: Array, lanes: int | None, tuned: Array | None 
         rows, start = _differences(rivals, label, backward.underflow, classes=classes)
         if tuned is None:
             return swept(backward, rows, start)[0]
+        if best or has_few_slopes(backward):
+            return best_bound(rows, backward, steps=BEST_STEPS)
         return tuned_bound(rows, backward, steps=OUTPUT_STEPS)
 
     pool = Pool(of_tile, chunk(classes, width, lanes, False), 1, width, backward.x.center.dtype)

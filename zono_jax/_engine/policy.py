@@ -16,6 +16,8 @@ from zono_jax._graph.repeats import rolled
 
 HIDDEN_STEPS, OUTPUT_STEPS = 8, 12
 """Gradient steps on the slopes behind a hidden neuron's bounds, and behind a margin."""
+BEST_STEPS = 60
+"""Steps of Adam in their place, where the best margin is asked for or a pass has few slopes."""
 HULLS = Domain(True, hulls=True, steps=HIDDEN_STEPS)
 UNTUNED_HULLS = Domain(True, hulls=True)
 # A method's domains run from the cheapest to the dearest. A dearer one can be looser for some
@@ -39,6 +41,8 @@ square of the depth.
 # Tuning costs three passes a step. It is kept to layers whose rows hold fewer slopes than this,
 # and fewer coefficients.
 _MOST_TUNED, _MOST_PASSED = 2**19, 2**21
+# With so few slopes in a pass, each matters, and steps by signs alone stop well short.
+_FEW_SLOPES = 64
 # It compiles a whole pass, and so is kept to those that write out so many nodes at most.
 _MOST_TUNED_NODES = 48
 # For an input that is nearly proved, layers with so many coefficients get half of the steps.
@@ -113,6 +117,10 @@ def hidden_steps(backward: Pass, domain: Domain, *, thorough: bool) -> int:
     if 0 < rows * slopes <= _MOST_TUNED and rows * passed <= _MOST_PASSED:
         return domain.steps
     return domain.steps // 2 if thorough and slopes and rows * passed <= _MOST_THOROUGH else 0
+
+
+def has_few_slopes(backward: Pass) -> bool:
+    return sum(hull.below.size for hull in backward.tunable.values()) <= _FEW_SLOPES
 
 
 def of_hidden_layers(domain: Domain, network: Network) -> Domain:

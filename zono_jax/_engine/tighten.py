@@ -15,7 +15,7 @@ from zono_jax._engine.forms import Value, intersect, scaled
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.pooling import Pool
 from zono_jax._engine.stages import is_staged, stage
-from zono_jax._engine.tuning import ARRAYS, tuned_bound
+from zono_jax._engine.tuning import ARRAYS, best_bound, tuned_bound
 from zono_jax._engine.windows import Layout, point
 from zono_jax._floats import rounding
 
@@ -50,8 +50,12 @@ def tightened(
         backward, sign = tree
         shape: dict[str, Any] = {"count": x.center.size, "sides": sides, "layout": layout}
         rows, positions, bound = _units(indices, backward.underflow, sign, **shape)
+        if steps and tuner:
+            return tuner(rows, backward)
+        if steps and policy.has_few_slopes(backward):
+            return best_bound(rows, backward, steps=policy.BEST_STEPS)
         if steps:
-            return tuner(rows, backward) if tuner else tuned_bound(rows, backward, steps=steps)
+            return tuned_bound(rows, backward, steps=steps)
         given = rows if layout is None else patches.Patches(rows, positions, point(layout))
         return swept(backward, given, bound)[0]
 

@@ -53,28 +53,38 @@ def tuned_bound(rows: Array, backward: Pass, *, steps: int) -> Array:
     """`upper_bound` after so many steps on each row's own slopes and tangents.
 
     A step goes by the gradient's sign alone. That needs no value, so the compiler leaves out the
-    sums and their rounding terms, which only the last pass has. It gains as much as a step of Adam.
+    sums and their rounding terms, which only the last pass has. Among many slopes, it gains
+    as much as a step of Adam.
     """
-    tunable = backward.tunable
-
-    def bound(duals: list[Array], rows: Array, backward: Pass) -> Array:
-        return upper_bound(backward, rows, dict(zip(tunable, map(Choice, duals), strict=True)))[0]
-
     fixed = lax.stop_gradient((rows, backward))
 
     def step(duals: list[Array], stride: Any) -> tuple[list[Array], None]:
-        gradients = jax.grad(lambda duals: bound(duals, *fixed).sum())(duals)
+        gradients = jax.grad(lambda duals: _bound_at(duals, *fixed).sum())(duals)
         moves = (jnp.where(g > 0, -stride, jnp.where(g < 0, stride, 0)) for g in gradients)
         return [jnp.clip(x + move, 0, 1) for x, move in zip(duals, moves, strict=True)], None
 
-    firsts = lax.stop_gradient([_first_dual(hull).reshape(1, -1) for hull in tunable.values()])
     strides = np.geomspace(_FIRST_STRIDE, _LAST_STRIDES / steps, steps, dtype=rows.dtype)
-    duals, _ = lax.scan(step, [jnp.repeat(x, len(rows), 0) for x in firsts], strides)
-    return bound(duals, rows, backward)
+    return _bound_at(lax.scan(step, _start(backward, len(rows)), strides)[0], rows, backward)
 
 
-def _first_dual(hull: Hull) -> Array:
-    return hull.below if hull.bend is None else jnp.full_like(hull.below, _FIRST_TANGENT)
+@stage("steps", hot=True)
+def best_bound(rows: Array, backward: Pass, *, steps: int) -> Array:
+    """The best bound in so many steps of Adam, which follows ridges on which signs zigzag."""
+    start = _start(backward, len(rows))
+    return lowest(lambda x: (_bound_at(x, rows, backward), ()), start, moved_slopes, steps)[0]
+
+
+def _bound_at(duals: list[Array], rows: Array, backward: Pass) -> Array:
+    choices = dict(zip(backward.tunable, map(Choice, duals), strict=True))
+    return upper_bound(backward, rows, choices)[0]
+
+
+def _start(backward: Pass, rows: int) -> list[Array]:
+    firsts = (
+        hull.below if hull.bend is None else jnp.full_like(hull.below, _FIRST_TANGENT)
+        for hull in backward.tunable.values()
+    )
+    return [jnp.repeat(lax.stop_gradient(x).reshape(1, -1), rows, 0) for x in firsts]
 
 
 def moved_slopes(slopes: list[Array], direction: list[Array]) -> list[Array]:
