@@ -151,7 +151,7 @@ def _problems(
     rounding = np.broadcast_to(question.rounding, arrays[0].shape[1:])
     exact = region.exact_ends(centers, eps, rounding)
     pairs = zip((lower, upper, *inner), exact * 2, strict=True)
-    ends = [np.where(np.isnan(end), rounded, end.astype(np.float32)) for rounded, end in pairs]
+    ends = [np.where(np.isnan(end), usual, end.astype(np.float32)) for usual, end in pairs]
     return centers, Problem(*ends + list(question.goal.unsafe(index)))
 
 
