@@ -28,7 +28,7 @@ def flattened(x):
 
 def residual(x):
     x = stem(x)
-    wider = jnp.pad(x[:, :, ::2, ::2], ((0, 0), (1, 0), (0, 0), (0, 0)))
+    wider = jnp.pad(lax.slice(x, (0,) * 4, x.shape, (1, 1, 2, 2)), ((0, 0), (1, 0), (0, 0), (0, 0)))
     return jnp.where((y := lax.conv(x, SECOND, (2, 2), "SAME") + wider) > 0, y, y * y)
 
 
