@@ -249,8 +249,10 @@ class Classifier:
         """`_prepare` in NumPy, whose division is exact where XLA's is a product."""
         shape = xs.shape[1:]
         xs = self.layout.in_its_colours(xs, shape)
-        xs = xs if self.mean is None else xs - along_channels(np.asarray(self.mean), shape)
-        xs = xs if self.std is None else xs / along_channels(np.asarray(self.std), shape)
+        for apply, values in ((np.subtract, self.mean), (np.divide, self.std)):
+            if values is not None:
+                # In full, since NumPy is ten times slower along a last axis of three channels.
+                xs = apply(xs, np.full(shape, along_channels(np.asarray(values), shape)))
         return np.stack([self.layout.arrange(x) for x in xs])
 
     def _raw_outputs(self, xs: np.ndarray) -> np.ndarray:

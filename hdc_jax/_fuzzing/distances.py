@@ -13,19 +13,19 @@ _SAFETY = 1 - 2.0**-20
 
 def distance(norm: str, original: Array, mutant: Array, levels: int, scale: Array) -> Array:
     """L0 in pixels, L∞ in levels, and L1 and L2 divided by the L2 norm of `scale`, or by 1."""
-    original = original.astype(jnp.int32)
-    change = jnp.abs(mutant.astype(jnp.int32) - original)
+    change = _change(original, mutant)
     if norm == "l0":
         return changed_pixels(original, mutant).sum(dtype=jnp.int32)
     if norm == "linf":
-        return change.max()
+        # XLA's CPU library reduces floats, which hold any level, several times as fast.
+        return change.astype(jnp.float32).max().astype(jnp.int32)
     size = _total(change, levels - 1) if norm == "l1" else length(change, levels)
     return size / jnp.maximum(length(scale, levels), 1)
 
 
 def measure(norm: str, original: Array, mutant: Array, levels: int) -> Array:
     """A float32 that grows with `distance`, and that no device or batch size rounds differently."""
-    change = jnp.abs(mutant.astype(jnp.int32) - original.astype(jnp.int32))
+    change = _change(original, mutant)
     if norm == "l1":
         return _total(change, levels - 1)
     if norm == "l2":
@@ -72,8 +72,13 @@ def length(x: Array, levels: int) -> Array:
     return jnp.sqrt(_squares(x, levels))
 
 
+def _change(original: Array, mutant: Array) -> Array:
+    """Flat, since XLA vectorises a sum only along the last axis, and an image's is short."""
+    return jnp.abs(mutant.ravel().astype(jnp.int32) - original.ravel().astype(jnp.int32))
+
+
 def _squares(x: Array, levels: int) -> Array:
-    return _total(jnp.square(x.astype(jnp.uint32)), (levels - 1) ** 2)
+    return _total(jnp.square(x.ravel().astype(jnp.uint32)), (levels - 1) ** 2)
 
 
 def _total(terms: Array, largest: int) -> Array:

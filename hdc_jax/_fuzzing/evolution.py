@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from . import distances
-from .mutators import EXTRA_DRAWS, Strategy, mutator, random_draws
+from .draws import random_draws
+from .mutators import EXTRA_DRAWS, Strategy, mutator
 from .oracle import Verdict
 from .search import FuzzState, Proposal, Search
 

@@ -1,7 +1,6 @@
 """The mutation strategies of Table I.
 
-They use integers only, since `jax.random.normal` differs between versions and devices. All share
-one array of random draws, since each call of the generator takes long to compile.
+They use integers only, since `jax.random.normal` differs between versions and devices.
 """
 
 import functools
@@ -13,6 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
+from .._encoding.bits import rows_of
+from .draws import below
 
 #: From a key and int32 levels to levels of the same shape, which the fuzzer clips to their range.
 Mutator = Callable[[Array, Array], Array]
@@ -27,15 +29,9 @@ _QUANTILES = 2**12
 _LARGEST_SIZE = 2**14
 
 
-def random_draws(key: Array, rows: int, count: int) -> Array:
-    """Uniform 16-bit numbers as int32, `[rows, count]`."""
-    words = jax.random.bits(key, (rows, -(-count // 2)), jnp.uint32)
-    return jnp.concatenate([words & 0xFFFF, words >> 16], axis=1)[:, :count].astype(jnp.int32)
-
-
 def gauss(pick: Array, noise: Array, x: Array, *, sigma: float) -> Array:
     """Adds Gaussian noise, rounded to levels, to every entry."""
-    return x + jnp.asarray(normal_quantiles(sigma))[below(_QUANTILES, noise)]
+    return x + rows_of(jnp.asarray(normal_quantiles(sigma)), below(_QUANTILES, noise))
 
 
 def rand(pick: Array, noise: Array, x: Array, *, amplitude: int) -> Array:
@@ -81,11 +77,6 @@ def mutator(
         return jnp.clip(jax.lax.select_n(below(len(options), choice), *options), 0, levels - 1)
 
     return mutate
-
-
-def below(bound: int | Array, draws: Array) -> Array:
-    """A uniform number under `bound`, which is at most 2**16, from each draw."""
-    return (draws.astype(jnp.uint32) * jnp.asarray(bound, jnp.uint32) >> 16).astype(jnp.int32)
 
 
 def _checked(mutant: Array, shape: tuple[int, ...]) -> Array:

@@ -11,7 +11,7 @@ from jax import Array
 from .._batching import either
 from .._status import Status
 from .changes import KINDS, STEPS, Changes, describe
-from .mutators import below, random_draws
+from .draws import below, noise_of, random_draws
 from .oracle import Verdict
 from .search import FuzzState, Proposal, Search
 
@@ -101,7 +101,7 @@ class Natural(Search):
         setting = either(waiting.any(), single, self._mixed(state))
 
         image = original.reshape(*original.shape[:2], -1)
-        draws = random_draws(jax.random.fold_in(state.key, 0), 1, image.size).reshape(image.shape)
+        draws = noise_of(jax.random.fold_in(state.key, 0), image.shape)
         mutant = self.changes.apply(image, setting.steps, setting.directions, draws).reshape(
             original.shape
         )

@@ -12,7 +12,7 @@ from jax import Array
 import spec_jax
 
 from . import changes
-from .mutators import random_draws
+from .draws import noise_of
 from .natural import PARTS
 
 _LEVELS = np.arange(256, dtype=np.float32) / np.float32(255)
@@ -82,6 +82,6 @@ class NaturalChanges(spec_jax.Region):
 @functools.partial(jax.jit, static_argnums=0)
 def _changed(region: NaturalChanges, x: Array, point: Array) -> Array:
     point, levels = point.astype(jnp.int32), jnp.rint(255 * x).astype(jnp.int32)
-    draws = random_draws(jax.random.key(point[-1]), 1, x.size).reshape(x.shape)
+    draws = noise_of(jax.random.key(point[-1]), x.shape)
     steps, directions = point[:-1].reshape(2, -1)
     return jnp.asarray(_LEVELS)[region._changes.apply(levels, steps, directions, draws)]

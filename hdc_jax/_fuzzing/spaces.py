@@ -11,8 +11,8 @@ from .._encoding.ngram import PADDING
 from .._encoding.quantiser import level_dtype
 from .._model import Model, clamp, read_input
 from . import distances
+from .draws import below
 from .features import Features
-from .mutators import below
 
 
 class Space:

@@ -29,19 +29,21 @@ class Sparse(Walk):
         count = jnp.minimum(budget * turn.reach, movable.sum()).astype(jnp.int32)
         share = 0.4 / (1 + turn.number / 30)
         swapped = jnp.where(turn.is_scaled, 0, jnp.maximum(share * count, 1).astype(jnp.int32))
+        places = lax.iota(jnp.int32, kept.size).reshape(kept.shape)
+        draws = jnp.stack([turn.draws(places, which) for which in range(2)])
         # The low bits of these draws choose the colours.
-        high, low = (a.reshape(*changed.shape[:2], -1)[..., 0] >> 4 for a in turn.draws)
-        order, colours = (low << 12 | high).reshape(changed.shape), space.redraw(turn.draws)
+        high, low = (a.reshape(*changed.shape[:2], -1)[..., 0] >> 4 for a in draws)
+        order, colours = (low << 12 | high).reshape(changed.shape), space.redraw(draws)
         stays = _first(order, changed & ~turn.is_fresh, count - swapped)
         order = (high << 12 | low).reshape(changed.shape)
         if self.name != "sparse" and space.is_plain and changed.ndim > 1:
-            order, colours = self._favoured(order, changed, colours, turn)
+            order, colours = self._favoured(order, changed, colours, turn.numbers[0], draws[1])
         new = _first(order, movable & ~stays, count - stays.sum(dtype=jnp.int32))
         mutant = jnp.where(stays, kept, jnp.where(new, colours, space.original))
         return mutant, mutant, count / jnp.maximum(budget, 1)
 
     def _favoured(
-        self, order: Array, changed: Array, colours: Array, turn: Turn
+        self, order: Array, changed: Array, colours: Array, pick: Array, draws: Array
     ) -> tuple[Array, Array]:
         """Pixels near the middle, or beside changed ones, and colours far from their own."""
         cost = np.ones(changed.shape)
@@ -56,10 +58,10 @@ class Sparse(Walk):
             > 0
         )
         order = order * np.rint(2 * cost).astype(np.int32)
-        order = jnp.where(is_near & (turn.numbers[0] & 1 == 0), order >> 8, order)
+        order = jnp.where(is_near & (pick & 1 == 0), order >> 8, order)
         far = jnp.where(2 * self.space.original < self.space.top, self.space.top, 0)
         is_faint = 4 * jnp.abs(colours - self.space.original) < self.space.top
-        return order, jnp.where(is_faint | (turn.draws[1] & 1 == 0), far, colours)
+        return order, jnp.where(is_faint | (draws & 1 == 0), far, colours)
 
 
 def _first(order: Array, among: Array, count: Array) -> Array:

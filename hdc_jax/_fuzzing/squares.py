@@ -3,6 +3,8 @@
 A mutant is the original plus a pattern, scaled to fill the limit. Each step redraws the pattern
 in one window. Square Attack fills it with a flat colour. Networks answer far more strongly to
 gratings, each to frequencies of its own, so the other walks learn which fills pay.
+
+Patterns are flat, since XLA vectorises only the last axis, and an image's is short.
 """
 
 import dataclasses
@@ -13,11 +15,12 @@ import numpy as np
 from jax import Array, lax
 
 from . import distances
-from .mutators import below
+from .draws import below
 from .walk import Turn, Walk
 
-#: A pattern's entries are about this large, and at most `_LARGEST`.
-_ONE, _LARGEST = 256, 2**15
+#: A pattern's entries are about `_ONE` in size, and at most `_LARGEST`.
+_BITS = 8
+_ONE, _LARGEST = 2**_BITS, 2**15
 _GRATING, _REPEAT, _FLAT, _FLIP, _ECHO, _NOISE = range(6)
 #: How often each fill is tried before any has paid, for images and signals, and for rows.
 _PRIOR, _ROW_PRIOR = (0.38, 0.24, 0.1, 0.14, 0.1, 0.04), (0.2, 0, 0.1, 0.55, 0, 0.15)
@@ -42,9 +45,9 @@ _WAVES = _waves()
 
 
 class _Pattern(NamedTuple):
-    #: `[rows, columns, channels]`.
     weights: Array
-    #: The last fill, and the grating to repeat: its place in `_WAVES`, and its sign by channel.
+    #: The last fill, and the grating to repeat: its place in `_WAVES`, and a bit for each channel
+    #: in which it is negated.
     fill: Array
     wave: Array
     colour: Array
@@ -69,17 +72,24 @@ class Squares(Walk):
         rows, columns = (*self.space.original.shape, 1)[:2]
         return rows, columns, self.space.original.size // (rows * columns)
 
+    @property
+    def _places(self) -> Array:
+        return lax.iota(jnp.int32, self.space.original.size)
+
+    def _along(self, axis: int) -> Array:
+        """The row, the column or the channel of each entry."""
+        return jnp.asarray(np.indices(self._shape, np.int32)[axis].ravel())
+
     def begin(self) -> tuple[_Pattern, _Lessons]:
-        zero, white = jnp.int32(0), jnp.ones(self._shape[2], jnp.int32)
-        pattern = _Pattern(jnp.zeros(self._shape, jnp.int32), zero, zero, white)
+        zero = jnp.int32(0)
+        pattern = _Pattern(jnp.zeros_like(self._places), zero, zero, zero)
         return pattern, _Lessons(jnp.ones(len(_PRIOR), jnp.float32), jnp.float32(0))
 
     def vary(
         self, kept: _Pattern, lessons: _Lessons, budget: Array, turn: Turn
     ) -> tuple[Array, _Pattern, Array]:
-        turn = turn._replace(draws=turn.draws.reshape(2, *self._shape))
         if self.name == "square":
-            is_whole, new = turn.is_fresh, kept._replace(weights=self._plain_fill(kept, turn))
+            is_whole, new = turn.is_fresh, kept._replace(weights=self._plain_fill(turn))
             share = _P / (1 << jnp.sum(turn.number > np.array(_HALVINGS), dtype=jnp.int32))
         else:
             is_whole = turn.is_fresh | (turn.number < (2 if self._is_row else _OPENING))
@@ -91,11 +101,11 @@ class Squares(Walk):
         else:
             # Under these norms the change can gather where it works best.
             step = jnp.maximum(jnp.sqrt(share), 0.25) * _length(kept.weights)
-            bump = window * new.weights // _ONE
+            bump = window * new.weights >> _BITS
             weights = kept.weights + _scaled(bump, step / _length(bump))
             weights = _scaled(weights, _ONE * weights.size**0.5 / _length(weights))
         weights = jnp.where(turn.is_scaled, kept.weights, jnp.where(is_whole, new.weights, weights))
-        mutant, reach = self._placed(weights.reshape(self.space.original.shape), budget, turn.reach)
+        mutant, reach = self._placed(weights, budget, turn.reach)
         return mutant, new._replace(weights=weights), reach
 
     def learn(self, lessons: _Lessons, made_from: _Pattern, gain: Array) -> _Lessons:
@@ -107,72 +117,72 @@ class Squares(Walk):
             jnp.where(np.arange(len(worth)) == made_from.fill, worth, lessons.worth), mean
         )
 
-    def _plain_fill(self, kept: _Pattern, turn: Turn) -> Array:
+    def _plain_fill(self, turn: Turn) -> Array:
         """Vertical stripes at first, and then a flat colour."""
-        signs = _signs(turn.draws[0])
-        if self._is_row:
-            return _ONE * signs
-        return jnp.broadcast_to(
-            _ONE * jnp.where(turn.is_fresh, signs[:1], signs[:1, :1]), signs.shape
-        )
+        stripes = turn.is_fresh * self._along(1) * self._shape[2] + self._along(2)
+        return _ONE * _signs(turn.draws(self._places if self._is_row else stripes))
 
     def _textured_fill(
         self, kept: _Pattern, lessons: _Lessons, turn: Turn, is_whole: Array
     ) -> _Pattern:
-        pick, wave, phase, grey, down, across = turn.numbers[:6]
+        pick, wave, phase, grey, down, across, tint = turn.numbers[:7]
         prior = np.array(_ROW_PRIOR if self._is_row else _PRIOR, np.float32)
         odds = jnp.cumsum((1024 * prior * (lessons.worth + 0.25)).astype(jnp.int32))
         fill = jnp.where(is_whole, _GRATING, jnp.argmax(below(odds[-1], pick) < odds))
         if self._is_row:
             # Fresh starts at the corners alone would never try a value in the middle of a range.
             fill = jnp.where(turn.is_fresh & (turn.number % 2 == 1), _NOISE, fill)
-        signs = _signs(turn.draws[0])
-        is_new = fill == _GRATING
+        is_new, is_flat, draws = fill == _GRATING, fill == _FLAT, turn.draws(self._places)
         wave = jnp.where(is_new, below(len(_WAVES), wave), kept.wave)
-        colour = jnp.where(is_new, jnp.where(grey & 1, 1, signs[0, 0]), kept.colour)
-        rows, columns = (lax.broadcasted_iota(jnp.int32, self._shape, axis) for axis in (0, 1))
-        rates = jnp.asarray(_WAVES)[wave]
-        grating = _signs(rates[0] * rows + rates[1] * columns + phase >> 15) * colour[None, None]
+        colour = jnp.where(is_new, jnp.where(grey & 1, 0, tint), kept.colour)
         if self._is_row:
-            grating = echo = signs
+            signs = _signs(jnp.where(is_flat, tint, draws))
         else:
-            # Towards a shifted copy of the input, which wears its edges down.
-            x = self.space.original.reshape(self._shape)
-            shifted = jnp.roll(jnp.roll(x, below(5, down) - 2, 0), below(5, across) - 2, 1)
-            echo = jnp.where(shifted == x, signs, jnp.sign(shifted - x))
-        flat = jnp.broadcast_to(signs[:1, :1], self._shape)
-        fills = [_ONE * grating, _ONE * grating, _ONE * flat, -kept.weights, _ONE * echo]
-        weights = lax.select_n(fill.astype(jnp.int32), *fills, signs * (turn.draws[0] >> 8))
+            # A flat colour is a grating that never turns.
+            rates = jnp.where(is_flat, 0, jnp.asarray(_WAVES)[wave])
+            turns = rates[0] * self._along(0) + rates[1] * self._along(1) + phase >> 15
+            grating = _signs(turns ^ jnp.where(is_flat, tint, colour) >> (self._along(2) & 15))
+            signs = jnp.where(fill == _ECHO, self._echo(down, across, draws), grating)
+        weights = jnp.where(fill == _NOISE, _signs(draws) * (draws >> 8), _ONE * signs)
+        weights = jnp.where(fill == _FLIP, -kept.weights, weights)
         return _Pattern(weights, fill.astype(jnp.int32), wave, colour)
+
+    def _echo(self, down: Array, across: Array, draws: Array) -> Array:
+        """Signs towards a copy of the input that is shifted by up to 2, which wears edges down."""
+        x, (_, columns, channels) = self.space.original.ravel(), self._shape
+        start = (below(5, down) * columns + below(5, across)) * channels
+        around = jnp.pad(x.astype(self.space.dtype), 2 * (columns + 1) * channels, "wrap")
+        shifted = lax.dynamic_slice(around, (start,), x.shape).astype(jnp.int32)
+        return jnp.where(shifted == x, _signs(draws), jnp.sign(shifted - x))
 
     def _window(self, share: Array, turn: Turn) -> Array:
         """Positive, up to `_ONE`, on about that share of the input, and 0 elsewhere."""
         if self._is_row:
-            draws = jnp.where(self.space.top.reshape(self._shape) > 0, turn.draws[1], 2**16)
+            draws = jnp.where(self.space.top.ravel() > 0, turn.draws(self._places, 1), 2**16)
             return _ONE * ((draws < share * 2**16) | (draws == draws.min()))
-        window = jnp.full(self._shape, _ONE, jnp.int32)
+        ramps = []
         for axis, size in enumerate(self._shape[:2]):
-            stretch, where = turn.numbers[6 + 2 * axis : 8 + 2 * axis]
+            stretch, where = turn.numbers[8 + 2 * axis : 10 + 2 * axis]
             side = jnp.sqrt(share) * size
             if self.name != "square":
                 side *= (stretch + 43_000) / 2**16 * 0.9
             side = jnp.clip(jnp.round(side).astype(jnp.int32), 1, size)
-            start = (where * ((size - side + 1) / 2**16)).astype(jnp.int32)
-            place = lax.broadcasted_iota(jnp.int32, self._shape, axis) - start
+            place = self._along(axis) - (where * ((size - side + 1) / 2**16)).astype(jnp.int32)
             depth = jnp.clip(jnp.minimum(place + 1, side - place), 0)
-            window = (window * jnp.minimum(4 * _ONE * depth // side, _ONE) + _ONE - 1) // _ONE
-        return window
+            # It rises over a quarter of the side.
+            ramps.append(jnp.minimum(depth * ((4 * _ONE << 16) // side) >> 16, _ONE))
+        return ramps[0] * ramps[1] + _ONE - 1 >> _BITS
 
     def _placed(self, weights: Array, budget: Array, reach: Array) -> tuple[Array, Array]:
         """The pattern at `reach` times the scale that fills the limit, and the reach it has."""
         space = self.space
         # Rounding up a fixed, scattered share of the entries lets the size grow smoothly.
         dither = (np.arange(weights.size) * 158 + np.arange(weights.size) // 97) % _ONE
-        dither = dither.astype(np.int32).reshape(weights.shape)
 
         def at(scale: Array) -> Array:
             size = jnp.minimum(jnp.abs(weights) * scale, _ONE * space.levels).astype(jnp.int32)
-            return space.original + jnp.sign(weights) * ((size + dither) // _ONE)
+            change = jnp.sign(weights) * (size + dither.astype(np.int32) >> _BITS)
+            return space.original + change.reshape(space.original.shape)
 
         if self.norm == "linf":
             radius = jnp.clip(budget, 1, space.levels)

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from .._batching import either
-from .mutators import random_draws
+from .draws import draws_at
 from .oracle import Verdict
 from .search import FuzzState, Proposal, Search
 
@@ -31,14 +31,21 @@ class Turn(NamedTuple):
 
     #: Proposals so far.
     number: Array
-    #: A few 16-bit draws, and two for each entry.
-    numbers: Array
-    draws: Array
+    key: Array
     #: The size to give the mutant, as a multiple of the limit.
     reach: Array
     #: Whether to start afresh, or else to scale the kept mutant, and not vary it.
     is_fresh: Array
     is_scaled: Array
+
+    @property
+    def numbers(self) -> Array:
+        """A few draws."""
+        return draws_at(self.key, np.arange(_NUMBERS))
+
+    def draws(self, places: Array, which: int = 0) -> Array:
+        """The first or the second draw for each of these places in the flat input."""
+        return draws_at(self.key, _NUMBERS + 2 * places + which)
 
 
 class _Memory(NamedTuple):
@@ -79,30 +86,29 @@ class Walk(Search):
 
     def propose(self, state: FuzzState) -> Proposal:
         space, memory, number = self.space, state.memory, state.record.iterations
-        size = space.original.size
-        (draws,) = random_draws(jax.random.fold_in(state.key, number), 1, _NUMBERS + 2 * size)
         is_blind, is_lost = self._is_blind(state), jnp.isinf(memory.reach)
         smaller = memory.reach * jnp.where(memory.is_falling, _STRIDE, _CREEP)
         reach = jnp.where(is_lost, jnp.asarray(_REACHES)[number % len(_REACHES)], smaller)
         turn = Turn(
             number,
-            draws[:_NUMBERS],
-            draws[_NUMBERS:].reshape(2, *space.original.shape),
+            jax.random.fold_in(state.key, number),
             reach=jnp.where(is_blind, jnp.maximum(reach, 1), 1),
             is_fresh=jnp.where(is_blind, is_lost, number == 0),
             is_scaled=is_blind & memory.is_falling,
         )
-        mutant, *notes = self.vary(memory.kept, memory.lessons, state.budget, turn)
+        mutant, made_from, reach = self.vary(memory.kept, memory.lessons, state.budget, turn)
         measure = space.measure(self.norm, mutant)
-        is_new = (mutant != state.parents[0]).any() & (measure > 0)
-        wanted = is_new & space.holds(mutant) & (is_blind | (measure <= state.budget))
+        is_same = (mutant.ravel() == state.parents.ravel()).all()
+        wanted = ~is_same & (measure > 0) & space.holds(mutant)
+        wanted &= is_blind | (measure <= state.budget)
+        notes = made_from, reach, is_same
         return Proposal(mutant.astype(space.dtype)[None], measure[None], wanted[None], notes)
 
     def update(self, state: FuzzState, proposal: Proposal, verdicts: Verdict) -> tuple[Array, Any]:
-        memory, (made_from, reach), is_blind = state.memory, proposal.notes, self._is_blind(state)
+        memory, is_blind = state.memory, self._is_blind(state)
+        made_from, reach, is_same = proposal.notes
         valid, hit, progress = verdicts.valid[0], verdicts.hit[0], verdicts.progress[0]
         # A change too small to show costs nothing, and may add up with the next.
-        is_same = (proposal.mutants == state.parents).all()
         fell = is_blind & (hit | (is_same & jnp.isfinite(memory.reach)))
         rose = ~is_blind & valid & (progress >= memory.best)
         gain = jnp.where(rose & jnp.isfinite(memory.best), progress - memory.best, 0)

@@ -151,12 +151,12 @@ def _lanes(
     batch_size: int | None,
     result: Callable[[Any, Any], Any],
 ) -> Any:
-    predictions = 128 if jax.default_backend() == "cpu" else 8192
-    both = _searched(subject, fuzzer)
-    if isinstance(subject.model, hdc_jax.Model):
-        # Its steps are so quick that a long run needs wider ones, to pay for each call.
-        predictions = max(predictions, min(len(subject.inputs) // 8, 512))
-    else:
+    both, count = _searched(subject, fuzzer), len(subject.inputs)
+    is_hdc = isinstance(subject.model, hdc_jax.Model)
+    # A long run needs wider steps, to pay for each call.
+    predictions = max(128, min(count // (8 if is_hdc else 3), 512))
+    predictions = predictions if jax.default_backend() == "cpu" else 8192
+    if not is_hdc:
         # A lane that has ended still makes mutants, so large inputs get few lanes. Each call of a
         # black box has a price of its own, so that gets more.
         small = 3072 if isinstance(both[1], BlackBox) else 384

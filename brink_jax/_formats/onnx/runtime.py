@@ -204,4 +204,4 @@ def _typed(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
         x = np.clip(x, 0, 255)
     is_rounded = dtype.kind in "biu" and x.dtype.kind == "f"
     with np.errstate(over="ignore", invalid="ignore"):
-        return (to_whole(x) if is_rounded else x).astype(dtype)
+        return (to_whole(x) if is_rounded else x).astype(dtype, copy=False)
