@@ -253,7 +253,7 @@ class Classifier:
             if values is not None:
                 # In full, since NumPy is ten times slower along a last axis of three channels.
                 xs = apply(xs, np.full(shape, along_channels(np.asarray(values), shape)))
-        return np.stack([self.layout.arrange(x) for x in xs])
+        return np.array(self.layout.arrange(xs, batch=1), order="C")
 
     def _raw_outputs(self, xs: np.ndarray) -> np.ndarray:
         """What `model` returns for a batch, before any reading."""

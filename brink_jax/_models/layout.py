@@ -36,13 +36,19 @@ class Layout(NamedTuple):
         axes = tuple(size for size in self.own or () if size != 1)
         return len(axes) == 2 and shape in (axes, (math.prod(axes),))
 
-    def arrange(self, x: Any) -> Any:
-        if self.order == "chw" and x.ndim == 3:
-            height, width, channels = x.shape
-            x = x.reshape(1, height, width) if channels == 1 else x.transpose(2, 0, 1)
-        if x.ndim == len(self.own or ()) == 4 and self.own and x.shape != self.own:
-            x = x.transpose(_moved(channel_axis(x.shape), channel_axis(self.own)))
-        return x if self.own is None else x.reshape(self.own)
+    def arrange(self, x: Any, batch: int = 0) -> Any:
+        """An input as the model takes it, after so many axes of a batch."""
+        lead, shape = x.shape[:batch], x.shape[batch:]
+        order = list(range(len(shape)))
+        if self.order == "chw" and len(shape) == 3:
+            order = [2, 0, 1]
+        if len(shape) == len(self.own or ()) == 4 and self.own and shape != self.own:
+            order = _moved(channel_axis(shape), channel_axis(self.own))
+        own = [shape[axis] for axis in order] if self.own is None else self.own
+        # A lone channel moves without a transposition.
+        if (long := [axis for axis in order if shape[axis] != 1]) != sorted(long):
+            x = x.transpose(*range(batch), *(batch + axis for axis in order))
+        return x.reshape((*lead, *own))
 
     def in_its_colours(self, x: Any, shape: tuple[int, ...]) -> Any:
         """One input of `shape`, or a batch, with the channels in the model's order."""

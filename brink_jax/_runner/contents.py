@@ -15,7 +15,7 @@ class OnHost:
     """Marks a model that calls code outside JAX, which one device alone may do.
 
     Attributes:
-        digest: A hash of all that the code computes, if that is known.
+        digest: A hash of all that the code computes, if that is known. Threads may then share it.
     """
 
     digest: str | None = None

@@ -10,12 +10,15 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from .._base.cores import cores
 from .._base.errors import ResourceError
 from .rows import PyTree
 
 Programs = TypeVar("Programs", bound=Sequence[Any])
 
 _AXIS = "examples"
+#: More would wait for Python's lock.
+_MOST_THREADS = 4
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -72,6 +75,14 @@ def assemble(
         limit = max(1, int(0.9 * group.width * budget / need))
 
 
+def at_once(program: Any, group: DeviceGroup, memory: int | None) -> int:
+    """How many threads may run it side by side. On a CPU, most of its steps use one core."""
+    if len(group.devices) > 1 or group.devices[0].platform != "cpu":
+        return 1
+    room = (memory or _budget(group.devices)) // max(_bytes_needed(program), 1)
+    return max(min(cores(), _MOST_THREADS, int(room)), 1)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """Whether XLA or NumPy failed to allocate."""
     return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)
@@ -98,6 +109,8 @@ def group_for(devices: Sequence[Any], count: int, limit: int) -> DeviceGroup:
 
 
 def _bytes_needed(program: Any) -> int:
+    if hasattr(program, "legs"):
+        return sum(map(_bytes_needed, program.legs))
     if (use := program.memory_analysis()) is None:
         return 0
     return use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes

@@ -34,9 +34,15 @@ def structure_of(jaxpr: Any) -> str:
 
 def callbacks_of(jaxpr: Any) -> list[Any]:
     """The code outside JAX that its results depend on, which no fingerprint covers."""
-    hasher = _Hasher()
-    hasher.digest(jaxpr)
-    return hasher.callbacks
+    found, seen, waiting = [], set(), [jaxpr]
+    while waiting:
+        if hasattr(value := waiting.pop(), "eqns") and id(value) not in seen:
+            seen.add(id(value))
+            found += [e.params["callback"] for e in value.eqns if e.primitive.name in _CALLBACKS]
+            waiting += [value for eqn in value.eqns for value in eqn.params.values()]
+        elif isinstance(value, list | tuple):
+            waiting += value
+    return found
 
 
 @functools.cache
@@ -50,15 +56,12 @@ def our_code() -> str:
 
 class _Hasher:
     def __init__(self) -> None:
-        self.callbacks: list[Any] = []
         # Jaxprs share their parts. Each entry holds its jaxpr, so that no id is used twice.
         self._seen: dict[int, tuple[Any, bytes]] = {}
 
     def digest(self, value: Any) -> bytes:
         if hasattr(value, "eqns"):
             if id(value) not in self._seen:
-                calls = (eqn for eqn in value.eqns if eqn.primitive.name in _CALLBACKS)
-                self.callbacks += [eqn.params["callback"] for eqn in calls]
                 self._seen[id(value)] = value, self._of_all(_parts_of(value))
             return self._seen[id(value)][1]
         if isinstance(value, dict):

@@ -1,8 +1,10 @@
 """Searches side by side, where a lane takes the next example as soon as its own is done."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -86,13 +88,14 @@ class Queue:
         self._taken += len(free)
         return source
 
-    def packed(self, owner: np.ndarray, states: PyTree) -> Arrays:
+    def packed(self, crews: list[tuple[np.ndarray, PyTree]]) -> Arrays:
         """The states of the live lanes, and those saved earlier for other examples."""
-        index, leaves = owner[owner >= 0], [leaf[owner >= 0] for leaf in to_host(states)]
+        live = [[x[owner >= 0] for x in (owner, *to_host(states))] for owner, states in crews]
+        index, *leaves = map(np.concatenate, zip(*live, strict=True))
         if (kept := np.isin(self._saved["index"], np.setdiff1d(self._todo, index))).any():
             index = np.concatenate([index, self._saved["index"][kept]])
             pairs = zip(leaves, unpack(self._saved, leaves), strict=True)
-            leaves = [np.concatenate([live, saved[kept]]) for live, saved in pairs]
+            leaves = [np.concatenate([leaf, saved[kept]]) for leaf, saved in pairs]
         return pack(index, leaves)
 
     def _pool(self, start: int, filler: PyTree) -> PyTree:
@@ -114,16 +117,34 @@ def in_lanes(
     group: DeviceGroup,
     ledger: Ledger,
     turn: Callable[[PyTree, PyTree, np.ndarray], PyTree],
+    crews: int,
 ) -> Iterator[Round]:
-    """Runs the search of each example in the queue."""
-    owner, state = np.full(group.size, -1), jax.device_put(queue.pools[0], group.split)
-    while True:
-        source = queue.deal(owner)
-        if (owner < 0).all():
-            return
-        state, done, results = turn(queue.pools, state, source)
-        # An interruption can come between any two lines, so owners and states change in one step.
-        ledger.halfway = functools.partial(queue.packed, owner.copy(), state)
-        ended = np.flatnonzero(np.asarray(done) & (owner >= 0))
-        yield owner[ended], results, ended
-        owner[ended] = -1
+    """Runs the search of each example in the queue.
+
+    A crew is the group's lanes with a state of their own. Several take turns side by side, each in
+    a thread, and are refilled in a fixed order.
+    """
+    owners = np.full((crews, group.size), -1)
+    first = jax.device_put(queue.pools[0], group.split)
+    settled = dict.fromkeys(range(crews), (owners[0].copy(), first))
+    running: collections.deque[tuple[int, Callable[[], PyTree]]] = collections.deque()
+    with ThreadPoolExecutor(crews) as pool:
+
+        def start(crew: int) -> None:
+            source = queue.deal(owners[crew])
+            work = functools.partial(turn, queue.pools, settled[crew][1], source)
+            if (owners[crew] >= 0).any():
+                running.append((crew, pool.submit(work).result if crews > 1 else work))
+
+        for crew in range(crews):
+            start(crew)
+        while running:
+            crew, wait = running.popleft()
+            (state, done, results), owner = wait(), owners[crew]
+            settled[crew] = owner.copy(), state
+            # An interruption can come between any two lines, so owners and states change at once.
+            ledger.halfway = functools.partial(queue.packed, list(settled.values()))
+            ended = np.flatnonzero(np.asarray(done) & (owner >= 0))
+            yield owner[ended], results, ended
+            owner[ended] = -1
+            start(crew)

@@ -9,6 +9,7 @@ from jax.stages import Traced
 
 from .devices import DeviceGroup
 from .fingerprint import callbacks_of, fingerprint
+from .relay import Relay, is_call
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +21,8 @@ class _Request:
 
 def compiled(traced: Traced, group: DeviceGroup) -> Any:
     """It is known by its jaxpr with every constant, which does not show what a callback does."""
+    if len(group.devices) == 1 and any(map(is_call, traced.jaxpr.eqns)):
+        return Relay(traced, group, lambda leg: compiled(leg, group))
     if callbacks_of(traced.jaxpr):
         return traced.lower().compile()
     trees = traced.in_tree, jax.tree.structure(traced.out_info)

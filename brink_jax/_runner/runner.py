@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -17,12 +18,13 @@ from .._base.atomic import check_writable
 from . import hosts, journal
 from .cache import healing, keep_programs
 from .contents import OnHost, contents_of
-from .devices import DeviceGroup, allocating, assemble
+from .devices import DeviceGroup, allocating, assemble, at_once
 from .fingerprint import callbacks_of, fingerprint
 from .lanes import Function, Queue, Search, in_lanes
 from .ledger import Identity, Ledger, Round, in_turn
 from .meter import waiting
 from .recent import compiled
+from .relay import is_call
 from .rows import Batch, PyTree, to_host
 from .stopwatch import compile_seconds
 
@@ -67,6 +69,7 @@ class Runner:
     ) -> None:
         self.seconds = 0.0
         self.compile_seconds = 0.0
+        self._lock, self._running, self._since = threading.Lock(), 0, 0.0
         self._devices = list(jax.local_devices() if devices is None else devices)
         if not self._devices or (memory is not None and memory < 1):
             raise ValueError("a runner needs a device at least, and some memory")
@@ -152,16 +155,20 @@ class Runner:
         """A search for each example, in lanes that take a new example when theirs is done.
 
         `init(shared, example)` gives a state with a boolean `done`, `step(shared, state)` the
-        next one, and `result(shared, state)` the answer. A device has at most `lanes` lanes, which
-        are refilled every `steps` steps. Searches that are under way are saved too.
+        next one, and `result(shared, state)` the answer. A program has at most `lanes` lanes,
+        which are refilled every `steps` steps, and a CPU runs a few side by side. Searches that are
+        under way are saved too.
         """
         if steps < 1:
             raise ValueError(f"cannot refill lanes every {steps} steps")
         examples, search = Batch(batch), Search(init, step, result, steps)
+        is_shareable = False
 
         def build(group: DeviceGroup) -> tuple[Any, Any]:
+            nonlocal is_shareable
             begin = trace_map(init, shared, examples, group)
             turn = trace_turn(search, shared, begin, group)
+            is_shareable = _bears_threads(turn, shared)
             return compiled(begin, group), compiled(turn, group)
 
         def rounds(todo: np.ndarray) -> Iterator[Round]:
@@ -170,9 +177,12 @@ class Runner:
             ledger.start()
             first = functools.partial(self._run, begin, placed)
             queue = Queue(todo, examples, group, first, ledger.saved_halfway())
-            return in_lanes(
-                queue, group, ledger, lambda pools, *split: self._run(turn, (placed, pools), split)
-            )
+            crews = at_once(turn, group, self._memory) if is_shareable else 1
+
+            def advance(pools: PyTree, *split: PyTree) -> PyTree:
+                return self._run(turn, (placed, pools), split)
+
+            return in_lanes(queue, group, ledger, advance, min(crews, -(-len(todo) // group.size)))
 
         ledger = self._ledger(search.once, shared, examples, label)
         return ledger.run(rounds)
@@ -254,15 +264,30 @@ class Runner:
         self.compile_seconds += time.perf_counter() - start
 
     def _run(self, program: Any, *args: PyTree) -> PyTree:
-        start = time.perf_counter()
-        result = jax.block_until_ready(program(*args))
-        self.seconds += time.perf_counter() - start
-        return result
+        self._count_running(1)
+        try:
+            return jax.block_until_ready(program(*args))
+        finally:
+            self._count_running(-1)
+
+    def _count_running(self, change: int) -> None:
+        """A second counts once, however many programs run in it."""
+        with self._lock:
+            now = time.perf_counter()
+            self.seconds += (now - self._since) * (self._running > 0)
+            self._running, self._since = self._running + change, now
 
 
 def _on_host(tree: PyTree) -> list[OnHost]:
     parts = jax.tree.leaves(tree, is_leaf=lambda part: isinstance(part, OnHost))
     return [part for part in parts if isinstance(part, OnHost)]
+
+
+def _bears_threads(traced: Traced, shared: PyTree) -> bool:
+    """Whether all that it calls outside JAX are black boxes with a digest, between its legs."""
+    calls, boxes = len(callbacks_of(traced.jaxpr)), _on_host(shared)
+    are_known = bool(boxes) and all(box.digest for box in boxes)
+    return calls == are_known * sum(map(is_call, traced.jaxpr.eqns)) and not traced.jaxpr.effects
 
 
 def trace_map(function: Function, shared: PyTree, examples: Batch, group: DeviceGroup) -> Traced:

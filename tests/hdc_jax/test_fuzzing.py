@@ -9,6 +9,7 @@ import pytest
 import hdc_jax
 from hdc_jax import Status
 from hdc_jax._fuzzing import distances, fuzzer, mutators
+from hdc_jax._fuzzing.draws import random_draws
 from tests.hdc_jax import plain
 
 N = 40
@@ -211,7 +212,7 @@ def test_shrinking_leaves_a_finding_from_which_no_pixel_can_go():
 
 
 def mutants(strategy, x, levels=256, count=400):
-    draws = mutators.random_draws(KEYS[0], count, x.size + mutators.EXTRA_DRAWS)
+    draws = random_draws(KEYS[0], count, x.size + mutators.EXTRA_DRAWS)
     mutate = jax.vmap(mutators.mutator(strategy, x.shape, levels), (None, 0, None))
     return np.asarray(jax.jit(mutate)(KEYS[0], draws, x))
 

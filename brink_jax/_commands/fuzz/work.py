@@ -161,13 +161,16 @@ def _lanes(
         # black box has a price of its own, so that gets more.
         small = 3072 if isinstance(both[1], BlackBox) else 384
         predictions = max(predictions * small // max(subject.inputs[0].size, small), 4)
+    lanes = max(predictions // fuzzer.width, 1)
+    if jax.default_backend() == "cpu" and getattr(both[1], "digest", True):
+        lanes = min(lanes, max(-(-count // 2), 8))  # So that two cores have lanes of their own.
     return runner.lanes(
         _init,
         _step,
         result,
         both,
         (keys, subject.inputs),
-        lanes=batch_size or max(predictions // fuzzer.width, 1),
+        lanes=batch_size or lanes,
         label="fuzzing",
     )
 

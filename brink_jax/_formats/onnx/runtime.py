@@ -85,7 +85,8 @@ class Runtime:
     def _in_parts(self, batches: Sequence[np.ndarray]) -> list[list[np.ndarray]]:
         count = len(batches[0])
         is_shared = cores() > 1 and count >= _FEW * cores() and self._is_convolutional
-        size = 1 if not self._batches else _FEW if is_shared else _MOST_AT_ONCE
+        few = max(min(_FEW_VALUES // max(batches[0][0].size, 1), count // (2 * cores())), _FEW)
+        size = 1 if not self._batches else few if is_shared else _MOST_AT_ONCE
         parts = [[x[i : i + size] for x in batches] for i in range(0, count, size)]
         if not is_shared:
             return list(map(self._run, parts))
@@ -161,6 +162,8 @@ class Runtime:
 
 #: The images that one thread takes at a time, in a network with so many weights in its kernels.
 _FEW, _MANY_WEIGHTS = 4, 2**16
+#: It takes more small ones, up to so many values, since each call waits for Python's lock.
+_FEW_VALUES = 2**16
 #: Larger batches are no faster, and every layer's output for the batch is held at once.
 _MOST_AT_ONCE = 256
 
