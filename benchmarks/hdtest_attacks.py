@@ -41,13 +41,11 @@ def label(model: Any, x: jax.Array) -> jax.Array:
 def attack(subject: Subject, run: str, queries: int) -> Any:
     """The results of one search."""
     strategy, norm, limit, *labels = run.split(":")
+    options = {"strategy": strategy, "norm": norm, "max_distance": float(limit)}
+    fuzzer = fuzz.make_fuzzer(subject, max_queries=queries, **options)
     if labels:
         subject = dataclasses.replace(subject, model=jax.tree_util.Partial(label, subject.model))
-    options = {"strategy": strategy, "norm": norm, "max_distance": float(limit)}
-    fuzzer, runner = (
-        fuzz.make_fuzzer(subject, max_queries=queries, **options),
-        Runner(progress=False),
-    )
+    runner = Runner(progress=False)
     return fuzz.search(runner, subject, fuzzer, input_keys(0, len(subject.data)))
 
 
