@@ -81,22 +81,27 @@ def fuzzing() -> dict[str, float]:
 
 def attacking(xs: np.ndarray) -> dict[str, float]:
     """Gradient steps a second."""
-    summary = brink_jax.certify(MODEL, DATA, method="attack", eps=EPS, first=64, **SCALING).summary
+    # The command stops at a finding, so it gets a ball that has none, and takes every step.
+    summary = brink_jax.certify(MODEL, DATA, method="attack", eps=1e-5, first=64, **SCALING).summary
+    model = brink_jax.load_classifier(MODEL, **SCALING)
 
-    @jax.jit
     @functools.partial(jax.vmap, in_axes=(None, 0))
     def attack(model: Any, x: jax.Array) -> jax.Array:
         return zono_jax.attack(jax.random.key(0), model, x, 0, EPS).margin
 
-    run = attack.lower(model := brink_jax.load_classifier(MODEL, **SCALING), xs[:8]).compile()
+    def bare(count: int) -> float:
+        return clock.once(lambda: attack(model, xs[:count]).block_until_ready())[1]
+
+    run = jax.jit(attack).lower(model, xs[:8]).compile()
     seconds = clock.fastest(lambda: run(model, xs[:8]).block_until_ready())[1]
-    return {
-        "`brink certify --method attack`": summary["correct"]
-        * STEPS
-        * RESTARTS
-        / summary["seconds"],
-        "`jit(vmap(attack))`": 8 * STEPS * RESTARTS / seconds,
+    # Each bare call traces the attack, and loads its program. One of few images stands for that.
+    fixed = min(bare(2), bare(2))
+    images = {
+        "`brink certify --method attack`": summary["unknown"] / summary["seconds"],
+        "`vmap(attack)`": 64 / (bare(66) - fixed),
+        "`jit(vmap(attack))`": 8 / seconds,
     }
+    return {name: rate * STEPS * RESTARTS for name, rate in images.items()}
 
 
 def main(works: list[str]) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+from zono_jax._attack import products
 from zono_jax._attack.products import as_products
 
 
@@ -33,6 +34,23 @@ def test_a_narrow_convolution_is_folded_exactly(kernel, strides, padding):
     rng = np.random.default_rng(0)
     weights = rng.normal(size=kernel).astype(np.float32)
     x = rng.normal(size=(2, kernel[1], 6, 11)).astype(np.float32)
+    assert_same(lambda x: lax.conv_general_dilated(x, weights, strides, padding), x)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "strides", "padding", "size"),
+    [
+        ((5, 4, 3, 3), (2, 2), ((1, 1), (1, 1)), (6, 7)),
+        ((5, 2, 4, 5), (2, 3), ((1, 1), (2, 2)), (8, 9)),
+        ((20, 8, 1, 1), (2, 1), ((0, 0), (0, 0)), (5, 4)),
+        ((3, 20, 3, 2), (1, 2), ((2, 1), (0, 1)), (4, 5)),
+    ],
+)
+def test_a_strided_convolution_is_transposed_in_phases(kernel, strides, padding, size, monkeypatch):
+    monkeypatch.setattr(products, "transposed", None)
+    rng = np.random.default_rng(0)
+    weights = rng.normal(size=kernel).astype(np.float32)
+    x = rng.normal(size=(2, kernel[1], *size)).astype(np.float32)
     assert_same(lambda x: lax.conv_general_dilated(x, weights, strides, padding), x)
 
 

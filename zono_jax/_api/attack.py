@@ -1,6 +1,7 @@
 """The search for a counterexample in a ball."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +13,14 @@ from zono_jax._api.certify import checked_query, count_classes
 from zono_jax._attack.balls import descend_in_ball
 from zono_jax._attack.descent import anywhere, descend
 from zono_jax._attack.surrogates import for_attack
+from zono_jax._attack.turns import in_turns
 from zono_jax._engine.model import Function
 from zono_jax._floats.balls import check_norm
 from zono_jax._floats.regions import Clip, clip_limits, inner_region
 from zono_jax._graph.tracing import stateless
+
+#: A lead of this share of the largest logit survives another runtime, and one in half precision.
+_CLEAR = 2.0**-5
 
 
 @jax.tree_util.register_dataclass
@@ -45,6 +50,7 @@ def attack(
     steps: int = 22,
     restarts: int = 4,
     norm: str = "linf",
+    best_margin: bool = True,
 ) -> Attack:
     """Look for an input within `eps` of `x`, and within `clip`, that is not classified as `label`.
 
@@ -57,6 +63,8 @@ def attack(
         steps: The gradient steps of each run.
         restarts: The runs. The first lowers the margin to whichever class is nearest. Each further
             one aims at one class, starting with the likeliest.
+        best_margin: Whether to go on once a rival leads clearly. Without it, an input that is easy
+            to break takes few steps, though one that shares a `vmap` may wait for its neighbours.
 
     Example:
         >>> result = attack(key, model, x, label, 0.1)
@@ -66,8 +74,26 @@ def attack(
         raise ValueError(f"steps and restarts must be at least 1, not {steps} and {restarts}")
     check_norm(norm)
     x, label, eps = checked_query(x, label, eps)
-    lower, upper = inner_region(x, eps, clip)
+    box, limits = inner_region(x, eps, clip), clip_limits(clip, x)
     tie_margin, f = tie_margin_of(f, x), stateless(f)
+    options = tie_margin, steps, restarts, best_margin
+    search = partial(_attacked, key, f, label, (x, eps, norm), box, limits, *options)
+    return in_turns(search, f, x, restarts)
+
+
+def _attacked(
+    key: Array,
+    f: Function,
+    label: Array,
+    ball: tuple[Array, Array, str],
+    box: tuple[Array, Array],
+    limits: tuple[ArrayLike, ArrayLike],
+    tie_margin: float,
+    steps: int,
+    restarts: int,
+    best_margin: bool,
+) -> Attack:
+    (x, eps, norm), (least, most) = ball, limits
 
     def margins(logits: Array) -> Array:
         classes = jnp.arange(count_classes(logits.shape))
@@ -75,10 +101,16 @@ def attack(
         return jnp.where(classes == label, jnp.inf, logits[label] - logits)
 
     quick = for_attack(f, x)
-    own = margins(quick(x))
+    own = margins(at_rest := quick(x))
     rivals = jnp.argsort(own)
 
-    def run(key: Array, index: Array) -> tuple[Array, Array]:
+    def is_clear(lowest: Array) -> Array:
+        size = jnp.abs(at_rest).max().astype(x.dtype)
+        return lax.pmax((lowest < -tie_margin - _CLEAR * size).astype(jnp.int32), "runs") > 0
+
+    is_enough = None if best_margin else is_clear
+
+    def run(key: Array, index: Array) -> tuple[Array, ...]:
         rival = rivals[(index - 1) % (len(rivals) - 1)]
 
         def objective(point: Array) -> Array:
@@ -89,16 +121,16 @@ def attack(
             return lax.stop_gradient(gaps.min()) + slope
 
         if norm != "linf":
-            return descend_in_ball(key, objective, (x, eps, norm), (lower, upper), steps)
-        return descend(anywhere(key, lower, upper), objective, lower, upper, steps)
+            return descend_in_ball(key, objective, ball, box, steps, is_enough)
+        return descend(anywhere(key, *box), objective, *box, steps, is_enough=is_enough)
 
-    lowest, points = jax.vmap(run)(jax.random.split(key, restarts), jnp.arange(restarts))
+    starts = jax.random.split(key, restarts), jnp.arange(restarts)
+    lowest, points = jax.vmap(run, axis_name="runs")(*starts)
     is_lower = lowest.min() < jnp.where(jnp.isnan(own).any(), jnp.inf, own.min())
     best = lax.stop_gradient(jnp.where(is_lower, points[lowest.argmin()], x))
     # What is reported comes from the model as it is.
     logits = f(best)
     margin, predicted = margins(logits).min(), logits.argmax()
-    least, most = clip_limits(clip, x)
     valid = jnp.all((eps >= 0) & (x >= least) & (x <= most)) & (label >= 0) & (label < len(rivals))
     found = valid & (margin < -tie_margin) & (predicted.astype(label.dtype) != label)
     return Attack(found, best, predicted, margin)

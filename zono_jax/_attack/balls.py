@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from zono_jax._attack.descent import Enough, State, lowest_seen
 from zono_jax._floats import balls
 
 _RESCALINGS = 8
@@ -21,6 +22,7 @@ def descend_in_ball(
     ball: tuple[Array, Array, str],
     box: tuple[Array, Array],
     steps: int,
+    is_enough: Enough | None = None,
 ) -> tuple[Array, Array]:
     """The lowest value of `objective` that was seen in both the ball and the box, and its place."""
     x, eps, norm = ball
@@ -39,18 +41,18 @@ def descend_in_ball(
         weight = jnp.where((room > 0) & jnp.isfinite(way), jnp.abs(way), 0)
         return jnp.sign(way) * (_in_proportion if norm == "l2" else _greatest_first)(weight, room)
 
-    def step(state: tuple[Array, ...], turn: Array) -> tuple[tuple[Array, ...], None]:
+    def step(state: State, turn: Array) -> State:
         d, momentum, lowest, best = state
         value, gradient = jax.value_and_grad(lambda d: objective(place(d)))(d)
         size = jnp.abs(gradient).sum()
         momentum = 0.5 * momentum + jnp.where(size > 0, gradient / size, 0)
-        moved = d + (furthest(-momentum) - d) * (1 + turn) ** -0.5
+        moved = d + (furthest(-momentum) - d) * (1 + turn.astype(x.dtype)) ** -0.5
         better = value < lowest
-        return (moved, momentum, jnp.where(better, value, lowest), jnp.where(better, d, best)), None
+        return moved, momentum, jnp.where(better, value, lowest), jnp.where(better, d, best)
 
     start = 0.5 * furthest(jax.random.normal(key, (x.size,), x.dtype))
-    state: tuple[Array, ...] = start, jnp.zeros_like(start), jnp.asarray(jnp.inf, x.dtype), start
-    (*_, lowest, best), _ = lax.scan(step, state, jnp.arange(steps + 1, dtype=x.dtype))
+    state = start, jnp.zeros_like(start), jnp.asarray(jnp.inf, x.dtype), start
+    lowest, best = lowest_seen(step, state, steps, is_enough)
     is_inside = balls.contains(x, eps, norm, place(best))
     return jnp.where(is_inside, lowest, jnp.inf), jnp.where(is_inside, place(best), x)
 

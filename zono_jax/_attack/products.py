@@ -4,6 +4,7 @@ Inside a loop, XLA's convolutions for CPUs, and all their gradients, are many ti
 the same sums with the channels last, or written as matrix products.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -51,23 +52,60 @@ def _convolved(params: Params, x: Array, kernel: Array) -> Array:
     def backward(given: tuple[Array, Array], rows: Array) -> tuple[Array, Array]:
         x, kernel = given
         pull = jax.vjp(partial(convolve, params, x, for_transpose=True), kernel)[1]
-        padding = np.subtract(kernel.shape[:-2], 1)[:, None] - np.array(params["padding"])
-        flipped = params | {"padding": padding.tolist()}, jnp.flip(kernel, (0, 1)).mT
-        if max(params["window_strides"]) == 1 and _is_narrow(*flipped):
-            return _folded(flipped[0], rows, flipped[1]), pull(rows)[0]
-        return transposed(params, rows, kernel, x.shape), pull(rows)[0]
+        moved = _in_phases(params, rows, kernel, x.shape)
+        return transposed(params, rows, kernel, x.shape) if moved is None else moved, pull(rows)[0]
 
-    forward = partial(_folded if _is_narrow(params, kernel) else convolve, params)
+    forward = partial(_quickly, params)
     apply = jax.custom_vjp(forward)
     apply.defvjp(lambda *given: (forward(*given), given), backward)
     return apply(x, kernel)
 
 
+def _quickly(params: Params, x: Array, kernel: Array) -> Array:
+    if _is_narrow(params, kernel):
+        return _folded(params, x, kernel)
+    if jnp.issubdtype(kernel.dtype, jnp.floating):
+        # XLA moves this out of a loop, and with it the transposition, which alone it would repeat.
+        kernel = jnp.minimum(kernel, jnp.finfo(kernel.dtype).max)
+    return convolve(params, x, kernel)
+
+
+def _in_phases(params: Params, rows: Array, kernel: Array, shape: tuple[int, ...]) -> Array | None:
+    """The transpose as one convolution, which gives a stride's worth of pixels as channels.
+
+    It is None unless XLA has a quick kernel for that, whose output is no larger than its input.
+    """
+    strides, (*window, inputs, outputs) = params["window_strides"], kernel.shape
+    if not _is_plain(params, kernel) or inputs * math.prod(strides) < _NARROW // 2:
+        return None
+    padding, places = [], []
+    for axis, (stride, (before, _)) in enumerate(zip(strides, params["padding"], strict=True)):
+        # Pixel `stride * i + phase` gets `rows[i + j]` times tap `phase + before - stride * j`.
+        back, ahead = (window[axis] - 1 - before) // stride, (before + stride - 1) // stride
+        places.append(-(-shape[axis + 1] // stride))
+        padding.append((back, places[-1] + ahead - rows.shape[axis + 1]))
+        if min(padding[-1]) < 0 or places[-1] > rows.shape[axis + 1]:
+            return None
+        ends = stride * ahead - before, stride * (back + 1) + before - window[axis]
+        kernel = jnp.pad(kernel, [ends if i == axis else (0, 0) for i in range(4)])
+    kernel = kernel.reshape(
+        -1, strides[0], kernel.shape[1] // strides[1], strides[1], inputs, outputs
+    )
+    kernel = lax.collapse(jnp.flip(kernel, (0, 2)).transpose(0, 2, 5, 1, 3, 4), 3)
+    y = _quickly(params | {"window_strides": (1, 1), "padding": padding}, rows, kernel)
+    y = y.reshape(len(y), *places, *strides, inputs).swapaxes(2, 3)
+    return y.reshape(len(y), *np.multiply(places, strides), inputs)[:, : shape[1], : shape[2]]
+
+
+def _is_plain(params: Params, kernel: Array) -> bool:
+    steps = *params["lhs_dilation"], *params["rhs_dilation"], params["feature_group_count"]
+    return kernel.ndim == 4 and {*steps} == {1} and np.min(params["padding"]) >= 0
+
+
 def _is_narrow(params: Params, kernel: Array) -> bool:
     """Whether it is plain, with few channels, yet enough that few pixels need to be folded."""
-    steps = *params["lhs_dilation"], *params["rhs_dilation"], params["feature_group_count"]
-    is_plain = kernel.ndim == 4 and {*steps} == {1} and np.min(params["padding"]) >= 0
-    return is_plain and kernel.shape[2] <= _NARROW and _NARROW // 2 <= kernel.shape[3] <= _NARROW
+    *_, inputs, outputs = kernel.shape
+    return _is_plain(params, kernel) and inputs <= _NARROW and _NARROW // 2 <= outputs <= _NARROW
 
 
 def _folded(params: Params, x: Array, kernel: Array) -> Array:

@@ -57,7 +57,9 @@ def attacked(question: Question, key: jax.Array, model: Any, example: Any) -> ja
         goal.attacked(region.over_points(model, x), reference),
     )
     ball: Any = {"clip": region.limits(center), "norm": region.norm}
-    point = attack(key, logits, center, label, radius, **ball).adversarial
+    # A row's point is yet to be rounded to whole numbers, which may undo a first finding.
+    best_margin = goal.best_margin or center.ndim < 2
+    point = attack(key, logits, center, label, radius, best_margin=best_margin, **ball).adversarial
     return region.snap(functools.partial(_lead, logits, label), point, center, radius)
 
 

@@ -39,6 +39,8 @@ _MANY, _MANY_OPEN = 1000, 400
 _WIDER = 16
 #: And the attack takes more at a time, up to so many elements.
 _ATTACKED_ELEMENTS = 2**16
+#: Wide convolutions get fewer inputs, so that a layer stays in a core's cache.
+_CACHED = 2**14
 #: Operations a second in backward passes, roughly.
 _CPU_RATE, _ACCELERATOR_RATE = 5e10, 2e12
 
@@ -85,7 +87,10 @@ class Chunks:
         question, model = self._question, self._model
         # A product of few rows spends its time reading the weights.
         fitting = _ATTACKED_ELEMENTS // model.largest if self._may_widen else 0
-        group = self._group(self._count, max(fitting, _MOST_ATTACKED))
+        most = max(fitting, _MOST_ATTACKED)
+        if jax.default_backend() == "cpu" and "conv_general_dilated" in model.operations:
+            most = most if model.largest < _CACHED // 2 else max(_CACHED // model.largest, 1)
+        group = self._group(self._count, most)
 
         def attack(weights: Any, key: Any, chunk: Any) -> jax.Array:
             def one(index: jax.Array, *example: jax.Array) -> jax.Array:
@@ -124,7 +129,9 @@ class Chunks:
                 like = question.center(0)
                 # XLA runs most convolutions on one core, so each core gets a chunk of its own.
                 is_one_cpu = len(group.devices) == 1 and jax.default_backend() == "cpu"
-                turns = min(cores(), -(-len(index) // group.size)) if is_one_cpu else 1
+                at_once = cores() * max(_MOST_ATTACKED // group.size, 1) if is_one_cpu else 1
+                chunks = -(-len(index) // group.size)
+                turns = -(-chunks // -(-chunks // at_once))
 
                 def work(part: Any, _: Any) -> Any:
                     if turns == 1:
