@@ -47,7 +47,7 @@ def prepared(
     key = fingerprint(function.__name__, identity, repr(shapes)), _settings()
     if (known := _LOADED.get(key)) is not None:
         return lambda: known
-    entry = _Entry(key)
+    entry = _Entry(key, trusted_folder())
     if (stored := entry.read()) is not None:
         return lambda: _remembered(key, entry.loaded(stored)[0])
 
@@ -83,12 +83,12 @@ def keeping_stages(
         return contextlib.nullcontext()
     from zono_jax._schedule import keeping  # which the fuzzer has no use for
 
-    settings = _settings()
+    settings, folder = _settings(), trusted_folder()
 
     def keeper(key: Hashable, build: Callable[[str], Any]) -> Any:
         if (found := _LOADED.get((key, settings))) is None:
             with compiling():
-                entry = _Entry(key)
+                entry = _Entry(key, folder)
                 stored = entry.read()
                 found = entry.written(build) if stored is None else entry.loaded(stored)
             _remembered((key, settings), found)
@@ -114,10 +114,10 @@ jax.monitoring.register_event_listener(_note_lookup)
 class _Entry:
     """The file of a compiled program and a plain value. Like JAX's cache, it is trusted as code."""
 
-    def __init__(self, key: Any) -> None:
+    def __init__(self, key: Any, folder: Path | None) -> None:
         self._primitives: dict[str, core.Primitive] = {}
         self._path: Path | None = None
-        if (folder := trusted_folder()) and jax.device_count() == 1:
+        if folder and jax.device_count() == 1:
             with contextlib.suppress(*_UNPICKLABLE):
                 name = hashlib.sha256(self._pickled((key, _machine(), _settings()))).hexdigest()
                 self._path = Path(folder, f"program-{name}-cache")

@@ -110,7 +110,9 @@ def _flipped(
     window = kernel.shape[:-2]
     rest = [(n - 1 - low, n - 1 - high) for n, (low, high) in zip(window, padding, strict=True)]
     changed = {**params, "padding": rest, "window_strides": (1,) * len(window)}
-    direct = _in_pairs if window and kernel.shape[-2] <= _HALF_FILLED else _direct
+    # A pair's kernel is wider by one, and must not outgrow the map either.
+    has_room = window and math.prod(rows.shape[1:-1]) >= math.prod(window[:-1]) * (window[-1] + 1)
+    direct = _in_pairs if has_room and kernel.shape[-2] <= _HALF_FILLED else _direct
     return direct(changed, rows, lax.rev(kernel, range(len(window))).swapaxes(-1, -2))
 
 

@@ -1,5 +1,6 @@
 """The forward step: one layer's rules, applied to the values before it."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,13 +23,18 @@ from zono_jax._engine.rules.constants import computed
 from zono_jax._engine.rules.custom import apply_custom
 from zono_jax._engine.rules.narrow import finished
 from zono_jax._engine.rules.operation import Domain, Notes, Operand, Operation, Refusal, Span
-from zono_jax._engine.stages import stage
+from zono_jax._engine.stages import inlined, stage
 from zono_jax._engine.vertices import Collector, Vertex
 from zono_jax._floats import rounding
+from zono_jax._graph import kinds
 from zono_jax._graph.layers import Layer
 from zono_jax._graph.program import Block, Literal
 
 Custom = Mapping[str, Callable[..., Any]]
+
+_WITHOUT_LOOPS = (
+    kinds.MOVES | kinds.CONTRACTIONS | kinds.KINKS | {"add", "sub", "mul", "div", "store"}
+)
 
 
 class Ledger(NamedTuple):
@@ -94,7 +100,11 @@ def forward(
     )
 
 
-staged_forward = stage("layer", "domain", "as_box")(forward)
+@stage("layer", "domain", "as_box")
+def staged_forward(*args: Any, layer: Layer, domain: Domain, as_box: bool) -> Outcome:
+    is_plain = all(op.name in _WITHOUT_LOOPS for op in layer.block.ops)
+    with inlined() if is_plain else contextlib.nullcontext():
+        return forward(*args, layer=layer, domain=domain, as_box=as_box)
 
 
 def _stored(y: Operand) -> Any:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +16,7 @@ from zono_jax._engine.convolution import transposed, windows
 from zono_jax._engine.crossing import Choice, crossed
 from zono_jax._engine.forms import scaled, total
 from zono_jax._engine.graph import Pass
-from zono_jax._engine.stages import stage
+from zono_jax._engine.stages import inlined, stage
 from zono_jax._engine.vertices import Vertex
 from zono_jax._engine.windows import (
     Ints,
@@ -27,8 +28,11 @@ from zono_jax._engine.windows import (
     slide_of,
 )
 
-# A patch has to cut each array of a vertex for each row, which a dense row need not.
+# A patch has to cut each array of a vertex for each row, which a dense row need not. So it covers
+# at most this share of its map,
 _LARGEST_SHARE = 0.5
+# and this if there are so many channels that dense convolutions fill their vectors.
+_SHARE_IF_WIDE, _WIDE = 0.3, 16
 
 
 class Patches(NamedTuple):
@@ -77,31 +81,52 @@ def units(indices: Array, layout: Layout, dtype: Any) -> tuple[Array, Array]:
 
 def behind(vertex: Vertex, window: Window) -> list[Window] | None:
     """This window and then that on each source, or None where rows have to become dense."""
-    if math.prod(window.size) > _LARGEST_SHARE * math.prod(window.layout.space):
-        return None
     found = [window]
     for each in vertex.maps:
         slide = each and slide_of(each, window.layout)
         if each and not slide:
             return None
         found.append(slide.before(window) if slide else window)
-    return found
+    share = _SHARE_IF_WIDE if min(x.layout.channels for x in found) >= _WIDE else _LARGEST_SHARE
+    # Where rows end, cutting takes less time than making them dense.
+    share = share if vertex.maps else 1
+    return found if math.prod(window.size) <= share * math.prod(window.layout.space) else None
 
 
 def through(
     vertex: Vertex, rows: Patches, found: Sequence[Window], bound: Array
 ) -> tuple[Array, list[Patches]]:
-    window = rows.window
-    bound, parts = _through(
-        rows.values, bound, vertex, rows.place, layout=window.layout, size=window.size
+    # A link that only copies is kept from the stage, so that layers with and without one share it.
+    links = enumerate(zip(vertex.maps, vertex.weights, strict=True))
+    own = {i: (each, weights) for i, (each, weights) in links if each or weights is not None}
+    each, weights = zip(*own.values(), strict=True) if own else ((), ())
+    bound, copied, parts = _through(
+        rows.values,
+        bound,
+        replace(vertex, maps=each, weights=weights),
+        rows.place,
+        layout=rows.window.layout,
+        size=rows.window.size,
+        is_last=not vertex.maps,
     )
+    parts = [dict(zip(own, parts, strict=True)).get(i, copied) for i in range(len(vertex.maps))]
     return bound, [Patches(x, rows.positions, w) for x, w in zip(parts, found[1:], strict=True)]
 
 
-@stage("layout", "size", hot=True)
+@stage("layout", "size", "is_last", hot=True)
+@inlined()
 def _through(
-    rows: Array, bound: Array, vertex: Vertex, place: Any, *, layout: Layout, size: Ints
-) -> tuple[Array, list[Array]]:
+    rows: Array,
+    bound: Array,
+    vertex: Vertex,
+    place: Any,
+    *,
+    layout: Layout,
+    size: Ints,
+    is_last: bool,
+) -> tuple[Array, Array | None, list[Array]]:
+    """The bound, the coefficients on the results of the maps, and those on each source."""
+
     def cut(x: Array) -> Array:
         return _cut(x, place, layout, size)
 
@@ -117,7 +142,7 @@ def _through(
         if each.function is maps.winners:
             weights = jax.vmap(cut)(weights.reshape(len(weights), -1))
         parts.append(_transposed(each, weights, rows, layout, size))
-    return bound, parts
+    return bound, None if is_last else rows, parts
 
 
 def _transposed(each: maps.Map, weights: Any, rows: Array, layout: Layout, size: Ints) -> Array:
@@ -177,15 +202,20 @@ def dense(rows: Patches) -> Array:
 
 @stage("layout", "size", hot=True)
 def _dense(rows: Array, place: Any, *, layout: Layout, size: Ints) -> Array:
-    """Each place of the map takes its value from the row's window, one axis at a time."""
-    values = rows.reshape(len(rows), *size, layout.channels)
+    """The map is cut from each row's window, with zeros around that, one axis at a time."""
+    # As in `_cut`, the last axis is joined with the channels.
+    values = rows.reshape(len(rows), *size[:-1], -1)
     corners = _corners(place, layout, size)
-    for axis, (length, width) in enumerate(zip(layout.space, size, strict=True)):
-        inside = jnp.arange(length)[None] + (width - corners[:, axis, None])
-        config = [(0, int(i == axis + 1)) for i in range(values.ndim)]
-        inside = jnp.where((inside >= 0) & (inside < width), inside, width)
-        take = jax.vmap(lambda x, i, axis=axis: jnp.take(x, i, axis, mode="clip"))
-        values = take(jnp.pad(values, config), inside)
+    for axis in reversed(range(len(size))):
+        run = layout.channels if axis == len(size) - 1 else 1
+        length, starts = (
+            run * layout.space[axis],
+            layout.space[axis] + size[axis] - corners[:, axis],
+        )
+        ends = [(length, length) if i == axis + 1 else (0, 0) for i in range(values.ndim)]
+        cut = partial(lax.dynamic_slice_in_dim, slice_size=length, axis=axis)
+        values = jax.vmap(cut)(jnp.pad(values, ends), run * starts)
+    values = values.reshape(len(rows), *layout.space, layout.channels)
     return values.transpose(0, *(np.argsort(layout.axes) + 1)).reshape(len(rows), -1)
 
 

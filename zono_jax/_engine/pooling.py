@@ -6,7 +6,7 @@ small tiles, and each step takes as many tiles as suit a CPU's cache, from which
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -89,6 +89,7 @@ class Pool:
 
     def _on_host(self, structure: Any, leaves: list[Any], wanted: np.ndarray) -> np.ndarray:
         size, tiles = self._tiling([x.size for x in leaves if isinstance(x, Batch)], wanted)
+        _keep_freed_memory()
         if is_rehearsal():  # One step has all the programs.
             wanted = np.arange(wanted.size).reshape(wanted.shape) == 0
         places = _places(wanted, size)
@@ -131,6 +132,15 @@ class Pool:
     def _tiling(self, sizes: list[int], wanted: Any) -> tuple[int, int]:
         lanes, count = wanted.shape
         return policy.tiling(count, self.sides, self.width, max(sizes, default=0), lanes)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Once glibc has freed a block of nearly 32 MB, it keeps twice that for reuse.
+
+    Otherwise it returns each step's arrays to the system, and page faults take a fifth of the time.
+    """
+    np.empty(2**25 - 2**16, np.uint8)
 
 
 @stage("sides", "dtype")
