@@ -63,7 +63,7 @@ def majority(
         blank = [plane[0] for plane in counted(jnp.full_like(xs[:1], level))]
         signs = bits.in_blocks(
             functools.partial(_corrected, xs.shape[1], entries, turns[:, -1]),
-            (~positions ^ values[level][None], values ^ values[level][None], ties, *blank),
+            (~positions ^ values[level][None], ~values ^ values[level][None], ties, *blank),
             _widest(xs.shape[1], len(values)),
         )
         return bits.rows_of(signs, index.at[order].set(index))[:, : len(ties)]
@@ -84,7 +84,7 @@ def _places(marks: Array, ends: Array, ranks: Array) -> Array:
 
 def _corrected(terms: int, entries: Array, turns: Array, tables: tuple[Array, ...]) -> Array:
     """The signs, from `[groups, _ROWS, turns, _TURN]` entries: a place above a level's 16 bits."""
-    rises, flips, ties, *blank = tables
+    rises, stays, ties, *blank = tables
     size = (terms + terms // 2).bit_length()  # Each correction adds 1 too many.
     blank = [*blank, *[jnp.zeros_like(ties)] * size][:size]
 
@@ -94,7 +94,7 @@ def _corrected(terms: int, entries: Array, turns: Array, tables: tuple[Array, ..
         def turn(number: Array, total: bits.Planes) -> bits.Planes:
             # In two halves, of which the second writes where the first read, and so copies nothing.
             for half in jnp.split(entries[:, number].T, 2):
-                total = _added(total, rises, flips, half)
+                total = _added(total, rises, stays, half)
             return total
 
         # If it were the same for each group, XLA would make it once, and copy each plane back in.
@@ -105,10 +105,10 @@ def _corrected(terms: int, entries: Array, turns: Array, tables: tuple[Array, ..
     return lax.collapse(lax.map(group, (entries, turns)), 0, 2)
 
 
-def _added(total: bits.Planes, rises: Array, flips: Array, entries: Array) -> bits.Planes:
+def _added(total: bits.Planes, rises: Array, stays: Array, entries: Array) -> bits.Planes:
     """For each entry, adds 1 where its term is the blank's, 2 where it rises and 0 where it falls.
 
-    `flips` has where a level's term is not the blank's, and `rises` where a place's would go up.
+    `stays` has where a level's term is the blank's, and `rises` where a place's would go up.
     """
 
     def twice(array: Array) -> Array:
@@ -117,9 +117,9 @@ def _added(total: bits.Planes, rises: Array, flips: Array, entries: Array) -> bi
     (ones, *higher), twos = map(twice, total), []
     for entry in entries:
         place, level = entry >> 16, entry & 0xFFFF
-        rise, flip = bits.rows_of(rises, twice(place)), bits.rows_of(flips, twice(level))
-        twos.append(ones ^ (flip & (rise ^ ones)))
-        ones ^= ~flip
+        rise, stay = bits.rows_of(rises, twice(place)), bits.rows_of(stays, twice(level))
+        twos.append(bits.chosen(stay, ones, rise))
+        ones ^= stay
     columns = [[ones], [higher[0], *twos], *([plane] for plane in higher[1:])]
     return _joined(bits.count(columns)[: len(total)])
 

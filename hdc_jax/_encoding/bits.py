@@ -83,6 +83,11 @@ def numbers(planes: Planes) -> Array:
     return sum((unpack_bits(plane, dim) << i for i, plane in enumerate(planes)), jnp.int32(0))
 
 
+def chosen(mask: Array, where_set: Array, elsewhere: Array) -> Array:
+    """Bit by bit. With AVX-512 this is one instruction."""
+    return (mask & where_set) | (~mask & elsewhere)
+
+
 def count(columns: Sequence[Sequence[Array]]) -> Planes:
     """Carry-save addition: the planes of a sum in which each word of `columns[i]` weighs 2**i."""
     planes: list[Array] = []
@@ -95,7 +100,7 @@ def count(columns: Sequence[Sequence[Array]]) -> Planes:
             total, carry = a ^ b, a & b
             if words:
                 c = words.pop()
-                total, carry = total ^ c, carry | (total & c)
+                total, carry = total ^ c, chosen(total, c, a)
             words.append(total)
             carries.append(carry)
         planes.append(words[0])
