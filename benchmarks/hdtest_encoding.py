@@ -4,7 +4,7 @@
 
 PYTHON is an interpreter that has torch and torch-hd. It runs this file too, with the same memories
 and inputs, at its fastest element type and batch size. Both sides must give the same vectors.
-Brink runs on one CPU device, and then on one for each core, as its commands do.
+Brink runs in a bare `vmap`, under `jit`, and on a CPU device for each core, as its commands do.
 """
 
 import functools
@@ -86,17 +86,18 @@ def main(python: str) -> None:
         f"MNIST, {values} values": (hdc_jax.init(key, (28, 28, 1), 2, values=values), images)
         for values in ("random", "level")
     } | {"Text, trigrams": (reader, reader.from_text(list(texts)))}
-    encode = jax.jit(jax.vmap(hdc_jax.encode, (None, 0)))
+    encode = jax.jit(bare := jax.vmap(hdc_jax.encode, (None, 0)))
     mesh, rows = jax.sharding.Mesh(jax.devices(), "rows"), jax.P("rows")
     spread = jax.jit(
         jax.shard_map(encode, mesh=mesh, in_specs=(jax.P(), rows), out_specs=rows, check_vma=False)
     )
-    print("| Inputs a second | Torchhd | One device | All devices | Same vectors |")
+    print("| Inputs a second | Torchhd | `vmap` | `jit(vmap)` | All devices | Same vectors |")
     for name, (model, xs) in cases.items():
-        xs, rates = xs[: len(xs) - len(xs) % mesh.size], []
-        for function, place in ((encode, None), (spread, jax.NamedSharding(mesh, rows))):
+        xs, rates, ours = xs[: len(xs) - len(xs) % mesh.size], [], []
+        ways = (bare, None), (encode, None), (spread, jax.NamedSharding(mesh, rows))
+        for function, place in ways:
             work = functools.partial(function, model, jax.device_put(xs, place))
-            ours = np.asarray(work())[:PEER_COUNT]
+            ours.append(np.asarray(work())[:PEER_COUNT])
             rates.append(len(xs) / clock.fastest(lambda f=work: f().block_until_ready())[1])
         with tempfile.TemporaryDirectory() as folder:
             path, encoder = Path(folder, "arrays.npz"), model.encoder
@@ -108,7 +109,7 @@ def main(python: str) -> None:
             np.savez(path, **memories, classes=model.accumulators, x=xs[:PEER_COUNT])
             command, env = [python, __file__, "--peer", str(path)], os.environ | PEER_ALLOCATOR
             rate, setting = json.loads(subprocess.check_output(command, env=env))
-            same = (np.load(path.with_suffix(".npy")) == ours).all(axis=1).sum()
+            same = (np.load(path.with_suffix(".npy")) == np.array(ours)).all((0, 2)).sum()
         cells = " | ".join(f"{each:,.0f} ({each / rate:.0f}×)" for each in rates)
         print(
             f"| {name} | {rate:,.0f} ({setting}) | {cells} | {same} of {PEER_COUNT} |", flush=True

@@ -12,6 +12,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from spec_jax.threads import has_tracers, is_staged, known_options, lanes_on_one_cpu, on_every_core
+
 from . import _memory
 from ._algebra import bipolarise
 from ._encoding import bits, quantiser
@@ -23,6 +25,8 @@ from ._entry import entry_point, standard_promotion
 BUILT_IN_ENCODERS = (RecordEncoder, ProjectionEncoder, NgramEncoder)
 #: In an alphabet, it stands for every character that is not there.
 UNKNOWN = "\N{REPLACEMENT CHARACTER}"
+#: From so many inputs threads pay, and each takes at most so many at a time.
+_MANY_LANES, _TURN = 1000, 1024
 
 
 @jax.tree_util.register_dataclass
@@ -188,7 +192,7 @@ def encode(model: Model, x: ArrayLike) -> Array:
     Example:
         >>> vectors = jax.vmap(encode, (None, 0))(model, xs)
     """
-    return _encode(model, model.quantise(x))
+    return _of_input(_encode, model, x)
 
 
 @entry_point
@@ -202,7 +206,7 @@ def similarities(model: Model, x: ArrayLike) -> Array:
     Example:
         >>> similarities(model, x).argmax()
     """
-    return _cosines(model, model.quantise(x))
+    return _cosines(model, _of_input(scores, model, x))
 
 
 @entry_point
@@ -216,7 +220,7 @@ def predict(model: Model, x: ArrayLike) -> Array:
     Example:
         >>> labels = jax.vmap(predict, (None, 0))(model, xs)
     """
-    return jnp.argmax(scores(model, model.quantise(x))).astype(jnp.int32)
+    return jnp.argmax(_of_input(scores, model, x)).astype(jnp.int32)
 
 
 def as_classifier(model: Model, *, scale: ArrayLike = 100.0) -> Callable[[Array], Array]:
@@ -264,13 +268,28 @@ def scores(model: Model, levels: Array) -> Array:
 
 
 @jax.jit
-def _cosines(model: Model, levels: Array) -> Array:
-    return scores(model, levels) * _memory.cosine_unit(model.prototypes)
+def _cosines(model: Model, scores: Array) -> Array:
+    return scores * _memory.cosine_unit(model.prototypes)
 
 
 @jax.jit
 def _encode(model: Model, levels: Array) -> Array:
     return bits.unpack(packed_query(model, levels), model.dim)
+
+
+def _of_input(function: Callable[[Model, Array], Array], model: Model, x: ArrayLike) -> Array:
+    """`function(model, levels)`. The cores of a CPU share a wide `vmap` that is outside `jit`."""
+    is_bare = isinstance(model.encoder, BUILT_IN_ENCODERS) and has_tracers([x]) and is_staged()
+    if is_bare and lanes_on_one_cpu(jax.tree.leaves((model, x))) >= _MANY_LANES:
+        return on_every_core(_for_turns(function), _TURN, model, x)
+    return function(model, model.quantise(x))
+
+
+@functools.cache
+def _for_turns(function: Callable[[Model, Array], Array]) -> Callable[[Model, Array], Array]:
+    # The adders are a quarter faster on whole cache lines. Their integers come out the same.
+    options = known_options({"xla_cpu_prefer_vector_width": 512})
+    return jax.jit(lambda model, x: function(model, model.quantise(x)), compiler_options=options)
 
 
 def read_input(model: Model, x: ArrayLike) -> tuple[Array, Array]:

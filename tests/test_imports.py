@@ -68,7 +68,7 @@ def test_a_core_imports_only_numerical_libraries(core):
         (file.name, name) for file, name in imports(core) if name.split(".")[0] not in allowed
     ]
     # The first is imported only for a generator that is a PyTorch module. The second counts cores.
-    exceptions = {"mimicry_jax": [("pytorch.py", "torch")], "zono_jax": [("threads.py", "os")]}
+    exceptions = {"mimicry_jax": [("pytorch.py", "torch")], "spec_jax": [("_pool.py", "os")]}
     assert others == exceptions.get(core, [])
 
 
@@ -95,8 +95,8 @@ def test_no_package_reaches_into_another(package):
 
 #: Each says how stages outside `jit` are compiled or watched, and changes no result.
 CONTEXTS = {
-    f"zono_jax/_engine/{name}.py"
-    for name in ("keeping", "progress", "rehearsing", "stages", "threads")
+    "spec_jax/threads/_pool.py",
+    *(f"zono_jax/_engine/{name}.py" for name in ("keeping", "progress", "rehearsing", "stages")),
 }
 
 

@@ -22,7 +22,7 @@ _UNDEALT = 2**17
 
 def may_pay(inputs: int, entries: int, levels: int, words: int) -> bool:
     """Whether these sizes are worth a second of compiling, and the work of listing the entries."""
-    return inputs >= 512 and entries >= 256 and words >= 64 and _widest(entries, levels) >= 32
+    return inputs >= 500 and entries >= 256 and words >= 64 and _widest(entries, levels) >= 32
 
 
 def _widest(entries: int, levels: int) -> int:

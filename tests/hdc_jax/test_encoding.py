@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hdc_jax
-from hdc_jax import _batching
+from hdc_jax import _batching, _model
 from hdc_jax._encoding import background, bits, record, windows
 from tests.hdc_jax import plain
 
@@ -175,3 +175,16 @@ def test_a_model_for_pixels_rounds_them_to_its_levels(levels):
     xs = rng.permutation(256).astype(np.uint8).reshape(4, 8, 8)
     want = plain.encode(*arrays, np.rint(xs / 255 * (levels - 1)).astype(int))
     np.testing.assert_array_equal(encode_all(model.for_pixels(), xs), want)
+
+
+@pytest.mark.versions
+def test_threads_share_a_bare_vmap_and_change_no_bit(monkeypatch):
+    monkeypatch.setattr(_model, "_MANY_LANES", 20)
+    monkeypatch.setattr(_model, "_TURN", 4)
+    _model._for_turns.cache_clear()
+    model, xs = plain.small_model(), plain.blobs(37)[0]
+    vectors = jax.vmap(hdc_jax.encode, (None, 2))(model, np.moveaxis(xs, 0, 2))
+    np.testing.assert_array_equal(vectors, plain.queries(model, xs))
+    labels = jax.vmap(lambda x: hdc_jax.predict(model, x))(model.grid[0][xs])
+    np.testing.assert_array_equal(labels, plain.labels(model, xs))
+    assert _model._for_turns.cache_info().currsize == 2

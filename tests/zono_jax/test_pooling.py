@@ -9,8 +9,9 @@ import pytest
 from jax.tree_util import Partial
 
 import zono_jax
+from spec_jax.threads import _pool as threads
 from tests.zono_jax.test_deepz import mlp, plain_deepz
-from zono_jax._engine import policy, threads
+from zono_jax._engine import policy
 from zono_jax._engine.pooling import Pool
 from zono_jax._engine.stages import stage
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import zono_jax
-from zono_jax._engine.unwrapping import are_concrete
+from spec_jax.threads import are_concrete
 from zono_jax._schedule import Decision, Host, OutOfTime, Problem, Schedule, Traced, programs
 
 KEY = jax.random.key(0)

@@ -11,9 +11,9 @@ from jax import lax
 from jax.tree_util import Partial
 
 import zono_jax
+from spec_jax.threads import is_staged
 from tests.zono_jax.test_deepz import mlp, plain_deepz
 from zono_jax._engine import policy
-from zono_jax._engine.stages import is_staged
 
 WIDTH = 7
 X = np.linspace(0.1, 0.9, 5, dtype="f")

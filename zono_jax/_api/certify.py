@@ -12,6 +12,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from spec_jax import on_any_mesh, tie_margin_of
+from spec_jax.threads import is_staged
 from zono_jax._engine.analysis import Analysis
 from zono_jax._engine.backward import swept
 from zono_jax._engine.forms import Value
@@ -30,7 +31,7 @@ from zono_jax._engine.pooling import Pool
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._engine.rules.operation import Domain
 from zono_jax._engine.skipping import where_open
-from zono_jax._engine.stages import is_staged, stage
+from zono_jax._engine.stages import stage
 from zono_jax._engine.tuning import ARRAYS, best_bound, tuned_bound
 from zono_jax._floats import rounding
 from zono_jax._floats.balls import check_norm

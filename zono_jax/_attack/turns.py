@@ -7,11 +7,10 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
+from spec_jax.threads import are_concrete, is_staged, on_every_core
 from zono_jax._attack.rewriting import traced
-from zono_jax._engine.lanes import on_every_core
 from zono_jax._engine.model import Function
-from zono_jax._engine.stages import compiler_options, is_staged
-from zono_jax._engine.unwrapping import are_concrete
+from zono_jax._engine.stages import compiler_options
 from zono_jax._graph import tracing
 
 Result = TypeVar("Result")

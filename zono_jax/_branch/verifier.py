@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from spec_jax import on_any_mesh, tie_margin_of
+from spec_jax.threads import is_staged
 from zono_jax._attack.witness import Candidate, attacked
 from zono_jax._branch import inputs, linear, neurons, operands
 from zono_jax._branch.cells import cells_of
@@ -23,7 +24,7 @@ from zono_jax._engine.graph import Pass
 from zono_jax._engine.model import Function, Model, analysed
 from zono_jax._engine.policy import HULLS
 from zono_jax._engine.rules.custom import Rules
-from zono_jax._engine.stages import is_staged, repeated
+from zono_jax._engine.stages import repeated
 from zono_jax._floats import rounding
 from zono_jax._graph.trees import Packed, packed_box, packed_end
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 
-from zono_jax._engine.unwrapping import Axes, Batch, batch_axes, has_tracers, on_arrays
+from spec_jax.threads import Axes, Batch, batch_axes, has_tracers, on_arrays
 
 Built = tuple[Any, Any]
 """A `jax.stages.Compiled`, and the layout of its results."""

@@ -1,20 +1,14 @@
 """What the engine does differently under `vmap`, where each example has a lane."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from zono_jax._engine.threads import side_by_side
-from zono_jax._engine.unwrapping import Axes, are_on_one_cpu, on_arrays
-
-# So few stay together, since each turn costs a trip through Python for every stage.
-_FEW_LANES = 16
-_MANY_TURNS = 8
+from spec_jax.threads import with_leaves
 
 
 def by_few_lanes(function: Callable[..., Any], most: int) -> Callable[..., Any]:
@@ -27,47 +21,12 @@ def by_few_lanes(function: Callable[..., Any], most: int) -> Callable[..., Any]:
         @jax.vmap
         def lanes(parts: list[Array]) -> Any:
             given = dict(zip(mapped, parts, strict=True))
-            return function(*_with(args, given))
+            return function(*with_leaves(args, given))
 
         parts = [leaves[i] for i in mapped]
         return lanes(parts) if size <= 2 * most else _in_turns(lanes, parts, size, most)
 
     return with_vmap(function, rule)
-
-
-def on_every_core(function: Callable[..., Any], most: int, *args: Any) -> Any:
-    """`function(*args)` outside `jit`. On a CPU, threads share a `vmap` in turns of `most`."""
-    leaves, structure = jax.tree.flatten(args)
-    layout = None
-
-    def run(arrays: Sequence[Any], axes: Axes | None) -> tuple[list[Any], list[int | None]]:
-        nonlocal layout
-        if axes is None or not are_on_one_cpu(arrays):
-            return [], []
-        batches = {
-            i: np.moveaxis(np.asarray(arrays[i]), n, 0) for i, n in enumerate(axes) if n is not None
-        }
-        size = len(next(iter(batches.values())))
-        if size <= min(most, _FEW_LANES):
-            return [], []
-        # Few turns are even in number and evenly filled. Many have one width, and so one program.
-        # That ignores the number of cores, and so does each result.
-        width = math.ceil(size / (2 * math.ceil(size / (2 * most))))
-        width = most if size >= _MANY_TURNS * most else width
-        whole = jax.tree.unflatten(structure, arrays)
-
-        def turn(start: int) -> Any:
-            lanes = np.arange(start, start + width) % size
-            parts = {i: jax.device_put(x[lanes]) for i, x in batches.items()}
-            return jax.device_get(jax.vmap(lambda parts: function(*_with(whole, parts)))(parts))
-
-        turns = side_by_side(turn, range(0, size, width))
-        joined = jax.tree.map(lambda *xs: jax.device_put(np.concatenate(xs)[:size]), *turns)
-        results, layout = jax.tree.flatten(joined)
-        return results, [0] * len(results)
-
-    results = on_arrays(run, leaves)
-    return function(*args) if layout is None else jax.tree.unflatten(layout, results)
 
 
 def with_vmap(function: Callable[..., Any], rule: Callable[..., Any]) -> Callable[..., Any]:
@@ -88,19 +47,13 @@ def with_vmap(function: Callable[..., Any], rule: Callable[..., Any]) -> Callabl
         moving = {i: t for i, t in enumerate(jax.tree.leaves(given)) if not isinstance(t, zero)}
 
         def of_moving(parts: dict[int, Array]) -> Any:
-            return function(*_with(primals, parts))
+            return function(*with_leaves(primals, parts))
 
         return jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
 
     differentiable.defjvp(tangents, symbolic_zeros=True)
     # JAX cannot hand a `custom_jvp` a batch that is still a NumPy array.
     return lambda *args: differentiable(*jax.tree.map(jnp.copy, args))
-
-
-def _with(tree: Any, changed: dict[int, Array]) -> Any:
-    """`tree` with the leaves at these places replaced."""
-    leaves, structure = jax.tree.flatten(tree)
-    return jax.tree.unflatten(structure, [changed.get(i, x) for i, x in enumerate(leaves)])
 
 
 def _in_turns(lanes: Callable[[list[Array]], Any], parts: list[Array], size: int, most: int) -> Any:

@@ -10,13 +10,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from spec_jax import DIFFERS_BETWEEN_DEVICES
+from spec_jax.threads import is_staged, lanes_on_one_cpu, on_every_core
 from zono_jax._engine import policy, progress
 from zono_jax._engine.analysis import Analysis
 from zono_jax._engine.carrying import Carrier
 from zono_jax._engine.forms import Ball, Value, box, lift
 from zono_jax._engine.forward import Custom, Ledger, magnitude, no_rule, underflow_bound
 from zono_jax._engine.graph import Graph
-from zono_jax._engine.lanes import by_few_lanes, count_lanes, on_every_core
+from zono_jax._engine.lanes import by_few_lanes, count_lanes
 from zono_jax._engine.loops import run_repeat
 from zono_jax._engine.reach import reaching
 from zono_jax._engine.rehearsing import rehearsed
@@ -24,8 +25,7 @@ from zono_jax._engine.rules import RULES
 from zono_jax._engine.rules.contraction import check_arithmetic
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._engine.rules.operation import Domain, Refusal
-from zono_jax._engine.stages import is_brief, is_staged, stage
-from zono_jax._engine.unwrapping import lanes_on_one_cpu
+from zono_jax._engine.stages import is_brief, stage
 from zono_jax._engine.vertices import Vertex
 from zono_jax._floats import rounding
 from zono_jax._graph import kinds

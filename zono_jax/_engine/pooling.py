@@ -14,13 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from spec_jax.threads import Axes, Batch, are_on_one_cpu, is_staged, on_arrays, side_by_side
 from zono_jax._engine import policy
 from zono_jax._engine.lanes import most_in_any_lane, with_vmap
 from zono_jax._engine.progress import silent
 from zono_jax._engine.rehearsing import is_rehearsal
-from zono_jax._engine.stages import is_staged, stage
-from zono_jax._engine.threads import side_by_side
-from zono_jax._engine.unwrapping import Axes, Batch, are_on_one_cpu, on_arrays
+from zono_jax._engine.stages import stage
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from typing import Any, NoReturn, TypeVar
 import jax
 import numpy as np
 
+from spec_jax.threads import cores
 from zono_jax._engine.keeping import Built, Keeper, current_keeper, keeping
-from zono_jax._engine.threads import cores
 
 Result = TypeVar("Result")
 

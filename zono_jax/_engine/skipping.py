@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from spec_jax.threads import is_staged
 from zono_jax._engine.lanes import most_in_any_lane
-from zono_jax._engine.stages import is_staged, stage
+from zono_jax._engine.stages import stage
 
 
 def where_open(is_open: Array, improve: Callable[..., Any], known: Any, *args: Any) -> Any:

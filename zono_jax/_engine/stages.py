@@ -6,16 +6,16 @@ caller's program. A stage is keyed on the content of its static arguments, and w
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
-from jax.ad_checkpoint import checkpoint_name
 
+from spec_jax.threads import Batch, are_concrete, is_staged, known_options
 from zono_jax._engine.keeping import kept_call
-from zono_jax._engine.unwrapping import Batch, are_concrete
 
 Stage = TypeVar("Stage", bound=Callable[..., Any])
 
@@ -41,13 +41,6 @@ _TIERS: dict[str, dict[str, Any]] = {
 _IS_REPEATED = ContextVar("is_repeated", default=False)
 _IS_BRIEF = ContextVar("is_brief", default=False)
 _SMALL, _FEW = 2**13, 2**13
-_ZERO = np.zeros((), np.float32)
-
-
-def is_staged() -> bool:
-    """Whether each stage runs when it is called: so under `vmap` or `grad`, but not `jit`."""
-    # Naming a value is the cheapest operation there is, and only a trace records it.
-    return not isinstance(checkpoint_name(_ZERO, "zono_jax"), jax.core.Tracer)
 
 
 def repeated() -> contextlib.AbstractContextManager[None]:
@@ -80,22 +73,13 @@ def _switched_on(switch: ContextVar[bool]) -> Iterator[None]:
         switch.reset(token)
 
 
-@functools.cache
-def _are_known(options: tuple[tuple[str, Any], ...]) -> bool:
-    """Whether this version of XLA has them."""
-    try:
-        jax.jit(lambda: _ZERO).lower().compile(dict(options))
-    except jax.errors.JaxRuntimeError:
-        return False
-    return True
-
-
 def compiler_options(tier: str) -> dict[str, Any]:
     """XLA's options for a program that is "large", "plain", "unoptimised" or "repeated"."""
-    options = _TIERS[tier] if jax.default_backend() == "cpu" else {}
-    if not options or _are_known(tuple((_TIERS["plain"] | SHORT_SUMS).items())):
-        return options
-    return dict(option for option in options.items() if _are_known((option,)))
+    if jax.default_backend() != "cpu":
+        return {}
+    # One question to the compiler serves all tiers.
+    known = known_options(functools.reduce(operator.or_, _TIERS.values()))
+    return {name: value for name, value in _TIERS[tier].items() if name in known}
 
 
 def stage(*static: str, hot: bool = False, large: bool = False) -> Callable[[Stage], Stage]:

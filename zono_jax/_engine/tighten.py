@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from spec_jax.threads import is_staged
 from zono_jax._engine import patches, policy
 from zono_jax._engine.backward import swept
 from zono_jax._engine.forms import Value, intersect, scaled
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.pooling import Pool
-from zono_jax._engine.stages import is_staged, stage
+from zono_jax._engine.stages import stage
 from zono_jax._engine.tuning import ARRAYS, best_bound, tuned_bound
 from zono_jax._engine.windows import Layout, point
 from zono_jax._floats import rounding

@@ -4,13 +4,13 @@ These names are not public, but Brink's shell may import them: it gives the sche
 clock and a cache of programs, and a wrong cache gives false proofs.
 """
 
+from spec_jax.threads import cores, side_by_side
 from zono_jax._columns.missing import FLOOR, STAND_IN, rerouted
 from zono_jax._columns.shares import ignoring, rising
 from zono_jax._columns.slopes import Slopes
 from zono_jax._columns.survey import Survey, SurveyState
 from zono_jax._engine.keeping import keeping
 from zono_jax._engine.stages import briefly, compiler_options
-from zono_jax._engine.threads import cores, side_by_side
 from zono_jax._schedule.choices import is_heavy
 from zono_jax._schedule.falls import rules_out_falls
 from zono_jax._schedule.forests import Splitter

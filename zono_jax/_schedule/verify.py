@@ -10,12 +10,11 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from spec_jax import on_any_mesh
+from spec_jax.threads import has_tracers, is_staged
 from zono_jax._branch.state import Verdict, VerifierState
 from zono_jax._branch.unsafe import Unsafe
 from zono_jax._branch.verifier import Verifier
 from zono_jax._engine.model import Function
-from zono_jax._engine.stages import is_staged
-from zono_jax._engine.unwrapping import has_tracers
 from zono_jax._schedule.host import Host
 from zono_jax._schedule.problems import Problem
 from zono_jax._schedule.schedule import Schedule

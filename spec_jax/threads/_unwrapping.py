@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 Axes = tuple[int | None, ...]
 Run = Callable[[Sequence[Any], Axes | None], tuple[list[Any], list[int | None]]]
 
+_ZERO = np.zeros((), np.float32)
 _CALL = core.Primitive("on_arrays")
 _CALL.multiple_results = True
 _CALL.def_impl(lambda *leaves, run: run(leaves, None)[0])
@@ -54,6 +57,12 @@ def on_arrays(run: Run, leaves: Sequence[Any]) -> list[Any]:
     and there are no results.
     """
     return _CALL.bind(*leaves, run=run)  # type: ignore[no-any-return]
+
+
+def is_staged() -> bool:
+    """Whether each program runs when it is called: so under `vmap` or `grad`, but not `jit`."""
+    # Naming a value is the cheapest operation there is, and only a trace records it.
+    return not isinstance(checkpoint_name(_ZERO, "brink"), jax.core.Tracer)
 
 
 def has_tracers(leaves: Sequence[Any]) -> bool:
