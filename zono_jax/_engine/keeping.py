@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import numpy as np
 
 from spec_jax.threads import Axes, Batch, batch_axes, has_tracers, on_arrays
 
@@ -61,7 +62,7 @@ def kept_call(function: Callable[..., Any], name: Hashable, options: Any, *args:
             with lock:  # or two threads would both compile it
                 *parts, layout = program(*arrays)
         else:
-            types = tuple((t.shape, str(t.dtype), t.weak_type) for t in map(jax.typeof, arrays))
+            types = tuple(map(_type_of, arrays))
             with _KEEPING:
                 program, _ = keeper((*stage.key, types), _Build(stage, arrays))
             *parts, layout = program(*arrays)
@@ -75,6 +76,14 @@ def kept_call(function: Callable[..., Any], name: Hashable, options: Any, *args:
     else:
         results = on_arrays(run, leaves)
     return None if structure is None else jax.tree.unflatten(structure, results)
+
+
+def _type_of(x: Any) -> Hashable:
+    """`jax.typeof` would take half of a call's time for NumPy's arrays."""
+    if type(x) is np.ndarray:
+        return x.shape, jax.dtypes.canonicalize_dtype(x.dtype), False
+    kind = jax.typeof(x)
+    return kind.shape, kind.dtype, kind.weak_type
 
 
 @jax.tree_util.register_static
