@@ -54,7 +54,7 @@ _FEW_ROWS, _FEWEST_ROWS = 32, 16
 # A pool's smallest tile has so many rows, and a step at most so many rows and coefficients.
 _TILE, _MOST_POOLED, _POOLED = 10, 2560, 2**21
 # From so many elements on an array is large, and a pass of so many steps is not slowed by Python.
-_LARGE, _FEW_STEPS = 2**13, 512
+_LARGE, _FEW_STEPS = 2**13, 256
 # A CPU takes at most so many examples at a time, with so many elements in their widest array.
 _MOST_LANES, _CACHED = 50, 2**17
 # Stages are joined from so many lanes on, for at most so many calls, and between these operations.
@@ -170,7 +170,7 @@ def tiling(count: int, sides: int, width: int, copied: int, lanes: int) -> tuple
     their rows are many. They then share their programs, which cost as much as running them.
     """
     if lanes == 1 and copied >= _LARGE:
-        most = max(_POOLED // max(width, 4 * copied), min(count // _FEW_STEPS, _POOLED // width))
+        most = max(_POOLED // max(width, 2 * copied), min(count // _FEW_STEPS, _POOLED // width))
         return 2 ** int(math.log2(max(most, _FEWEST_ROWS))) // sides, 1
     rows = _TILE
     while rows * width < 2 * copied and rows < sides * count:
