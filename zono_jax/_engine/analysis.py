@@ -46,6 +46,8 @@ class Analysis:
     """The variables whose intervals no pass would improve."""
     reaching: Mapping[int, Any] = field(default_factory=dict)
     """For some variables, a mask of the only elements that the output depends on."""
+    cut_after: Step | None = None
+    """A layer of ReLUs. A later row stops at its intervals if they show a neuron to be dead."""
     tightens: bool = True
     """Whether backward passes tighten the hidden intervals."""
     carrier: Narrower | None = None
@@ -101,6 +103,10 @@ class Analysis:
         is_whole = wanted is None
         if self.is_open is not None:
             wanted = _if_open(wanted, self.is_open, size=backward.x.center.size)
+        cut = None
+        if self.cut_after is not None and reader is not None and policy.is_relu(reader):
+            node = self.nodes.get(self.cut_after.outputs[0])
+            cut = None if node is None else self.graph.cut(backward, node)
         value = tightened(
             backward,
             wanted,
@@ -109,6 +115,7 @@ class Analysis:
             lambda part: self.tell(f"{task}, {part}"),
             self.tuner,
             still_wanted if asks_again else None,
+            cut,
         )
         self.define(variable, value, self.nodes[variable])
         if is_whole:
@@ -125,7 +132,9 @@ class Analysis:
         if loose and self.tightens and self.domain.relational and self.domain.tightens:
             depth = policy.WRITTEN_OUT_DEPTH if self.lanes is None else math.inf
             for x in loose:
-                self.tighten(x, wanted[x], task, depth, tunes=False, reader=step)
+                # A cut needs tight intervals on its active neurons too.
+                mask = _unless_dead(self.values[x]) if step is self.cut_after else wanted[x]
+                self.tighten(x, mask, task, depth, tunes=False, reader=step)
             outcome = self._forward(step, task)
             # Tuning is for the neurons at which the layer is still not exact.
             loose = loose if self.domain.steps else []
@@ -199,6 +208,11 @@ class Analysis:
 @stage("size")
 def _if_open(wanted: Array | None, is_open: Array, *, size: int) -> Array:
     return jnp.broadcast_to(is_open, size) if wanted is None else wanted & is_open
+
+
+@stage()
+def _unless_dead(x: Value) -> Array:
+    return x.upper.ravel() > 0
 
 
 def _wanted(step: Step, outcome: Outcome) -> dict[int, Array | None]:

@@ -35,6 +35,15 @@ def swept(
     return _sweep(backward.nodes, backward.sources, 0, waiting, bound, choices or {})
 
 
+def swept_to(backward: Pass, place: int, rows: Rows, bound: Array) -> tuple[Rows, Array]:
+    """The coefficients on the node at the place of a `Cut`, and the bound without that node."""
+    waiting: dict[int, Any] = {len(backward.nodes) - 1: rows}
+    after = slice(place + 1, None)
+    bound, _ = _sweep(backward.nodes[after], backward.sources[after], place + 1, waiting, bound, {})
+    assert list(waiting) == [place]
+    return waiting[place], bound
+
+
 def upper_bound(
     backward: Pass, rows: Array, choices: dict[Path, Choice] | None = None
 ) -> tuple[Array, dict[Path, Array]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -119,6 +119,14 @@ class Pass:
         return {path: x for path, x in self.tunable.items() if x.unstable is not None}
 
 
+class Cut(NamedTuple):
+    """A node of a pass, through which alone the later ones read the earlier."""
+
+    place: int
+    box: Vertex
+    """Its interval, as a vertex that could stand for it."""
+
+
 @dataclass
 class Graph:
     """Each node comes after its sources. One that another has absorbed is None."""
@@ -147,6 +155,15 @@ class Graph:
         sources = self.sources[index]
         distinct = len(set(sources)) == len(sources)
         return isinstance(self.nodes[index], Vertex) and distinct and all(map(self.is_box, sources))
+
+    def cut(self, backward: Pass, index: int) -> Cut | None:
+        """The cut of a pass at this node, which is a layer's result, if there is one."""
+        for place, node in enumerate(backward.nodes[:-1]):
+            if node is self.nodes[index]:
+                read = {source for sources in backward.sources[place + 1 :] for source in sources}
+                if min(read) == place:
+                    return Cut(place, _as_interval(self.values[index], centered=True))
+        return None
 
     def pass_from(
         self, root: int, underflow: Array, *, depth: float, centered: bool = True

@@ -90,6 +90,7 @@ class Model:
             analysis.tell = progress.reporter(cost, analysis.lanes)
             if policy.is_worth_pruning(self.network, cost) and not analysis.carrier:
                 analysis.reaching = reaching(self.network, self.weights)
+                analysis.cut_after = None if domain.hulls else policy.cut_after(self.network)
         elif not (domain.generators or self.custom or analysis.carrier):
             steps = rolled(self.network, partial(policy.fewest_turns, domain=hidden))
         for number, step in enumerate(steps, 1):

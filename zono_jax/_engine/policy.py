@@ -12,6 +12,7 @@ from zono_jax._engine.rules.contraction import counts_of
 from zono_jax._engine.rules.operation import INTERVALS, ZONOTOPES, Domain
 from zono_jax._graph import kinds
 from zono_jax._graph.layers import Kind, Network, Step
+from zono_jax._graph.program import Literal
 from zono_jax._graph.repeats import rolled
 
 HIDDEN_STEPS, OUTPUT_STEPS = 8, 12
@@ -73,6 +74,8 @@ _MOST_PASSES = 20
 _FEW_CARRIED = 16
 # From so many operations on, it pays to compile the search for neurons that the output ignores.
 _COSTLY = 2e10
+# From so many layers of ReLUs on, the rows that stop at a cut repay its tight intervals.
+_DEEP = 12
 _KINKED = kinds.KINKS | kinds.POOLS | kinds.COMPARISONS
 
 
@@ -148,6 +151,23 @@ def tuning_gain(network: Network) -> float:
 
 def is_worth_pruning(network: Network, cost: float) -> bool:
     return cost > _COSTLY and any(call.name == "conv_general_dilated" for call in network.calls)
+
+
+def is_relu(step: Step) -> bool:
+    ops = [op for op in step.layer.block.ops if not (kinds.is_reshape(op) or op.name == "store")]
+    has_zero = any(isinstance(x, Literal) and x.array == 0 for op in ops for x in op.inputs)
+    return [op.name for op in ops] == ["max"] and has_zero
+
+
+def cut_after(network: Network) -> Step | None:
+    """The last layer of ReLUs in the first third of a deep network, that no connection skips."""
+    places = [i for i, step in enumerate(network.steps) if is_relu(step)]
+    for place in reversed(places[1 : math.ceil(len(places) / 3)] if len(places) >= _DEEP else []):
+        later, step = network.steps[place + 1 :], network.steps[place]
+        read = {x for each in later for x in each.inputs if x in network.varying}
+        if read - {y for each in later for y in each.outputs} == set(step.outputs):
+            return step
+    return None
 
 
 def chunk(count: int, width: int, lanes: int | None, is_sparse: bool) -> int:

@@ -13,8 +13,9 @@ from spec_jax.threads import is_staged
 from zono_jax._engine import patches, policy
 from zono_jax._engine.backward import swept
 from zono_jax._engine.forms import Value, intersect, scaled
-from zono_jax._engine.graph import Pass
+from zono_jax._engine.graph import Cut, Pass
 from zono_jax._engine.pooling import Pool
+from zono_jax._engine.sieving import Sieve
 from zono_jax._engine.stages import stage
 from zono_jax._engine.tuning import ARRAYS, best_bound, tuned_bound
 from zono_jax._engine.windows import Layout, point
@@ -32,12 +33,14 @@ def tightened(
     tell: Callable[[str], None],
     tuner: Tuner | None = None,
     still_wanted: Callable[[Value], Array] | None = None,
+    cut: Cut | None = None,
 ) -> Value:
     """The pass's array with a narrower interval, at least where the flat `wanted` is true.
 
     The lines of its hulls are tuned for `steps` steps. `lanes` is None inside `jit`.
     Where each end takes a row of its own, the upper ones go first, and `still_wanted` then says
     which elements need the lower. A ReLU that has turned out to be dead does not.
+    Give a `cut` if a ReLU reads the array: a dead one may then get the looser bound from there.
     """
     x = backward.x
     if not x.center.size:
@@ -47,18 +50,20 @@ def tightened(
     sides = 1 if backward.is_symmetric or still_wanted else 2
     size = policy.chunk(x.center.size, width, lanes, wanted is not None or steps > 0)
 
-    def of_tile(tree: tuple[Pass, Array | None], indices: Array) -> Array:
-        backward, sign = tree
+    def units(tree: tuple[Pass, Array | None], indices: Array) -> tuple[Any, Array]:
         shape: dict[str, Any] = {"count": x.center.size, "sides": sides, "layout": layout}
-        rows, positions, bound = _units(indices, backward.underflow, sign, **shape)
+        rows, positions, bound = _units(indices, tree[0].underflow, tree[1], **shape)
+        return rows if layout is None else patches.Patches(rows, positions, point(layout)), bound
+
+    def of_tile(tree: tuple[Pass, Array | None], indices: Array) -> Array:
+        backward, (rows, bound) = tree[0], units(tree, indices)
         if steps and tuner:
             return tuner(rows, backward)
         if steps and policy.has_few_slopes(backward):
             return best_bound(rows, backward, steps=policy.BEST_STEPS)
         if steps:
             return tuned_bound(rows, backward, steps=steps)
-        given = rows if layout is None else patches.Patches(rows, positions, point(layout))
-        return swept(backward, given, bound)[0]
+        return swept(backward, rows, bound)[0]
 
     ends = Value(x.center, x.lower, x.upper)
     pool = Pool(of_tile, size, sides, width * (ARRAYS if steps else 1), x.center.dtype, tell)
@@ -67,9 +72,11 @@ def tightened(
         return Value(x.center, *_narrowed(ends, pool.alone((backward, None), wanted)), x.chain)
 
     bare = replace(backward if steps else backward.untuned(), x=None)  # type: ignore[arg-type]
+    sifts = backward.is_symmetric and not steps
+    bounded = Sieve.of(pool, units, cut, x.center) if cut and sifts else pool
 
     def with_side(sign: Any, x: Value, wanted: Array) -> Value:
-        bounds = pool((bare, sign), wanted)
+        bounds = bounded((bare, sign), wanted)
         lower, upper = _narrowed(Value(x.center, x.lower, x.upper), bounds, sign)
         return Value(x.center, lower, upper, x.chain)
 
