@@ -79,16 +79,24 @@ def test_a_tight_margin_has_the_gradient_of_its_differences():
 
 
 @pytest.mark.parametrize(
-    "split", ["inputs", "forward", pytest.param("neurons", marks=pytest.mark.versions)]
+    "split",
+    [
+        "inputs",
+        "symbols",
+        pytest.param("forward", marks=pytest.mark.slow),
+        pytest.param("inherited", marks=pytest.mark.slow),
+        pytest.param("neurons", marks=pytest.mark.versions),
+    ],
 )
 def test_branching_decides_on_both_sides_of_the_exact_minimum(monkeypatch, split):
-    idle = 1
-    if split == "forward":  # and with more clauses than are tuned
-        monkeypatch.setattr(policy, "directions", lambda *_: (True, False))
+    idle, inherits = 1, split == "inherited"
+    if split in ("symbols", "forward", "inherited"):  # and with more clauses than are tuned
+        monkeypatch.setattr(policy, "directions", lambda *_: (True, inherits))
+        monkeypatch.setattr(policy, "_FRESH", HIDDEN if split == "symbols" else HIDDEN - 1)
         split, idle = "inputs", 4
     # The last clause is "both outputs are below the limit", and the others can never hold.
     coefficients = np.float32([[[1, 0], [-1, 0]]] * idle + [[[1, 0], [0, 1]]])
-    verifier = Verifier(split=split, lanes=16)
+    verifier = Verifier(split=split, lanes=16, inherits=inherits)
 
     @jax.jit
     @partial(jax.vmap, in_axes=(0, 0, None))

@@ -116,13 +116,23 @@ def test_blocks_of_opposite_signs_are_covered(terms, period):
 
 
 @pytest.mark.versions
-@pytest.mark.parametrize(("space", "ends"), [((7,), (1, 1)), ((3, 6), (2, 0)), ((4, 5), (0, 0))])
-def test_the_transpose_in_pairs_of_pixels_is_the_gradient(space, ends):
+@pytest.mark.parametrize(
+    ("space", "ends", "spread"),
+    [
+        ((7,), (1, 1), 1),
+        ((3, 6), (2, 0), 1),
+        ((4, 5), (0, 0), 1),
+        ((3, 4), (2, 1), 2),
+        ((4,), (0, 2), 4),
+    ],
+)
+def test_the_transpose_by_a_flipped_kernel_is_the_gradient(space, ends, spread):
     last = len(space) + 1
     shape, spec = (2, *space, 8), (0, last, *range(1, last))
     kernel, ones = RNG.integers(-8, 9, (5, 8, *[3] * len(space))).astype("f"), (1,) * len(space)
     params = {
-        **dict.fromkeys(("window_strides", "lhs_dilation", "rhs_dilation"), ones),
+        **dict.fromkeys(("window_strides", "rhs_dilation"), ones),
+        "lhs_dilation": (spread,) * len(space),
         "padding": [ends] * len(space),
         "feature_group_count": 1,
         "dimension_numbers": lax.ConvDimensionNumbers(spec, tuple(range(last + 1)), spec),

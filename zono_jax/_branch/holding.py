@@ -19,12 +19,10 @@ from zono_jax._engine.model import Model
 from zono_jax._engine.rules.operation import Domain
 from zono_jax._engine.stages import stage
 from zono_jax._engine.vertices import Vertex, link_slack
+from zono_jax._graph import kinds
 from zono_jax._graph.layers import Step
 from zono_jax._relaxations import crown
 from zono_jax._relaxations.band import Interval
-
-# What stands for a mask's infinity, or goes into a branch that is ruled out, depends on the bounds.
-_STAND_INS = frozenset({"masked", "possibly"})
 
 
 class Use(NamedTuple):
@@ -90,7 +88,7 @@ class _Holder:
 
     def narrowed(self, step: Step, outcome: Outcome) -> list[Any]:
         self._note_uses(step, outcome)
-        if step.layer.has(_STAND_INS) or self.unsteady.intersection(step.inputs):
+        if step.layer.has(kinds.STAND_INS) or self.unsteady.intersection(step.inputs):
             self.unsteady.update(step.outputs)
         results = list(outcome.results)
         for place, y in enumerate(step.outputs):

@@ -1,6 +1,8 @@
 """Subproblems that are smaller boxes. Each is analysed afresh, which pays for few inputs."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +11,15 @@ from jax import Array, lax
 from zono_jax._branch.cells import Cells, cut_of
 from zono_jax._branch.unsafe import Unsafe, clause_bounds, moved_weights
 from zono_jax._engine import tuning
+from zono_jax._engine.forms import Value
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.model import Function, Model
 from zono_jax._engine.stages import stage
+from zono_jax._engine.symbols import FullCarrier, Symbols
 from zono_jax._floats import rounding
 from zono_jax._graph import kinds
+from zono_jax._graph.layers import Kind
+from zono_jax._relaxations.band import Interval, ratio
 
 FEW_INPUTS = 16
 _STEPS = 6
@@ -37,6 +43,8 @@ class Part(NamedTuple):
     open: Array
     """The clauses that are not yet ruled out."""
     weights: Array
+    intervals: dict[int, Interval] | None = None
+    """Of some variables, as the last analysis of a box around it found them."""
 
 
 class Examined(NamedTuple):
@@ -49,20 +57,47 @@ class Examined(NamedTuple):
     votes: Array | None = None
 
 
-def whole(lower: Array, upper: Array, unsafe: Unsafe) -> Part:
+def whole(lower: Array, upper: Array, unsafe: Unsafe, intervals: Any = None) -> Part:
     lower, upper = rounding.without_subnormals(lower, upper)
-    every = jnp.ones(len(unsafe.limits), bool)
-    return jax.tree.map(lambda x: x[None], Part(lower, upper, every, jnp.ones_like(unsafe.limits)))
+    every, weights = jnp.ones(len(unsafe.limits), bool), jnp.ones_like(unsafe.limits)
+    return jax.tree.map(lambda x: x[None], Part(lower, upper, every, weights, intervals))
+
+
+def unbounded(model: Model) -> dict[int, Interval]:
+    """Infinite intervals for the operands of nonlinear layers, which a part may hand on."""
+    steps, _, types, varying, _ = model.network
+    # After a stand-in, a variable does not mean the same value in the next analysis.
+    if any(step.layer.has(kinds.STAND_INS) for step in steps):
+        return {}
+    read = {x for step in steps if step.layer.kind is not Kind.LINEAR for x in step.inputs}
+    floats = {x: types[x] for x in read & varying if types[x].dtype.kind == "f"}
+    return {x: (jnp.full(s, -jnp.inf, d), jnp.full(s, jnp.inf, d)) for x, (s, d) in floats.items()}
 
 
 def examined(model: Model, free: int, unsafe: Unsafe, part: Part) -> Examined:
     """A new analysis, of a part in which so many inputs vary."""
-    analysis = model.over_part(part.lower, part.upper, free)
-    backward = analysis.pass_from(model.network.output)
+    analysis = model.over_part(part.lower, part.upper, free, part.intervals)
+    output, underflow = model.network.output, analysis.ledger.underflow
+    if part.intervals:
+        found = {x: analysis.values[x] for x in part.intervals}
+        part = part._replace(intervals=_handed_on(part.intervals, found, underflow))
+    if isinstance(carrier := analysis.carrier, FullCarrier) and output in carrier.known:
+        written = carrier.written_out(output, analysis.values[output], underflow)
+        return _learnt_from_symbols(part, *written, unsafe)
+    backward = analysis.pass_from(output)
     reads_input = backward.nodes[0] is analysis.graph.nodes[0]
     is_curved = any(call.name in _CURVED for call in model.network.calls)
     has_votes = reads_input and free > FEW_INPUTS and bool(backward.kinks) and not is_curved
     return _learnt(part, backward, unsafe, reads_input=reads_input, has_votes=has_votes)
+
+
+@stage()
+def _handed_on(
+    before: dict[int, Interval], found: dict[int, Any], underflow: Array
+) -> dict[int, Interval]:
+    """Nothing counts from an analysis that is void. Narrow intervals could then hide its fault."""
+    now = {x: (y.lower, y.upper) if isinstance(y, Value) else before[x] for x, y in found.items()}
+    return jax.tree.map(partial(jnp.where, jnp.isfinite(underflow)), now, before)
 
 
 @stage("reads_input", "has_votes", hot=True)
@@ -81,15 +116,49 @@ def _learnt(
         )
     bounds, lines = bounds[:, None], lines[:, None]
     if 1 < atoms <= _MOST_ATOMS // count:
-        alone = jax.tree.map(lambda x: x.reshape(count * atoms, 1, *x.shape[2:]), unsafe)
-        own = (_tuned if has_votes else _untuned)(backward, alone, jnp.ones_like(alone.limits))
-        bounds = jnp.concatenate([bounds, own[0].reshape(count, atoms)], 1)
-        lines = jnp.concatenate([lines, own[1].reshape(count, atoms, -1)], 1)
-    bounds = jnp.where(part.open[:, None], jnp.where(backward.holds, bounds, jnp.inf), -jnp.inf)
-    part = part._replace(open=~(bounds.min(1) < 0), weights=weights)
+        own = _of_atoms(_tuned if has_votes else _untuned, backward, unsafe)
+        bounds, lines = jnp.concatenate([bounds, own[0]], 1), jnp.concatenate([lines, own[1]], 1)
+    part, bounds = _narrowed(part._replace(weights=weights), bounds, backward.holds)
     if not reads_input:
         return Examined(part, bounds.min(1), jnp.full((), jnp.inf, bounds.dtype))
     return clipped(part, bounds, lines)._replace(votes=_votes(backward) if has_votes else None)
+
+
+@stage(hot=True)
+def _learnt_from_symbols(part: Part, backward: Pass, symbols: Symbols, unsafe: Unsafe) -> Examined:
+    """A line over all symbols shows how far an atom moves, which is then its unit."""
+    bounds, lines = _of_atoms(_untuned, backward, unsafe)
+    spreads = jnp.abs(lines).sum(2)
+    # The atoms are joined for the hardest clauses alone. The part is split for their sake anyway.
+    hardness = jnp.where(part.open, ratio(bounds, spreads).min(1), -jnp.inf)
+    _, hard = lax.top_k(hardness, min(_HARDEST, len(hardness)))
+    units = ratio(jnp.ones_like(spreads), spreads)
+    tuned = _tuned(backward, *jax.tree.map(lambda x: x[hard], (unsafe, part.weights, units)))
+    joint, line, weights = (
+        x.at[hard].set(y)
+        for x, y in zip((bounds[:, 0], lines[:, 0], part.weights), tuned, strict=True)
+    )
+    bounds = jnp.concatenate([joint[:, None], bounds], 1)
+    lines = jnp.concatenate([line[:, None], lines], 1)
+    part, bounds = _narrowed(part._replace(weights=weights), bounds, backward.holds)
+    found = clipped(part, bounds, symbols.on_inputs(lines))
+    lines = lines[jnp.where(found.part.open, hardness, -jnp.inf).argmax()]
+    votes = symbols.votes(ratio(lines, jnp.abs(lines).sum(1, keepdims=True)))
+    return found._replace(votes=votes[0] + votes.mean(0))
+
+
+def _narrowed(part: Part, bounds: Array, holds: Array) -> tuple[Part, Array]:
+    """The part without the clauses that these bounds rule out, and the bounds that count."""
+    bounds = jnp.where(part.open[:, None], jnp.where(holds, bounds, jnp.inf), -jnp.inf)
+    return part._replace(open=~(bounds.min(1) < 0)), bounds
+
+
+def _of_atoms(bound: Callable[..., Any], backward: Pass, unsafe: Unsafe) -> tuple[Array, Array]:
+    """The bound and the line of each atom by itself."""
+    count, atoms = unsafe.limits.shape
+    alone = jax.tree.map(lambda x: x.reshape(count * atoms, 1, *x.shape[2:]), unsafe)
+    bounds, lines, *_ = bound(backward, alone, jnp.ones_like(alone.limits))
+    return bounds.reshape(count, atoms), lines.reshape(count, atoms, -1)
 
 
 def _untuned(backward: Pass, clauses: Unsafe, weights: Array) -> tuple[Array, Array]:
@@ -99,12 +168,14 @@ def _untuned(backward: Pass, clauses: Unsafe, weights: Array) -> tuple[Array, Ar
     return bounds, lines
 
 
-def _tuned(backward: Pass, clauses: Unsafe, weights: Array) -> tuple[Array, Array, Array]:
+def _tuned(
+    backward: Pass, clauses: Unsafe, weights: Array, units: Array | int = 1
+) -> tuple[Array, Array, Array]:
     """Each clause's bound, its coefficients on the input, and the weights of its atoms."""
 
     def objective(parameters: Parameters) -> tuple[Array, Array]:
         duals, weights = parameters
-        bounds, (*_, lines) = clause_bounds(backward, clauses, weights, duals)
+        bounds, (*_, lines) = clause_bounds(backward, clauses, weights * units, duals)
         return bounds, lines
 
     def move(now: Parameters, direction: Parameters) -> Parameters:
@@ -141,7 +212,7 @@ def clipped(part: Part, bounds: Array, lines: Array) -> Examined:
         for new, old in zip(ends, (part.lower, part.upper), strict=True)
     )
     bounds = jnp.where(is_empty, -margins, bounds.min(1))
-    return Examined(Part(lower, upper, is_open, part.weights), bounds, margins.min())
+    return Examined(part._replace(lower=lower, upper=upper, open=is_open), bounds, margins.min())
 
 
 def _votes(backward: Pass) -> Array:
@@ -158,7 +229,12 @@ def _votes(backward: Pass) -> Array:
     sizes = jax.tree.map(lambda x: jnp.abs(x) if x.dtype.kind == "f" else x, backward)
     none = jnp.zeros((1, backward.x.center.size), backward.underflow.dtype)
     sides = [jnp.ones(x.shape, jnp.int8) for x in votes]
-    return jnp.abs(tuning.bound_with(sizes, none, votes, sides)[1][-1][0])
+    return _lifted(jnp.abs(tuning.bound_with(sizes, none, votes, sides)[1][-1][0]))
+
+
+def _lifted(slopes: Array) -> Array:
+    """An input that seems flat can still loosen the bounds, so it gets its turn."""
+    return slopes + 0.02 * slopes.mean()
 
 
 def halved(
@@ -168,11 +244,10 @@ def halved(
     part = found.part
     lower, upper = part.lower, part.upper
     if found.votes is None:
-        slopes = _slopes(key, f, unsafe, free, part, found.bounds.argmax())
+        slopes = _lifted(_slopes(key, f, unsafe, free, part, found.bounds.argmax()))
     else:
         slopes = found.votes.reshape(lower.shape)
-    # An input that seems flat can still loosen the bounds, so it gets its turn.
-    score = (upper - lower) * (slopes + 0.02 * slopes.mean())
+    score = (upper - lower) * slopes
     score = jnp.where(jnp.isfinite(score).all() & (score.max() > 0), score, upper - lower)
 
     end, start, counts = cut_of(cells, lower, upper)

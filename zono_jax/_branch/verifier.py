@@ -76,6 +76,8 @@ class Verifier:
     rules: Rules | None = None
     free: int | None = None
     """How many inputs vary, if not all. A wrong number costs time, and never soundness."""
+    inherits: bool = False
+    """Whether half of a box starts from the whole's hidden intervals. It pays for wide layers."""
 
     def __post_init__(self) -> None:
         if self.split not in ("auto", "inputs", "neurons", "operands"):
@@ -111,7 +113,10 @@ class Verifier:
         intervals, valid = None, _is_box(lower, upper)
         parts: inputs.Part | neurons.Part | operands.Part
         if self.split == "inputs" or (self.split == "auto" and self._free(lower) <= FEW_INPUTS):
-            parts = inputs.whole(lower, upper, unsafe)
+            known = (
+                analysed(f, lower, inputs.unbounded, rules=self.rules) if self.inherits else None
+            )
+            parts = inputs.whole(lower, upper, unsafe, known)
         elif self.split == "operands":
             parts, holds = analysed(
                 f, lower, operands.whole, lower, upper, unsafe, rules=self.rules

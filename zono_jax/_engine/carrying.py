@@ -4,7 +4,7 @@ A backward pass costs a row for each neuron, and this a row for each symbol. The
 inputs that vary and the largest errors of each layer, and all other errors are kept as a box.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from zono_jax._engine.vertices import Vertex
 from zono_jax._floats import rounding
 from zono_jax._graph.layers import Kind, Step
 from zono_jax._relaxations import crown
+from zono_jax._relaxations.band import Interval
 
 # One floor covers so many products that are flushed to zero.
 _MOST_TERMS = 2**25
@@ -37,31 +38,42 @@ class Reduced(NamedTuple):
 
 @dataclass
 class Carrier:
-    """The zonotope of each variable so far. A symbol has the same row in all of them."""
+    """The zonotope of each variable that is still to be read. A symbol has one row in all."""
 
-    fresh: int = 8
-    """The symbols that each nonlinear layer adds."""
+    fresh: Callable[[int], int]
+    """The symbols that a nonlinear result of this size adds."""
+    inherited: Mapping[int, Interval] = field(default_factory=dict)
+    """Intervals of some variables, from an analysis that holds, of a box around this one."""
     count: int = 1
     """The rows that are taken."""
     known: dict[int, Reduced] = field(default_factory=dict)
 
-    def start(self, variable: int, vertex: Vertex, symbols: int) -> None:
-        """From a box, whose widest elements get so many symbols."""
-        self.known[variable] = self._with_symbols(through(vertex, []), symbols)
+    def start(self, x: Value, vertex: Vertex, symbols: int) -> None:
+        """From the input's box, whose widest elements get so many symbols."""
+        self.known[0] = self._with_symbols(through(vertex, []), symbols)
 
     def narrowed(self, step: Step, outcome: Outcome) -> list[Any]:
         """The layer's results, each within the interval of its zonotope."""
-        known: list[Any] = [self.known.get(x) for x in step.inputs]
-        for vertex, sources in zip(outcome.vertices, outcome.sources, strict=True):
-            known.append(through(vertex, [known[i] for i in sources]))
-        results = []
+        reads = zip(step.inputs, step.sole, strict=True)
+        operands = [(self.known.pop if sole else self.known.get)(x, None) for x, sole in reads]
+        known, results = self._through(step, outcome, operands), []
         for y, value, place in zip(step.outputs, outcome.results, outcome.places, strict=True):
             if place is not None:
-                symbols = 0 if step.layer.kind is Kind.LINEAR else self.fresh
-                self.known[y] = self._with_symbols(known[place], symbols)
-                value = within(value, known[place])
+                z, is_linear = known[place], step.layer.kind is Kind.LINEAR
+                self.known[y] = z if is_linear else self._with_errors(z, operands)
+                value = within(value, z, self.inherited.get(y))
             results.append(value)
         return results
+
+    def _through(self, step: Step, outcome: Outcome, operands: list[Any]) -> Any:
+        """The zonotopes of the layer's inputs and vertices, by their indices."""
+        known = list(operands)
+        for vertex, sources in zip(outcome.vertices, outcome.sources, strict=True):
+            known.append(through(vertex, [known[i] for i in sources]))
+        return known
+
+    def _with_errors(self, z: Reduced, operands: list[Any]) -> Reduced:
+        return self._with_symbols(z, self.fresh(z.radius.size))
 
     def _with_symbols(self, z: Reduced, symbols: int) -> Reduced:
         if symbols := min(symbols, z.radius.size):
@@ -79,7 +91,7 @@ def through(vertex: Vertex, sources: Sequence[Reduced]) -> Reduced:
         # After its map, a row is added to the others, scaled twice and shifted twice.
         links = zip(sources, vertex.maps, vertex.weights, strict=True)
         parts = [mapped(*link, len(sources) + 4) for link in links]
-        rows = total([_padded(rows, count) for rows, _ in parts])
+        rows = total([padded(rows, count) for rows, _ in parts])
         radius = total([radius for _, radius in parts])
     rows, radius = _moved(rows, radius, vertex.scale, vertex.shift, vertex.radius)
     if (hull := vertex.hull) is not None:
@@ -131,17 +143,18 @@ def with_symbols(z: Reduced, *, first: int, count: int) -> Reduced:
     places = jnp.arange(z.radius.size)
     largest = places if count == len(places) else lax.top_k(z.radius, count)[1]
     chosen = largest[:, None] == places[None]
-    rows = jnp.concatenate([_padded(z.rows, first), jnp.where(chosen, z.radius[None], 0)])
+    rows = jnp.concatenate([padded(z.rows, first), jnp.where(chosen, z.radius[None], 0)])
     return Reduced(rows, jnp.where(chosen.any(0), 0, z.radius), z.reach)
 
 
 @stage()
-def within(x: Value, z: Reduced) -> Value:
+def within(x: Value, z: Reduced, inherited: Interval | None = None) -> Value:
     """`x`, whose deviation lies in `z`, with the interval that follows."""
+    x = x if inherited is None else intersect(x, *inherited)
     shift, reach = (part.reshape(x.center.shape) for part in (z.rows[0], z.reach))
     reach += rounding.error(jnp.abs(x.center) + jnp.abs(shift) + reach, 2)
     return intersect(x, x.center + shift - reach, x.center + shift + reach)
 
 
-def _padded(rows: Array, count: int) -> Array:
+def padded(rows: Array, count: int) -> Array:
     return jnp.pad(rows, ((0, count - len(rows)), (0, 0)))

@@ -73,7 +73,9 @@ def transposed(
 
     (n, c, *space), (o, i, *taps), (out_n, out_c, *out_space) = params["dimension_numbers"]
     strides, window = params["window_strides"], [kernel.shape[axis] for axis in taps]
-    steps = *params["lhs_dilation"], *params["rhs_dilation"], params["feature_group_count"]
+    # The transpose of a transposed convolution is one with strides, and needs no zeros in between.
+    spread = params["lhs_dilation"] if max(params["lhs_dilation"], default=1) > 1 else ()
+    steps = *(strides if spread else ()), *params["rhs_dilation"], params["feature_group_count"]
     sides = zip(params["padding"], window, strides, out_space, strict=True)
     is_plain = set(steps) == {1} and all(
         0 <= min(ends) <= max(ends) < size and (stride == 1 or rows.shape[axis] * stride >= size)
@@ -107,12 +109,13 @@ def _flipped(
     params: Mapping[str, Any], rows: Array, kernel: Array, padding: Sequence[tuple[int, int]]
 ) -> Array:
     """The transpose of a convolution of stride 1 with this padding, and with channels last."""
-    window = kernel.shape[:-2]
+    window, strides, ones = kernel.shape[:-2], tuple(params["lhs_dilation"]), (1,) * (rows.ndim - 2)
     rest = [(n - 1 - low, n - 1 - high) for n, (low, high) in zip(window, padding, strict=True)]
-    changed = {**params, "padding": rest, "window_strides": (1,) * len(window)}
+    changed = {**params, "padding": rest, "window_strides": strides, "lhs_dilation": ones}
     # A pair's kernel is wider by one, and must not outgrow the map either.
     has_room = window and math.prod(rows.shape[1:-1]) >= math.prod(window[:-1]) * (window[-1] + 1)
-    direct = _in_pairs if has_room and kernel.shape[-2] <= _HALF_FILLED else _direct
+    is_thin = kernel.shape[-2] <= _HALF_FILLED and strides == ones
+    direct = _in_pairs if has_room and is_thin else _direct
     return direct(changed, rows, lax.rev(kernel, range(len(window))).swapaxes(-1, -2))
 
 

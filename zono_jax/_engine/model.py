@@ -1,6 +1,6 @@
 """A function, ready to be analysed over any region."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -26,6 +26,7 @@ from zono_jax._engine.rules.contraction import check_arithmetic
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._engine.rules.operation import Domain, Refusal
 from zono_jax._engine.stages import is_brief, stage
+from zono_jax._engine.symbols import FullCarrier
 from zono_jax._engine.vertices import Vertex
 from zono_jax._floats import rounding
 from zono_jax._graph import kinds
@@ -61,12 +62,19 @@ class Model:
         x, vertex = _box(lower, upper)
         return self.over(x, Graph([vertex], [()]), domain, **options)
 
-    def over_part(self, lower: Array, upper: Array, free: int) -> Analysis:
-        """One of many analyses, of boxes in which so many inputs vary. It keeps their vertex."""
+    def over_part(
+        self, lower: Array, upper: Array, free: int, inherited: Mapping[int, Interval] | None = None
+    ) -> Analysis:
+        """One of many analyses, of boxes in which so many inputs vary. It keeps their vertex.
+
+        `inherited` has to come from an analysis that holds, of a box around this one.
+        """
         x, vertex = _box(lower, upper)
         forward, backward = policy.directions(self.network, free)
-        if carrier := Carrier(policy.fresh_symbols(self.network)) if forward else None:
-            carrier.start(0, vertex, free)
+        kind = FullCarrier if policy.is_narrow(self.network, free) else Carrier
+        fresh = partial(policy.fresh_symbols, self.network)
+        if carrier := kind(fresh, inherited or {}) if forward else None:
+            carrier.start(x, vertex, free)
         options = {"carrier": carrier, "tightens": backward, "keeps_input": True}
         return self.over(x, Graph([vertex], [()]), policy.UNTUNED_HULLS, **options)
 

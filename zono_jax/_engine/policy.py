@@ -72,6 +72,8 @@ _WIDE = 100
 _MOST_PASSES = 20
 # which is forward if at most so many inputs vary.
 _FEW_CARRIED = 16
+# A layer adds so many symbols, or one for each of the few neurons of a wide one that are unstable.
+_FRESH, _FEW_UNSTABLE = 8, 64
 # From so many operations on, it pays to compile the search for neurons that the output ignores.
 _COSTLY = 2e10
 # From so many layers of ReLUs on, the rows that stop at a cut repay its tight intervals.
@@ -99,9 +101,18 @@ def directions(network: Network, free: int) -> tuple[bool, bool]:
     return _widest(network) > _WIDE or layers > _MOST_PASSES, layers <= _MOST_PASSES
 
 
-def fresh_symbols(network: Network) -> int:
+def fresh_symbols(network: Network, size: int) -> int:
     """How many errors of a layer are carried forward. Without passes, no others can cancel."""
-    return 8 if len(network.steps) <= _MOST_PASSES else min(max(_widest(network) // _WIDE, 8), 32)
+    if len(network.steps) <= _MOST_PASSES:
+        return max(size // _FEW_UNSTABLE, _FRESH)
+    return min(max(_widest(network) // _WIDE, _FRESH), 32)
+
+
+def is_narrow(network: Network, free: int) -> bool:
+    """Whether it is bounded forward only, and every error of a nonlinear layer has a symbol."""
+    nonlinear = (y for x in network.steps if x.layer.kind is not Kind.LINEAR for y in x.outputs)
+    is_thin = all(network.types[y].size <= _FRESH for y in nonlinear)
+    return is_thin and free > 0 and directions(network, free) == (True, False)
 
 
 def _widest(network: Network) -> int:

@@ -32,6 +32,8 @@ _ALWAYS_NONLINEAR = COMPARISONS | KINKS | S_SHAPES | CURVES | ANGLES | STEPS | {
 ELEMENTWISE = _ALWAYS_NONLINEAR | _names(
     "add add_any sub neg mul div select_n convert_element_type and or not xor is_finite store"
 )
+STAND_INS = _names("masked possibly")
+"""What stands for a mask's infinity, or enters a ruled-out branch, depends on the bounds."""
 
 
 def is_reshape(op: Op) -> bool:

@@ -59,12 +59,16 @@ def verifier_for(model: Traced, problem: Problem) -> Verifier:
     few += model.switches if few < free <= _MOST_SWITCHES else 0
     if size > FEW_INPUTS and not 0 < free <= few:
         return Verifier(split="neurons", lanes=min(most, 256))
+    # A pass for each neuron costs so much that no box is worth bounding without its parent's help.
+    if model.largest > _LARGE and free <= FEW_INPUTS and "conv_general_dilated" in model.operations:
+        return Verifier(split="inputs", lanes=1, free=_symbols(size, free), inherits=True)
     # Each lane bounds every clause, and holds every array. A tree of one or two inputs is narrow,
     # but the stages of a heavy model need many lanes to be worth their trips through Python.
     lanes = min(64 * most // len(problem.limits), 2048 * most // model.largest)
     lanes = min(lanes, most // 8 if free <= 2 and not is_heavy(model) else most)
     if free > 2 and is_heavy(model):
         lanes = max(lanes, min(1024 * most // (model.largest * len(problem.limits)), 8 * most))
+        lanes = max(lanes, 256 * most // max(model.largest, 8))
     lanes = 2 ** int(np.log2(max(lanes, 1)))
     return Verifier(split="inputs", lanes=lanes, free=_symbols(size, free))
 
@@ -88,7 +92,10 @@ def attacker() -> Verifier:
 
 def whole_box_methods(model: Traced, problem: Problem) -> tuple[str, ...]:
     """The bounds to try first. Input splitting starts with a bound that is as good as "tight"."""
-    return ("deepz", "tight") if verifier_for(model, problem).split == "neurons" else ("deepz",)
+    verifier = verifier_for(model, problem)
+    if verifier.split == "neurons":
+        return "deepz", "tight"
+    return ("interval",) if verifier.inherits else ("deepz",)
 
 
 def _free(problem: Problem) -> int:

@@ -5,6 +5,7 @@ from dataclasses import replace
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 
 from tests.zono_jax.terms.arithmetic import (
     DOUBLED,
@@ -172,6 +173,21 @@ def test_only_terms_that_are_exactly_zero_go_uncounted(zeros_in, products_from_t
         assert y.chain.roundings == count + 1
         assert_holds(y, exact(sparse).sum(), at_center(y))
         assert_near(in_order(sparse), exact(sparse).sum(), y.chain.error)
+
+
+@pytest.mark.parametrize(("taps", "spread", "reach"), [(4, 2, 1), (5, 3, 1), (4, 2, 2), (5, 4, 2)])
+def test_a_transposed_convolution_counts_the_terms_that_it_has(taps, spread, reach):
+    def f(x, w):
+        return lax.conv_general_dilated(x, w, (1,), [(3, 3)], (spread,), (reach,))
+
+    x, w = full(1, (1, N, 8)), full(1, (1, N, taps))
+    terms = int(f(x, w).max())
+    chain = contraction(operation(f, x.shape, w.shape), point(x), w).chain
+    assert chain.roundings == terms + 1
+    # In the worst order, the one large term comes first and every other is lost.
+    worst = one_then(LOST, terms)
+    error = replace(chain, mass=rounded_up(exact(worst).sum(keepdims=True))).error
+    assert_near(in_order(worst), exact(worst).sum(), error)
 
 
 def test_a_term_counts_if_either_end_of_a_factor_is_not_zero():

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from zono_jax._engine import maps
@@ -145,7 +146,15 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
 def _count_terms(call: Call, *operands: Form) -> Count:
     """The most terms of one sum in which neither factor, nor its center, is exactly zero."""
     count: Count = counts_of(call).fan_in
-    if call.name != "dot_general" or count < _SHORT_SUM:
+    if call.name != "dot_general":
+        # Tap t reads place p + t·r of a map that is zero off the multiples of d. Those are every
+        # d / gcd(d, r)-th tap, so a transposed convolution has that many times fewer terms.
+        _, inputs, *window = np.take(
+            call.operands[1].shape, call.params["dimension_numbers"].rhs_spec
+        )
+        steps = zip(window, call.params["lhs_dilation"], call.params["rhs_dilation"], strict=True)
+        return int(inputs) * math.prod(math.ceil(n * math.gcd(d, r) / d) for n, d, r in steps)
+    if count < _SHORT_SUM:
         return count
     for x, axes in zip(operands, call.params["dimension_numbers"][0], strict=True):
         arrays = [x.center] if x.exact else [x.center, *x.interval]

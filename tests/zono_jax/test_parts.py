@@ -1,0 +1,81 @@
+"""What a search of inputs learns from one box, against the model's values in that box."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from zono_jax import Unsafe
+from zono_jax._branch import inputs
+from zono_jax._engine import policy
+from zono_jax._engine.model import analysed
+
+ONES = np.ones(3, "f")
+TURN = np.float32([[0, 5, -3], [-5, 0, 4], [3, -4, 0]])
+
+
+def examined(f, lower, upper, unsafe, intervals=None):
+    def work(model, lower, upper):
+        known = inputs.unbounded(model) if intervals == {} else intervals
+        part = jax.tree.map(lambda x: x[0], inputs.whole(lower, upper, unsafe, known))
+        return inputs.examined(model, lower.size, unsafe, part)
+
+    return analysed(f, lower, work, lower, upper, rules=None)
+
+
+def below(limit):
+    return Unsafe(jnp.ones((1, 1, 1)), jnp.full((1, 1), limit, "f"))
+
+
+@pytest.fixture
+def forward_only(monkeypatch):
+    monkeypatch.setattr(policy, "directions", lambda *_: (True, False))
+
+
+def power(x):
+    """A rotation does no work, so this is x[0]. Each of its products is far larger."""
+    return (x * (x @ TURN)).sum(keepdims=True) + x[:1]
+
+
+def test_the_terms_of_a_quadratic_form_cancel(forward_only):
+    assert -0.001 < examined(power, -ONES, ONES, below(-1.001)).bounds[0] < 0
+
+    found = examined(power, -ONES, ONES, below(-0.5))
+    np.testing.assert_array_equal(
+        [found.part.lower, found.part.upper[1:].min() * ONES], [-ONES, ONES]
+    )
+    assert -0.5 <= found.part.upper[0] < -0.45
+    assert found.votes.argmax() == 0
+
+
+def test_a_box_hands_on_intervals_that_hold_and_its_half_starts_from_them(monkeypatch):
+    monkeypatch.setattr(policy, "directions", lambda *_: (True, True))
+
+    def f(x):
+        return jax.nn.relu(x @ TURN).sum(keepdims=True)
+
+    ((variable, (lower, upper)),) = examined(f, -ONES, ONES, below(9), {}).part.intervals.items()
+    reach = np.abs(TURN).sum(0)
+    assert (lower <= -reach).all()
+    assert ((reach <= upper) & (upper < 1.001 * reach)).all()
+    # If the neurons were known to be dead, no sum could be above 1.
+    above = Unsafe(-jnp.ones((1, 1, 1)), -jnp.ones((1, 1)))
+    assert examined(f, -ONES, ONES, above, {variable: (lower, upper)}).bounds[0] > 0
+    assert examined(f, -ONES, ONES, above, {variable: (lower, 0 * upper)}).bounds[0] < 0
+
+
+def test_a_void_analysis_hands_on_nothing():
+    def f(x):
+        return jax.nn.relu(jnp.tanh(1 / x) @ TURN).sum(keepdims=True)
+
+    intervals = examined(f, -ONES, ONES, below(9), {}).part.intervals
+    assert intervals
+    assert all(np.isinf(end).all() for end in jax.tree.leaves(intervals))
+
+
+def test_nothing_is_handed_on_where_a_value_stands_in_for_infinity():
+    def f(x):
+        return jax.nn.softmax(jnp.where(np.array([True, True, False]), x, -jnp.inf))
+
+    assert analysed(f, ONES, inputs.unbounded, rules=None) == {}
+    assert analysed(jax.nn.softmax, ONES, inputs.unbounded, rules=None)
