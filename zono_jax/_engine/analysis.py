@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from zono_jax._engine import policy
+from zono_jax._engine.enclosing import enclosed, unbounded
 from zono_jax._engine.forms import Value
 from zono_jax._engine.forward import Custom, Ledger, Outcome, forward, staged_forward
 from zono_jax._engine.graph import Graph, Pass
@@ -21,6 +22,7 @@ from zono_jax._engine.tighten import Tuner, tightened
 from zono_jax._engine.vertices import Vertex, absorbed, can_absorb
 from zono_jax._graph import kinds
 from zono_jax._graph.layers import Kind, Step
+from zono_jax._relaxations.ellipsoids import Enclosure
 
 
 class Narrower(Protocol):
@@ -62,6 +64,8 @@ class Analysis:
     is_open: Array | None = None
     """If given, this is a last try at a proof: thorough where it is true, and idle elsewhere."""
     tell: Callable[[str], None] = silent
+    enclosures: Mapping[int, Enclosure] = field(default_factory=dict)
+    """Of some inputs of the layer that is being run."""
 
     def copy(self) -> "Analysis":
         known = {"values": dict(self.values), "nodes": dict(self.nodes), "tight": set(self.tight)}
@@ -126,11 +130,12 @@ class Analysis:
 
     def run(self, step: Step, task: str = "") -> None:
         """Runs a layer, tightens the inputs at which it was not exact, and runs it again."""
+        depth = policy.WRITTEN_OUT_DEPTH if self.lanes is None else math.inf
+        self.enclosures = self._enclosed(step, depth) if self.domain.encloses else {}
         outcome = self._forward(step, task)
         wanted = _wanted(step, outcome)
         loose = [x for x in wanted if x not in self.tight]
         if loose and self.tightens and self.domain.relational and self.domain.tightens:
-            depth = policy.WRITTEN_OUT_DEPTH if self.lanes is None else math.inf
             for x in loose:
                 # A cut needs tight intervals on its active neurons too.
                 mask = _unless_dead(self.values[x]) if step is self.cut_after else wanted[x]
@@ -154,9 +159,17 @@ class Analysis:
             outcome = self._forward(step, task)
         self._record(step, outcome)
 
+    def _enclosed(self, step: Step, depth: float) -> dict[int, Enclosure]:
+        """A trial turn of a loop makes no pass, but has to leave the same kinds of vertex."""
+        asked = {step.inputs[i]: x for i, x in step.layer.groups if step.inputs[i] in self.nodes}
+        if not self.tightens:
+            return {x: unbounded(self.values[x].center, groups) for x, groups in asked.items()}
+        return {x: enclosed(self.pass_from(x, depth), asked[x], self.lanes) for x in asked}
+
     def _forward(self, step: Step, task: str) -> Outcome:
         self.tell(f"{task}, {step.layer.kind.value}")
-        given = [self.values.get(x, self.weights.get(x)) for x in step.inputs]
+        known = {x: replace(self.values[x], enclosure=e) for x, e in self.enclosures.items()}
+        given = [known.get(x, self.values.get(x, self.weights.get(x))) for x in step.inputs]
         values = [x if isinstance(x, Value | Span) else None for x in given]
         weights = [x if value is None else None for x, value in zip(given, values, strict=True)]
         options: dict[str, Any] = {"layer": step.layer, "domain": self.domain.of_rules}

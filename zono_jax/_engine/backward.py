@@ -22,6 +22,8 @@ from zono_jax._floats import rounding
 
 Path = tuple[int, ...]
 Rows = Array | Patches
+Through = Callable[[Array, Array, Vertex, Choice], tuple[Array, list[Array]]]
+"""From dense rows and what they have gathered: that with a vertex's part, and its sources' rows."""
 
 
 def swept(
@@ -32,14 +34,21 @@ def swept(
     `bound` has to hold the pass's underflow bound. A result that is not finite says nothing.
     """
     waiting: dict[int, Any] = {len(backward.nodes) - 1: rows}
-    return _sweep(backward.nodes, backward.sources, 0, waiting, bound, choices or {})
+    return _sweep(backward.nodes, backward.sources, 0, waiting, bound, choices or {}, _through)
+
+
+def gathered(backward: Pass, rows: Array, start: Array, through: Through) -> Array:
+    """What `through` makes of `start`, which has a row for each row, in place of a bound."""
+    waiting = {len(backward.nodes) - 1: rows}
+    return _sweep(backward.nodes, backward.sources, 0, waiting, start, {}, through)[0]
 
 
 def swept_to(backward: Pass, place: int, rows: Rows, bound: Array) -> tuple[Rows, Array]:
     """The coefficients on the node at the place of a `Cut`, and the bound without that node."""
     waiting: dict[int, Any] = {len(backward.nodes) - 1: rows}
     after = slice(place + 1, None)
-    bound, _ = _sweep(backward.nodes[after], backward.sources[after], place + 1, waiting, bound, {})
+    nodes, sources = backward.nodes[after], backward.sources[after]
+    bound, _ = _sweep(nodes, sources, place + 1, waiting, bound, {}, _through)
     assert list(waiting) == [place]
     return waiting[place], bound
 
@@ -56,13 +65,13 @@ def generators(backward: Pass, rows: Array) -> tuple[Array, Array]:
     """The rows' generators, oldest symbols first, and each row's own rounding error."""
     blocks, errors = [], [jnp.broadcast_to(backward.underflow, len(rows))]
 
-    def note(rows: Array, vertex: Vertex) -> None:
+    def through(rows: Array, bound: Array, vertex: Vertex, choice: Choice) -> Any:
         blocks.append(rows * vertex.radius[None])
         own = rounding.error(vertex.radius, 1) + (0 if vertex.slack is None else vertex.slack)
         errors.append(dot(jnp.abs(rows), own[None]))
+        return _through(rows, bound, vertex, choice)
 
-    waiting = {len(backward.nodes) - 1: rows}
-    _sweep(backward.nodes, backward.sources, 0, waiting, errors[0], {}, note)
+    gathered(backward, rows, errors[0], through)
     error = rounding.up(total(errors), backward.width + len(errors) + 1)
     return jnp.concatenate(blocks[::-1], axis=1), error
 
@@ -74,7 +83,7 @@ def _sweep(
     waiting: dict[int, Any],
     bound: Array,
     choices: dict[Path, Choice],
-    note: Callable[[Array, Vertex], None] | None = None,
+    through: Through,
 ) -> tuple[Array, dict[Path, Array]]:
     """`waiting` has the coefficients on each node, counted from `first`. It keeps those before."""
     met: dict[Path, Array] = {}
@@ -90,7 +99,7 @@ def _sweep(
             continue
         if isinstance(node, Loop):
             inner = {path[1:]: x for path, x in choices.items() if path[0] == index}
-            bound, parts, found = _through_loop(node, rows, bound, inner)
+            bound, parts, found = _through_loop(node, rows, bound, inner, through)
             met |= {(index, *path): x for path, x in found.items()}
         elif isinstance(rows, Patches) and (windows := patches.behind(node, rows.window)):
             bound, parts = patches.through(node, rows, windows, bound)
@@ -98,9 +107,7 @@ def _sweep(
             rows = _dense(rows)
             if (index,) in choices:
                 met[index,] = rows
-            if note is not None:
-                note(rows, node)
-            bound, parts = _through(rows, bound, node, choices.get((index,), Choice()))
+            bound, parts = through(rows, bound, node, choices.get((index,), Choice()))
         for source, part in zip(sources[index], parts, strict=True):
             if source is not None and part is not None:
                 waiting[source] = _joined(waiting[source], part) if source in waiting else part
@@ -113,7 +120,12 @@ def _through(
 ) -> tuple[Array, list[Array]]:
     as_rows = jax.tree.map(lambda x: x[None], replace(vertex, weights=()))
     bound, rows = crossed(rows, bound, as_rows, choice)
-    return bound, [
+    return bound, on_sources(vertex, rows)
+
+
+def on_sources(vertex: Vertex, rows: Array) -> list[Array]:
+    """From the coefficients on the results of its maps, those on its sources."""
+    return [
         scaled(None if weights is None else weights[None], rows)
         if each is None
         else each.transpose(weights, rows)
@@ -135,7 +147,7 @@ def _joined(x: Rows, y: Rows) -> Rows:
 
 
 def _through_loop(
-    loop: Loop, ports: dict[int, Array], bound: Array, choices: dict[Path, Choice]
+    loop: Loop, ports: dict[int, Array], bound: Array, choices: dict[Path, Choice], through: Through
 ) -> tuple[Array, list[Array | None], dict[Path, Array]]:
     """One turn at a time, from the last that was made. A choice has the turns side by side."""
     count, turns = len(bound), len(jax.tree.leaves(loop.vertices)[0])
@@ -147,7 +159,8 @@ def _through_loop(
     def turn(state: tuple[dict[int, Array], Array], given: Any) -> tuple[Any, dict[Path, Array]]:
         (entries, bound), (_, vertices, choices) = state, given
         waiting = {loop.exits[i] if i < len(loop.exits) else i: x for i, x in entries.items()}
-        bound, met = _sweep(vertices, loop.sources, len(loop.sizes), waiting, bound, choices)
+        first = len(loop.sizes)
+        bound, met = _sweep(vertices, loop.sources, first, waiting, bound, choices, through)
         return (filled(waiting), bound), met
 
     def if_made(state: Any, given: Any) -> tuple[Any, dict[Path, Array]]:

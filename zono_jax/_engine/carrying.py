@@ -95,8 +95,7 @@ def through(vertex: Vertex, sources: Sequence[Reduced]) -> Reduced:
         radius = total([radius for _, radius in parts])
     rows, radius = _moved(rows, radius, vertex.scale, vertex.shift, vertex.radius)
     if (hull := vertex.hull) is not None:
-        slope = hull.above if hull.unstable is not None else 0.5 * hull.above + 0.5 * hull.below
-        rows, radius = _moved(rows, radius, slope, *band_around(hull, slope))
+        rows, radius = _moved(rows, radius, *band_of(hull))
     # The radius went through two roundings on its link, the sum, and five in each move.
     radius = rounding.up(radius, len(sources) + 12)
     return Reduced(rows, radius, rounding.up(jnp.abs(rows[1:]).sum(0) + radius, count))
@@ -128,6 +127,12 @@ def _moved(
         rows = jnp.where(np.arange(len(rows))[:, None] == 0, rows + shift[None], rows)
         noise += rounding.error(jnp.abs(shift), 3)
     return rows, radius + noise
+
+
+def band_of(hull: crown.Hull) -> tuple[Array, Array, Array]:
+    """A good slope, and the band for it."""
+    slope = hull.above if hull.unstable is not None else 0.5 * hull.above + 0.5 * hull.below
+    return slope, *band_around(hull, slope)
 
 
 def band_around(hull: crown.Hull, slope: Array) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ from jax import Array
 
 from zono_jax._engine.vertices import Vertex
 from zono_jax._floats import balls, rounding
-from zono_jax._relaxations import crown
+from zono_jax._relaxations import crown, ellipsoids
 
 _LONG = 1024
 
@@ -34,6 +34,8 @@ def crossed(rows: Array, bound: Array, vertex: Vertex, choice: Choice) -> tuple[
     c, rows = rows, rows if hull is None else crown.multipliers(hull, rows, *choice)
     if hull is not None and hull.heights is not None and choice.side is None:
         parts.append(dot(crown.terms(hull, c, rows, vertex.radius), jnp.ones_like(rows[:1])))
+    elif vertex.ellipsoids is not None:
+        parts.append(_in_ellipsoids(rows, vertex.radius, vertex.ellipsoids))
     else:
         parts += [] if hull is None else [crown.upper_bound(hull, c, rows, choice.side)]
         reach = dot(jnp.abs(rows), vertex.radius, are_last=not vertex.maps)
@@ -44,6 +46,13 @@ def crossed(rows: Array, bound: Array, vertex: Vertex, choice: Choice) -> tuple[
         parts.append(balls.support(rows, vertex.ball, vertex.norm))
     error = rounding.error(sum(map(jnp.abs, parts)), len(parts))  # type: ignore[arg-type]
     return sum(parts) + error, _scaled(vertex, rows)
+
+
+def _in_ellipsoids(rows: Array, radius: Array, matrices: Array) -> Array:
+    """Each group adds what its box or its ellipsoid allows, whichever is less."""
+    box = ellipsoids.grouped(jnp.abs(rows) * radius, matrices).sum(-1)
+    within = ellipsoids.support(ellipsoids.grouped(rows, matrices), matrices)
+    return rounding.up(jnp.where(within < box, within, box).sum((1, 2)), rows.shape[1])
 
 
 def _scaled(vertex: Vertex, rows: Array) -> Array:

@@ -15,11 +15,12 @@ import numpy as np
 from jax import Array, lax
 
 from zono_jax._engine.maps import Map
-from zono_jax._floats import rounding
+from zono_jax._floats import balls, rounding
 from zono_jax._floats.chains import Chain
-from zono_jax._relaxations import band
+from zono_jax._relaxations import band, ellipsoids
 from zono_jax._relaxations.band import Interval
 from zono_jax._relaxations.crown import Hull
+from zono_jax._relaxations.ellipsoids import Enclosure
 
 Slope = Array | None
 """A factor for each element. None is an exact one."""
@@ -44,6 +45,7 @@ class Value:
     varies: bool = field(default=True, metadata={"static": True})
     """Whether it depends on the input. A constant may still be uncertain, from rounding."""
     ball: Ball | None = None
+    enclosure: Enclosure | None = None
 
     @property
     def size(self) -> Array:
@@ -70,7 +72,8 @@ class Symbol:
     """An array that the forms of a layer have terms in.
 
     It is the deviation of one of the layer's inputs, or the sum of its links, or lies in a hull
-    over its one link. With none of those it is fresh, and each element is anywhere in [-1, 1].
+    over its one link. Else it is any point of its enclosure that is within its deviation, or it is
+    fresh, and each element is anywhere in [-1, 1].
     """
 
     deviation: Array
@@ -79,10 +82,11 @@ class Symbol:
     links: tuple[Link, ...] = ()
     hull: Hull | None = None
     ball: Ball | None = None
+    enclosure: Enclosure | None = None
 
     @property
     def is_fresh(self) -> bool:
-        return self.input is None and not self.links
+        return self.input is None and not self.links and self.enclosure is None
 
 
 @dataclass(eq=False)
@@ -133,6 +137,20 @@ class Form:
         return Ball(*(rounding.up(part, 2) for part in (radii, rest)))
 
     @property
+    def ellipsoids(self) -> Array | None:
+        """While it is an enclosed input but for noise, the matrices that hold its deviation."""
+        if len(self.terms) != 1:
+            return None
+        ((symbol, slope),) = self.terms.items()
+        if symbol.enclosure is None or slope is not None:
+            return None
+        q = symbol.enclosure.matrices
+        if self.noise is None:
+            return q
+        noise = ellipsoids.grouped(self.noise.ravel(), q)
+        return ellipsoids.with_ball(q, balls.length(noise, "l2"))
+
+    @property
     def chain_so_far(self) -> Chain:
         """Its chain, or the one that would start from it."""
         return Chain(lax.stop_gradient(self.size)) if self.chain is None else self.chain
@@ -163,8 +181,8 @@ def opened(x: Value, position: int) -> Form:
     """A layer's input as a form."""
     if not x.varies:
         return Form(x.center, x.lower, x.upper, {}, x.deviation, x.chain)
-    terms: dict[Symbol, Slope] = {Symbol(x.deviation, position, ball=x.ball): None}
-    return Form(x.center, x.lower, x.upper, terms, None, x.chain, position)
+    symbol = Symbol(x.deviation, position, ball=x.ball, enclosure=x.enclosure)
+    return Form(x.center, x.lower, x.upper, {symbol: None}, None, x.chain, position)
 
 
 def lift(x: Form | Array | np.ndarray) -> Form:
@@ -189,6 +207,12 @@ def with_symbol(x: Form) -> Form:
     if x.noise is None:
         return x
     return replace(x, terms={**x.terms, Symbol(jnp.ones_like(x.center)): x.noise}, noise=None)
+
+
+def in_ellipsoids(radius: Array, matrices: Array) -> Form:
+    """A new symbol, which lies both in a box about zero and in ellipsoids."""
+    symbol = Symbol(radius, enclosure=Enclosure(matrices))
+    return Form(jnp.zeros_like(radius), -radius, radius, {symbol: None})
 
 
 def rounded(x: Form | Array) -> Form:

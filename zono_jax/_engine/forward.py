@@ -83,7 +83,7 @@ def forward(
     results = _run(layer.block, forms, domain, notes, custom or {})
 
     varying = [y for y in results if isinstance(y, Form) and y.varies]
-    collector = Collector(len(inputs), layer.joins, varying, domain.generators)
+    collector = Collector(len(inputs), layer.joins, varying, domain.generators or domain.encloses)
     add = collector.add_box if as_box else collector.add
     places = tuple(add(y) if isinstance(y, Form) and y.varies else None for y in results)
     underflow = ledger.underflow + underflow_bound(

@@ -1,7 +1,7 @@
 """A function, ready to be analysed over any region."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -90,6 +90,9 @@ class Model:
         ledger, count = _start(x)
         lanes = int(count) if is_staged() else None
         hidden = domain if options.get("tuner") else policy.of_hidden_layers(domain, self.network)
+        # A part of a search gets no ellipsoids, since a cut narrows intervals alone.
+        if not options.get("keeps_input") and policy.encloses(domain, self.network):
+            hidden = replace(hidden, encloses=True)
         analysis = Analysis(hidden, self.custom, self.weights, ledger, lanes, graph, **options)
         analysis.define(0, x, len(graph.nodes) - 1)
         steps: Sequence[Any] = self.network.steps

@@ -81,6 +81,8 @@ def units(indices: Array, layout: Layout, dtype: Any) -> tuple[Array, Array]:
 
 def behind(vertex: Vertex, window: Window) -> list[Window] | None:
     """This window and then that on each source, or None where rows have to become dense."""
+    if vertex.ellipsoids is not None:
+        return None
     found = [window]
     for each in vertex.maps:
         slide = each and slide_of(each, window.layout)

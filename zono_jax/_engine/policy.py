@@ -48,6 +48,8 @@ _FEW_SLOPES = 64
 _MOST_TUNED_NODES = 48
 # For an input that is nearly proved, layers with so many coefficients get half of the steps.
 _MOST_THOROUGH = 2**25
+# Operands get ellipsoids if the rows of the largest have about so many coefficients at most.
+_MOST_ENCLOSED = 2**28
 # Tuning a hidden layer has been seen to narrow a margin's range by a factor of 1.04 to 1.16.
 _TUNING_GAIN = 1.2
 # Work on rows that are not wanted is skipped in chunks of about this size.
@@ -133,6 +135,15 @@ def hidden_steps(backward: Pass, domain: Domain, *, thorough: bool) -> int:
     if 0 < rows * slopes <= _MOST_TUNED and rows * passed <= _MOST_PASSED:
         return domain.steps
     return domain.steps // 2 if thorough and slopes and rows * passed <= _MOST_THOROUGH else 0
+
+
+def encloses(domain: Domain, network: Network) -> bool:
+    """Ellipsoids take a dense row for each element. A generator matrix has no place for one."""
+    types, steps = network.types, network.steps
+    rows = max((types[x.inputs[i]].size for x in steps for i, _ in x.layer.groups), default=0)
+    passed = sum(types[y].size for step in steps for y in step.outputs)
+    is_possible = domain.relational and domain.tightens and not domain.generators
+    return is_possible and 0 < rows * passed <= _MOST_ENCLOSED
 
 
 def has_few_slopes(backward: Pass) -> bool:

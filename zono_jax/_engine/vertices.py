@@ -37,20 +37,23 @@ class Vertex:
     shift: Array | None = None
     hull: crown.Hull | None = None
     slack: Array | None = None
-    """The part of the radius that covers a pass's own rounding. Only `propagate` keeps it."""
+    """The part of the radius that covers a pass's own rounding, where rows are taken together."""
     ball: Array | None = None
     """For an input, the radii of a ball in `norm`, any point of which is added."""
     norm: str = field(default="linf", metadata={"static": True})
+    ellipsoids: Array | None = None
+    """Without sources: matrices that hold each group of its elements, as the radii do too."""
 
     @property
     def is_box(self) -> bool:
-        return not self.maps and all(x is None for x in (self.shift, self.hull, self.ball))
+        others = self.shift, self.hull, self.ball, self.ellipsoids
+        return not self.maps and all(x is None for x in others)
 
 
 def can_absorb(outer: Vertex, link: int, inner: Vertex) -> bool:
     """Whether one vertex can stand for both, if nothing but that link reads `inner`."""
     obstacles = outer.maps[link], outer.scale, inner.hull, inner.shift, inner.ball
-    if any(x is not None for x in obstacles):
+    if any(x is not None for x in (*obstacles, inner.ellipsoids)):
         return False
     unscaled = outer.weights[link] is None and inner.scale is None
     return inner.is_box or unscaled or len(outer.maps) == 1
@@ -183,6 +186,8 @@ class Collector:
     def _of_symbol(self, symbol: Symbol) -> tuple[Vertex, tuple[int, ...]]:
         if symbol.is_fresh:
             return Vertex(symbol.deviation.ravel()), ()
+        if symbol.enclosure is not None:
+            return Vertex(symbol.deviation.ravel(), ellipsoids=symbol.enclosure.matrices), ()
         if symbol.hull is not None:
             operand, center = symbol.links[0].operand, symbol.links[0].weights
             vertex, sources = self._of_form(operand)

@@ -17,6 +17,7 @@ from jax import Array
 from zono_jax._graph import kinds, tracing
 from zono_jax._graph.activations import fuse_activations
 from zono_jax._graph.channels import put_channels_last
+from zono_jax._graph.groups import Groups, groups_of, softmaxes
 from zono_jax._graph.inlining import inlined
 from zono_jax._graph.masks import replace_masks
 from zono_jax._graph.precision import note_precisions
@@ -51,6 +52,8 @@ class Layer:
     """A bound on the links that other layers have to any one of its inputs."""
     separate: bool
     """Whether each element of its one result is affine in an input element of its own."""
+    groups: tuple[tuple[int, Groups], ...] = ()
+    """The inputs that it bounds better if it is given ellipsoids around these groups."""
     _hash: int = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -61,7 +64,7 @@ class Layer:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without the hash, which differs between processes."""
-        return Layer, (self.kind, self.block, self.joins, self.separate)
+        return Layer, (self.kind, self.block, self.joins, self.separate, self.groups)
 
     def has(self, names: frozenset[str] | set[str]) -> bool:
         return any(op.name in names for op in self.block.ops)
@@ -122,7 +125,7 @@ def lowered(
         for x in run.reads:
             paths[x] += count
 
-    steps = []
+    steps, shares = [], softmaxes(program)
     for run in runs:
         outputs = tuple(y for y in run.anchors if readers[y])
         block, inputs = extracted([*_needed(run.ops, on_weights), *run.ops], outputs)
@@ -134,7 +137,9 @@ def lowered(
         separate = len(outputs) == 1 and all(
             _keeps_apart(program, op, reorders=reorders) for op in run.ops
         )
-        layer = Layer(run.kind or Kind.LINEAR, block, joins, separate)
+        asked = {} if run.kind is Kind.CUSTOM else groups_of(program, run.ops, shares)
+        groups = tuple((i, asked[x]) for i, x in enumerate(inputs) if x in asked)
+        layer = Layer(run.kind or Kind.LINEAR, block, joins, separate, groups)
         steps.append(Step(layer, inputs, outputs, tuple(readers[x] == 1 for x in inputs)))
     calls = tuple(op.call for op in program.ops if program.varying_inputs(op))
     parts = tuple(steps), program.output, tuple(program.types), frozenset(program.varying), calls

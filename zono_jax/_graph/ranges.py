@@ -31,9 +31,14 @@ class _Variance(NamedTuple):
     size: int
     weight: float
     centered: bool
-    by_moments: bool = False
-    """Whether it is the mean square less the squared mean, which can round below zero."""
+    mean: Atom = _ZERO
+    """If it is the mean square less the square of a mean, that mean."""
     clipped: bool = False
+
+    @property
+    def by_moments(self) -> bool:
+        """Such a difference can round below zero."""
+        return self.mean != _ZERO
 
 
 def mark_ranges(program: Program, opaque: frozenset[str]) -> None:
@@ -47,6 +52,16 @@ def mark_ranges(program: Program, opaque: frozenset[str]) -> None:
             ops.append(op)
     program.ops = ops
     program.prune()
+
+
+def _stride(variance: _Variance) -> int | None:
+    """The distance between the elements of a group, if the groups lie along one axis."""
+    groups, count = variance.groups, variance.size
+    stride = int(np.flatnonzero(groups == groups[0])[:2][-1])
+    if not stride or groups.size % (count * stride):
+        return None
+    along = groups.reshape(-1, count, stride)
+    return stride if (along == along[:, :1]).all() else None
 
 
 def _is_known(op: Op, opaque: frozenset[str]) -> bool:
@@ -262,7 +277,7 @@ class _Finder:
             same = np.array_equal(plain.groups, mean[1]) and np.array_equal(index, mean[3])
             same &= abs(plain.weight * plain.size - 1) < 1e-15 and plain.x == mean[0]
             if same and not plain.centered:
-                return plain._replace(centered=True, by_moments=True, clipped=False), index
+                return plain._replace(centered=True, mean=root.variable, clipped=False), index
             return None
         total, weight = self._unscaled(view)
         if not (summed := self._reduced(total, "reduce_sum")):
@@ -305,19 +320,23 @@ class _Finder:
         under, epsilon = self._less_constant(self._operand(root, 0, scaler.places))
         if not (found := self._variance(under)) or not np.array_equal(found[0].groups, found[1]):
             return []
-        variance, d = found[0], self._whole(self._operand(op, first))
+        variance = found[0]
+        d = numerator = self._whole(self._operand(op, first))
         if variance.centered:
             centered = self._centered(d)
             d = centered[0] if centered and np.array_equal(centered[1], variance.groups) else None
-        if d != variance.x:
+        elif (sub := self._makers.get(d)) and sub.name == "sub" and sub.inputs[1] == _ZERO:  # type: ignore[arg-type]
+            d = numerator = self._whole(self._operand(sub, 0))  # Flax takes off a mean of zero.
+        if numerator is None or d != variance.x:
             return []
         return self._after(
             op,
             "standardized",
-            *(variance.x, bound, epsilon, outer, factor),
+            *(variance.x, numerator, variance.mean, bound, epsilon, outer, factor),
             count=variance.size,
             weight=variance.weight,
             centered=variance.centered,
             by_moments=variance.by_moments,
             divides=op.name == "div",
+            stride=_stride(variance) if outer == _ZERO else None,
         )

@@ -72,7 +72,7 @@ COUNTS = {
     ("added", "_plus(x.coarse, y.coarse)"): "x.coarse",
     ("with_coarse", "_plus(x.coarse, more)"): "more",
     ("_product", "chain.gain * chain.roundings"): "0",
-    ("_moments", "3 * chain.coarse"): "0",
+    ("moments", "3 * chain.coarse"): "0",
 }
 
 

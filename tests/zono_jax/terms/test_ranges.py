@@ -30,7 +30,7 @@ from tests.zono_jax.terms.arithmetic import (
 )
 from tests.zono_jax.terms.made import DRIFT, SIZE, cancelled, derived, drifting, point
 from zono_jax._engine.forms import Form
-from zono_jax._engine.rules import ranges
+from zono_jax._engine.rules import norms, ranges
 from zono_jax._floats.chains import Chain
 
 ONE = mp.mpf(1)
@@ -77,16 +77,16 @@ def test_a_share_may_exceed_one_where_its_sum_underflows():
 
 def test_the_moments_cover_a_long_mean():
     terms = one_then(LOST)
-    relative, _ = ranges._moments(point(full(1)), LONG)
+    relative, _ = ranges.moments(point(full(1)), LONG)
     assert_near(in_order(terms), exact(terms).sum(), exact(relative) * exact(terms).sum())
 
 
 def test_the_moments_cover_the_division_by_the_count(tpu_allowances):
-    assert_ordered(TPU_RECIPROCAL, ranges._moments(point(full(1)), 2)[0], 1)
+    assert_ordered(TPU_RECIPROCAL, ranges.moments(point(full(1)), 2)[0], 1)
 
 
 def test_the_moments_are_relative_to_any_evaluation():
-    assert_ordered(SIZE + DRIFT, ranges._moments(drifting(SIZE), 2)[1], 2 * SIZE)
+    assert_ordered(SIZE + DRIFT, ranges.moments(drifting(SIZE), 2)[1], 2 * SIZE)
 
 
 @pytest.mark.parametrize(("low", "high"), [(2, 2.0001), (-21, -20)], ids=["cancels", "flushed"])
@@ -114,7 +114,7 @@ def standardized(x, scaler, outer=0, factor=None):
     """The range of `factor * x / (sqrt(x²) + outer)`."""
     op = derived((N,), count=1, divides=True, centered=False, weight=1, by_moments=False)
     constants = full(0), full(outer), factor or full(1)
-    return ranges.standardized(op, anything(), point(full(x)), scaler, *constants).interval
+    return norms.standardized(op, anything(), *[point(full(x))] * 2, 0, scaler, *constants).interval
 
 
 def test_a_normalisation_may_err_with_its_root(tpu_allowances):

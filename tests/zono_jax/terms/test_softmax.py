@@ -62,7 +62,7 @@ def test_our_own_long_sum_may_lose_its_small_terms():
 
 def test_the_sum_of_a_group_covers_its_worst_order(reductions_from_the_left):
     terms = floats(one_then(LOST))[None]
-    assert_holds(rules._summed(point(terms), 1), exact(terms).sum())
+    assert_holds(rules.group_sums(point(terms), 1), exact(terms).sum())
 
 
 def test_an_exponent_errs_with_any_evaluation_of_the_maximum():

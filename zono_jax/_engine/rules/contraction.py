@@ -14,6 +14,7 @@ from zono_jax._engine import maps
 from zono_jax._engine.forms import Ball, Form, Link, Slope, Symbol, lift, rounded, total
 from zono_jax._engine.rules.narrow import coarsened
 from zono_jax._engine.rules.operation import Operation, Refusal
+from zono_jax._engine.rules.remainders import remainder
 from zono_jax._floats import formats, rounding
 from zono_jax._floats.chains import Chain, least
 from zono_jax._floats.formats import Format
@@ -99,11 +100,13 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
     bounds = rounding.up(products(parts, w.size), fan_in + 5)
     sizes, spreads, radius = bounds[0], [(x, bounds[1])], bounds[-1]
     middle = product(x_middle, w.center)
+    terms: dict[Symbol, Slope] = {}
     if not w.exact:
         # The floors in the deviation and the size of x cover a center that is flushed.
         parts = [jnp.abs(x.center), x.deviation, jnp.abs(x_middle)]
         bounds = rounding.up(products(parts, w.deviation), fan_in + 7)
-        spreads += [(w, bounds[0]), (None, bounds[1])]  # type: ignore[list-item]
+        terms, rest = remainder(op.call, *((w, x) if side else (x, w)), bounds[1])
+        spreads += [(w, bounds[0]), (None, rest)]  # type: ignore[list-item]
         radius += bounds[2]
 
     center, center_roundings = middle, fan_in
@@ -123,7 +126,6 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
 
     noises = [part for z, part in spreads if z is None or not (z.varies or z.exact)]
     noise = total([rounding.error(mass, least(center_roundings, live) + 1), *noises])
-    terms: dict[Symbol, Slope] = {}
     if x.varies:
         deviation = total([part for z, part in spreads if z is not None and z.varies])
         sides = (x, w, side), (w, x, 1 - side)

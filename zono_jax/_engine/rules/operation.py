@@ -74,6 +74,8 @@ class Domain:
     """Whether backward passes bound the hidden neurons, and not only the output."""
     generators: bool = False
     """Whether the generator matrix is going to be written out."""
+    encloses: bool = False
+    """Whether passes lay ellipsoids around the groups that a layer asks for."""
     least_slopes: bool = False
     """Whether sigmoid and tanh always get the band of the paper's Theorem 3.2."""
 

@@ -57,21 +57,21 @@ def share(op: Operation, y: Form, divisor: Form, x: Form) -> Form:
     return limited(op, y, 0, jnp.where(excess < 0.25, 1 + 2 * excess, jnp.inf))
 
 
-def _moments(x: Form, count: int) -> tuple[Array, Array]:
-    """The relative error of a mean over `x`, and a bound on what it is relative to."""
+def moments(x: Form, count: int) -> tuple[Array, Array]:
+    """The relative error of a mean over `x`, and for each element what it is relative to."""
     chain, dtype = x.chain_so_far, x.center.dtype
     # The mean's own terms, those of a chain that is merged into it, and a few steps after.
     roundings = (count + 2) * (chain.roundings + 1) + 2
     # Each reader of x may see it rounded to a narrow format or not, and a square errs twice.
     roundings += 0 if chain.coarse is None else 3 * chain.coarse
     relative = rounding.gamma(roundings, dtype) + rounding.reciprocal_error(dtype)
-    return relative, greatest(jnp.maximum(chain.mass, rounded(x).size))
+    return relative, jnp.maximum(chain.mass, rounded(x).size)
 
 
 def _lost_variance(x: Form, count: int) -> Array:
     """How far `mean(x²) - mean(x)²` can round below the variance: one mean errs, and one twice."""
-    relative, size = _moments(x, count)
-    return 3 * relative * (1 + relative) * size**2 + rounding.floor(size.dtype)
+    relative, sizes = moments(x, count)
+    return 3 * relative * (1 + relative) * greatest(sizes) ** 2 + rounding.floor(sizes.dtype)
 
 
 def variance(op: Operation, y: Form, x: Form, epsilon: Form | Array) -> Form:
@@ -84,15 +84,15 @@ def variance(op: Operation, y: Form, x: Form, epsilon: Form | Array) -> Form:
     return intersect(y, lax.stop_gradient(jnp.where(least >= 0, shrunk, -jnp.inf)), y.upper)
 
 
-def standardized(op: Operation, y: Form, x: Form, scaler: Form, *constants: Form | Array) -> Form:
-    """`factor * d / (sqrt(weight * Σ d² + inner) + outer)`, where d is x or x less its mean.
+def most_standardized(op: Operation, x: Form, scaler: Form, *constants: Form | Array) -> Array:
+    """The size of `factor * d / (sqrt(weight * Σ d² + inner) + outer)`. d is x, or x less its mean.
 
     One d² is at most their sum, or (n - 1) / n of it if they add up to zero.
     """
     inner, outer, factor = (rounded(lift(c)) for c in constants)
     count, scaler = op.params["count"], rounded(scaler)
-    relative, size = _moments(x, count)
-    gain = greatest(1 / scaler.lower if op.params["divides"] else scaler.upper)
+    relative, sizes = moments(x, count)
+    size, gain = greatest(sizes), greatest_inverse(op, scaler)
     most: Any = math.sqrt((1 - op.params["centered"] / count) / op.params["weight"])
     if op.params["by_moments"]:
         # Whatever of the variance is lost, and is not made up for by ε, raises the result.
@@ -105,8 +105,12 @@ def standardized(op: Operation, y: Form, x: Form, scaler: Form, *constants: Form
     excess = relative + 2 * rounding.function_error(size.dtype)
     holds = (greatest(-inner.lower) <= 0) & (greatest(-outer.lower) <= 0) & (excess < 0.25)
     most = jnp.where(holds & (gain > 0), most * (1 + 2 * excess), jnp.inf)
-    most = most * jnp.broadcast_to(factor.size, op.shape)
-    return limited(op, y, -most, most)
+    return lax.stop_gradient(most * jnp.broadcast_to(factor.size, op.shape))
+
+
+def greatest_inverse(op: Operation, scaler: Form) -> Array:
+    """The most that the model multiplies a numerator by."""
+    return greatest(1 / scaler.lower if op.params["divides"] else scaler.upper)
 
 
 def not_negative(op: Operation, y: Form) -> Form:
@@ -116,5 +120,5 @@ def not_negative(op: Operation, y: Form) -> Form:
 
 RULES = {
     rule.__name__: rule
-    for rule in (below_maximum, sum_of_exponentials, share, variance, standardized, not_negative)
+    for rule in (below_maximum, sum_of_exponentials, share, variance, not_negative)
 }

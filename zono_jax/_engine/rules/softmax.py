@@ -11,26 +11,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from zono_jax._engine.forms import Form, combine, intersect, lift, negate, rounded
-from zono_jax._engine.rules.moves import broadcast, mapped
+from zono_jax._engine.rules.moves import broadcast, group_sums
 from zono_jax._engine.rules.operation import Operation
 from zono_jax._engine.rules.ranges import greatest, limited
 from zono_jax._floats import chains, rounding
 from zono_jax._relaxations import softmax
-
-
-def _group_sums(axis: int, _: None, x: Array) -> Array:
-    return x.sum(axis, keepdims=True)
-
-
-def _summed(x: Form, axis: int) -> Form:
-    """The exact sum of each group."""
-    count = x.center.shape[axis]
-    terms, noise = mapped(_group_sums, axis, None, [x], fan_in=count, fan_out=0)
-    center, lower, upper = (_group_sums(axis, None, a) for a in (x.center, *x.interval))
-    error = rounding.error(_group_sums(axis, None, x.size), 2 * count)
-    return Form(
-        center, lower - error, upper + error, terms, error if noise is None else error + noise
-    )
 
 
 def exponents(op: Operation, x: Form | Array) -> Form:
@@ -39,7 +24,7 @@ def exponents(op: Operation, x: Form | Array) -> Form:
     axis, y = op.params["axis"], replace(x, chain=None)
     if op.shape[axis] == 2 and op.domain.relational:
         # Only the difference of two values counts, and less their mean they show it.
-        mean = broadcast(_summed(y, axis), op.shape)
+        mean = broadcast(group_sums(y, axis), op.shape)
         y = combine([(None, y), (jnp.full_like(y.center, -0.5), mean)])
     largest = jnp.broadcast_to(rounded(x).size.max(axis, keepdims=True), op.shape)
     op.count(1)
@@ -55,7 +40,7 @@ def log_shares(op: Operation, x: Form) -> Form:
     if not op.domain.relational:
         return op.relax([(None, x)], None, image)
     band = softmax.log_sum_exp(*x.interval, axis)
-    line = _summed(combine([(band.slope, x)]), axis)
+    line = group_sums(combine([(band.slope, x)]), axis)
     total = broadcast(op.relax([(None, line)], band.offset, band.image, narrow=True), op.shape)
     y = intersect(combine([(None, x), (None, negate(total))]), *image)
     # Each of a centered pair is a function of its own element, so no pass improves on the image.
@@ -70,8 +55,8 @@ def shares(op: Operation, p: Form, x: Form) -> Form:
         # that a mean under these shares errs by its values' spread, and not by their size.
         weights = jnp.clip(lax.stop_gradient(p.center), *p.interval)
         weights = lax.stop_gradient(weights / jnp.maximum(weights.sum(axis, keepdims=True), 0.5))
-        less_one = -jnp.ones_like(_group_sums(axis, None, p.center))
-        excess = combine([(None, _summed(p, axis))], (less_one, less_one))
+        less_one = -jnp.ones_like(p.center.sum(axis, keepdims=True))
+        excess = combine([(None, group_sums(p, axis))], (less_one, less_one))
         moved = combine([(None, p), (-weights, broadcast(excess, op.shape))])
         p = replace(moved, lower=p.lower, upper=p.upper)
     # Of first order: a share's own exponential, the others', their sum and the division.
