@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import jax
@@ -12,12 +13,12 @@ from jax.custom_batching import custom_vmap
 from ._entry import standard_promotion
 
 PyTree = Any
-Kernel = Callable[[PyTree, Array], Array]
+Kernel = Callable[[PyTree, PyTree], Array]
 State = TypeVar("State")
 
 
 def rowwise(kernel: Kernel, *, cpu: int, accelerator: int, on_cpu: Kernel | None = None) -> Kernel:
-    """Makes a function of `(tables, row)` from a `kernel(tables, rows)`.
+    """Makes a function of `(tables, row)` from a `kernel(tables, rows)`. A row is a pytree.
 
     However deeply it is vmapped, the rows pass through the kernel in chunks, of `cpu` or of
     `accelerator` rows, so that the temporaries stay in cache and do not grow with the batch.
@@ -27,7 +28,7 @@ def rowwise(kernel: Kernel, *, cpu: int, accelerator: int, on_cpu: Kernel | None
     kernel, on_cpu = (jax.jit(standard_promotion(each)) for each in (kernel, on_cpu or kernel))
 
     @custom_vmap
-    def rows_function(tables: PyTree, rows: Array) -> Array:
+    def rows_function(tables: PyTree, rows: PyTree) -> Array:
         return lax.platform_dependent(
             tables,
             rows,
@@ -36,32 +37,58 @@ def rowwise(kernel: Kernel, *, cpu: int, accelerator: int, on_cpu: Kernel | None
         )
 
     @rows_function.def_vmap
-    def rule(size: int, batched: list[PyTree], tables: PyTree, rows: Array) -> tuple[Array, bool]:
+    def rule(size: int, batched: list[PyTree], tables: PyTree, rows: PyTree) -> tuple[Array, bool]:
         if any(jax.tree.leaves(batched[0])):
             one = lambda i: rows_function(*_take([tables, rows], batched, i))  # noqa: E731
             return lax.map(one, jnp.arange(size)), True
-        result = rows_function(tables, rows.reshape(-1, rows.shape[-1]))
-        return result.reshape(*rows.shape[:2], *result.shape[1:]), True
+        rows = _broadcast(rows, batched[1], size)
+        result = rows_function(tables, jax.tree.map(lambda x: lax.collapse(x, 0, 2), rows))
+        return result.reshape(*jax.tree.leaves(rows)[0].shape[:2], *result.shape[1:]), True
 
-    return lambda tables, row: rows_function(tables, row[None])[0]
-
-
-def _in_even_chunks(kernel: Kernel, most: int, tables: PyTree, rows: Array) -> Array:
-    chunks = max(-(-len(rows) // most), 1)
-    return in_chunks(kernel, -(-len(rows) // chunks), tables, rows)
+    return lambda tables, row: rows_function(tables, jax.tree.map(lambda x: x[None], row))[0]
 
 
-def in_chunks(kernel: Kernel, size: int, tables: PyTree, rows: Array) -> Array:
+def _in_even_chunks(kernel: Kernel, most: int, tables: PyTree, rows: PyTree) -> Array:
+    count = len(jax.tree.leaves(rows)[0])
+    return in_chunks(kernel, -(-count // max(-(-count // most), 1)), tables, rows)
+
+
+def in_chunks(kernel: Kernel, size: int, tables: PyTree, rows: PyTree) -> Array:
     """`kernel(tables, rows)`, computed `size` rows at a time."""
-    count = len(rows)
+    count = len(jax.tree.leaves(rows)[0])
     if count <= size:
         return kernel(tables, rows)
-    chunks = jnp.pad(rows, [(0, -count % size + size)] + [(0, 0)] * (rows.ndim - 1), "edge")
-    chunks = chunks.reshape(-1, size, *rows.shape[1:])
+
+    def cut(x: Array) -> Array:
+        x = jnp.pad(x, [(0, -count % size + size)] + [(0, 0)] * (x.ndim - 1), "edge")
+        return x.reshape(-1, size, *x.shape[1:])
+
+    chunks = jax.tree.map(cut, rows)
+    first, others = (jax.tree.map(itemgetter(part), chunks) for part in (0, slice(1, None)))
     # Each step works on the chunk that the last one fetched. If the slice is fused into the
     # kernel instead, XLA's CPU backend does not vectorise it, and it takes eight times as long.
-    _, result = lax.scan(lambda this, after: (after, kernel(tables, this)), chunks[0], chunks[1:])
+    _, result = lax.scan(lambda this, after: (after, kernel(tables, this)), first, others)
     return result.reshape(-1, *result.shape[2:])[:count]
+
+
+def in_live_chunks(kernel: Kernel, size: int, tables: PyTree, rows: Array, live: Array) -> Array:
+    """`in_chunks`, which spends no time on the rows that are not `live`. They get any result."""
+    if len(rows) <= size:
+        return kernel(tables, rows)
+    places = jnp.cumsum(live, dtype=jnp.int32) - 1
+    order = jnp.zeros(-(-len(rows) // size) * size, jnp.int32)
+    order = order.at[jnp.where(live, places, len(order))].set(
+        lax.iota(jnp.int32, len(rows)), mode="drop"
+    )
+    chunks = rows[order.reshape(-1, size)]
+
+    def step(number: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        return chunks[number + 1], carry[1].at[number].set(kernel(tables, carry[0]))
+
+    like = jax.eval_shape(kernel, tables, chunks[0])
+    start = chunks[0], jnp.zeros((len(chunks), *like.shape), like.dtype)
+    _, results = lax.fori_loop(0, places[-1] // size + 1, step, start)
+    return lax.collapse(results, 0, 2)[places]
 
 
 def either(first: Array, a: PyTree, b: PyTree) -> PyTree:
@@ -94,11 +121,7 @@ def until_done(step: Callable[[State], State], state: State, *, lanes: int) -> S
 
     @loop.def_vmap
     def rule(size: int, batched: list[PyTree], closure: PyTree, states: Any) -> tuple[Any, Any]:
-        states = jax.tree.map(
-            lambda leaf, has: leaf if has else jnp.broadcast_to(leaf, (size, *leaf.shape)),
-            states,
-            batched[1],
-        )
+        states = _broadcast(states, batched[1], size)
         axes = jax.tree.map(lambda has: 0 if has else None, batched[0])
 
         def turn(carry: tuple[Any, Array, Array]) -> tuple[Any, Array, Array]:
@@ -118,6 +141,14 @@ def until_done(step: Callable[[State], State], state: State, *, lanes: int) -> S
         return states, jax.tree.map(lambda _: True, states)
 
     return loop(list(traced.consts), state)
+
+
+def _broadcast(tree: PyTree, batched: PyTree, size: int) -> PyTree:
+    return jax.tree.map(
+        lambda leaf, has: leaf if has else jnp.broadcast_to(leaf, (size, *leaf.shape)),
+        tree,
+        batched,
+    )
 
 
 def _take(tree: PyTree, batched: PyTree, index: Array) -> PyTree:

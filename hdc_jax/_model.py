@@ -249,8 +249,10 @@ def _logits(model: Model, scale: Array, x: Array) -> Array:
 
 
 @jax.jit
-def packed_query(model: Model, levels: Array) -> Array:
-    """The hypervector of valid levels, as words."""
+def packed_query(model: Model, levels: Array, live: Array | None = None) -> Array:
+    """The hypervector of valid levels, as words. Unless `live`, it may be any."""
+    if isinstance(model.encoder, RecordEncoder):
+        return model.encoder.packed_signs(levels, model.ties, live)
     if isinstance(model.encoder, BUILT_IN_ENCODERS):
         return model.encoder.packed_signs(levels, model.ties)
     sums = model.encoder(levels.reshape(model.shape).astype(jnp.int32))
@@ -262,9 +264,9 @@ def packed_query(model: Model, levels: Array) -> Array:
 
 
 @jax.jit
-def scores(model: Model, levels: Array) -> Array:
-    """The int32 score of each class, for valid levels."""
-    return _memory.scores(model.prototypes, packed_query(model, levels))
+def scores(model: Model, levels: Array, live: Array | None = None) -> Array:
+    """The int32 score of each class, for valid levels. Unless `live`, they may be any."""
+    return _memory.scores(model.prototypes, packed_query(model, levels, live))
 
 
 @jax.jit

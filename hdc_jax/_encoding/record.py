@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._batching import in_chunks, rowwise
+from .._batching import in_chunks, in_live_chunks, rowwise
 from . import background, bits
 from .windows import over_window
 
@@ -44,12 +44,14 @@ class RecordEncoder:
         """`sum(positions * values[x], axis=0)`, in int32."""
         return x.size - 2 * _count(self.packed_positions, self.packed_values, x, self.dim)
 
-    def packed_signs(self, x: Array, ties: Array) -> Array:
-        """The signs of that sum, which is never unpacked."""
+    def packed_signs(self, x: Array, ties: Array, live: Array | None = None) -> Array:
+        """The signs of that sum, which is never unpacked. Unless `live`, any words will do."""
+
+        def of_block(block: tuple[Array, ...]) -> Array:
+            return _majority(block, x.ravel()) if live is None else _live(block, (x.ravel(), live))
+
         tables = (*_padded(self.packed_positions, self.packed_values), bits.pack(ties))
-        return bits.in_blocks(lambda block: _majority(block, x.ravel()), tables, _BLOCK)[
-            : len(tables[-1])
-        ]
+        return bits.in_blocks(of_block, tables, _BLOCK)[: len(tables[-1])]
 
     def bounds(self, x: Array, radius: Array, entries: Array) -> tuple[Array, Array]:
         """The least and greatest sums if at most `entries` entries move by at most `radius`."""
@@ -129,4 +131,10 @@ def _count(positions: Array, values: Array, x: Array, dim: int) -> Array:
 
 
 _majority = rowwise(_majority_kernel, cpu=1024, accelerator=128, on_cpu=_majority_on_cpu)
+_live = rowwise(
+    lambda tables, rows: _majority_kernel(tables, rows[0]),
+    cpu=1024,
+    accelerator=128,
+    on_cpu=lambda tables, rows: in_live_chunks(_majority_kernel, _CPU_ROWS, tables, *rows),
+)
 _counts = rowwise(_count_kernel, cpu=2, accelerator=128)

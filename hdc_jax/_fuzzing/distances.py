@@ -2,13 +2,15 @@
 
 import functools
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 NORMS = ("l0", "l1", "l2", "linf")
 
 # More than all the float32 rounding in `distance`, so that what passes is truly inside.
 _SAFETY = 1 - 2.0**-20
+_NEVER = 2**31 - 1
 
 
 def distance(norm: str, original: Array, mutant: Array, levels: int, scale: Array) -> Array:
@@ -61,10 +63,29 @@ def within_l0(draws: Array, original: Array, parent: Array, mutant: Array, pixel
     changed, old = (changed_pixels(original, x) for x in (mutant, parent))
     draws = draws[: changed.size].reshape(changed.shape)
     first_new = draws == jnp.where(changed & ~old, draws, 2**16).min()
-    tier = jnp.where(changed, jnp.where(old, 1, jnp.where(first_new, 0, 2)), 3)
-    order = jnp.argsort((tier << 16 | draws).ravel())
-    kept = jnp.zeros(changed.size, bool).at[order].set(jnp.arange(changed.size) < pixels)
-    return jnp.where(kept.reshape(changed.shape), mutant, original)
+    tier = jnp.where(old, 1, jnp.where(first_new, 0, 2))
+    # Places break the ties between draws, as far as there are bits left for them.
+    places = lax.iota(jnp.int32, changed.size).reshape(changed.shape) & 2**12 - 1
+    count = jnp.clip(pixels, 0, changed.size).astype(jnp.int32)
+    return jnp.where(
+        first_of((tier << 16 | draws) << 12 | places, changed, count), mutant, original
+    )
+
+
+def first_of(order: Array, among: Array, count: Array) -> Array:
+    """The `count` entries of `among` that come first in `order`, or fewer where two tie."""
+    order = jnp.where(among, order, _NEVER)
+    if jax.default_backend() != "cpu":
+        ranked = jnp.append(lax.sort(order.ravel(), is_stable=False), _NEVER)
+        return order < ranked[jnp.clip(count, 0, order.size)]
+
+    # A CPU finds that entry's rank bit by bit in a fraction of the time that XLA takes to sort.
+    def refined(step: Array, limit: Array) -> Array:
+        higher = limit | jnp.int32(2**30) >> step.astype(jnp.int32)
+        fits = jnp.sum(order.ravel() < higher, dtype=jnp.int32) <= count
+        return jnp.where(fits, higher, limit)
+
+    return order < lax.fori_loop(0, 31, refined, jnp.int32(0))
 
 
 def length(x: Array, levels: int) -> Array:

@@ -76,7 +76,7 @@ class Fuzzer:
         x, valid = spaces.read(model, x, self.features)
         search, limit = self._search(model, x), jnp.asarray(self.max_distance, jnp.float32)
         space, valid = search.space, valid & (self.max_queries is None or self._query_limit() >= 1)
-        verdict = self._oracle(model, None).judge(x, None, valid)
+        verdict = self._oracle(model, None, skips=False).judge(x, None, valid)
         status = jnp.select(
             [~(verdict.valid & (limit >= 0)), self._is_target(verdict.label), verdict.hit],
             [Status.INVALID, Status.ALREADY_TARGET, Status.FOUND],
@@ -144,8 +144,9 @@ class Fuzzer:
         fuzzer = dataclasses.replace(self, max_queries=limit)
         return _finished(fuzzer, model, state._replace(done=done, memory=memory))
 
-    def _oracle(self, model: Any, original: Array | None) -> Oracle:
-        return Oracle(model, self.target, self.against, self.property, self.objective, original)
+    def _oracle(self, model: Any, original: Array | None, skips: bool = True) -> Oracle:
+        goal = self.target, self.against, self.property, self.objective
+        return Oracle(model, *goal, original, skips)
 
     def _search(self, model: Any, x: Array) -> Search:
         space, options = spaces.around(model, x, self.features), (self.mutants, self.survivors)

@@ -117,6 +117,8 @@ class Oracle:
     objective: Objective | None = None
     #: The original's `Verdict.outputs`, once it has been judged.
     original: Array | None = None
+    #: Whether an HDC model leaves out the inputs that are not live, whose labels are then any.
+    skips: bool = False
 
     def __post_init__(self) -> None:
         if self.target is not None and self.against is not None:
@@ -197,7 +199,8 @@ class Oracle:
             is_own = model is self.model and jnp.issubdtype(x.dtype, jnp.integer)
             is_own |= model.takes_symbols
             levels = x if is_own else model.quantise(self._floats(x))
-            return _Answer(scores(model, levels), live, _memory.cosine_unit(model.prototypes))
+            found = scores(model, levels, live if self.skips else None)
+            return _Answer(found, live, _memory.cosine_unit(model.prototypes))
         logits = self._outputs(model, x, live)
         if logits.ndim == 0 and not jnp.issubdtype(logits.dtype, jnp.floating):
             return _Label(logits.astype(jnp.int32), live & (logits.astype(jnp.int32) >= 0))

@@ -1,5 +1,6 @@
 """Delta debugging: puts changed pixels back for as long as a finding remains one."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -80,6 +81,7 @@ def _shrink(
     if x.shape != adversarial.shape:
         raise ValueError(f"the original has shape {x.shape}, and the finding {adversarial.shape}")
     space, record = around(model, x, None), _confirm(oracle, x, adversarial, x_is_valid, is_valid)
+    oracle = dataclasses.replace(oracle, skips=True)
     return put_back(oracle, space, record, max_queries).result(space)
 
 

@@ -6,10 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .distances import changed_pixels
+from .distances import changed_pixels, first_of
 from .walk import Turn, Walk
-
-_NEVER = 2**31 - 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,11 +32,11 @@ class Sparse(Walk):
         # The low bits of these draws choose the colours.
         high, low = (a.reshape(*changed.shape[:2], -1)[..., 0] >> 4 for a in draws)
         order, colours = (low << 12 | high).reshape(changed.shape), space.redraw(draws)
-        stays = _first(order, changed & ~turn.is_fresh, count - swapped)
+        stays = first_of(order, changed & ~turn.is_fresh, count - swapped)
         order = (high << 12 | low).reshape(changed.shape)
         if self.name != "sparse" and space.is_plain and changed.ndim > 1:
             order, colours = self._favoured(order, changed, colours, turn.numbers[0], draws[1])
-        new = _first(order, movable & ~stays, count - stays.sum(dtype=jnp.int32))
+        new = first_of(order, movable & ~stays, count - stays.sum(dtype=jnp.int32))
         mutant = jnp.where(stays, kept, jnp.where(new, colours, space.original))
         return mutant, mutant, count / jnp.maximum(budget, 1)
 
@@ -62,10 +60,3 @@ class Sparse(Walk):
         far = jnp.where(2 * self.space.original < self.space.top, self.space.top, 0)
         is_faint = 4 * jnp.abs(colours - self.space.original) < self.space.top
         return order, jnp.where(is_faint | (draws & 1 == 0), far, colours)
-
-
-def _first(order: Array, among: Array, count: Array) -> Array:
-    """The `count` entries of `among` that come first in `order`, or fewer where two tie."""
-    order = jnp.where(among, order, _NEVER)
-    ranked = jnp.append(lax.sort(order.ravel(), is_stable=False), _NEVER)
-    return order < ranked[jnp.clip(count, 0, order.size)]

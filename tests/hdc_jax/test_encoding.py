@@ -188,3 +188,14 @@ def test_threads_share_a_bare_vmap_and_change_no_bit(monkeypatch):
     labels = jax.vmap(lambda x: hdc_jax.predict(model, x))(model.grid[0][xs])
     np.testing.assert_array_equal(labels, plain.labels(model, xs))
     assert _model._for_turns.cache_info().currsize == 2
+
+
+@pytest.mark.versions
+def test_leaving_out_rows_changes_no_score_of_the_others():
+    model, xs = plain.small_model(), plain.blobs(27)[0].reshape(3, 9, 6, 5)
+    scores = jax.jit(jax.vmap(jax.vmap(functools.partial(_model.scores, model))))
+    expected, rng = plain.scores(model, xs.reshape(27, 6, 5)), np.random.default_rng(0)
+    for count in (0, 1, 8, 9, 24, 27):
+        live = rng.permutation(27) < count
+        found = np.asarray(scores(xs, live.reshape(3, 9))).reshape(27, -1)
+        np.testing.assert_array_equal(found[live], expected[live])

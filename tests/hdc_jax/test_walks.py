@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import hdc_jax
-from hdc_jax._fuzzing import masked_call
+from hdc_jax._fuzzing import distances, masked_call
 from tests.hdc_jax import plain
 
 N, SHAPE = 24, (6, 6, 3)
@@ -109,3 +109,14 @@ def test_convolutions_in_any_layout_compute_what_they_did(monkeypatch):
     xs = XS / np.float32(255)
     answers = jax.vmap(lambda x: masked_call.masked_call(model, x, jnp.bool_(True)))(xs)
     np.testing.assert_allclose(answers, jax.vmap(model)(xs), atol=1e-5)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_the_first_entries_are_those_that_sorting_gives(backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    rng = np.random.default_rng(0)
+    order, among = rng.permutation(40).astype(np.int32) * 55_000_000, rng.random(40) < 0.7
+    counts = np.arange(-1, 42, dtype=np.int32)
+    found = jax.jit(jax.vmap(lambda count: distances.first_of(order, among, count)))(counts)
+    ranks = (among & (order < order[:, None])).sum(1)
+    np.testing.assert_array_equal(found, among & (ranks < counts[:, None]))
