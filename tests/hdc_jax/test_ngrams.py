@@ -105,12 +105,13 @@ def test_a_signals_sums_stay_within_their_bounds(linf, l0):
 @pytest.mark.slow
 def test_typos_are_counted_as_edits_and_falsify_only_replaces():
     model, xs = tiny()
+    xs = np.tile(xs, (4, 1))  # One search in thirty ends with a deletion.
 
     def search(key, x):
         options = {"strategy": "auto", "norm": "l0", "max_distance": 2, "shrink": True}
         return hdc_jax.fuzz(key, model, x, **options), hdc_jax.falsify(key, model, x, l0=2)
 
-    typos, replaced = jax.device_get(jax.jit(jax.vmap(search))(plain.keys(45), xs))
+    typos, replaced = jax.device_get(jax.jit(jax.vmap(search))(plain.keys(len(xs)), xs))
     for result in (typos, replaced):
         assert result.found.sum() > 10
         flips = scores(model, result.adversarial).argmax(1) != scores(model, xs).argmax(1)
