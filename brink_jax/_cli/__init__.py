@@ -1,10 +1,7 @@
 """The `brink` command. Its subcommands and their flags are those that `_api` declares."""
 
-import atexit
 import errno
-import gc
 import importlib
-import os
 import signal
 import sys
 import traceback
@@ -12,6 +9,7 @@ from collections.abc import Sequence
 
 import click
 
+from .._base.ending import end_quickly
 from .._base.errors import InputError
 from .._base.interrupts import interruptions
 from . import supports, terminal, verify
@@ -29,10 +27,8 @@ _TRAINED = ("hdc", "classifier", "generator")
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status: 1 for a gate, 2 for bad input, 3 for a bug."""
     args, status = list(sys.argv[1:] if argv is None else argv), 3
-    # Freeing every object takes a twentieth of a warm run. Only a user's `module:name` may need
-    # it, to flush its files. Handlers run in reverse, so those of all libraries come first.
-    if argv is None and not any(":" in word for word in args):
-        atexit.register(lambda: os._exit(status))
+    if argv is None:
+        end_quickly(lambda: status)
     with guarded_streams() as output, interruptions((signal.SIGINT, signal.SIGTERM)) as signals:
         status = _status(args, signals)
         output.flush()
@@ -40,8 +36,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         if output.error and output.error.errno != errno.EPIPE and status < 2:
             print(f"brink: cannot write standard output: {output.error.strerror}", file=sys.stderr)
             status = 2
-    if argv is None:
-        gc.freeze()  # Spares the last collection, as the process ends.
     return status
 
 

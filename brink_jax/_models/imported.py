@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._base.blame import users_code
+from .._base.ending import end_in_full
 from .._base.errors import InputError
 
 _DOTTED = r"[^\W\d]\w*(\.[^\W\d]\w*)*"
@@ -28,6 +29,7 @@ def names_object(source: str) -> bool:
 def import_object(source: str) -> Any:
     """What `module:name` names. This runs the module, as `import` does."""
     where, _, name = source.rpartition(":")
+    end_in_full()
     with users_code(f"importing {where}"):
         module = _import(where)
     try:

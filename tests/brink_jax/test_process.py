@@ -91,6 +91,14 @@ def test_a_module_that_exits_is_bad_input(brink, files):
     assert brink("certify", "leaves.py:f", "d.npz", "--eps", 0).status == 2
 
 
+@pytest.mark.slow
+def test_a_users_module_gets_its_files_flushed(files):
+    Path("logs.py").write_text("log = open('log', 'w')\nlog.write('kept')\nf = lambda x: x")
+    command = sys.executable, "-m", "brink_jax", "certify", "logs.py:f", *CERTIFY[2:]
+    subprocess.run(command, check=True, capture_output=True)
+    assert Path("log").read_text() == "kept"
+
+
 def test_the_answer_leads_and_the_rules_follow_on_request(brink, files):
     short, full = (brink(*CERTIFY, *flags).out.splitlines() for flags in ((), ["--verbose"]))
     assert short[0] == full[0]
