@@ -43,7 +43,7 @@ def saved_property(
     if len(shapes := saved.get("scores_shape", np.zeros(0))):
         return spec_jax.SameMask(tuple(shapes[0].tolist()), int(saved["class_axis"][0]))
     if "scores_shape" in saved:
-        return spec_jax.Within(1.0)  # There is no finding, and any property of values will do.
+        return spec_jax.Property()  # Without a finding, it only says that the outputs are values.
     if own := set(saved["property"].tolist()) - {"SameTags"}:
         raise InputError(f"{path}: its findings broke a {min(own)}; pass that to brink_jax.replay")
     return spec_jax.SameTags()

@@ -117,6 +117,8 @@ def test_each_pixel_of_a_segmentation_has_its_verdict(brink):
     after = graphs.run(str(path), found).argmax(1)
     np.testing.assert_array_equal(results.arrays["counterexample_mask"], after)
     assert brink_jax.replay(results, path).summary["reproduced"] == 1
+    unbroken = brink_jax.certify(path, "d.npz", eps=0.001)
+    assert brink_jax.replay(unbroken, path).summary["reproduced"] == 0
 
 
 def test_a_segmentation_that_cannot_be_imported_is_not_taken_for_one_label(brink):

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-import jax
 import numpy as np
 
 import spec_jax
@@ -47,19 +46,13 @@ def with_routed_cells(
 
 def with_stand_in(model: Any, row: np.ndarray) -> tuple[Any, np.ndarray]:
     """A model around one ONNX network, changed; and the columns where `STAND_IN` is then NaN."""
-    from ..._formats.onnx import Network
+    from ..._formats.onnx import with_networks
 
     nodes, is_covered = rerouted(model, row)
-
-    def is_network(part: Any) -> bool:
-        return isinstance(part, Network)
-
-    def changed(part: Any) -> Any:
-        if not (is_network(part) and is_covered.any()):
-            return part
-        return dataclasses.replace(part, program=part.program.with_literals(nodes))
-
-    model = jax.tree.map(changed, model, is_leaf=is_network)
+    if is_covered.any():
+        model = with_networks(
+            model, lambda old: dataclasses.replace(old, program=old.program.with_literals(nodes))
+        )
     # A network that a closure hides has kept its nodes.
     has_changed = set(rerouted(model, row)[0]) == {each.tobytes() for each in nodes.values()}
     return model, is_covered & has_changed

@@ -42,15 +42,11 @@ def of_classifier(classifier: Classifier) -> tuple[Trainee, Save]:
 
 
 def _of_onnx(classifier: Classifier, source: Path) -> tuple[Trainee, Save]:
-    from ..._formats.onnx import Network, read_model
+    from ..._formats.onnx import Network, networks_in, read_model, with_networks
     from ..._formats.onnx.training import learnt_weights, write_weights
 
-    def is_network(part: Any) -> bool:
-        return isinstance(part, Network)
-
     def network_of(model: Classifier) -> Network:
-        found = [part for part in jax.tree.leaves(model, is_network) if is_network(part)]
-        if not found:
+        if not (found := networks_in(model)):
             raise InputError("it is no network. An HDC model is retrained by brink harden.")
         return found[0]
 
@@ -62,10 +58,7 @@ def _of_onnx(classifier: Classifier, source: Path) -> tuple[Trainee, Save]:
 
     def model_of(weights: dict[int, jax.Array]) -> Classifier:
         merged = tuple(weights.get(place, old) for place, old in enumerate(network.weights))
-        changed = dataclasses.replace(network, weights=merged)
-        return jax.tree.map(
-            lambda x: changed if is_network(x) else x, classifier, is_leaf=is_network
-        )
+        return with_networks(classifier, lambda _: dataclasses.replace(network, weights=merged))
 
     trainee = Trainee({place: network.weights[place] for place in inputs}, inputs, model_of)
     return trainee, lambda out, model: write_weights(out, file, network_of(model))

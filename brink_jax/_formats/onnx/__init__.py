@@ -2,7 +2,7 @@
 
 from .agreement import find_difference
 from .file import read_model
-from .network import Network, Port, import_network, load_onnx
+from .network import Network, Port, import_network, load_onnx, networks_in, with_networks
 from .operators import Unsupported
 from .runtime import Runtime
 
@@ -14,5 +14,7 @@ __all__ = [
     "find_difference",
     "import_network",
     "load_onnx",
+    "networks_in",
     "read_model",
+    "with_networks",
 ]

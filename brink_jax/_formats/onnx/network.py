@@ -3,7 +3,7 @@
 import contextlib
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -115,6 +115,20 @@ class Network:
     def batched(self) -> bool:
         """Whether the file's first input has a batch axis."""
         return self.inputs[0].shape != self.inputs[0].whole
+
+
+def networks_in(model: Any) -> list[Network]:
+    """Those among the parts of a pytree, such as a classifier."""
+    return list(filter(_is_network, jax.tree.leaves(model, _is_network)))
+
+
+def with_networks(model: Any, change: Callable[[Network], Network]) -> Any:
+    """The pytree with each of those changed."""
+    return jax.tree.map(lambda x: change(x) if _is_network(x) else x, model, is_leaf=_is_network)
+
+
+def _is_network(part: Any) -> bool:
+    return isinstance(part, Network)
 
 
 def _only(ports: tuple[Port, ...], kind: str) -> Port:
