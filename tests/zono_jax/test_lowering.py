@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 import zono_jax
+from zono_jax._graph.layers import lowered
 
 W, V = np.float32([1, -2, 3, -1]), np.float32([2, 1, 1, 3])
 OFF = np.asarray([False])
@@ -60,3 +61,19 @@ def test_a_write_to_a_ref_is_refused_and_not_dropped():
 def test_layers_that_differ_only_in_a_literal_or_a_parameter_share_no_program():
     for f in (lambda x: x * 2.0, lambda x: x * 3.0, lambda x: x**2, lambda x: x**3):
         np.testing.assert_allclose(zono_jax.bounds(f, V, V), [f(V)] * 2, rtol=1e-4)
+
+
+def test_slices_that_follow_each_other_become_one():
+    x, rng = np.arange(143, dtype="f").reshape(11, 13), np.random.default_rng(0)
+    for cuts in rng.integers([[0, 5, 1]], [[2, 12, 3]], (20, 3, 2, 3)).tolist():
+
+        def f(x, cuts=cuts):
+            for cut in cuts:
+                starts, ends, strides = np.array(cut).T
+                ends = np.minimum(ends, x.shape)
+                x = jax.lax.slice(x, np.minimum(starts, ends - 1), ends, strides)
+            return x
+
+        network, _ = lowered(f, x, frozenset())
+        (call,) = (call for call in network.calls if call.name == "slice")
+        np.testing.assert_array_equal(call.bind(x), f(x))

@@ -24,6 +24,7 @@ from zono_jax._graph.precision import note_precisions
 from zono_jax._graph.program import Block, Call, Op, Program, Type, extracted
 from zono_jax._graph.ranges import mark_ranges
 from zono_jax._graph.signs import mark_signs
+from zono_jax._graph.slices import join_slices
 from zono_jax._graph.squares import write_out_squares
 
 _MOST_OPS = 24
@@ -97,6 +98,7 @@ def lowered(
     """The layers of `f`, and its weights as they are now. `custom` names the user's own rules."""
     program = inlined(*tracing.trace(f, like), custom)
     note_precisions(program, custom)
+    join_slices(program, custom)
     write_out_squares(program, custom)
     replace_masks(program, custom)
     fuse_activations(program, custom)
