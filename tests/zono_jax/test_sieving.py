@@ -45,7 +45,7 @@ def test_only_dead_neurons_stop_at_the_cut(monkeypatch, is_batch):
     monkeypatch.setattr(policy, "is_worth_pruning", lambda *_: True)
     monkeypatch.setattr(policy, "tiling", lambda *_: (4, 1))
     monkeypatch.setattr(policy, "_DEEP", 2)
-    monkeypatch.setattr(sieving, "_WAITING", 2)
+    monkeypatch.setattr(sieving, "_WAITING", 0)
     steps, counts = sieving._steps, []
     monkeypatch.setattr(sieving, "_steps", lambda *given: counts.append(given[0]) or steps(*given))
 

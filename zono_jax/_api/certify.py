@@ -31,7 +31,7 @@ from zono_jax._engine.pooling import Pool
 from zono_jax._engine.rules.custom import Rules
 from zono_jax._engine.rules.operation import Domain
 from zono_jax._engine.skipping import where_open
-from zono_jax._engine.stages import stage
+from zono_jax._engine.stages import inlined, stage
 from zono_jax._engine.tuning import ARRAYS, best_bound, tuned_bound
 from zono_jax._floats import rounding
 from zono_jax._floats.balls import check_norm
@@ -261,6 +261,7 @@ def _margins(logits: Value, gains: list[Array], label: Array) -> Array:
 
 
 @stage()
+@inlined()
 def _certificate(logits: Value, gains: list[Array], underflow: Array, query: _Query) -> Certificate:
     x, label, eps, (least, most), tie = query
     margins, classes = _margins(logits, gains, label), logits.center.size

@@ -16,7 +16,7 @@ from zono_jax._engine.crossing import Choice, crossed, dot
 from zono_jax._engine.forms import scaled, total
 from zono_jax._engine.graph import Loop, Node, Pass, Port, Sources
 from zono_jax._engine.patches import Patches
-from zono_jax._engine.stages import stage
+from zono_jax._engine.stages import inlined, stage
 from zono_jax._engine.vertices import Vertex
 from zono_jax._floats import rounding
 
@@ -115,6 +115,7 @@ def _sweep(
 
 
 @stage(hot=True)
+@inlined()
 def _through(
     rows: Array, bound: Array, vertex: Vertex, choice: Choice
 ) -> tuple[Array, list[Array]]:

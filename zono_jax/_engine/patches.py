@@ -126,8 +126,8 @@ def _through(
     layout: Layout,
     size: Ints,
     is_last: bool,
-) -> tuple[Array, Array | None, list[Array]]:
-    """The bound, the coefficients on the results of the maps, and those on each source."""
+) -> tuple[Array, Any, list[Array]]:
+    """The bound, the coefficients on the maps' results unless `is_last`, and those on sources."""
 
     def cut(x: Array) -> Array:
         return _cut(x, place, layout, size)

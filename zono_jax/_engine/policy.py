@@ -213,7 +213,7 @@ def tiling(count: int, sides: int, width: int, copied: int, lanes: int) -> tuple
     """
     if lanes == 1 and copied >= _LARGE:
         most = max(_POOLED // max(width, 2 * copied), min(count // _FEW_STEPS, _POOLED // width))
-        return 2 ** int(math.log2(max(most, _FEWEST_ROWS))) // sides, 1
+        return 2 ** int(math.log2(max(most, _TILE))) // sides, 1
     rows = _TILE
     while rows * width < 2 * copied and rows < sides * count:
         rows *= 2

@@ -19,8 +19,8 @@ from zono_jax._engine.graph import Cut, Pass
 from zono_jax._engine.pooling import Pool
 from zono_jax._engine.rehearsing import is_rehearsal
 
-#: So many steps' rows wait at the cut together.
-_WAITING = 32
+#: About so many coefficients wait at the cut together, and those of two steps at least.
+_WAITING = 2**25
 #: A bound has to clear the kink by more than rounding will add to it.
 _ROOM = 1.01
 
@@ -29,7 +29,7 @@ class _Halfway(NamedTuple):
     """Rows at the cut, along the second axis of arrays for one lane."""
 
     rows: Rows
-    bound: Batch
+    bound: Any
     indices: Batch
 
 
@@ -44,21 +44,22 @@ class Sieve(Pool):
     @classmethod
     def of(cls, pool: Pool, units: Any, cut: Cut, center: Array) -> Callable[[Any, Any], Array]:
         """What stands for the pool, whose tree has to start with the pass."""
-        parts = vars(pool) | {"of_tile": lambda tree, indices: pool.of_tile(tree[0], indices)}
+        parts: Any = vars(pool) | {"of_tile": lambda tree, indices: pool.of_tile(tree[0], indices)}
         sieve = cls(**parts, units=units, place=cut.place)
         return lambda tree, wanted: sieve((tree, cut.box, center), wanted)
 
     def _on_host(self, structure: Any, leaves: list[Any], wanted: np.ndarray) -> np.ndarray:
         size, tiles = self._tiling([x.size for x in leaves if isinstance(x, Batch)], wanted[:1])
         size, bounds = size * tiles, np.full(wanted.shape, np.inf, self.dtype)
+        block = size * max(_WAITING // (size * self.width), 2)
         for lane, mask in enumerate(wanted):
             # The stages take one lane's arrays as a batch of one, as a pool's lone tile does.
             own = (Batch(x.arrays[lane, None]) if isinstance(x, Batch) else x for x in leaves)
             tree = jax.tree.unflatten(structure, own)
-            indices = np.int32(np.flatnonzero(mask)[: 1 if is_rehearsal() else None])
-            for start in range(0, len(indices), _WAITING * size):
+            indices = np.flatnonzero(mask)[: 1 if is_rehearsal() else None].astype(np.int32)
+            for start in range(0, len(indices), block):
                 self.tell(f"bounding neuron {start + 1:,} of {len(indices):,}")
-                self._fill(bounds[lane], tree, indices[start:][: _WAITING * size], size)
+                self._fill(bounds[lane], tree, indices[start : start + block], size)
         return bounds[:, None]
 
     def _fill(self, bounds: np.ndarray, tree: Any, indices: np.ndarray, size: int) -> None:

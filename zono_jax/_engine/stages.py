@@ -56,12 +56,14 @@ def briefly() -> contextlib.AbstractContextManager[None]:
 is_brief = _IS_BRIEF.get
 
 
-def inlined() -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def inlined() -> Iterator[None]:
     """Inside a trace, this saves a third of its time: `jnp` makes no program for each operation.
 
     It is for code without a `scan` or a `fori_loop`, which would be unrolled.
     """
-    return jax.disable_jit()
+    with jax.disable_jit():
+        yield
 
 
 @contextlib.contextmanager
