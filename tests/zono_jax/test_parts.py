@@ -48,6 +48,16 @@ def test_the_terms_of_a_quadratic_form_cancel(forward_only):
     assert found.votes.argmax() == 0
 
 
+def test_a_convex_quadratic_form_is_bounded_by_its_tangent_and_a_saddle_is_not(forward_only):
+    def form(matrix):
+        return lambda x: (x * (x @ np.float32(matrix))).sum(keepdims=True)
+
+    assert -0.001 < examined(form(np.ones((3, 3))), -ONES, ONES, below(-0.001)).bounds[0] < 0
+    # This is (x + y + z)² - 2z², which is -2 where x + y = -z = 1.
+    saddle = form(np.ones((3, 3)) - np.diag([0, 0, 2]))
+    assert examined(saddle, -ONES, ONES, below(-2)).bounds[0] > 0
+
+
 def test_a_box_hands_on_intervals_that_hold_and_its_half_starts_from_them(monkeypatch):
     monkeypatch.setattr(policy, "directions", lambda *_: (True, True))
 

@@ -138,6 +138,8 @@ def _learnt_from_symbols(part: Part, backward: Pass, symbols: Symbols, unsafe: U
         x.at[hard].set(y)
         for x, y in zip((bounds[:, 0], lines[:, 0], part.weights), tuned, strict=True)
     )
+    lowered = symbols.with_squares(joint[hard[0]], line[hard[0]])
+    joint, line = joint.at[hard[0]].set(lowered[0]), line.at[hard[0]].set(lowered[1])
     bounds = jnp.concatenate([joint[:, None], bounds], 1)
     lines = jnp.concatenate([line[:, None], lines], 1)
     part, bounds = _narrowed(part._replace(weights=weights), bounds, backward.holds)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from zono_jax._engine import maps
 from zono_jax._engine.carrying import Carrier, Reduced, padded
@@ -35,6 +35,32 @@ class Symbols(NamedTuple):
     """`[first symbols, inputs]`: the radius of each one's input, and zeros."""
     causes: Array
     """`[symbols, first symbols]`: each one's part grows as these powers of the widths."""
+    pairs: Array | None = None
+    """The places of the symbols for products of two inputs, in the order of `np.triu_indices`."""
+
+    def with_squares(self, bound: Array, line: Array) -> tuple[Array, Array]:
+        """An upper bound that this line gave, and the line, with what is concave in it taken out.
+
+        A sum of squares ‖Mᵀε‖² may be added, whatever M is. It is linear in the pairs' symbols, and
+        cancels the negative eigenvalues of the line's quadratic form.
+        """
+        if self.pairs is None:
+            return bound, line
+        count, before = len(self.inputs), line[self.pairs]
+        i, j = np.triu_indices(count)
+        per_symbol = np.where(i == j, 0.5, 2).astype(line.dtype)
+        entries = before / per_symbol
+        form = jnp.zeros((count, count), line.dtype).at[i, j].set(entries).at[j, i].set(entries)
+        values, vectors = jnp.linalg.eigh(form)
+        roots = lax.optimization_barrier(vectors * jnp.sqrt(jnp.maximum(-values, 0))[None])
+        after = before + per_symbol * (roots[i] * roots[j]).sum(1)
+        change = jnp.abs(after).sum() - jnp.abs(before).sum() + 0.5 * jnp.square(roots).sum()
+        # The terms of the squares add up to (Σ|M[:, k]|)² for each k, and the pairs count twice.
+        mass = jnp.abs(bound) + 2 * jnp.abs(before).sum() + jnp.square(jnp.abs(roots).sum(0)).sum()
+        lowered = bound + change + rounding.error(mass, count * count + count + 4)
+        gains = lowered < bound
+        line = line.at[self.pairs].set(jnp.where(gains, after, before))
+        return jnp.where(gains, lowered, bound), line
 
     def on_inputs(self, lines: Array) -> Array:
         """Coefficients on the symbols, as those on the inputs. An input without one gets 0."""
@@ -65,7 +91,8 @@ class FullCarrier(Carrier):
 
     def written_out(self, variable: int, y: Value, underflow: Array) -> tuple[Pass, Symbols]:
         """The pass from this variable, whose value is `y`, to the symbols."""
-        return _written_out(self.known[variable], y, underflow, self.inputs, self.births)
+        given = self.known[variable], y, underflow, self.inputs, self.births
+        return _written_out(*given, pairs=self.pairs)
 
     def _through(self, step: Step, outcome: Outcome, operands: list[Any]) -> Any:
         self.values.update(zip(step.outputs, outcome.results, strict=True))
@@ -149,16 +176,17 @@ def _factor(x: Value, z: Reduced, inputs: int, count: int) -> _Factor:
     return _Factor(rows, noise, linear, rest, jnp.abs(rows[0]) + linear + rest)
 
 
-@stage()
+@stage("pairs")
 def _written_out(
-    z: Reduced, y: Value, underflow: Array, inputs: Array, births: list[Birth]
+    z: Reduced, y: Value, underflow: Array, inputs: Array, births: list[Birth], *, pairs: int
 ) -> tuple[Pass, Symbols]:
     each = jnp.eye(len(inputs), dtype=inputs.dtype)
     i, j = np.triu_indices(len(inputs))
     parts = (each[i] + each[j] if x is None else _causes(*x, len(inputs)) for x in births)
     causes = jnp.concatenate([each, *parts])
     z = z._replace(rows=padded(z.rows, 1 + len(causes)))
-    return as_pass(z, y, underflow), Symbols(inputs, causes)
+    places = pairs - 1 + jnp.arange(len(i)) if pairs else None
+    return as_pass(z, y, underflow), Symbols(inputs, causes, places)
 
 
 def as_pass(z: Reduced, y: Value, underflow: Array) -> Pass:

@@ -68,7 +68,6 @@ def verifier_for(model: Traced, problem: Problem) -> Verifier:
     lanes = min(lanes, most // 8 if free <= 2 and not is_heavy(model) else most)
     if free > 2 and is_heavy(model):
         lanes = max(lanes, min(1024 * most // (model.largest * len(problem.limits)), 8 * most))
-        lanes = max(lanes, 256 * most // max(model.largest, 8))
     lanes = 2 ** int(np.log2(max(lanes, 1)))
     return Verifier(split="inputs", lanes=lanes, free=_symbols(size, free))
 

@@ -112,6 +112,17 @@ def test_a_pass_keeps_the_slack_beside_a_large_radius():
     assert (vertex.radius > 1).all()
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_squares_take_out_what_is_concave_and_no_more(seed, reductions_from_the_left):
+    """-(w·ε)² is greatest at 0. Its pairs have sizes of which a sum from the left loses some."""
+    w = np.concatenate([[1], 2.0 ** -np.random.default_rng(seed).integers(11, 14, 11)])
+    i, j = np.triu_indices(len(w))
+    line = floats(-w[i] * w[j] * np.where(i == j, 0.5, 2))
+    bound = rounded_up(abs(exact(line)).sum(keepdims=True) - exact(floats(w * w)).sum() / 2)[0]
+    lowered, _ = symbols.Symbols(w, None, np.arange(len(i))).with_squares(bound, line)
+    assert 0 <= lowered < 0.01 * bound
+
+
 def test_a_line_over_the_symbols_falls_no_faster_over_the_inputs():
     """The first input has no symbol, and the last a slope that overflows."""
     known = symbols.Symbols(floats([[0, 0, 1e-30], [0, 4, 0]]), None)
