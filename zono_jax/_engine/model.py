@@ -90,8 +90,8 @@ class Model:
         ledger, count = _start(x)
         lanes = int(count) if is_staged() else None
         hidden = domain if options.get("tuner") else policy.of_hidden_layers(domain, self.network)
-        # A part of a search gets no ellipsoids, since a cut narrows intervals alone.
-        if not options.get("keeps_input") and policy.encloses(domain, self.network):
+        # Only a part of a search names a carrier. It gets no ellipsoids, which no cut narrows.
+        if "carrier" not in options and policy.encloses(domain, self.network):
             hidden = replace(hidden, encloses=True)
         analysis = Analysis(hidden, self.custom, self.weights, ledger, lanes, graph, **options)
         analysis.define(0, x, len(graph.nodes) - 1)
