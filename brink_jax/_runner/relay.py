@@ -48,7 +48,7 @@ class Relay:
 
         for function, given, made in self._steps:
             values.update(zip(made, function(read(given)), strict=True))
-        return self._structure.unflatten(read(self._jaxpr.outvars))
+        return jax.tree.unflatten(self._structure, read(self._jaxpr.outvars))
 
     def _add_leg(
         self, eqns: Sequence[Any], later: Sequence[Any], group: DeviceGroup, compile: Any

@@ -44,7 +44,7 @@ def attacked(
     def excess(x: Array, model: Function = quick) -> Array:
         return excess_of(model(x).astype(x.dtype))
 
-    def lane(key: Array, lower: Array, upper: Array, clause: Array) -> tuple[Array, Array]:
+    def lane(key: Array, lower: Array, upper: Array, clause: Array) -> tuple[Array, ...]:
         lower, upper = jnp.clip(lower, least, most), jnp.clip(upper, least, most)
         start = _start(key, quick, lower, upper)
         return descend(start, lambda x: excess(x)[clause], lower, upper, steps, roams=True)
