@@ -2,7 +2,8 @@
 
     python benchmarks/search_rates.py [fuzz] [attack]
 
-The peers have every core and their best batch size. Compiling and files are left out.
+The peers have every core and their best batch size. Compiling and files are left out. A rate
+is the better of two runs or more, but for that of the attack's command.
 """
 
 import functools
@@ -70,13 +71,15 @@ def pgd_rate(xs: np.ndarray) -> float:
 
 def fuzzing() -> dict[str, float]:
     """Queries a second."""
-    rates = {}
-    for strategy in ("auto", "gauss"):
+    model = brink_jax.load_classifier(MODEL, **SCALING)
+
+    def rate(strategy: str) -> float:
         limits: Any = {"norm": "linf", "max_distance": 2, "max_queries": 50, "first": 256}
-        results = brink_jax.fuzz(MODEL, DATA, strategy=strategy, **limits, **SCALING)
-        name = f"`brink fuzz --strategy {strategy}`"
-        rates[name] = results.table["queries"].sum() / results.summary["seconds"]
-    return rates
+        results = brink_jax.fuzz(model, DATA, strategy=strategy, **limits)
+        return results.table["queries"].sum() / results.summary["seconds"]
+
+    strategies = ("auto", "gauss")
+    return {f"`brink fuzz --strategy {name}`": max(rate(name), rate(name)) for name in strategies}
 
 
 def attacking(xs: np.ndarray) -> dict[str, float]:
