@@ -48,6 +48,8 @@ class Options(ModelOptions, TestOptions, Seeded, ToFile):
         low=0,
         high=1,
     )
+    shift: int = option(0, "N", "Move each image at random, by up to N pixels.", low=0)
+    mirror: bool = option(False, None, "Swap left and right in half of the images.")
     epochs: int = option(10, "N", "Passes over the data.", low=1)
     batch_size: int = option(64, "N", "Examples a step.", low=1)
     learning_rate: float = option(0.002, "R", "Adam's, at its peak.", parse=positive)

@@ -13,6 +13,7 @@ import optax
 from flax import nnx
 
 from zono_jax._api.losses import adversarial_loss, interval_loss, mtl_ibp_loss, sabr_loss
+from zono_jax._training.augmenting import augmented
 from zono_jax._training.batch_norm import with_batch_statistics
 
 #: The shares of the run between which eps grows from zero: for PGD, and for bounds.
@@ -42,6 +43,8 @@ class Recipe:
     pgd_steps: int | None = None
     pgd_restarts: int | None = None
     share: float | None = None
+    shift: int = 0
+    mirror: bool = False
 
     @property
     def has_bounds(self) -> bool:
@@ -114,6 +117,10 @@ class Training:
         """The next state, and what is not finite if the training has diverged."""
         recipe, (begin, end) = self._recipe, _RAMPS[self._recipe.has_bounds]
         key = jax.random.fold_in(jax.random.key(recipe.seed), state.step)
+        if recipe.shift or recipe.mirror:
+            changed = functools.partial(augmented, shift=recipe.shift, mirror=recipe.mirror)
+            key, changing = jax.random.split(key)
+            xs = jax.vmap(changed)(jax.random.split(changing, len(xs)), xs)
         ramp = jnp.clip(((state.step + 1) / self.steps - begin) / (end - begin), 0, 1)
         value, gradient = jax.value_and_grad(self._loss)(state.weights, key, xs, ys, ramp)
         with jax.numpy_dtype_promotion("standard"):  # Optax raises a float to an integer power.

@@ -57,6 +57,10 @@ def run(
             raise InputError(f"{name}: holds texts, which only brink train hdc takes")
     if data.y is None:
         raise InputError(f"{source}: has no labels, which training needs")
+    if (plan.shift or plan.mirror) and data.x.ndim != 4:
+        raise InputError(f"{source}: holds no images, which --shift and --mirror need")
+    if plan.shift and plan.shift >= min(data.x.shape[1:3]):
+        raise InputError(f"--shift {plan.shift} would move an image of {source} out of sight")
     if test is not None:
         check_held_out(data, *test)
     runner, warnings, before = Runner(), data.omissions, {}

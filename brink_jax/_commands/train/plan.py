@@ -8,7 +8,7 @@ from zono_jax._schedule.training import Recipe
 
 from ..._base.errors import InputError
 
-_OF_THE_LOSS = ("pgd_steps", "pgd_restarts", "share")
+_OPTIONAL = ("pgd_steps", "pgd_restarts", "share", "shift", "mirror")
 _ATTACKING = ("pgd", "sabr", "mtl-ibp")
 
 
@@ -33,6 +33,6 @@ class Plan(Recipe):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The fields, but for options of the loss that were not given."""
-        fields = dataclasses.asdict(self).items()
-        return {name: x for name, x in fields if x is not None or name not in _OF_THE_LOSS}
+        """The fields, but for the optional ones that were not given."""
+        unset = {name for name in _OPTIONAL if getattr(self, name) == getattr(Recipe, name)}
+        return {name: x for name, x in dataclasses.asdict(self).items() if name not in unset}
