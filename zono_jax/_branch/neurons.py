@@ -16,13 +16,23 @@ from zono_jax._engine import tuning
 from zono_jax._engine.graph import Pass
 from zono_jax._relaxations.crown import Hull
 
-_STEPS = 16
-_CANDIDATES = 4
-_SLOPE_RATE, _BETA_RATE = 0.2, 0.3
+
+class _Care(NamedTuple):
+    """What is spent on a subproblem."""
+
+    steps: int
+    beta_rate: float
+    candidates: int
+    """The neurons whose splits are tried."""
+
+
+# Among many neurons, care saves a quarter of the subproblems, and makes each four times as dear.
+_CAREFUL, _HASTY = _Care(16, 0.3, 4), _Care(3, 2.0, 1)
+_SLOPE_RATE = 0.2
 # A part with nothing left to split is a linear program. It gets a few turns of longer tuning.
 _TRIES, _LONG_STEPS = 6, 200
 # Only small networks are split to the end and need exact duals. Large ones need the memory.
-_MANY_NEURONS = 2048
+MANY_NEURONS = 2048
 
 Parameters = tuple[list[Array], Array]
 
@@ -48,7 +58,7 @@ def whole(backward: Pass, weights: Array) -> Part:
     """A part without splits for each row of the atoms' weights."""
     count = len(weights)
     duals = tuning.first_duals(backward, count)
-    large = sum(dual.shape[1] for dual in duals) > _MANY_NEURONS
+    large = _care(backward) is _HASTY
     return Part(
         jnp.arange(count, dtype=jnp.int32),
         [jnp.zeros(dual.shape, jnp.int8) for dual in duals],
@@ -66,7 +76,7 @@ def examined(backward: Pass, unsafe: Unsafe, parts: Part) -> tuple[tuple[Part, P
     def bound(parts: Part) -> tuple[Array, list[Array]]:
         return clause_bounds(backward, clauses, parts.weights, parts.duals, parts.sides)
 
-    steps = jnp.where(parts.tries.any(), _LONG_STEPS, _STEPS)
+    steps = jnp.where(parts.tries.any(), _LONG_STEPS, _care(backward).steps)
     children, bounds, split = branched(backward, bound, parts, steps)
     counts = jnp.where(split, 2, jnp.where(parts.tries + 1 < _TRIES, 1, 0))
     return (
@@ -92,7 +102,7 @@ def branched(
             jnp.where(
                 side == 0,
                 jnp.clip(dual - _SLOPE_RATE * way, 0, 1),
-                jnp.maximum(dual - _BETA_RATE * scale * way, 0),
+                jnp.maximum(dual - _care(backward).beta_rate * scale * way, 0),
             )
             for dual, way, side, scale in zip(
                 now[0], direction[0], parts.sides, parts.scales, strict=True
@@ -115,6 +125,12 @@ def branched(
     return (jax.tree.map(chosen, halves[0], again), halves[1]), bounds, split
 
 
+def _care(backward: Pass) -> _Care:
+    is_condensed = any(vertex.feedback is not None for _, vertex in backward.vertices())
+    neurons = sum(hull.below.size for hull in backward.kinks.values())
+    return _HASTY if is_condensed or neurons > MANY_NEURONS else _CAREFUL
+
+
 def _best_halves(backward: Pass, bound: Bound, parts: Part) -> tuple[tuple[Part, Part], Array]:
     """Tries the neurons whose chords cost most, and splits the one that gains most."""
     hulls = tuning.hulls(backward)
@@ -126,7 +142,7 @@ def _best_halves(backward: Pass, bound: Bound, parts: Part) -> tuple[tuple[Part,
     ]
     parts = parts._replace(scales=scales)
     costs = jnp.concatenate(list(map(chord_cost, hulls, met, parts.sides)), axis=1)
-    costs, neurons = lax.top_k(costs, min(_CANDIDATES, costs.shape[1]))
+    costs, neurons = lax.top_k(costs, min(_care(backward).candidates, costs.shape[1]))
 
     def left_over(neuron: Array, side: Array) -> Array:
         return bound(_held(parts, met, neuron, side))[0]

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from spec_jax import on_any_mesh, tie_margin_of
 from spec_jax.threads import is_staged
 from zono_jax._attack.witness import Candidate, attacked
-from zono_jax._branch import inputs, linear, neurons, operands
+from zono_jax._branch import condensing, inputs, linear, neurons, operands
 from zono_jax._branch.cells import cells_of
 from zono_jax._branch.inputs import FEW_INPUTS
 from zono_jax._branch.queue import popped, pushed, queue_of
@@ -272,6 +272,36 @@ class Verifier:
         due = (state.steps < _ATTACK_EVERY) | (state.steps % _ATTACK_EVERY == 0)
         best = lax.cond(due, descended, lambda: state.best)
         return _Branched(children, counts, bounds[:, None], best)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CondensedVerifier(Verifier):
+    """It splits the neurons of a condensate, and leaves attacks to its caller.
+
+    So its steps never run the model, and compile for the condensate's size alone.
+    """
+
+    split: str = "neurons"
+
+    def adopt(self, state: VerifierState, found: condensing.Condensate) -> VerifierState:
+        """A fresh state of any search, made one of this. `found` has to be of its model and box."""
+        return self._restarted(state, condensing.pass_of(found))
+
+    def refine(self, f: Function, state: VerifierState, effort: ArrayLike = 0) -> VerifierState:
+        assert state.intervals is not None
+        return self._restarted(state, condensing.narrowed(state.intervals))
+
+    def _restarted(self, state: VerifierState, backward: Pass) -> VerifierState:
+        parts = neurons.whole(backward, jnp.ones_like(state.unsafe.limits))
+        queue = queue_of(parts, _DEPTH * self.lanes + len(parts.clause), _is_box(*state.box))
+        margin = jnp.full_like(state.margin, jnp.inf)
+        return replace(state, intervals=backward, queue=queue, margin=margin)
+
+    def _on_neurons(
+        self, key: Array, f: Function, state: VerifierState, parts: Any, *bounded: Any
+    ) -> _Branched:
+        children, bounds, counts = bounded
+        return _Branched(children, counts, bounds[:, None], state.best)
 
 
 def _unsplit(

@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from zono_jax._engine import patches
 from zono_jax._engine.crossing import Choice, crossed, dot
+from zono_jax._engine.feedback import fed_back
 from zono_jax._engine.forms import scaled, total
 from zono_jax._engine.graph import Loop, Node, Pass, Port, Sources
 from zono_jax._engine.patches import Patches
@@ -104,10 +105,12 @@ def _sweep(
         elif isinstance(rows, Patches) and (windows := patches.behind(node, rows.window)):
             bound, parts = patches.through(node, rows, windows, bound)
         else:
-            rows = _dense(rows)
+            rows, choice = _dense(rows), choices.get((index,), Choice())
+            if node.feedback is not None:
+                rows = fed_back(rows, node, choice)
             if (index,) in choices:
                 met[index,] = rows
-            bound, parts = through(rows, bound, node, choices.get((index,), Choice()))
+            bound, parts = through(rows, bound, node, choice)
         for source, part in zip(sources[index], parts, strict=True):
             if source is not None and part is not None:
                 waiting[source] = _joined(waiting[source], part) if source in waiting else part

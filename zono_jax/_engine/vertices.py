@@ -43,6 +43,8 @@ class Vertex:
     norm: str = field(default="linf", metadata={"static": True})
     ellipsoids: Array | None = None
     """Without sources: matrices that hold each group of its elements, as the radii do too."""
+    feedback: Array | None = None
+    """`[block, operand, result in the block]`: what its operands also read of its own results."""
 
     @property
     def is_box(self) -> bool:

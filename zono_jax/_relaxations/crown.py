@@ -154,6 +154,36 @@ def centered(hull: Hull, x: Array, y: Array) -> tuple[Hull, Array]:
     return widened._replace(heights=_heights(widened), bend=bend), radius
 
 
+def restricted(hull: Hull, lower: Array, upper: Array) -> Hull:
+    """The centered hull of a ReLU, without its parts beyond these ends. NaN is no end."""
+    (left, kink, right), is_kept = hull.places, hull.unstable
+    assert is_kept is not None
+    lower = jnp.where(is_kept & (left < lower) & (lower <= right), lower, left)
+    upper = jnp.where(is_kept & (lower <= upper) & (upper < right), upper, right)
+    places = lower, jnp.clip(kink, lower, upper), upper
+
+    def moved(corners: Three, way: int) -> Any:
+        def between(place: Array) -> Array:
+            """On the line from the kink's corner to the one at the end on that side."""
+            end, far = (jnp.where(place < kink, x[0], x[2]) for x in (hull.places, corners))
+            share = jnp.where(end == kink, 0, (place - kink) / (end - kink))
+            # A quotient may be a product with a reciprocal. That and the differences are the count.
+            error = rounding.error(jnp.abs(far) + jnp.abs(corners[1]), 12)
+            return corners[1] + share * (far - corners[1]) + way * error
+
+        moves = zip(places, hull.places, corners, strict=True)
+        return tuple(jnp.where(new == old, corner, between(new)) for new, old, corner in moves)
+
+    unstable = is_kept & (lower < kink) & (kink < upper)
+    chord = jnp.where(
+        unstable, (upper - kink) / (upper - lower), (kink <= lower).astype(kink.dtype)
+    )
+    slopes = chord, (upper - kink > kink - lower).astype(chord.dtype)
+    above, below = (jnp.where(is_kept, *x) for x in zip(slopes, hull[3:5], strict=True))
+    found = Hull(places, moved(hull.lows, -1), moved(hull.highs, 1), above, below, unstable)
+    return found._replace(heights=_heights(found))
+
+
 def _heights(hull: Hull) -> Interval:
     """Below a ReLU, the one height serves every slope from 0 to 1, since it serves both of those.
 

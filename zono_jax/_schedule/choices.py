@@ -5,7 +5,9 @@ import numpy as np
 
 from zono_jax._branch.cells import cells_of
 from zono_jax._branch.inputs import FEW_INPUTS
-from zono_jax._branch.verifier import Verifier
+from zono_jax._branch.neurons import MANY_NEURONS
+from zono_jax._branch.verifier import CondensedVerifier, Verifier
+from zono_jax._graph import kinds
 from zono_jax._schedule.problems import Problem
 from zono_jax._schedule.traced import Traced
 
@@ -32,6 +34,15 @@ def gains_by_refining(model: Traced) -> bool:
 def gains_by_solving(model: Traced) -> bool:
     """Whether a part with every ReLU split may be linear, and a search may get that far."""
     return not (_CURVES.intersection(model.operations) or is_heavy(model))
+
+
+def condenser_for(model: Traced, problem: Problem) -> CondensedVerifier | None:
+    """The search that goes first in a large network of ReLUs."""
+    is_of_relus = not {*_CURVES, *kinds.POOLS, "scan"}.intersection(model.operations)
+    if is_of_relus and model.neurons > MANY_NEURONS:
+        first = verifier_for(model, problem)
+        return CondensedVerifier(lanes=2 * first.lanes) if first.split == "neurons" else None
+    return None
 
 
 def has_plateaus(model: Traced, problem: Problem) -> bool:

@@ -61,7 +61,7 @@ class Programs:
     ) -> None:
         """`key` is the host's identity of the model."""
         self.verifier, self._host, self._model, self._start = verifier, host, model, start
-        self._identity = key, repr(verifier), [x.shape for x in start]
+        self._identity = key, repr(verifier), [x.shape for x in jax.tree.leaves(start)]
         self._compiled: dict[str, Any] = {}
         # The stages of a heavy model compile in a fraction of the time of one program.
         self.is_staged = verifier.split == "inputs" and is_heavy(model)
@@ -164,9 +164,12 @@ class Programs:
         )
 
     def _begun(self, weights: Any, start: Start) -> VerifierState:
+        return self._begun_by(self.verifier, weights, start)
+
+    def _begun_by(self, verifier: Verifier, weights: Any, start: Start) -> VerifierState:
         seed, lower, upper, least, most, *unsafe = start
         f, key = self._model.with_weights(weights), jax.random.key(seed)
-        return self.verifier.init(key, f, lower, upper, Unsafe(*unsafe), inner=(least, most))
+        return verifier.init(key, f, lower, upper, Unsafe(*unsafe), inner=(least, most))
 
     @functools.cached_property
     def _like(self) -> VerifierState:

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Generator, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -11,8 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from zono_jax._branch.unsafe import Unsafe
-from zono_jax._branch.verifier import Verifier
+from zono_jax._branch.verifier import CondensedVerifier, Verifier
 from zono_jax._schedule import choices, sweeping
+from zono_jax._schedule.attacks import Attacks
+from zono_jax._schedule.condensed import (
+    CondensedPrograms,
+    CondensedSearch,
+    margin_by,
+    whole_pass,
+    worth_searching,
+)
 from zono_jax._schedule.forests import Splitter
 from zono_jax._schedule.host import Host, OutOfTime
 from zono_jax._schedule.problems import Accept, Decision, Problem
@@ -142,6 +150,11 @@ class _Attempt:
                 sweep.prepare(model, starts, "restart")
 
         def for_the_searches() -> None:
+            if choices.condenser_for(model, problems[0]):
+                # Its own programs depend on how many neurons are unstable.
+                self._attack_programs(problems[0]).compile("attack", "progress")
+                backward = whole_pass(model, elsewhere := _elsewhere(problems[0]))
+                worth_searching(backward, elsewhere, margin_by(backward, elsewhere), 0)
             for programs, start in searches.items():
                 programs.prepare(model, start, "attack")
 
@@ -201,19 +214,7 @@ class _Attempt:
     def _attack_and_bound_whole_box(self) -> None:
         """For a lone problem whose search would take long to compile."""
         model, (problem,) = self._model, self._problems
-        programs = self._attack_programs(problem)
-        programs.compile("attack", "progress")
-        state = programs.init(model, start_of(self._seed, problem))
-
-        def finds_witness(attacks: int) -> bool:
-            nonlocal state
-            for _ in range(attacks):
-                state = self.tally.in_flight["attack"] = programs.attack(model, state)
-                self._host.wait(state)
-                if self.tally.note(0, programs.progress(model, state)):
-                    return True
-            return False
-
+        finds_witness = self._attacks_on(0).find_witness
         self._open = []
         methods = choices.whole_box_methods(model, problem)
         first_attacks = _BLIND_ATTACKS if choices.has_plateaus(model, problem) else 1
@@ -260,7 +261,11 @@ class _Attempt:
                 running.append(turns)
 
     def _searches_of(self, index: int) -> Turns:
-        """The search that suits the problem, and its successor if that can prove nothing."""
+        """The search that suits the problem, and its successors if that can prove nothing."""
+        if condenser := choices.condenser_for(self._model, self._problems[index]):
+            yield
+            if (yield from self._condensed_search(index, condenser)):
+                return
         start = start_of(self._seed, self._problems[index])
         programs = self._search_programs(self._problems[index])
         search = Search(self._context, programs, index, start)
@@ -268,6 +273,30 @@ class _Attempt:
         if search.is_lost and programs.successor is not None:
             successor = self._kept(Programs, programs.successor, start)
             yield from Search(self._context, successor, index, start).run()
+
+    def _condensed_search(
+        self, index: int, verifier: CondensedVerifier
+    ) -> Generator[None, None, bool]:
+        """Its result says whether the problem needs no other search."""
+        problem, attacks = self._problems[index], self._attacks_on(index)
+        if attacks.find_witness(1):
+            return True
+        with self._host.showing("bounding with crown"):
+            backward = whole_pass(self._model, problem)
+            if (margin := margin_by(backward, problem)) > 0:
+                self.tally.prove(index, margin)
+                return True
+            if (found := worth_searching(backward, problem, margin, attacks.excess)) is None:
+                return False
+        start = [*start_of(self._seed, problem), found]
+        programs = self._kept(CondensedPrograms, verifier, start)
+        search = CondensedSearch(self._context, programs, index, start, attacks)
+        yield from search.run()
+        return search.has_witness or not search.is_lost
+
+    def _attacks_on(self, index: int) -> Attacks:
+        problem = self._problems[index]
+        return Attacks(self._context, self._attack_programs(problem), index, problem, self._seed)
 
     def _margin(self, problem: Problem, method: str) -> float:
         with self._host.showing(f"bounding with {method}"):
@@ -287,7 +316,8 @@ class _Attempt:
         return self._kept(Sweep, choices.sweeper_for(alike, sweeping.MOST_STEPS), starts)
 
     def _kept(self, kind: type[Kind], verifier: Verifier, start: Start) -> Kind:
-        key: Any = kind, self._identity, verifier, tuple((x.shape, x.dtype) for x in start)
+        types = tuple((x.shape, x.dtype) for x in jax.tree.leaves(start))
+        key: Any = kind, self._identity, verifier, types
         if key not in self._known:
             self._known[key] = kind(self._host, verifier, self._model, start, self._identity)
         return self._known[key]  # type: ignore[no-any-return]

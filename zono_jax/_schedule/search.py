@@ -17,7 +17,7 @@ _REFINING_TIME = 1 / 3
 #: The attacks after a search has ended without a proof.
 LAST_ATTACKS = 4
 #: The further turns for a witness that is only just unsafe.
-_FIRMING_TURNS = 4
+FIRMING_TURNS = 4
 #: A step in fewer lanes than these counts as a part of a step.
 _FULL_LANES = 64
 
@@ -39,6 +39,7 @@ class Search:
 
     _state: State
     _progress: Progress
+    _efforts = _EFFORTS
 
     def __init__(self, context: Context, programs: Programs, index: int, start: Start) -> None:
         self._host, self._model, self._tally, max_steps = context
@@ -78,7 +79,7 @@ class Search:
             yield from self._attack()
 
     def _firm_up(self) -> Turns:
-        for _ in range(_FIRMING_TURNS):
+        for _ in range(FIRMING_TURNS):
             if not self.has_witness or is_firm(self._progress):
                 return
             is_over = self._progress.exhausted and self._progress.lost
@@ -86,13 +87,16 @@ class Search:
 
     def _take_turn(self) -> Turns:
         self._turns += 1
-        effort = _EFFORTS.get(self._turns) if self._programs.refines else None
-        if self._turns % _ATTACK_EVERY == 0:
+        effort = self._efforts.get(self._turns) if self._programs.refines else None
+        if self._is_time_to_attack():
             yield from self._attack()
         elif effort and self._host.share_of_time_spent() <= _REFINING_TIME:
             yield from self._reach(self._programs.refine(self._model, self._state, effort))
         else:
             yield from self._reach(self._programs.step(self._model, self._state))
+
+    def _is_time_to_attack(self) -> bool:
+        return self._turns % _ATTACK_EVERY == 0
 
     def _attack(self) -> Turns:
         return self._reach(self._programs.attack(self._model, self._state))

@@ -37,6 +37,12 @@ class Traced:
         return [each.primitive.name for each in self._varying]
 
     @functools.cached_property
+    def neurons(self) -> int:
+        """How many results its products of matrices and its convolutions have."""
+        layers = (x for x in self._varying if x.primitive.name in kinds.CONTRACTIONS)
+        return sum(math.prod(layer.outvars[0].aval.shape) for layer in layers)
+
+    @functools.cached_property
     def switches(self) -> int:
         """How many inputs have a neuron of their own in the first layer, as a formula's do."""
         eqns = [x for x in self._varying if x.primitive.name not in {*kinds.MOVES, "add", "sub"}]
