@@ -10,6 +10,7 @@ import pytest
 import zono_jax
 from tests.zono_jax.test_branching import KEY, LOWER, NETWORKS, UPPER, minima, network
 from zono_jax._branch import condensing
+from zono_jax._branch.narrowing import narrowed
 from zono_jax._branch.verifier import CondensedVerifier
 from zono_jax._schedule import Problem, Traced, choices, condensed
 
@@ -50,7 +51,7 @@ def run(found, deviations):
 
 @pytest.mark.slow
 def test_a_condensate_computes_the_network_and_narrowing_keeps_every_operand():
-    found = condensing.condensed(whole_pass(residual, X - 0.03, X + 0.03))
+    found = condensing.condensed(backward := whole_pass(residual, X - 0.03, X + 0.03))
     assert 2 * condensing.BLOCK < found.hull.unstable.sum() < 3 * 6 * 8 * 8 / 2
     # The corners at which a neuron's linear part is largest or least come nearest to its ends.
     linear = np.linalg.solve(
@@ -62,7 +63,7 @@ def test_a_condensate_computes_the_network_and_narrowing_keeps_every_operand():
     true = jax.vmap(residual)(X + np.float32(deviations).reshape(-1, *X.shape))
     np.testing.assert_allclose(outputs, true, atol=1e-4)
 
-    (hull,) = jax.jit(condensing.narrowed)(condensing.pass_of(found)).kinks.values()
+    hull = narrowed(backward, found).hull
     (lower, _, upper), (left, _, right) = hull.places, found.hull.places
     assert ((lower <= operands.min(0)) & (operands.max(0) <= upper)).all()
     assert ((left <= lower) & (upper <= right)).all()
@@ -78,13 +79,13 @@ def test_it_decides_on_both_sides_of_the_exact_minimum(narrows):
         f = network(0)  # which no step reads
         state = choices.attacker().init(KEY, f, LOWER, UPPER, unsafe(jnp.full((1, 2), limit)))
         state = verifier.adopt(state, found)
-        state = verifier.refine(f, state) if narrows else state
         state = jax.lax.while_loop(lambda s: ~s.done, partial(verifier.step, f), state)
         return verifier.result(state)
 
     subproblems = 0
     for index, true in zip(range(NETWORKS), minima(np.eye(2)), strict=True):
-        found = condensing.condensed(whole_pass(network(index), LOWER, UPPER))
+        found = condensing.condensed(backward := whole_pass(network(index), LOWER, UPPER))
+        found = narrowed(backward, found) if narrows else found
         safe = decide(found, true - np.float32(0.05))
         assert safe.verified
         assert 0 < safe.margin <= 0.05

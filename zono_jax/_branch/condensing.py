@@ -4,16 +4,16 @@ In a large network nearly all neurons keep to one side over the whole box, and s
 every subproblem. They are multiplied out once. What is left is one vertex that feeds itself.
 """
 
-import math
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from zono_jax._engine import maps, tuning
+from zono_jax._engine import maps, progress
 from zono_jax._engine.backward import Path, upper_bound
 from zono_jax._engine.carrying import band_around
 from zono_jax._engine.crossing import Choice
@@ -31,7 +31,7 @@ from zono_jax._relaxations.band import size
 BLOCK = 64
 #: Each neuron of the whole pass takes a search about as long as so many entries of a matrix.
 _ENTRIES_A_NEURON, _MOST_ENTRIES = 2048, 2**26
-_NARROWING_STEPS = 6
+_FEWEST_BLOCKS = 4
 
 
 class Condensate(NamedTuple):
@@ -56,15 +56,14 @@ class Condensate(NamedTuple):
 
 def condensed(backward: Pass) -> Condensate | None:
     """None if a search of it would be no quicker. It runs outside `jit` and `vmap`."""
-    nodes = backward.nodes
-    if not (all(isinstance(x, Vertex) for x in nodes) and nodes[0].is_box):  # type: ignore[union-attr]
+    are_vertices = all(isinstance(node, Vertex) for node in backward.nodes)
+    _, first = next(backward.vertices())
+    if not (are_vertices and first.is_box and backward.kinks):
         return None
-    hulls = {index: jax.device_get(hull) for (index,), hull in backward.kinks.items()}
-    blocks = _blocks({index: hull.unstable for index, hull in hulls.items()})
-    box, outputs = nodes[0].radius, backward.x.center.size  # type: ignore[union-attr]
+    blocks, box, outputs = blocks_of(backward), first.radius, backward.x.center.size
     entries = (len(blocks) * BLOCK + outputs) * (len(blocks) * BLOCK + box.size)
-    neurons = sum(hull.below.size for hull in hulls.values())
-    if not hulls or entries > min(_ENTRIES_A_NEURON * neurons, _MOST_ENTRIES):
+    neurons = sum(hull.below.size for hull in backward.kinks.values())
+    if entries > min(_ENTRIES_A_NEURON * neurons, _MOST_ENTRIES):
         return None
 
     cut, operands, results = _cut(backward)
@@ -74,14 +73,12 @@ def condensed(backward: Pass) -> Condensate | None:
     on_inputs, on_neurons, rest = (
         np.concatenate(x)[: len(blocks) * BLOCK + outputs] for x in zip(*found, strict=True)
     )
-    hull = jax.tree.map(
-        lambda *parts: np.concatenate(parts),
-        *(jax.tree.map(lambda x, at=at: _picked(x, at), hulls[index]) for index, at in blocks),
-    )
+    hull = hull_at(backward, blocks)
     output = backward.x.center, backward.x.lower, backward.x.upper
-    found = Condensate(box, on_inputs, on_neurons, rest, hull, output, backward.underflow)
-    radius, underflow = _with_slack(found)
-    return found._replace(radius=radius, underflow=underflow)
+    arrays = box, on_inputs, on_neurons, rest, hull, output, backward.underflow
+    bare = Condensate(*jax.device_put(arrays))
+    radius, underflow = _with_slack(bare)
+    return bare._replace(radius=radius, underflow=underflow)
 
 
 def pass_of(found: Condensate) -> Pass:
@@ -96,39 +93,22 @@ def pass_of(found: Condensate) -> Pass:
     return Pass(Value(*found.output), nodes, found.underflow, ((), (0,), (0, 1)))
 
 
-def narrowed(backward: Pass) -> Pass:
-    """A condensate's pass, with each neuron's interval from slopes tuned for its two ends."""
-    box, neurons, outputs = (vertex for _, vertex in backward.vertices())
-    units = jnp.eye(BLOCK, dtype=box.radius.dtype)
-
-    def block(number: Array, hull: crown.Hull) -> crown.Hull:
-        def here(x: Array, axis: int = 0) -> Array:
-            return lax.dynamic_slice_in_dim(x, number * BLOCK, BLOCK, axis)
-
-        def tuned() -> crown.Hull:
-            operands = _product(here(neurons.radius), here(neurons.weights[0]), on_neurons)
-            to_block = replace(backward, nodes=(box, replace(neurons, hull=hull), operands))
-            rows = jnp.concatenate([-units, units])
-            down, up = tuning.tuned_bound(rows, to_block, steps=_NARROWING_STEPS).reshape(2, -1)
-            return crown.restricted(before, -down, up)
-
-        before = jax.tree.map(here, hull)
-        on_neurons = here(neurons.feedback, 1).swapaxes(0, 1).reshape(BLOCK, -1)  # type: ignore[arg-type]
-        after = lax.cond(on_neurons.any(), tuned, lambda: before)
-        return jax.tree.map(
-            lambda x, part: lax.dynamic_update_slice_in_dim(x, part, number * BLOCK, 0), hull, after
-        )
-
-    hull = lax.fori_loop(0, neurons.radius.size // BLOCK, block, neurons.hull)
-    return replace(backward, nodes=(box, replace(neurons, hull=hull), outputs))
-
-
-def _blocks(unstable: dict[int, np.ndarray]) -> list[tuple[int, np.ndarray]]:
-    """The vertex and the elements of each. Empty ones round their number, to share programs."""
-    blocks = [(i, x) for i, mask in unstable.items() for x in _in_blocks(np.flatnonzero(mask))]
-    step = 2 ** max(math.ceil(math.log2(len(blocks) + 1)) - 3, 2)
+def blocks_of(backward: Pass) -> list[tuple[int, np.ndarray]]:
+    """The vertex of each, and its elements there or -1. Empty ones let searches share programs."""
+    blocks = [
+        (index, places)
+        for (index,), hull in backward.kinks.items()
+        for places in _in_blocks(np.flatnonzero(hull.unstable))  # type: ignore[arg-type]
+    ]
+    step = max(2 ** len(blocks).bit_length() // 8, _FEWEST_BLOCKS)
     spare = -len(blocks) % step if blocks else step
-    return blocks + [(index, np.full(BLOCK, -1)) for index in list(unstable)[:1]] * spare
+    return blocks + [(min(backward.kinks)[0], np.full(BLOCK, -1))] * spare
+
+
+def hull_at(backward: Pass, blocks: list[tuple[int, np.ndarray]]) -> crown.Hull:
+    hulls = jax.device_get(backward.kinks)
+    parts = (jax.tree.map(partial(_picked, places=at), hulls[index,]) for index, at in blocks)
+    return jax.tree.map(lambda *each: np.concatenate(each), *parts)  # type: ignore[no-any-return]
 
 
 def _in_blocks(places: np.ndarray) -> np.ndarray:
@@ -179,6 +159,7 @@ def _rows(
     cut: Pass, node: int, places: np.ndarray, read: list[tuple[int, np.ndarray]]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """These elements' coefficients on the inputs and on `read`, and a bound on the rest."""
+    progress.reporter(0, 1)("condensing")
     behind = replace(cut, nodes=cut.nodes[: node + 1], sources=cut.sources[: node + 1])
     wanted: dict[Path, Choice] = {(i,): Choice() for i in (0, *dict(read))}
     rows = places[:, None] == np.arange(cut.nodes[node].radius.size)  # type: ignore[union-attr]
@@ -197,8 +178,8 @@ def _with_slack(found: Condensate) -> tuple[Array, Array]:
     heights = size(jnp.stack(hull.lows).min(0), jnp.stack(hull.highs).max(0))
     links = (found.on_inputs, found.box), (found.on_neurons, heights)
     mass = sum((rounding.size(w) * rounding.size(x)[None]).sum(1) for w, x in links)
-    # A coefficient sums a term for each row, and the block's rows come again when it is narrowed.
-    slack = link_slack(rounding.up(mass, found.box.size + heights.size), len(mass) + BLOCK + 1)
+    # A coefficient sums a term for each row, and has one more addition where two sums join.
+    slack = link_slack(rounding.up(mass, found.box.size + heights.size), len(mass) + 1)
     lost = underflow_bound([mass], mass.dtype)
     return rounding.up(found.radius + slack, 1), found.underflow + lost
 

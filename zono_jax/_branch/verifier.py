@@ -285,17 +285,10 @@ class CondensedVerifier(Verifier):
 
     def adopt(self, state: VerifierState, found: condensing.Condensate) -> VerifierState:
         """A fresh state of any search, made one of this. `found` has to be of its model and box."""
-        return self._restarted(state, condensing.pass_of(found))
-
-    def refine(self, f: Function, state: VerifierState, effort: ArrayLike = 0) -> VerifierState:
-        assert state.intervals is not None
-        return self._restarted(state, condensing.narrowed(state.intervals))
-
-    def _restarted(self, state: VerifierState, backward: Pass) -> VerifierState:
+        backward = condensing.pass_of(found)
         parts = neurons.whole(backward, jnp.ones_like(state.unsafe.limits))
         queue = queue_of(parts, _DEPTH * self.lanes + len(parts.clause), _is_box(*state.box))
-        margin = jnp.full_like(state.margin, jnp.inf)
-        return replace(state, intervals=backward, queue=queue, margin=margin)
+        return replace(state, intervals=backward, queue=queue)
 
     def _on_neurons(
         self, key: Array, f: Function, state: VerifierState, parts: Any, *bounded: Any

@@ -50,7 +50,12 @@ def bound_with(
 
 @stage("steps", hot=True)
 def tuned_bound(rows: Array, backward: Pass, *, steps: int) -> Array:
-    """`upper_bound` after so many steps on each row's own slopes and tangents.
+    """`upper_bound` after so many steps on each row's own slopes and tangents."""
+    return _bound_at(tuned_duals(rows, backward, steps), rows, backward)
+
+
+def tuned_duals(rows: Array, backward: Pass, steps: int) -> list[Array]:
+    """Those slopes and tangents, for each of the pass's tunable hulls.
 
     A step goes by the gradient's sign alone. That needs no value, so the compiler leaves out the
     sums and their rounding terms, which only the last pass has. Among many slopes, it gains
@@ -64,7 +69,7 @@ def tuned_bound(rows: Array, backward: Pass, *, steps: int) -> Array:
         return [jnp.clip(x + move, 0, 1) for x, move in zip(duals, moves, strict=True)], None
 
     strides = np.geomspace(_FIRST_STRIDE, _LAST_STRIDES / steps, steps, dtype=rows.dtype)
-    return _bound_at(lax.scan(step, _start(backward, len(rows)), strides)[0], rows, backward)
+    return lax.scan(step, _start(backward, len(rows)), strides)[0]
 
 
 @stage("steps", hot=True)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from zono_jax._branch.condensing import Condensate, condensed, pass_of
+from zono_jax._branch.narrowing import narrowed
 from zono_jax._branch.state import VerifierState
 from zono_jax._branch.unsafe import Unsafe, clause_bounds
 from zono_jax._branch.verifier import CondensedVerifier
@@ -70,7 +71,7 @@ class CondensedPrograms(Programs):
 
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
-        self.refines, self.solves, self.successor = True, False, None
+        self.refines, self.solves, self.successor = False, False, None
 
     def open_clauses(self, state: State) -> np.ndarray:
         with self._host.compiling():
@@ -86,7 +87,6 @@ class CondensedSearch(Search):
     """It ends when it is lost, since a search of the whole pass loses less to rounding."""
 
     _programs: CondensedPrograms
-    _efforts = {_NARROWING_TURN: 1}  # noqa: RUF012
 
     def __init__(
         self,
@@ -94,10 +94,12 @@ class CondensedSearch(Search):
         programs: CondensedPrograms,
         index: int,
         start: Start,
+        backward: Pass,
         attacks: Attacks,
     ) -> None:
+        """`backward` is the whole pass, from which the start's condensate was made."""
         super().__init__(context, programs, index, start)
-        self._attacks = attacks
+        self._backward, self._attacks = backward, attacks
 
     def run(self) -> Turns:
         self._programs.compile("step", "progress")
@@ -107,8 +109,22 @@ class CondensedSearch(Search):
     def _should_give_up(self) -> bool:
         return super()._should_give_up() or self.is_lost
 
-    def _is_time_to_attack(self) -> bool:
-        return super()._is_time_to_attack() or self._turns in _EARLY_ATTACKS
+    def _take_turn(self) -> Turns:
+        if self._turns + 1 == _NARROWING_TURN:
+            self._turns += 1
+            yield from self._narrow_and_start_again()
+        elif self._turns + 1 in _EARLY_ATTACKS:
+            self._turns += 1
+            yield from self._attack()
+        else:
+            yield from super()._take_turn()
+
+    def _narrow_and_start_again(self) -> Turns:
+        *problem, found = self._start
+        with self._host.showing("narrowing the neurons' intervals"):
+            start = [*problem, narrowed(self._backward, found)]
+        self._subproblems = 0
+        return self._reach(self._programs.init(self._model, start))
 
     def _attack(self) -> Turns:
         yield

@@ -290,7 +290,7 @@ class _Attempt:
                 return False
         start = [*start_of(self._seed, problem), found]
         programs = self._kept(CondensedPrograms, verifier, start)
-        search = CondensedSearch(self._context, programs, index, start, attacks)
+        search = CondensedSearch(self._context, programs, index, start, backward, attacks)
         yield from search.run()
         return search.has_witness or not search.is_lost
 

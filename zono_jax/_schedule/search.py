@@ -39,7 +39,6 @@ class Search:
 
     _state: State
     _progress: Progress
-    _efforts = _EFFORTS
 
     def __init__(self, context: Context, programs: Programs, index: int, start: Start) -> None:
         self._host, self._model, self._tally, max_steps = context
@@ -87,16 +86,13 @@ class Search:
 
     def _take_turn(self) -> Turns:
         self._turns += 1
-        effort = self._efforts.get(self._turns) if self._programs.refines else None
-        if self._is_time_to_attack():
+        effort = _EFFORTS.get(self._turns) if self._programs.refines else None
+        if self._turns % _ATTACK_EVERY == 0:
             yield from self._attack()
         elif effort and self._host.share_of_time_spent() <= _REFINING_TIME:
             yield from self._reach(self._programs.refine(self._model, self._state, effort))
         else:
             yield from self._reach(self._programs.step(self._model, self._state))
-
-    def _is_time_to_attack(self) -> bool:
-        return self._turns % _ATTACK_EVERY == 0
 
     def _attack(self) -> Turns:
         return self._reach(self._programs.attack(self._model, self._state))
