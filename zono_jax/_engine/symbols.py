@@ -102,9 +102,9 @@ class FullCarrier(Carrier):
             self.births.append(None)
             self.pairs = self.count
             self.count += len(self.inputs) * (len(self.inputs) + 1) // 2
-        factors = [(self.values[x], z) for x, z in zip(step.inputs, operands, strict=True)]
+        first, second = ((self.values[x], z) for x, z in zip(step.inputs, operands, strict=True))
         center = outcome.results[0].center
-        z = product(*factors, center, inputs=len(self.inputs), pairs=self.pairs)
+        z = product(first, second, center, inputs=len(self.inputs), pairs=self.pairs)
         return {outcome.places[0]: z}
 
     def _with_errors(self, z: Reduced, operands: list[Any]) -> Reduced:

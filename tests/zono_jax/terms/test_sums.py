@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -33,7 +34,7 @@ from tests.zono_jax.terms.made import assert_holds, operation, point, varying
 from zono_jax._engine import forms
 from zono_jax._engine.forms import Form
 from zono_jax._engine.rules import linear
-from zono_jax._engine.rules.contraction import contraction
+from zono_jax._engine.rules.contraction import contraction, counts_of
 from zono_jax._engine.rules.operation import INTERVALS, ZONOTOPES
 from zono_jax._floats.chains import Chain
 
@@ -188,6 +189,16 @@ def test_a_transposed_convolution_counts_the_terms_that_it_has(taps, spread, rea
     worst = one_then(LOST, terms)
     error = replace(chain, mass=rounded_up(exact(worst).sum(keepdims=True))).error
     assert_near(in_order(worst), exact(worst).sum(), error)
+
+
+@pytest.mark.parametrize(("taps", "stride", "reach"), [(3, 2, 1), (5, 3, 1), (4, 2, 2), (5, 4, 2)])
+def test_the_transpose_of_a_strided_convolution_counts_the_terms_that_it_has(taps, stride, reach):
+    def f(x, w):
+        return lax.conv_general_dilated(x, w, (stride,), [(3, 3)], (1,), (reach,))
+
+    x, w = full(1, (1, 1, N)), full(1, (8, 1, taps))
+    terms = jax.grad(lambda x: f(x, w).sum())(x).max()
+    assert counts_of(operation(f, x.shape, w.shape).call).fan_outs[0] == terms
 
 
 def test_a_term_counts_if_either_end_of_a_factor_is_not_zero():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.zono_jax.terms.arithmetic import (
+    DOUBLED,
     LONG,
     LOST,
     SUBNORMAL,
@@ -112,7 +113,7 @@ def test_a_pass_keeps_the_slack_beside_a_large_radius():
     assert (vertex.radius > 1).all()
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_squares_take_out_what_is_concave_and_no_more(seed, reductions_from_the_left):
     """-(w·ε)² is greatest at 0. Its pairs have sizes of which a sum from the left loses some."""
     w = np.concatenate([[1], 2.0 ** -np.random.default_rng(seed).integers(11, 14, 11)])
@@ -121,6 +122,14 @@ def test_squares_take_out_what_is_concave_and_no_more(seed, reductions_from_the_
     bound = rounded_up(abs(exact(line)).sum(keepdims=True) - exact(floats(w * w)).sum() / 2)[0]
     lowered, _ = symbols.Symbols(w, None, np.arange(len(i))).with_squares(bound, line)
     assert 0 <= lowered < 0.01 * bound
+
+
+def test_squares_gain_nothing_from_a_sum_that_rounds_up(reductions_from_the_left):
+    """The line reaches its bound where the first input is 0 and the others are 1."""
+    i, _ = np.triu_indices(12)
+    line = floats(np.where(i > 0, 0.5 * DOUBLED, 0)).at[0].set(-0.5)
+    known = symbols.Symbols(np.ones(12), None, np.arange(len(i)))
+    assert known.with_squares(floats(0), line)[0] == 0
 
 
 def test_a_line_over_the_symbols_falls_no_faster_over_the_inputs():

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from zono_jax._engine import maps
@@ -50,11 +49,23 @@ def counts_of(call: Call) -> Counts:
         longest = max(pairs, key=lambda pair: shapes[0][pair[0]], default=None)
         return Counts(math.prod(shapes[0][axis] for axis in summed[0]), (free[1], free[0]), longest)
     groups = call.params["feature_group_count"]
-    outputs, inputs, *window = (shapes[1][axis] for axis in numbers.rhs_spec)
-    taps = math.prod(window)
-    fan_outs = taps * outputs // groups, call.results[0].size // max(outputs, 1)
+    outputs, inputs = (shapes[1][axis] for axis in numbers.rhs_spec[:2])
+    reads = _taps(call, "window_strides") * outputs // groups
+    fan_outs = reads, call.results[0].size // max(outputs, 1)
     channels = numbers.lhs_spec[1], numbers.rhs_spec[1]
-    return Counts(taps * inputs, fan_outs, channels if groups == 1 else None)
+    return Counts(_taps(call) * inputs, fan_outs, channels if groups == 1 else None)
+
+
+def _taps(call: Call, grid: str | None = None) -> int:
+    """A kernel's taps, or the most of them that land on the grid of this parameter's steps.
+
+    Tap t lies t·r from the first, so every (d / gcd(d, r))-th is on a grid of step d. Off the grid
+    of `lhs_dilation` a sum has exact zeros, and off that of the strides its transpose has.
+    """
+    window = [call.operands[1].shape[i] for i in call.params["dimension_numbers"].rhs_spec[2:]]
+    steps = call.params[grid] if grid else [1] * len(window)
+    axes = zip(window, steps, call.params["rhs_dilation"], strict=True)
+    return math.prod(math.ceil(n * math.gcd(d, r) / d) for n, d, r in axes)
 
 
 def check_arithmetic(call: Call) -> None:
@@ -149,13 +160,7 @@ def _count_terms(call: Call, *operands: Form) -> Count:
     """The most terms of one sum in which neither factor, nor its center, is exactly zero."""
     count: Count = counts_of(call).fan_in
     if call.name != "dot_general":
-        # Tap t reads place p + t·r of a map that is zero off the multiples of d. Those are every
-        # d / gcd(d, r)-th tap, so a transposed convolution has that many times fewer terms.
-        _, inputs, *window = np.take(
-            call.operands[1].shape, call.params["dimension_numbers"].rhs_spec
-        )
-        steps = zip(window, call.params["lhs_dilation"], call.params["rhs_dilation"], strict=True)
-        return int(inputs) * math.prod(math.ceil(n * math.gcd(d, r) / d) for n, d, r in steps)
+        return count // _taps(call) * _taps(call, "lhs_dilation") if count else 0
     if count < _SHORT_SUM:
         return count
     for x, axes in zip(operands, call.params["dimension_numbers"][0], strict=True):
