@@ -1,5 +1,6 @@
 """A search among the unstable ReLUs alone, against the network itself and against exact minima."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -9,10 +10,10 @@ import pytest
 
 import zono_jax
 from tests.zono_jax.test_branching import KEY, LOWER, NETWORKS, UPPER, minima, network
-from zono_jax._branch import condensing
+from zono_jax._branch import condensing, neurons
 from zono_jax._branch.narrowing import narrowed
-from zono_jax._branch.verifier import CondensedVerifier
-from zono_jax._schedule import Problem, Traced, choices, condensed
+from zono_jax._branch.verifier import PartsVerifier
+from zono_jax._schedule import Problem, Traced, choices, large
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(size=(1, 2, 8, 8)).astype("f")
@@ -35,7 +36,7 @@ def residual(x):
 
 
 def whole_pass(f, lower, upper):
-    return condensed.whole_pass(Traced(f, lower), Problem(lower, upper, *[None] * 4))
+    return large.whole_pass(Traced(f, lower), Problem(lower, upper, *[None] * 4))
 
 
 def run(found, deviations):
@@ -72,13 +73,15 @@ def test_a_condensate_computes_the_network_and_narrowing_keeps_every_operand():
 
 @pytest.mark.parametrize("narrows", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_it_decides_on_both_sides_of_the_exact_minimum(narrows):
-    verifier, unsafe = CondensedVerifier(lanes=16), partial(zono_jax.Unsafe, jnp.eye(2)[None])
+    verifier, unsafe = PartsVerifier(lanes=16), partial(zono_jax.Unsafe, jnp.eye(2)[None])
 
     @jax.jit
     def decide(found, limit):
         f = network(0)  # which no step reads
         state = choices.attacker().init(KEY, f, LOWER, UPPER, unsafe(jnp.full((1, 2), limit)))
-        state = verifier.adopt(state, found)
+        backward = condensing.pass_of(found)
+        roots = neurons.whole(backward, jnp.ones((1, 2)))
+        state = replace(verifier.adopt(state, roots), intervals=backward)
         state = jax.lax.while_loop(lambda s: ~s.done, partial(verifier.step, f), state)
         return verifier.result(state)
 
@@ -96,8 +99,8 @@ def test_it_decides_on_both_sides_of_the_exact_minimum(narrows):
 
 @pytest.mark.slow
 def test_the_schedule_condenses_unless_that_loses_the_margin(monkeypatch):
-    searches, begun = [], condensed.CondensedSearch.run
-    monkeypatch.setattr(condensed.CondensedSearch, "run", lambda s: searches.append(s) or begun(s))
+    searches, begun = [], large.LargeSearch.run
+    monkeypatch.setattr(large.LargeSearch, "run", lambda s: searches.append(s) or begun(s))
 
     def verdict(limit):
         f, unsafe = lambda x: residual(x).sum(keepdims=True), ([[[-1.0]]], [[-limit]])
@@ -110,7 +113,8 @@ def test_the_schedule_condenses_unless_that_loses_the_margin(monkeypatch):
     between = verdict(float(attacked + bounded) / 2)
     assert (between.verified, len(searches)) == (True, 1)
     assert between.subproblems > 1
+    assert searches[0]._found is not None
 
-    monkeypatch.setattr(condensed, "_MOST_LOST", 0)
+    monkeypatch.setattr(large, "_MOST_LOST", 0)
     assert verdict(float(0.2 * attacked + 0.8 * bounded)).verified
-    assert len(searches) == 1
+    assert searches[1]._found is None

@@ -58,11 +58,12 @@ def whole(backward: Pass, weights: Array) -> Part:
     """A part without splits for each row of the atoms' weights."""
     count = len(weights)
     duals = tuning.first_duals(backward, count)
+    # Not bfloat16, for which a CPU would convert the whole queue to store one part in it.
     large = _care(backward) is _HASTY
     return Part(
         jnp.arange(count, dtype=jnp.int32),
         [jnp.zeros(dual.shape, jnp.int8) for dual in duals],
-        [dual.astype(jnp.bfloat16 if large else dual.dtype) for dual in duals],
+        [dual.astype(jnp.float16 if large else dual.dtype) for dual in duals],
         weights,
         [jnp.zeros((count, 1), weights.dtype) for _ in duals],
         jnp.zeros(count, jnp.int32),
@@ -110,7 +111,8 @@ def branched(
         ]
         return duals, moved_weights(now[1], direction[1])
 
-    start = [dual.astype(backward.underflow.dtype) for dual in parts.duals], parts.weights
+    # A β may have overflowed in the queue.
+    start = [jnp.nan_to_num(x).astype(parts.weights.dtype) for x in parts.duals], parts.weights
     bounds, ((duals, weights), _), last = tuning.lowest(objective, start, move, steps, to_zero=True)
     parts = parts._replace(duals=duals, weights=weights)
     halves, split = (parts, parts), jnp.zeros(len(bounds), bool)

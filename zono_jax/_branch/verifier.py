@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from spec_jax import on_any_mesh, tie_margin_of
 from spec_jax.threads import is_staged
 from zono_jax._attack.witness import Candidate, attacked
-from zono_jax._branch import condensing, inputs, linear, neurons, operands
+from zono_jax._branch import inputs, linear, neurons, operands
 from zono_jax._branch.cells import cells_of
 from zono_jax._branch.inputs import FEW_INPUTS
 from zono_jax._branch.queue import popped, pushed, queue_of
@@ -275,20 +275,15 @@ class Verifier:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CondensedVerifier(Verifier):
-    """It splits the neurons of a condensate, and leaves attacks to its caller.
-
-    So its steps never run the model, and compile for the condensate's size alone.
-    """
+class PartsVerifier(Verifier):
+    """It only keeps the tree of a search of neurons. Its caller bounds the parts, and attacks."""
 
     split: str = "neurons"
 
-    def adopt(self, state: VerifierState, found: condensing.Condensate) -> VerifierState:
-        """A fresh state of any search, made one of this. `found` has to be of its model and box."""
-        backward = condensing.pass_of(found)
-        parts = neurons.whole(backward, jnp.ones_like(state.unsafe.limits))
-        queue = queue_of(parts, _DEPTH * self.lanes + len(parts.clause), _is_box(*state.box))
-        return replace(state, intervals=backward, queue=queue)
+    def adopt(self, state: VerifierState, roots: neurons.Part) -> VerifierState:
+        """A fresh state of any search, made one of this."""
+        capacity = _DEPTH * self.lanes + len(roots.clause)
+        return replace(state, queue=queue_of(roots, capacity, _is_box(*state.box)))
 
     def _on_neurons(
         self, key: Array, f: Function, state: VerifierState, parts: Any, *bounded: Any

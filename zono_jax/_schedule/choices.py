@@ -6,7 +6,7 @@ import numpy as np
 from zono_jax._branch.cells import cells_of
 from zono_jax._branch.inputs import FEW_INPUTS
 from zono_jax._branch.neurons import MANY_NEURONS
-from zono_jax._branch.verifier import CondensedVerifier, Verifier
+from zono_jax._branch.verifier import PartsVerifier, Verifier
 from zono_jax._graph import kinds
 from zono_jax._schedule.problems import Problem
 from zono_jax._schedule.traced import Traced
@@ -36,13 +36,19 @@ def gains_by_solving(model: Traced) -> bool:
     return not (_CURVES.intersection(model.operations) or is_heavy(model))
 
 
-def condenser_for(model: Traced, problem: Problem) -> CondensedVerifier | None:
-    """The search that goes first in a large network of ReLUs."""
-    is_of_relus = not {*_CURVES, *kinds.POOLS, "scan"}.intersection(model.operations)
-    if is_of_relus and model.neurons > MANY_NEURONS:
-        first = verifier_for(model, problem)
-        return CondensedVerifier(lanes=2 * first.lanes) if first.split == "neurons" else None
-    return None
+def is_large(model: Traced, problem: Problem) -> bool:
+    """Whether its neurons are split, and are too many for a program of the whole search."""
+    return model.neurons > MANY_NEURONS and verifier_for(model, problem).split == "neurons"
+
+
+def may_condense(model: Traced) -> bool:
+    """The relaxations of anything but a ReLU would be lumped."""
+    return not {*_CURVES, *kinds.POOLS, "scan"}.intersection(model.operations)
+
+
+def large_verifier(*, is_condensed: bool) -> PartsVerifier:
+    on_cpu = 256 if is_condensed else 64
+    return PartsVerifier(lanes=on_cpu if jax.default_backend() == "cpu" else 4 * on_cpu)
 
 
 def has_plateaus(model: Traced, problem: Problem) -> bool:

@@ -11,16 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from zono_jax._branch.unsafe import Unsafe
-from zono_jax._branch.verifier import CondensedVerifier, Verifier
-from zono_jax._schedule import choices, sweeping
+from zono_jax._branch.verifier import Verifier
+from zono_jax._schedule import choices, large, sweeping
 from zono_jax._schedule.attacks import Attacks
-from zono_jax._schedule.condensed import (
-    CondensedPrograms,
-    CondensedSearch,
-    margin_by,
-    whole_pass,
-    worth_searching,
-)
 from zono_jax._schedule.forests import Splitter
 from zono_jax._schedule.host import Host, OutOfTime
 from zono_jax._schedule.problems import Accept, Decision, Problem
@@ -150,11 +143,14 @@ class _Attempt:
                 sweep.prepare(model, starts, "restart")
 
         def for_the_searches() -> None:
-            if choices.condenser_for(model, problems[0]):
-                # Its own programs depend on how many neurons are unstable.
+            if choices.is_large(model, problems[0]):
+                # Its steps depend on how many neurons are unstable.
                 self._attack_programs(problems[0]).compile("attack", "progress")
-                backward = whole_pass(model, elsewhere := _elsewhere(problems[0]))
-                worth_searching(backward, elsewhere, margin_by(backward, elsewhere), 0)
+                backward = large.whole_pass(model, elsewhere := _elsewhere(problems[0]))
+                margin = large.margin_by(backward, elsewhere)
+                if choices.may_condense(model):
+                    large.near_condensate(backward, elsewhere, margin, 0)
+                return
             for programs, start in searches.items():
                 programs.prepare(model, start, "attack")
 
@@ -262,9 +258,9 @@ class _Attempt:
 
     def _searches_of(self, index: int) -> Turns:
         """The search that suits the problem, and its successors if that can prove nothing."""
-        if condenser := choices.condenser_for(self._model, self._problems[index]):
+        if choices.is_large(self._model, self._problems[index]):
             yield
-            if (yield from self._condensed_search(index, condenser)):
+            if (yield from self._large_search(index)):
                 return
         start = start_of(self._seed, self._problems[index])
         programs = self._search_programs(self._problems[index])
@@ -274,23 +270,25 @@ class _Attempt:
             successor = self._kept(Programs, programs.successor, start)
             yield from Search(self._context, successor, index, start).run()
 
-    def _condensed_search(
-        self, index: int, verifier: CondensedVerifier
-    ) -> Generator[None, None, bool]:
+    def _large_search(self, index: int) -> Generator[None, None, bool]:
         """Its result says whether the problem needs no other search."""
-        problem, attacks = self._problems[index], self._attacks_on(index)
+        model, problem, attacks = self._model, self._problems[index], self._attacks_on(index)
         if attacks.find_witness(1):
             return True
         with self._host.showing("bounding with crown"):
-            backward = whole_pass(self._model, problem)
-            if (margin := margin_by(backward, problem)) > 0:
+            backward, found = large.whole_pass(model, problem), None
+            if (margin := large.margin_by(backward, problem)) > 0:
                 self.tally.prove(index, margin)
                 return True
-            if (found := worth_searching(backward, problem, margin, attacks.excess)) is None:
+            if margin == -np.inf or not backward.kinks:
                 return False
-        start = [*start_of(self._seed, problem), found]
-        programs = self._kept(CondensedPrograms, verifier, start)
-        search = CondensedSearch(self._context, programs, index, start, backward, attacks)
+            if choices.may_condense(model):
+                found = large.near_condensate(backward, problem, margin, attacks.excess)
+        start = [*start_of(self._seed, problem), large.roots_of(backward, found, problem)]
+        verifier = choices.large_verifier(is_condensed=found is not None)
+        programs = self._kept(large.LargePrograms, verifier, start)
+        passes = backward, found
+        search = large.LargeSearch(self._context, programs, index, start, passes, attacks)
         yield from search.run()
         return search.has_witness or not search.is_lost
 

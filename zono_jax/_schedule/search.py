@@ -9,7 +9,7 @@ from zono_jax._schedule.tally import Tally, is_firm
 from zono_jax._schedule.traced import Traced
 
 #: One turn in so many is an attack from new starts.
-_ATTACK_EVERY = 32
+ATTACK_EVERY = 32
 #: After so many turns, a search of neurons starts again from intervals refined with this effort.
 _EFFORTS = {63: 16, 191: 64, 639: 256}
 #: That cannot be interrupted, so it is done only within this share of the time limit.
@@ -87,7 +87,7 @@ class Search:
     def _take_turn(self) -> Turns:
         self._turns += 1
         effort = _EFFORTS.get(self._turns) if self._programs.refines else None
-        if self._turns % _ATTACK_EVERY == 0:
+        if self._turns % ATTACK_EVERY == 0:
             yield from self._attack()
         elif effort and self._host.share_of_time_spent() <= _REFINING_TIME:
             yield from self._reach(self._programs.refine(self._model, self._state, effort))

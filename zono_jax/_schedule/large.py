@@ -1,0 +1,182 @@
+"""The search of a large network's neurons.
+
+One program for its whole analysis would compile for too long. So the analysis is made once, in
+stages, and the steps read its pass, or the condensate of that.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from spec_jax.threads import cores, side_by_side
+from zono_jax._branch import neurons
+from zono_jax._branch.condensing import Condensate, condensed, pass_of
+from zono_jax._branch.narrowing import narrowed
+from zono_jax._branch.queue import Queue, popped
+from zono_jax._branch.state import VerifierState
+from zono_jax._branch.unsafe import Unsafe, clause_bounds
+from zono_jax._branch.verifier import PartsVerifier
+from zono_jax._engine import policy, tuning
+from zono_jax._engine.graph import Pass
+from zono_jax._engine.model import Model, analysed
+from zono_jax._engine.stages import stage
+from zono_jax._schedule import choices
+from zono_jax._schedule.attacks import Attacks
+from zono_jax._schedule.problems import Problem
+from zono_jax._schedule.programs import Programs, Start, State
+from zono_jax._schedule.search import ATTACK_EVERY, Context, Search, Turns
+from zono_jax._schedule.traced import Traced
+
+#: The first turns that are attacks. By then the steps have shown which clauses are hard.
+_EARLY_ATTACKS = 2, 8, 15
+#: Narrowing costs about as much as so many steps, and is left out where fewer make a proof.
+_NARROWING_TURN = 16
+#: The share of a problem's slack that may go to rounding errors which no longer cancel.
+_MOST_LOST = 0.2
+
+
+def whole_pass(model: Traced, problem: Problem) -> Pass:
+    """CROWN's pass from the output to the input."""
+
+    def work(model: Model, lower: Array, upper: Array) -> Pass:
+        analysis = model.over_box(lower, upper, policy.UNTUNED_HULLS, keeps_input=True)
+        return analysis.pass_from(model.network.output)
+
+    box = jax.device_put((problem.lower, problem.upper))
+    return analysed(model.with_weights(model.weights), box[0], work, *box, rules=None)
+
+
+def margin_by(backward: Pass, problem: Problem) -> float:
+    """By how much each clause is missed at least, with no tuning."""
+    bound = _largest_bound(backward, Unsafe(problem.coefficients, problem.limits))
+    return -0.999 * float(bound)  # as in `Verifier.result`
+
+
+def near_condensate(
+    backward: Pass, problem: Problem, margin: float, excess: float
+) -> Condensate | None:
+    """None if it loses much of the pass's `margin`, beside the `excess` that an attack left."""
+    if (found := condensed(backward)) is None:
+        return None
+    return found if margin - margin_by(_pass_of(found), problem) <= _MOST_LOST * excess else None
+
+
+def roots_of(backward: Pass, found: Condensate | None, problem: Problem) -> neurons.Part:
+    """A part for each clause, in the condensate if there is one."""
+    return _whole(backward if found is None else _pass_of(found), np.ones_like(problem.limits))
+
+
+class LargePrograms(Programs):
+    """Their start has `roots_of` after the problem's arrays."""
+
+    verifier: PartsVerifier
+
+    def __init__(self, *given: Any) -> None:
+        super().__init__(*given)
+        self.refines, self.solves, self.successor, self.is_staged = False, False, None, True
+
+    def step_in(self, backward: Pass, model: Traced, state: State) -> State:
+        """Each core bounds a share of the lanes."""
+        whole, lanes = self._read(state), self.verifier.lanes
+        is_cpu = jax.default_backend() == "cpu"
+        shares = 2 ** int(np.log2(min(cores(), lanes // 16))) if is_cpu else 1
+
+        def examined(parts: neurons.Part) -> Any:
+            self._host.wait(bounded := _examined(backward, whole.unsafe, parts))
+            return bounded
+
+        bounded = _joined(side_by_side(examined, _top(whole.queue, lanes=lanes, shares=shares)))
+        self._build({"step": (state, bounded)})
+        return self._compiled["step"](model.weights, state, bounded)  # type: ignore[no-any-return]
+
+    def open_clauses(self, state: State) -> np.ndarray:
+        queue = self._read(state).queue
+        return np.unique(np.asarray(queue.entries.clause)[: int(queue.length)])
+
+    def _read(self, state: State) -> VerifierState:
+        with self._host.compiling():
+            return self._whole(state)
+
+    def _begun(self, weights: Any, start: Start) -> VerifierState:
+        *problem, roots = start
+        return self.verifier.adopt(self._begun_by(choices.attacker(), weights, problem), roots)
+
+
+class LargeSearch(Search):
+    """It ends when it is lost, and leaves the problem to the searches that have more means."""
+
+    _programs: LargePrograms
+
+    def __init__(
+        self,
+        context: Context,
+        programs: LargePrograms,
+        index: int,
+        start: Start,
+        passes: tuple[Pass, Condensate | None],
+        attacks: Attacks,
+    ) -> None:
+        super().__init__(context, programs, index, start)
+        (self._whole, self._found), self._attacks = passes, attacks
+
+    def run(self) -> Turns:
+        self._programs.compile("progress")
+        yield from self._begin()
+        yield from self._branch()
+
+    def _begin(self) -> Turns:
+        self._searched = self._whole if self._found is None else _pass_of(self._found)
+        self._subproblems = 0
+        return self._reach(self._programs.init(self._model, self._start))
+
+    def _should_give_up(self) -> bool:
+        return super()._should_give_up() or self.is_lost
+
+    def _take_turn(self) -> Turns:
+        self._turns += 1
+        if self._turns in _EARLY_ATTACKS or self._turns % ATTACK_EVERY == 0:
+            yield
+            clauses = self._programs.open_clauses(self._state)
+            self.has_witness = self._attacks.find_witness(1, clauses)
+        elif self._turns == _NARROWING_TURN and self._found is not None:
+            with self._host.showing("narrowing the neurons' intervals"):
+                self._found = narrowed(self._whole, self._found)
+            yield from self._begin()
+        else:
+            yield from self._reach(self._programs.step_in(self._searched, self._model, self._state))
+
+
+@stage(hot=True)
+def _pass_of(found: Condensate) -> Pass:
+    return pass_of(found)
+
+
+@stage()
+def _whole(backward: Pass, weights: Array) -> neurons.Part:
+    return neurons.whole(backward, weights)
+
+
+@stage()
+def _largest_bound(backward: Pass, unsafe: Unsafe) -> Array:
+    duals = tuning.first_duals(backward, len(unsafe.limits))
+    bounds, _ = clause_bounds(backward, unsafe, jnp.ones_like(unsafe.limits), duals)
+    return jnp.where(backward.holds, bounds.max(), jnp.inf)
+
+
+@stage("lanes", "shares", hot=True)
+def _top(queue: Queue, *, lanes: int, shares: int) -> list[neurons.Part]:
+    _, parts, _ = popped(queue, lanes=lanes)
+    return [jax.tree.map(lambda x, i=i: jnp.split(x, shares)[i], parts) for i in range(shares)]
+
+
+@stage(large=True)
+def _examined(backward: Pass, unsafe: Unsafe, parts: neurons.Part) -> Any:
+    return neurons.examined(backward, unsafe, parts)
+
+
+@stage(hot=True)
+def _joined(shares: list[Any]) -> Any:
+    return jax.tree.map(lambda *each: jnp.concatenate(each), *shares)
