@@ -45,6 +45,16 @@ def test_each_method_learns_and_the_stored_model_is_the_trained_one(brink, bars,
         assert brink("certify", "m", bars, *flags).summary["verified"] == 16
 
 
+@pytest.mark.slow
+def test_mirroring_makes_left_and_right_the_same_to_the_model(brink, bars):
+    def loss(*flags):
+        flags += "--epochs", 12, "--batch-size", 16, "--out", "m", "--overwrite", "--json"
+        return brink("train", "classifier", bars, *flags).summary["loss"]
+
+    assert loss("--shift", 1) < 0.05
+    assert loss("--mirror") > 0.6
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -61,6 +71,8 @@ def test_each_method_learns_and_the_stored_model_is_the_trained_one(brink, bars,
         (("--architecture", "resnet"), "--architecture is one of"),
         (("--architecture", "convsuper"), "too small"),
         (("--activation", "gelu"), "activation"),
+        (("--shift", 10), "out of sight"),
+        (("--mirror", "--shape", 100), "holds no images"),
         (("--std", 0), "std must be positive"),
         (("--learning-rate", 0), "positive"),
         (("--labels", "none"), "no labels"),

@@ -7,6 +7,7 @@ import pytest
 from flax import nnx
 
 import zono_jax
+from zono_jax._training.augmenting import augmented
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 X = np.array([0.02, 0.5, 0.7, 0.99], "f")
@@ -133,3 +134,14 @@ def test_batch_statistics_give_training_mode_and_its_gradient():
         np.testing.assert_allclose(mine, expected, atol=1e-4)
     zono_jax.with_batch_statistics(model, xs)
     assert not layers[1].mean[...].any()
+
+
+def test_an_image_takes_every_shift_on_both_sides_and_no_other():
+    image = np.arange(5 * 6 * 2, dtype="f").reshape(5, 6, 2)
+    padded = np.pad(image, ((1, 1), (1, 1), (0, 0)), mode="edge")
+    moved = [padded[i : i + 5, j : j + 6] for i, j in itertools.product(range(3), repeat=2)]
+    drawn = jax.jit(jax.vmap(lambda key: augmented(key, image, 1, True)))(
+        jax.random.split(KEY, 300)
+    )
+    expected = np.unique([*moved, *(x[:, ::-1] for x in moved)], axis=0)
+    np.testing.assert_array_equal(np.unique(np.asarray(drawn), axis=0), expected)
