@@ -10,8 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from zono_jax._branch.condensing import Condensate
 from zono_jax._branch.unsafe import Unsafe
 from zono_jax._branch.verifier import Verifier
+from zono_jax._engine.graph import Pass
 from zono_jax._schedule import choices, large, sweeping
 from zono_jax._schedule.attacks import Attacks
 from zono_jax._schedule.forests import Splitter
@@ -144,18 +146,13 @@ class _Attempt:
 
         def for_the_searches() -> None:
             if choices.is_large(model, problems[0]):
-                # Its steps depend on how many neurons are unstable.
-                self._attack_programs(problems[0]).compile("attack", "progress")
-                backward = large.whole_pass(model, elsewhere := _elsewhere(problems[0]))
-                margin = large.margin_by(backward, elsewhere)
-                if choices.may_condense(model):
-                    large.near_condensate(backward, elsewhere, margin, 0)
+                self._prepare_large_search(_elsewhere(problems[0]))
                 return
             for programs, start in searches.items():
                 programs.prepare(model, start, "attack")
 
         # A stage compiles on one core, and a whole program on all.
-        if any(programs.is_staged for programs in searches):
+        if choices.is_large(model, problems[0]) or any(x.is_staged for x in searches):
             self._host.side_by_side([for_the_cheap_ways, for_the_searches])
         else:
             for_the_cheap_ways()
@@ -284,13 +281,30 @@ class _Attempt:
                 return False
             if choices.may_condense(model):
                 found = large.near_condensate(backward, problem, margin, attacks.excess)
-        start = [*start_of(self._seed, problem), large.roots_of(backward, found, problem)]
-        verifier = choices.large_verifier(is_condensed=found is not None)
-        programs = self._kept(large.LargePrograms, verifier, start)
+        programs, start = self._large_programs(problem, backward, found)
         passes = backward, found
         search = large.LargeSearch(self._context, programs, index, start, passes, attacks)
         yield from search.run()
         return search.has_witness or not search.is_lost
+
+    def _prepare_large_search(self, problem: Problem) -> None:
+        """But for the steps in a condensate, which depend on how many neurons are unstable."""
+        self._attack_programs(problem).compile("attack", "progress")
+        backward = large.whole_pass(self._model, problem)
+        margin = large.margin_by(backward, problem)
+        if choices.may_condense(self._model):
+            large.near_condensate(backward, problem, margin, 0)
+        if backward.kinks:
+            programs, start = self._large_programs(problem, backward, None)
+            programs.step_in(backward, self._model, programs.init(self._model, start))
+            programs.compile("progress")
+
+    def _large_programs(
+        self, problem: Problem, backward: Pass, found: Condensate | None
+    ) -> tuple[large.LargePrograms, Start]:
+        start = [*start_of(self._seed, problem), large.roots_of(backward, found, problem)]
+        verifier = choices.large_verifier(is_condensed=found is not None)
+        return self._kept(large.LargePrograms, verifier, start), start
 
     def _attacks_on(self, index: int) -> Attacks:
         problem = self._problems[index]
