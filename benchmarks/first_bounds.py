@@ -139,8 +139,8 @@ def mnist_vit(_: Path) -> str:
     (p, _), _ = lax.scan(step, (p, adam.init(p)), RNG.integers(len(train), size=(600, 32)))
     f, xs = partial(model, p), test.x / np.float32(255)
     accuracy = (jax.jit(jax.vmap(f))(xs).argmax(1) == test.y).mean()
-    margins = jax.vmap(partial(zono_jax.certify, f, eps=0.01))(xs[:8], test.y[:8]).margin
-    return f"{accuracy:.0%} right; 8 margins from {margins.min():.3g} to {margins.max():.3g}"
+    proved = jax.vmap(partial(zono_jax.certify, f, eps=0.01))(xs[:100], test.y[:100]).verified
+    return f"{accuracy:.0%} right; {proved.sum()} of 100 verified at eps 0.01"
 
 
 CASES: dict[str, Callable[[Path], str]] = {

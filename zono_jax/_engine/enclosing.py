@@ -150,8 +150,8 @@ def _matrices(sums: Array, *, terms: int) -> Array:
     sums = sums.reshape(-1, count, count + 2)
     q, weight, own = sums[..., :-2], sums[:, 0, -2], sums[..., -1]
     q = ellipsoids.raised(q, q.trace(axis1=1, axis2=2), terms)
-    # A weight has two uses, which may differ by the order of its own sum, and by its root.
-    q *= rounding.up(weight, (count + 1) * terms + ellipsoids.FUNCTIONS)[:, None, None]
+    # A weight has two uses, which may differ by the order of its sum, and by two roots' 1,024 each.
+    q *= rounding.up(weight, (count + 1) * terms + 2200)[:, None, None]
     q = ellipsoids.with_ball(q, 2 * balls.length(own, "l2"))
     return jnp.moveaxis(q, 0, -1).ravel()
 

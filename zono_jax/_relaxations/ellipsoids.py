@@ -19,8 +19,6 @@ from zono_jax._floats import balls, rounding
 
 MOST_ELEMENTS = 128
 """In a group. The floors here cover the products that are flushed in a sum of its square."""
-FUNCTIONS = 4200
-"""As many roundings as four roots or reciprocals may err by, and a few products between them."""
 
 Product = Callable[[Array, Array], Array]
 
@@ -50,16 +48,21 @@ def size(q: Array) -> Array:
     return balls.length(jax.lax.collapse(q, -2), "l2")
 
 
+def _error(mass: Array, roundings: int) -> Array:
+    """With room for four roots or reciprocals, and for a few products between them."""
+    return rounding.error(mass, roundings) + 5 * rounding.function_error(mass.dtype) * mass
+
+
 def raised(q: Array, mass: Array, roundings: int) -> Array:
     """A matrix that holds all that the exact one does, if `mass` bounds the norm of its terms."""
-    return q + diagonal(rounding.error(mass, roundings + FUNCTIONS), q.shape[-1])
+    return q + diagonal(_error(mass, roundings), q.shape[-1])
 
 
 def support(c: Array, q: Array) -> Array:
     """The most that `c·δ` is. It may be NaN."""
     square = (jnp.einsum("...i,...ij->...j", c, q, precision="highest") * c).sum(-1)
     mass = size(q) * rounding.size(jnp.square(c).sum(-1))
-    return jnp.sqrt(square + rounding.error(mass, 2 * c.shape[-1] + FUNCTIONS))
+    return jnp.sqrt(square + _error(mass, 2 * c.shape[-1]))
 
 
 def mixture(q: Array, add: Callable[[Array], Array], terms: int) -> Array:

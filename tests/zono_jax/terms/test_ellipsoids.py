@@ -43,7 +43,11 @@ def assert_holds(q, x):
         assert_ordered((c * x).sum(-1) ** 2, square, 1e300)
 
 
-def test_a_matrix_is_raised_by_a_long_sum_and_by_roots(tpu_allowances):
+def test_a_matrix_is_raised_by_a_long_sum():
+    assert_ordered(LONG * LOST, ellipsoids.raised(full(0, (1, 1)), floats(1), LONG), 1)
+
+
+def test_a_matrix_is_raised_by_roots(tpu_allowances):
     raised = ellipsoids.raised(full(0, (1, 1)), floats(1), 0)
     assert_ordered(4 * TPU_FUNCTION, raised, 1)
 
