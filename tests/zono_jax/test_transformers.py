@@ -99,6 +99,19 @@ def test_what_is_relaxed_is_held_and_more_tightly_than_by_boxes(f, gain, monkeyp
     assert gain * (found.upper - found.lower).sum() < (boxes.upper - boxes.lower).sum()
 
 
+@pytest.mark.parametrize(
+    "divided",
+    [lambda h, v: h / jnp.sqrt(v), pytest.param(lambda h, v: h * lax.rsqrt(v), marks=slow)],
+)
+def test_an_epsilon_for_each_feature_gives_a_group_no_common_divisor(divided):
+    def f(x):
+        y = divided(x, (x * x).mean() + np.float32([1e-3, 1e-3, 1, 1]))
+        return y[:1] - y[2:3]
+
+    x = np.ones(4, "f")
+    assert_holds(zono_jax.bounds(f, x - 0.01, x + 0.01), f(x), f(x))
+
+
 @slow
 def test_ellipsoids_hold_through_earlier_ellipsoids_and_hulls():
     f = remainder(lambda h: jax.nn.standardize(block(h)))

@@ -54,13 +54,17 @@ def mark_ranges(program: Program, opaque: frozenset[str]) -> None:
     program.prune()
 
 
-def _stride(variance: _Variance) -> int | None:
-    """The distance between the elements of a group, if the groups lie along one axis."""
+def _stride(variance: _Variance, roots: np.ndarray) -> int | None:
+    """The distance between the elements of a group, if the groups lie along one axis.
+
+    `roots` says which root each element is divided by. A group has to share one, which it does not
+    under an ε for each feature.
+    """
     groups, count = variance.groups, variance.size
     stride = int(np.flatnonzero(groups == groups[0])[:2][-1])
     if not stride or groups.size % (count * stride):
         return None
-    along = groups.reshape(-1, count, stride)
+    along = np.stack([groups, roots]).reshape(-1, count, stride)
     return stride if (along == along[:, :1]).all() else None
 
 
@@ -338,5 +342,5 @@ class _Finder:
             centered=variance.centered,
             by_moments=variance.by_moments,
             divides=op.name == "div",
-            stride=_stride(variance) if outer == _ZERO else None,
+            stride=_stride(variance, scaler.places) if outer == _ZERO else None,
         )
