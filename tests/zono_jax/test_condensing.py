@@ -97,6 +97,16 @@ def test_it_decides_on_both_sides_of_the_exact_minimum(narrows):
     assert subproblems > 5 * NETWORKS
 
 
+def test_a_box_with_its_ends_swapped_has_no_margin():
+    def margin(lower, upper):
+        problem = Problem(lower, upper, lower, upper, np.float32([[[1, 0]]]), np.float32([[-1e3]]))
+        return large.margin_by(whole_pass(network(0), lower, upper), problem)
+
+    lower, upper = np.asarray(LOWER), np.asarray(UPPER)
+    assert margin(lower, upper) > 0
+    assert margin(upper, lower) == -np.inf
+
+
 @pytest.mark.slow
 def test_the_schedule_condenses_unless_that_loses_the_margin(monkeypatch):
     searches, begun = [], large.LargeSearch.run

@@ -50,7 +50,9 @@ def whole_pass(model: Traced, problem: Problem) -> Pass:
 
 
 def margin_by(backward: Pass, problem: Problem) -> float:
-    """By how much each clause is missed at least, with no tuning."""
+    """By how much each clause is missed at least, with no tuning. An empty box proves nothing."""
+    if not np.all(problem.lower <= problem.upper):
+        return -np.inf
     bound = _largest_bound(backward, Unsafe(problem.coefficients, problem.limits))
     return -0.999 * float(bound)  # as in `Verifier.result`
 
