@@ -97,6 +97,12 @@ def keeping_stages(
     return keeping(keeper)
 
 
+@functools.cache
+def _load_lapack() -> None:
+    """JAX finds LAPACK's routines when it first lowers one. Until then, calling one crashes."""
+    jax.jit(jax.lax.linalg.cholesky).lower(np.ones((1, 1), np.float32))
+
+
 def _note_lookup(event: str, **_: Any) -> None:
     """A program is fresh if JAX looked for it in its cache, and then reported no hit."""
     if event == "/jax/compilation_cache/compile_requests_use_cache":
@@ -142,6 +148,8 @@ class _Entry:
                 return primitives[name]
 
         start = time.time()
+        if b"lapack_" in stored:
+            _load_lapack()
         parts, value = Reader(io.BytesIO(stored)).load()
         program = serialize_executable.deserialize_and_load(*parts)
         note_compiling(start, time.time())  # as JAX counts a read from its own cache

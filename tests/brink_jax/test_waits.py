@@ -1,5 +1,7 @@
 """What a second run of `certify` or `verify` reuses, and what the user sees meanwhile."""
 
+import subprocess
+import sys
 import time
 from threading import get_ident
 
@@ -28,6 +30,22 @@ def folder(tmp_path):
     use(str(tmp_path), 0)
     yield tmp_path
     use(*before)
+
+
+@pytest.mark.versions
+def test_a_new_process_can_run_a_kept_program_that_calls_lapack(folder):
+    def values(x):
+        return jnp.linalg.eigvalsh(x)
+
+    programs.prepared(values, "eigenvalues", np.eye(2, dtype="f"))()
+    (path,) = folder.glob("program-*-cache")
+    code = f"""
+import numpy, pathlib
+from brink_jax._runner.programs import _Entry
+program, _ = _Entry(None, None).loaded(pathlib.Path({str(path)!r}).read_bytes()[32:])
+print(program(3 * numpy.eye(2, dtype="f")))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[3. 3.]\n"
 
 
 @pytest.mark.versions
