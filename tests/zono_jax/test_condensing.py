@@ -36,7 +36,9 @@ def residual(x):
 
 
 def whole_pass(f, lower, upper):
-    return large.whole_pass(Traced(f, lower), Problem(lower, upper, *[None] * 4))
+    outputs = np.eye(f(lower).size, dtype="f")[None]
+    problem = Problem(lower, upper, lower, upper, outputs, outputs[:, 0])
+    return large.by_crown(Traced(f, lower), problem).whole
 
 
 def run(found, deviations):
@@ -123,8 +125,8 @@ def test_the_schedule_condenses_unless_that_loses_the_margin(monkeypatch):
     between = verdict(float(attacked + bounded) / 2)
     assert (between.verified, len(searches)) == (True, 1)
     assert between.subproblems > 1
-    assert searches[0]._found is not None
+    assert searches[0]._analysed.condensate is not None
 
     monkeypatch.setattr(large, "_MOST_LOST", 0)
     assert verdict(float(0.2 * attacked + 0.8 * bounded)).verified
-    assert searches[1]._found is None
+    assert searches[1]._analysed.condensate is None

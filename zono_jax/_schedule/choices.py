@@ -7,7 +7,6 @@ from zono_jax._branch.cells import cells_of
 from zono_jax._branch.inputs import FEW_INPUTS
 from zono_jax._branch.neurons import MANY_NEURONS
 from zono_jax._branch.verifier import PartsVerifier, Verifier
-from zono_jax._graph import kinds
 from zono_jax._schedule.problems import Problem
 from zono_jax._schedule.traced import Traced
 
@@ -39,11 +38,6 @@ def gains_by_solving(model: Traced) -> bool:
 def is_large(model: Traced, problem: Problem) -> bool:
     """Whether its neurons are split, and are too many for a program of the whole search."""
     return model.neurons > MANY_NEURONS and verifier_for(model, problem).split == "neurons"
-
-
-def may_condense(model: Traced) -> bool:
-    """The relaxations of anything but a ReLU would be lumped."""
-    return not {*_CURVES, *kinds.POOLS, "scan"}.intersection(model.operations)
 
 
 def large_verifier(*, is_condensed: bool) -> PartsVerifier:

@@ -4,7 +4,7 @@ One program for its whole analysis would compile for too long. So the analysis i
 stages, and the steps read its pass, or the condensate of that.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,7 @@ from zono_jax._schedule.problems import Problem
 from zono_jax._schedule.programs import Programs, Start, State
 from zono_jax._schedule.search import ATTACK_EVERY, Context, Search, Turns
 from zono_jax._schedule.traced import Traced
+from zono_jax._schedule.whole_box import atoms_of
 
 #: The first turns that are attacks. By then the steps have shown which clauses are hard.
 _EARLY_ATTACKS = 2, 8, 15
@@ -36,43 +37,54 @@ _EARLY_ATTACKS = 2, 8, 15
 _NARROWING_TURN = 16
 #: The share of a problem's slack that may go to rounding errors which no longer cancel.
 _MOST_LOST = 0.2
+_FEW_ATOMS = 256
 
 
-def whole_pass(model: Traced, problem: Problem) -> Pass:
-    """CROWN's pass from the output to the input."""
+class Analysed(NamedTuple):
+    """A problem's whole box, and its unsafe set in the terms of the pass's last array."""
+
+    whole: Pass
+    unsafe: Unsafe
+    condensate: Condensate | None = None
+
+    def searched(self) -> Pass:
+        return self.whole if self.condensate is None else _pass_of(self.condensate)
+
+    def margin(self) -> float:
+        """By how much each clause is missed at least, with no tuning."""
+        # The factor is that of `Verifier.result`.
+        return -0.999 * float(_largest_bound(self.searched(), self.unsafe))
+
+    def condensed(self, excess: float) -> "Analysed":
+        """Unless that loses much of the margin, beside the `excess` that an attack has left."""
+        smaller = self._replace(condensate=condensed(self.whole))
+        return smaller if self.margin() - smaller.margin() <= _MOST_LOST * excess else self
+
+    def roots(self) -> neurons.Part:
+        return _whole(self.searched(), np.ones_like(self.unsafe.limits))
+
+
+def by_crown(model: Traced, problem: Problem) -> Analysed:
+    """A few atoms become the outputs, since what outputs share cannot cancel in a condensate."""
 
     def work(model: Model, lower: Array, upper: Array) -> Pass:
         analysis = model.over_box(lower, upper, policy.UNTUNED_HULLS, keeps_input=True)
         return analysis.pass_from(model.network.output)
 
-    box = jax.device_put((problem.lower, problem.upper))
-    return analysed(model.with_weights(model.weights), box[0], work, *box, rules=None)
-
-
-def margin_by(backward: Pass, problem: Problem) -> float:
-    """By how much each clause is missed at least, with no tuning. An empty box proves nothing."""
-    if not np.all(problem.lower <= problem.upper):
-        return -np.inf
-    bound = _largest_bound(backward, Unsafe(problem.coefficients, problem.limits))
-    return -0.999 * float(bound)  # as in `Verifier.result`
-
-
-def near_condensate(
-    backward: Pass, problem: Problem, margin: float, excess: float
-) -> Condensate | None:
-    """None if it loses much of the pass's `margin`, beside the `excess` that an attack left."""
-    if (found := condensed(backward)) is None:
-        return None
-    return found if margin - margin_by(_pass_of(found), problem) <= _MOST_LOST * excess else None
-
-
-def roots_of(backward: Pass, found: Condensate | None, problem: Problem) -> neurons.Part:
-    """A part for each clause, in the condensate if there is one."""
-    return _whole(backward if found is None else _pass_of(found), np.ones_like(problem.limits))
+    f, coefficients, limits = (
+        model.with_weights(model.weights),
+        problem.coefficients,
+        problem.limits,
+    )
+    if limits.size <= _FEW_ATOMS:
+        f = atoms_of(f, problem)
+        coefficients = np.eye(limits.size, dtype=limits.dtype).reshape(*limits.shape, -1)
+    box, unsafe = jax.device_put(((problem.lower, problem.upper), Unsafe(coefficients, limits)))
+    return Analysed(analysed(f, box[0], work, *box, rules=None), unsafe)
 
 
 class LargePrograms(Programs):
-    """Their start has `roots_of` after the problem's arrays."""
+    """Their start has the roots of the tree after the problem's arrays."""
 
     verifier: PartsVerifier
 
@@ -80,17 +92,17 @@ class LargePrograms(Programs):
         super().__init__(*given)
         self.refines, self.solves, self.successor, self.is_staged = False, False, None, True
 
-    def step_in(self, backward: Pass, model: Traced, state: State) -> State:
+    def step_in(self, backward: Pass, unsafe: Unsafe, model: Traced, state: State) -> State:
         """Each core bounds a share of the lanes."""
-        whole, lanes = self._read(state), self.verifier.lanes
+        queue, lanes = self._read(state).queue, self.verifier.lanes
         is_cpu = jax.default_backend() == "cpu"
         shares = 2 ** int(np.log2(min(cores(), lanes // 16))) if is_cpu else 1
 
         def examined(parts: neurons.Part) -> Any:
-            self._host.wait(bounded := _examined(backward, whole.unsafe, parts))
+            self._host.wait(bounded := _examined(backward, unsafe, parts))
             return bounded
 
-        bounded = _joined(side_by_side(examined, _top(whole.queue, lanes=lanes, shares=shares)))
+        bounded = _joined(side_by_side(examined, _top(queue, lanes=lanes, shares=shares)))
         self._build({"step": (state, bounded)})
         return self._compiled["step"](model.weights, state, bounded)  # type: ignore[no-any-return]
 
@@ -118,11 +130,11 @@ class LargeSearch(Search):
         programs: LargePrograms,
         index: int,
         start: Start,
-        passes: tuple[Pass, Condensate | None],
+        analysed: Analysed,
         attacks: Attacks,
     ) -> None:
         super().__init__(context, programs, index, start)
-        (self._whole, self._found), self._attacks = passes, attacks
+        self._analysed, self._attacks = analysed, attacks
 
     def run(self) -> Turns:
         self._programs.compile("progress")
@@ -130,7 +142,7 @@ class LargeSearch(Search):
         yield from self._branch()
 
     def _begin(self) -> Turns:
-        self._searched = self._whole if self._found is None else _pass_of(self._found)
+        self._searched = self._analysed.searched()
         self._subproblems = 0
         return self._reach(self._programs.init(self._model, self._start))
 
@@ -139,16 +151,18 @@ class LargeSearch(Search):
 
     def _take_turn(self) -> Turns:
         self._turns += 1
+        whole, unsafe, condensate = self._analysed
         if self._turns in _EARLY_ATTACKS or self._turns % ATTACK_EVERY == 0:
             yield
             clauses = self._programs.open_clauses(self._state)
             self.has_witness = self._attacks.find_witness(1, clauses)
-        elif self._turns == _NARROWING_TURN and self._found is not None:
+        elif self._turns == _NARROWING_TURN and condensate is not None:
             with self._host.showing("narrowing the neurons' intervals"):
-                self._found = narrowed(self._whole, self._found)
+                self._analysed = Analysed(whole, unsafe, narrowed(whole, condensate))
             yield from self._begin()
         else:
-            yield from self._reach(self._programs.step_in(self._searched, self._model, self._state))
+            state = self._programs.step_in(self._searched, unsafe, self._model, self._state)
+            yield from self._reach(state)
 
 
 @stage(hot=True)

@@ -10,10 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from zono_jax._branch.condensing import Condensate
 from zono_jax._branch.unsafe import Unsafe
 from zono_jax._branch.verifier import Verifier
-from zono_jax._engine.graph import Pass
 from zono_jax._schedule import choices, large, sweeping
 from zono_jax._schedule.attacks import Attacks
 from zono_jax._schedule.forests import Splitter
@@ -273,37 +271,33 @@ class _Attempt:
         if attacks.find_witness(1):
             return True
         with self._host.showing("bounding with crown"):
-            backward, found = large.whole_pass(model, problem), None
-            if (margin := large.margin_by(backward, problem)) > 0:
+            analysed = large.by_crown(model, problem)
+            if (margin := analysed.margin()) > 0:
                 self.tally.prove(index, margin)
                 return True
-            if margin == -np.inf or not backward.kinks:
+            if margin == -np.inf or not analysed.whole.kinks:
                 return False
-            if choices.may_condense(model):
-                found = large.near_condensate(backward, problem, margin, attacks.excess)
-        programs, start = self._large_programs(problem, backward, found)
-        passes = backward, found
-        search = large.LargeSearch(self._context, programs, index, start, passes, attacks)
+            analysed = analysed.condensed(attacks.excess)
+        programs, start = self._large_programs(problem, analysed)
+        search = large.LargeSearch(self._context, programs, index, start, analysed, attacks)
         yield from search.run()
         return search.has_witness or not search.is_lost
 
     def _prepare_large_search(self, problem: Problem) -> None:
         """But for the steps in a condensate, which depend on how many neurons are unstable."""
         self._attack_programs(problem).compile("attack", "progress")
-        backward = large.whole_pass(self._model, problem)
-        margin = large.margin_by(backward, problem)
-        if choices.may_condense(self._model):
-            large.near_condensate(backward, problem, margin, 0)
-        if backward.kinks:
-            programs, start = self._large_programs(problem, backward, None)
-            programs.step_in(backward, self._model, programs.init(self._model, start))
+        whole, unsafe, _ = analysed = large.by_crown(self._model, problem)
+        analysed.condensed(0)
+        if whole.kinks:
+            programs, start = self._large_programs(problem, analysed)
+            programs.step_in(whole, unsafe, self._model, programs.init(self._model, start))
             programs.compile("progress")
 
     def _large_programs(
-        self, problem: Problem, backward: Pass, found: Condensate | None
+        self, problem: Problem, analysed: large.Analysed
     ) -> tuple[large.LargePrograms, Start]:
-        start = [*start_of(self._seed, problem), large.roots_of(backward, found, problem)]
-        verifier = choices.large_verifier(is_condensed=found is not None)
+        start = [*start_of(self._seed, problem), analysed.roots()]
+        verifier = choices.large_verifier(is_condensed=analysed.condensate is not None)
         return self._kept(large.LargePrograms, verifier, start), start
 
     def _attacks_on(self, index: int) -> Attacks:

@@ -11,14 +11,19 @@ from zono_jax._api.bounds import bounds
 from zono_jax._schedule.problems import Problem
 
 
-def least_atoms(f: Callable[[Any], Any], problem: Problem, method: str) -> Array:
-    """A lower bound on each atom's `coefficients @ y`. It is -inf if the model may be undefined."""
+def atoms_of(f: Callable[[Any], Any], problem: Problem) -> Callable[[Array], Array]:
+    """The function that gives each atom's `coefficients @ y`."""
 
     def atoms(x: Array) -> Array:
         y = f(x).ravel()
         return jnp.dot(problem.coefficients.reshape(-1, y.size), y, precision="highest")
 
-    return bounds(atoms, problem.lower, problem.upper, method=method).lower  # type: ignore[no-any-return]
+    return atoms
+
+
+def least_atoms(f: Callable[[Any], Any], problem: Problem, method: str) -> Array:
+    """A lower bound on each of those. It is -inf if the model may be undefined."""
+    return bounds(atoms_of(f, problem), problem.lower, problem.upper, method=method).lower  # type: ignore[no-any-return]
 
 
 def margin_of(least: Array, problem: Problem) -> float:
