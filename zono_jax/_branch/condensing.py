@@ -17,7 +17,7 @@ from zono_jax._engine import maps, progress
 from zono_jax._engine.backward import Path, upper_bound
 from zono_jax._engine.carrying import band_around
 from zono_jax._engine.crossing import Choice
-from zono_jax._engine.forms import Value
+from zono_jax._engine.forms import Value, total
 from zono_jax._engine.forward import underflow_bound
 from zono_jax._engine.graph import Graph, Pass
 from zono_jax._engine.stages import stage
@@ -177,7 +177,7 @@ def _with_slack(found: Condensate) -> tuple[Array, Array]:
     hull = found.hull
     heights = size(jnp.stack(hull.lows).min(0), jnp.stack(hull.highs).max(0))
     links = (found.on_inputs, found.box), (found.on_neurons, heights)
-    mass = sum((rounding.size(w) * rounding.size(x)[None]).sum(1) for w, x in links)
+    mass = total([(rounding.size(w) * rounding.size(x)[None]).sum(1) for w, x in links])
     # A coefficient sums a term for each row, and has one more addition where two sums join.
     slack = link_slack(rounding.up(mass, found.box.size + heights.size), len(mass) + 1)
     lost = underflow_bound([mass], mass.dtype)

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from zono_jax._branch.condensing import BLOCK, Condensate, blocks_of, hull_at, pass_of
 from zono_jax._engine import progress, tuning
@@ -39,26 +40,28 @@ def narrowed(backward: Pass, found: Condensate) -> Condensate:
             bounds = _bounds(backward, index, places, _in_layers(backward, blocks, slopes))
             ends[:, places[places >= 0]] = bounds[:, places >= 0]
         nodes = list(backward.nodes)
-        nodes[index] = replace(vertex, hull=_restricted(vertex.hull, -ends[0], ends[1]))
+        nodes[index] = replace(vertex, hull=_restricted(backward.kinks[index,], -ends[0], ends[1]))
         backward = replace(backward, nodes=tuple(nodes))
         found = found._replace(hull=hull_at(backward, blocks))
     return found
 
 
 @stage(hot=True)
-def _slopes(found: Condensate, first: Array) -> Array:
+def _slopes(found: Condensate, first: ArrayLike) -> Array:
     """For the lower ends of a block's operands, and then for the upper ones."""
     count = found.on_neurons.shape[1]
 
     def with_block_as_outputs(x: Array) -> Array:
         return lax.concatenate([x[:count], lax.dynamic_slice_in_dim(x, first, BLOCK)], 0)
 
-    rows = {
-        x: with_block_as_outputs(getattr(found, x)) for x in ("on_inputs", "on_neurons", "radius")
-    }
+    to_block = found._replace(
+        on_inputs=with_block_as_outputs(found.on_inputs),
+        on_neurons=with_block_as_outputs(found.on_neurons),
+        radius=with_block_as_outputs(found.radius),
+    )
     units = np.eye(BLOCK, dtype=found.box.dtype)
     signed = jnp.concatenate([-units, units])
-    return tuning.tuned_duals(signed, pass_of(found._replace(**rows)), _STEPS)[0]
+    return tuning.tuned_duals(signed, pass_of(to_block), _STEPS)[0]
 
 
 def _in_layers(

@@ -61,7 +61,7 @@ class Analysed(NamedTuple):
         return smaller if self.margin() - smaller.margin() <= _MOST_LOST * excess else self
 
     def roots(self) -> neurons.Part:
-        return _whole(self.searched(), np.ones_like(self.unsafe.limits))
+        return _roots(self.searched(), self.unsafe)
 
 
 def by_crown(model: Traced, problem: Problem) -> Analysed:
@@ -79,7 +79,8 @@ def by_crown(model: Traced, problem: Problem) -> Analysed:
     if limits.size <= _FEW_ATOMS:
         f = atoms_of(f, problem)
         coefficients = np.eye(limits.size, dtype=limits.dtype).reshape(*limits.shape, -1)
-    box, unsafe = jax.device_put(((problem.lower, problem.upper), Unsafe(coefficients, limits)))
+    box = jax.device_put((problem.lower, problem.upper))
+    unsafe = Unsafe(*jax.device_put((coefficients, limits)))
     return Analysed(analysed(f, box[0], work, *box, rules=None), unsafe)
 
 
@@ -171,8 +172,8 @@ def _pass_of(found: Condensate) -> Pass:
 
 
 @stage()
-def _whole(backward: Pass, weights: Array) -> neurons.Part:
-    return neurons.whole(backward, weights)
+def _roots(backward: Pass, unsafe: Unsafe) -> neurons.Part:
+    return neurons.whole(backward, jnp.ones_like(unsafe.limits))
 
 
 @stage()
