@@ -102,7 +102,7 @@ def test_it_decides_on_both_sides_of_the_exact_minimum(narrows):
 def test_a_box_with_its_ends_swapped_has_no_margin():
     def margin(lower, upper):
         problem = Problem(lower, upper, lower, upper, np.float32([[[1, 0]]]), np.float32([[-1e3]]))
-        return large.margin_by(whole_pass(network(0), lower, upper), problem)
+        return large.by_crown(Traced(network(0), lower), problem).margin()
 
     lower, upper = np.asarray(LOWER), np.asarray(UPPER)
     assert margin(lower, upper) > 0

@@ -4,6 +4,7 @@ One program for its whole analysis would compile for too long. So the analysis i
 stages, and the steps read its pass, or the condensate of that.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -71,17 +72,17 @@ def by_crown(model: Traced, problem: Problem) -> Analysed:
         analysis = model.over_box(lower, upper, policy.UNTUNED_HULLS, keeps_input=True)
         return analysis.pass_from(model.network.output)
 
-    f, coefficients, limits = (
-        model.with_weights(model.weights),
-        problem.coefficients,
-        problem.limits,
-    )
+    f = model.with_weights(model.weights)
+    coefficients, limits = problem.coefficients, problem.limits
     if limits.size <= _FEW_ATOMS:
         f = atoms_of(f, problem)
         coefficients = np.eye(limits.size, dtype=limits.dtype).reshape(*limits.shape, -1)
     box = jax.device_put((problem.lower, problem.upper))
     unsafe = Unsafe(*jax.device_put((coefficients, limits)))
-    return Analysed(analysed(f, box[0], work, *box, rules=None), unsafe)
+    whole = analysed(f, box[0], work, *box, rules=None)
+    if not np.all(problem.lower <= problem.upper):  # An empty box proves nothing.
+        whole = replace(whole, underflow=jnp.full_like(whole.underflow, jnp.inf))
+    return Analysed(whole, unsafe)
 
 
 class LargePrograms(Programs):
