@@ -75,14 +75,14 @@ def assert_holds(bounds, least, most):
 @pytest.mark.parametrize(
     ("f", "gain"),
     [
-        pytest.param(jax.nn.standardize, 1.5, marks=pytest.mark.versions, id="standardize"),
+        pytest.param(jax.nn.standardize, 1.5, marks=slow, id="standardize"),
         pytest.param(attention, 1.3, marks=slow, id="attention"),
         pytest.param(lambda h: h @ (h @ UP).T, 1.5, marks=slow, id="scores"),
         pytest.param(lambda h: h @ h.T, 1.3, marks=slow, id="one operand twice"),
         pytest.param(
             nnx.LayerNorm(8, scale_init=jax.random.normal, rngs=nnx.Rngs(0)),
             1.5,
-            marks=slow,
+            marks=pytest.mark.versions,
             id="flax",
         ),
         pytest.param(nnx.RMSNorm(8, rngs=nnx.Rngs(0)), 1.5, marks=slow, id="rms"),
@@ -147,6 +147,25 @@ def test_an_l2_ball_is_no_box():
     bounds = margins[7:], -margins[1:7]
     assert_holds(bounds, *extremes(f, project, 0.05))
     assert (4 * bounds[1] < zono_jax.bounds(f, X - 0.2, X + 0.2).upper).all()
+
+
+@slow
+def test_the_bounds_have_gradients_for_training():
+    def width(scale, radius):
+        def f(x):
+            h = jax.nn.standardize(x @ (scale * EMBED))
+            return h @ (h @ UP).T
+
+        lower, upper = zono_jax.bounds(f, X - radius, X + radius)
+        return (upper - lower).sum()
+
+    both = jax.jit(jax.value_and_grad(width))
+    way = np.random.default_rng(3).normal(size=EMBED.shape).astype("f")
+    for radius in (0.0, 3.0):
+        assert np.isfinite(both(1 + 0 * way, radius)[1]).all()
+    more, less = (both(1 + step * way, 0.05)[0] for step in (1e-3, -1e-3))
+    slope = (both(1 + 0 * way, 0.05)[1] * way).sum()
+    np.testing.assert_allclose(slope, (more - less) / 2e-3, 0.1)
 
 
 def _moving_by(moved, axis):

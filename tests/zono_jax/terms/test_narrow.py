@@ -104,7 +104,7 @@ def test_a_product_may_round_its_operands_terms_sums_and_result():
 
 
 def test_each_moment_may_see_another_rounding():
-    assert_ordered(2 * HALF, ranges._moments(stored(1), 2)[0], 0.01)
+    assert_ordered(2 * HALF, ranges.moments(stored(1), 2)[0], 0.01)
 
 
 @pytest.mark.parametrize(("target", "unit"), [(None, 2.0**-24), (FLOAT16, HALF)])
