@@ -43,11 +43,16 @@ def test_a_cut_is_a_layer_that_no_connection_skips(monkeypatch):
 @pytest.mark.parametrize("is_batch", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_only_dead_neurons_stop_at_the_cut(monkeypatch, is_batch):
     monkeypatch.setattr(policy, "is_worth_pruning", lambda *_: True)
-    monkeypatch.setattr(policy, "tiling", lambda *_: (4, 1))
+    monkeypatch.setattr(policy, "tiling", lambda *_: (2, 1))
     monkeypatch.setattr(policy, "_DEEP", 2)
-    monkeypatch.setattr(sieving, "_WAITING", 0)
-    steps, counts = sieving._steps, []
-    monkeypatch.setattr(sieving, "_steps", lambda *given: counts.append(given[0]) or steps(*given))
+    monkeypatch.setattr(sieving, "_RUN", 2)
+    swept, passes = sieving.swept, []
+
+    def noted(backward, *rows):
+        passes.append("to the cut" if len(backward.nodes) == 1 else "beyond")
+        return swept(backward, *rows)
+
+    monkeypatch.setattr(sieving, "swept", noted)
 
     def bounds():
         def of_one(x):
@@ -58,7 +63,7 @@ def test_only_dead_neurons_stop_at_the_cut(monkeypatch, is_batch):
     sifted = bounds()
     monkeypatch.setattr(Graph, "cut", lambda *_: None)
     whole = bounds()
-    assert 0 < sum(counts[1::2]) < sum(counts[::2])  # the rows after the cut, and before it
+    assert 0 < passes.count("beyond") < passes.count("to the cut")
     np.testing.assert_allclose(sifted, whole, atol=1e-4)
 
     for x, (lower, upper) in zip(XS, sifted, strict=False):

@@ -4,6 +4,7 @@ Through a deep network most rows only show that, and the layers in front of the 
 row is bounded by the intervals at the cut, and those that need more are packed and sent on.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,8 +20,8 @@ from zono_jax._engine.graph import Cut, Pass
 from zono_jax._engine.pooling import Pool
 from zono_jax._engine.rehearsing import is_rehearsal
 
-#: About so many coefficients wait at the cut together, and those of two steps at least.
-_WAITING = 2**25
+#: A thread takes at most so many steps in a run, whose last rows leave a step partly empty.
+_RUN = 20
 #: A bound has to clear the kink by more than rounding will add to it.
 _ROOM = 1.01
 
@@ -51,18 +52,18 @@ class Sieve(Pool):
     def _on_host(self, structure: Any, leaves: list[Any], wanted: np.ndarray) -> np.ndarray:
         size, tiles = self._tiling([x.size for x in leaves if isinstance(x, Batch)], wanted[:1])
         size, bounds = size * tiles, np.full(wanted.shape, np.inf, self.dtype)
-        block = size * max(_WAITING // (size * self.width), 2)
         for lane, mask in enumerate(wanted):
             # The stages take one lane's arrays as a batch of one, as a pool's lone tile does.
             own = (Batch(x.arrays[lane, None]) if isinstance(x, Batch) else x for x in leaves)
             tree = jax.tree.unflatten(structure, own)
             indices = np.flatnonzero(mask)[: 1 if is_rehearsal() else None].astype(np.int32)
-            for start in range(0, len(indices), block):
-                self.tell(f"bounding neuron {start + 1:,} of {len(indices):,}")
-                self._fill(bounds[lane], tree, indices[start : start + block], size)
+            # They are even in number, whatever the cores, and so no result depends on those.
+            count = min(2 * math.ceil(len(indices) / (2 * _RUN * size)), len(indices) // size)
+            runs = np.array_split(indices, max(count, 1))
+            side_by_side(partial(self._fill, bounds[lane], tree, size), runs)
         return bounds[:, None]
 
-    def _fill(self, bounds: np.ndarray, tree: Any, indices: np.ndarray, size: int) -> None:
+    def _fill(self, bounds: np.ndarray, tree: Any, size: int, indices: np.ndarray) -> None:
         given, box, center = tree
         backward: Pass = given[0]
         centers = np.ravel(center.arrays if isinstance(center, Batch) else center)
@@ -71,6 +72,7 @@ class Sieve(Pool):
         before = replace(backward, nodes=backward.nodes[:ends], sources=backward.sources[:ends])
 
         def to_the_cut(places: np.ndarray) -> _Halfway:
+            self.tell(f"bounding neuron {indices[places[0]] + 1:,} of {len(bounds):,}")
             own = Batch(indices[None, places])
             rows, bound = swept_to(backward, self.place, *self.units(given, own))
             bounds[indices[places]] = found = _of_lane(swept(at_cut, rows, bound)[0])
@@ -79,13 +81,18 @@ class Sieve(Pool):
             left = np.flatnonzero(is_new & (~is_dead | is_rehearsal()))
             return _mapped(partial(_taken, places=left), _Halfway(rows, bound, own))
 
-        def from_the_cut(places: np.ndarray) -> None:
-            rows, bound, own = _mapped(partial(_taken, places=places), left)
-            bounds[_of_lane(own)] = _of_lane(swept(before, rows, bound)[0])
+        def from_the_cut(step: _Halfway) -> None:
+            bounds[_of_lane(step.indices)] = _of_lane(swept(before, step.rows, step.bound)[0])
 
-        parts = side_by_side(to_the_cut, _steps(len(indices), size))
-        left = _mapped(lambda *xs: np.concatenate(xs, 1), *parts)
-        side_by_side(from_the_cut, _steps(len(left.indices), size))
+        waiting: list[_Halfway] = []
+        for places in _steps(len(indices), size):
+            waiting.append(to_the_cut(places))
+            if sum(len(x.indices) for x in waiting) >= size:
+                packed = _mapped(_joined, *waiting)
+                from_the_cut(_mapped(lambda x: x[:, :size], packed))
+                waiting = [_mapped(lambda x: x[:, size:], packed)]
+        for places in _steps(sum(len(x.indices) for x in waiting), size):
+            from_the_cut(_mapped(partial(_taken, places=places), _mapped(_joined, *waiting)))
 
 
 def _steps(count: int, size: int) -> list[np.ndarray]:
@@ -95,6 +102,10 @@ def _steps(count: int, size: int) -> list[np.ndarray]:
 
 def _taken(x: Any, places: np.ndarray) -> np.ndarray:
     return np.asarray(x).take(places, 1)
+
+
+def _joined(*xs: np.ndarray) -> np.ndarray:
+    return np.concatenate(xs, 1)
 
 
 def _of_lane(x: Any) -> np.ndarray:
