@@ -163,6 +163,7 @@ def test_the_bounds_have_gradients_for_training():
     way = np.random.default_rng(3).normal(size=EMBED.shape).astype("f")
     for radius in (0.0, 3.0):
         assert np.isfinite(both(1 + 0 * way, radius)[1]).all()
+    assert np.isfinite(both(1e7 + 0 * way, 0.01)[1]).all()  # too long a center for a cone
     more, less = (both(1 + step * way, 0.05)[0] for step in (1e-3, -1e-3))
     slope = (both(1 + 0 * way, 0.05)[1] * way).sum()
     np.testing.assert_allclose(slope, (more - less) / 2e-3, 0.1)

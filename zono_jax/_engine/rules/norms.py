@@ -22,11 +22,11 @@ from zono_jax._engine.forms import (
 from zono_jax._engine.rules import ranges
 from zono_jax._engine.rules.moves import broadcast, group_sums
 from zono_jax._engine.rules.operation import Operation
-from zono_jax._floats import rounding
+from zono_jax._floats import balls, rounding
 from zono_jax._relaxations import ellipsoids, norms
 from zono_jax._relaxations.band import Function, Interval
 
-_LEAST_EPSILON = 2.0**-60
+_LEAST_EPSILON, _LONGEST = 2.0**-60, 2.0**19
 
 
 class _Divisor(NamedTuple):
@@ -82,17 +82,24 @@ def _quotient(op: Operation, d: Form, along: Interval, divisor: _Divisor) -> For
     shape = q.shape[0], q.shape[2], q.shape[1]
     epsilon = lax.stop_gradient(jnp.maximum(divisor.inner.lower.min(), _LEAST_EPSILON))
     center, deviation = (ellipsoids.grouped(a.ravel(), q) for a in (d.center, d.deviation))
+    # What has no cone is kept out of it, or its NaN would reach the gradients.
+    usable = weight * jnp.square(center).sum(-1) < _LONGEST**2
+    center, deviation = (jnp.where(usable[..., None], a, 1) for a in (center, deviation))
+    along = jnp.where(usable, along[0], 0), jnp.where(usable, along[1], 0)
+    q = jnp.where(usable[..., None, None], q, 0)
     cone = norms.cone(center, deviation, q, along, weight, epsilon)
-    gains = _gains(op, divisor, norms.least_norm(cone, epsilon), epsilon, q)
-    plane = norms.plane(cone, lax.stop_gradient(gains), weight)
+    low, high = lax.stop_gradient(_gains(op, divisor, norms.least_norm(cone, epsilon), epsilon, q))
+    usable &= jnp.isfinite(low + high)
+    plane = norms.plane(cone, (jnp.where(usable, low, 1), jnp.where(usable, high, 1)), weight)
 
     # Where that says nothing, the result is a plain product of two intervals.
     numbers = plane.slope, plane.tilt, *plane.offset
-    usable = jnp.isfinite(sum(map(jnp.abs, numbers)) + plane.box.sum(-1))
+    usable &= jnp.isfinite(sum(map(jnp.abs, numbers)) + plane.box.sum(-1))
     slope, tilt, below, above = (jnp.where(usable, a, 0)[:, None] for a in numbers)
     widest = 2 * d.size.reshape(shape) * ranges.greatest_inverse(op, divisor.scaler)
     box = jnp.where(usable[:, None], plane.box.swapaxes(1, 2), widest)
-    rest = in_ellipsoids(box, jnp.where(usable[..., None, None], plane.matrices, jnp.inf))
+    ball = ellipsoids.diagonal(jnp.square(balls.length(box.swapaxes(1, 2), "l2")), shape[1])
+    rest = in_ellipsoids(box, jnp.where(usable[..., None, None], plane.matrices, ball))
 
     moved = Form(jnp.zeros_like(d.center), -d.deviation, d.deviation, d.terms, d.noise)
     moved, center = reshaped(moved, shape), d.center.reshape(shape)
