@@ -101,9 +101,9 @@ def attacker() -> Verifier:
 
 
 def whole_box_methods(model: Traced, problem: Problem) -> tuple[str, ...]:
-    """The bounds to try first. Input splitting starts with a bound that is as good as "tight"."""
+    """The bounds to try first. Most searches start with a bound that is as good as "tight"."""
     verifier = verifier_for(model, problem)
-    if verifier.split == "neurons":
+    if verifier.split == "neurons" and not is_large(model, problem):
         return "deepz", "tight"
     return ("interval",) if verifier.inherits else ("deepz",)
 

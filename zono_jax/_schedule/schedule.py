@@ -208,6 +208,7 @@ class _Attempt:
         finds_witness = self._attacks_on(0).find_witness
         self._open = []
         methods = choices.whole_box_methods(model, problem)
+        splits_neurons = choices.verifier_for(model, problem).split == "neurons"
         first_attacks = _BLIND_ATTACKS if choices.has_plateaus(model, problem) else 1
         for method, attacks in zip(methods, (first_attacks, LAST_ATTACKS), strict=False):
             if finds_witness(attacks):
@@ -215,7 +216,7 @@ class _Attempt:
             if (margin := self._margin(problem, method)) > 0:
                 self.tally.prove(0, margin)
                 return
-            if margin == -np.inf and "tight" in methods:  # which no split of a neuron mends
+            if margin == -np.inf and splits_neurons:  # which no such split mends
                 finds_witness(_ONLY_ATTACKS)
                 return
         self._open = [0]
@@ -272,7 +273,10 @@ class _Attempt:
             return True
         with self._host.showing("bounding with crown"):
             analysed = large.by_crown(model, problem)
-            if (margin := analysed.margin()) > 0:
+            margin = analysed.margin()
+            if margin <= 0 and analysed.whole.tunable and not analysed.whole.kinks:
+                margin = self._margin(problem, "tight")  # for its tuned tangents
+            if margin > 0:
                 self.tally.prove(index, margin)
                 return True
             if margin == -np.inf or not analysed.whole.kinks:
