@@ -40,8 +40,10 @@ def is_large(model: Traced, problem: Problem) -> bool:
     return model.neurons > MANY_NEURONS and verifier_for(model, problem).split == "neurons"
 
 
-def large_verifier(*, is_condensed: bool) -> PartsVerifier:
-    on_cpu = 256 if is_condensed else 64
+def large_verifier(model: Traced, *, is_condensed: bool) -> PartsVerifier:
+    """A lane costs as much while it is empty, so the widest networks get few."""
+    fitting = 2 ** int(np.clip(np.log2(2**20 / model.neurons), 2, 6))
+    on_cpu = 256 if is_condensed else fitting
     return PartsVerifier(lanes=on_cpu if jax.default_backend() == "cpu" else 4 * on_cpu)
 
 

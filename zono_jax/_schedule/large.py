@@ -98,7 +98,7 @@ class LargePrograms(Programs):
         """Each core bounds a share of the lanes."""
         queue, lanes = self._read(state).queue, self.verifier.lanes
         is_cpu = jax.default_backend() == "cpu"
-        shares = 2 ** int(np.log2(min(cores(), lanes // 16))) if is_cpu else 1
+        shares = 2 ** int(np.log2(min(cores(), lanes // 2))) if is_cpu else 1
 
         def examined(parts: neurons.Part) -> Any:
             self._host.wait(bounded := _examined(backward, unsafe, parts))

@@ -301,7 +301,7 @@ class _Attempt:
         self, problem: Problem, analysed: large.Analysed
     ) -> tuple[large.LargePrograms, Start]:
         start = [*start_of(self._seed, problem), analysed.roots()]
-        verifier = choices.large_verifier(is_condensed=analysed.condensate is not None)
+        verifier = choices.large_verifier(self._model, is_condensed=analysed.condensate is not None)
         return self._kept(large.LargePrograms, verifier, start), start
 
     def _attacks_on(self, index: int) -> Attacks:
