@@ -2,7 +2,7 @@
 
     python benchmarks/training.py FOLDER [NAME ...] [--cifar10 DATA] [--plot FILE]
 
-Models and results that are in FOLDER already are kept. All runs take 75 minutes on one core.
+Models and results that are in FOLDER already are kept. All runs take 100 minutes on one core.
 """
 
 import argparse
@@ -42,8 +42,8 @@ RUNS = {
     "mnist-sabr": (f"--method sabr --pgd-steps 1 --eps 0.12 --epochs 1 {QUICK}", "0.1"),
     "mnist-mtl-ibp": (f"--method mtl-ibp --pgd-steps 1 --eps 0.12 --epochs 1 {QUICK}", "0.1"),
     "cifar10-convbig": (
-        "--architecture convbig --method sabr --pgd-steps 1 --share 0.3 --eps 0.007 "
-        "--learning-rate 0.0015",
+        "--architecture convbig --method sabr --pgd-steps 1 --share 0.25 --eps 0.007 "
+        "--epochs 20 --shift 2 --mirror",
         "0.006",
     ),
     "cifar10-plain": ("--epochs 2", SWEEPS["cifar10"]),
