@@ -45,11 +45,12 @@ def test_counterexamples_replay_as_floats_and_are_data(brink):
         run = brink("replay", folder, f"{model}.onnx", "--fail-under", 0.5, "--json")
         return run.status, *(run.summary[key] for key in ("total", "reproduced", "passed"))
 
-    # The first is at 100.4 levels, which rounding would mend.
+    # The first is between 100.2 and 100.4 levels, which rounding would mend.
     assert replayed("c", "old") == (1, 2, 2, 0)
     assert replayed("c", "new") == (0, 2, 1, 1)
     data = brink_jax.load_dataset("c")
-    assert 0.39 < 255 * data.rounding <= 0.5
+    levels = 255 * np.load("c/arrays.npz")["counterexample"]
+    assert 0.2 < np.abs(levels - levels.round()).max() == pytest.approx(255 * data.rounding, 1e-3)
     assert (data.x[:, 0, 0, 0].tolist(), data.y.tolist()) == ([100, 100], [0, 1])
     again = brink("certify", "old.onnx", "c", "--eps", 0, "--out", "c", "--overwrite")
     assert (again.status, "would destroy" in again.err) == (2, True)

@@ -73,7 +73,8 @@ def test_a_condensate_computes_the_network_and_narrowing_keeps_every_operand():
     assert (upper - lower).sum() < 0.97 * (right - left).sum()
 
 
-@pytest.mark.parametrize("narrows", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("narrows", [False, True])
 def test_it_decides_on_both_sides_of_the_exact_minimum(narrows):
     verifier, unsafe = PartsVerifier(lanes=16), partial(zono_jax.Unsafe, jnp.eye(2)[None])
 
