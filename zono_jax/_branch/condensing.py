@@ -15,7 +15,7 @@ from jax import Array
 
 from zono_jax._engine import maps, progress
 from zono_jax._engine.backward import Path, upper_bound
-from zono_jax._engine.carrying import band_around
+from zono_jax._engine.carrying import band_of
 from zono_jax._engine.crossing import Choice
 from zono_jax._engine.forms import Value, total
 from zono_jax._engine.forward import underflow_bound
@@ -147,9 +147,9 @@ def _with_shift(radius: Array, shift: Array | None) -> Array:
 @stage()
 def _band(hull: crown.Hull) -> Vertex:
     """The result as a slope times the operand, but for an unstable ReLU's, which gets zeros."""
-    middle, radius = band_around(hull, hull.above)
-    slack = link_slack(rounding.size(hull.above) * size(hull.places[0], hull.places[2]), 0)
-    radius, slope = _with_shift(radius + slack, middle), hull.above
+    slope, middle, radius = band_of(hull)
+    slack = link_slack(rounding.size(slope) * size(hull.places[0], hull.places[2]), 0)
+    radius = _with_shift(radius + slack, middle)
     if hull.unstable is not None:
         radius, slope = (jnp.where(hull.unstable, 0, x) for x in (radius, slope))
     return Vertex(radius, (slope,), (None,))

@@ -19,14 +19,14 @@ class Attacks:
         self, context: Context, programs: Programs, index: int, problem: Problem, seed: int
     ) -> None:
         self._host, self._model, self._tally, _ = context
-        self._programs, self._index, self._problem, self._seed = programs, index, problem, seed
-        self._made, self._aims = 0, np.zeros(0, int)
+        self._programs, self.index, self.problem, self.seed = programs, index, problem, seed
+        self.made, self._aims = 0, np.zeros(0, int)
         self.excess = np.inf
         """The least by which an output has missed the unsafe ones."""
 
     def find_witness(self, attacks: int, clauses: np.ndarray | None = None) -> bool:
         """In so many attacks, on these clauses or on all. A fragile witness gets a few more."""
-        count = len(self._problem.limits)
+        count = len(self.problem.limits)
         self._aim(np.arange(count) if clauses is None else np.resize(clauses, count))
         if not any(self._attack() for _ in range(attacks)):
             return False
@@ -39,17 +39,17 @@ class Attacks:
     def _aim(self, aims: np.ndarray) -> None:
         """Some clauses stand in the places of all, so that one program serves."""
         if not np.array_equal(aims, self._aims):
-            self._aims, whole = aims, self._problem
+            self._aims, whole = aims, self.problem
             aimed = replace(whole, coefficients=whole.coefficients[aims], limits=whole.limits[aims])
             self._programs.compile("attack", "progress")
-            seed = (self._seed + self._made) % 2**31
+            seed = (self.seed + self.made) % 2**31
             self._state = self._programs.init(self._model, start_of(seed, aimed))
 
     def _attack(self) -> bool:
-        self._made += 1
+        self.made += 1
         state = self._programs.attack(self._model, self._state)
         self._state = self._tally.in_flight["attack"] = state
         self._host.wait(state)
         progress = self._programs.progress(self._model, state)
         self.excess = min(self.excess, float(progress.excess))
-        return self._tally.note(self._index, progress)
+        return self._tally.note(self.index, progress)

@@ -4,6 +4,7 @@ One program for its whole analysis would compile for too long. So the analysis i
 stages, and the steps read its pass, or the condensate of that.
 """
 
+from collections.abc import Generator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -27,10 +28,11 @@ from zono_jax._engine.stages import stage
 from zono_jax._schedule import choices
 from zono_jax._schedule.attacks import Attacks
 from zono_jax._schedule.problems import Problem
-from zono_jax._schedule.programs import Programs, Start, State
+from zono_jax._schedule.programs import Programs, Start, State, start_of
 from zono_jax._schedule.search import ATTACK_EVERY, Context, Search, Turns
+from zono_jax._schedule.shelf import Shelf
 from zono_jax._schedule.traced import Traced
-from zono_jax._schedule.whole_box import atoms_of
+from zono_jax._schedule.whole_box import atoms_of, margin_by
 
 #: The first turns that are attacks. By then the steps have shown which clauses are hard.
 _EARLY_ATTACKS = 2, 8, 15
@@ -56,13 +58,55 @@ class Analysed(NamedTuple):
         # The factor is that of `Verifier.result`.
         return -0.999 * float(_largest_bound(self.searched(), self.unsafe))
 
-    def condensed(self, excess: float) -> "Analysed":
-        """Unless that loses much of the margin, beside the `excess` that an attack has left."""
-        smaller = self._replace(condensate=condensed(self.whole))
-        return smaller if self.margin() - smaller.margin() <= _MOST_LOST * excess else self
+    def condensed(self) -> "Analysed":
+        return self._replace(condensate=condensed(self.whole))
 
     def roots(self) -> neurons.Part:
         return _roots(self.searched(), self.unsafe)
+
+
+def search(context: Context, shelf: Shelf, attacks: Attacks) -> Generator[None, None, bool]:
+    """Of the problem that is attacked. The result says whether it needs no other search."""
+    (host, model, tally, _), problem = context, attacks.problem
+    if not attacks.made and attacks.find_witness(1):
+        return True
+    with host.showing("bounding with crown"):
+        analysed = by_crown(model, problem)
+        margin, whole = analysed.margin(), analysed.whole
+        if margin <= 0 and whole.tunable and not whole.kinks:
+            margin = margin_by(host, model, problem, "tight")  # for its tuned tangents
+        if margin > 0:
+            tally.prove(attacks.index, margin)
+            return True
+        if margin == -np.inf or not whole.kinks:
+            return False
+        smaller = analysed.condensed()
+        if margin - smaller.margin() <= _MOST_LOST * attacks.excess:
+            analysed = smaller
+    programs, start = _programs(model, shelf, start_of(attacks.seed, problem), analysed)
+    branching = LargeSearch(context, programs, start, analysed, attacks)
+    yield from branching.run()
+    return branching.has_witness or not branching.is_lost
+
+
+def prepare(model: Traced, shelf: Shelf, problem: Problem) -> None:
+    """But for the steps in a condensate, which depend on how many neurons are unstable."""
+    shelf.for_attacks(problem).compile("attack", "progress")
+    analysed = by_crown(model, problem)
+    analysed.margin()
+    analysed.condensed().margin()
+    if analysed.whole.kinks:
+        programs, start = _programs(model, shelf, start_of(0, problem), analysed)
+        programs.step_in(analysed.whole, analysed.unsafe, model, programs.init(model, start))
+        programs.compile("progress")
+
+
+def _programs(
+    model: Traced, shelf: Shelf, start: Start, analysed: Analysed
+) -> tuple["LargePrograms", Start]:
+    start = [*start, analysed.roots()]
+    verifier = choices.large_verifier(model, is_condensed=analysed.condensate is not None)
+    return shelf.kept(LargePrograms, verifier, start), start
 
 
 def by_crown(model: Traced, problem: Problem) -> Analysed:
@@ -89,10 +133,6 @@ class LargePrograms(Programs):
     """Their start has the roots of the tree after the problem's arrays."""
 
     verifier: PartsVerifier
-
-    def __init__(self, *given: Any) -> None:
-        super().__init__(*given)
-        self.refines, self.solves, self.successor, self.is_staged = False, False, None, True
 
     def step_in(self, backward: Pass, unsafe: Unsafe, model: Traced, state: State) -> State:
         """Each core bounds a share of the lanes."""
@@ -130,12 +170,11 @@ class LargeSearch(Search):
         self,
         context: Context,
         programs: LargePrograms,
-        index: int,
         start: Start,
         analysed: Analysed,
         attacks: Attacks,
     ) -> None:
-        super().__init__(context, programs, index, start)
+        super().__init__(context, programs, attacks.index, start)
         self._analysed, self._attacks = analysed, attacks
 
     def run(self) -> Turns:

@@ -10,7 +10,7 @@ import numpy as np
 
 from zono_jax._branch.state import VerifierState
 from zono_jax._branch.unsafe import Unsafe
-from zono_jax._branch.verifier import Verifier
+from zono_jax._branch.verifier import PartsVerifier, Verifier
 from zono_jax._engine.stages import SHORT_SUMS
 from zono_jax._schedule.choices import gains_by_refining, gains_by_solving, is_heavy, successor_of
 from zono_jax._schedule.host import Host, Program
@@ -63,11 +63,13 @@ class Programs:
         self.verifier, self._host, self._model, self._start = verifier, host, model, start
         self._identity = key, repr(verifier), [x.shape for x in jax.tree.leaves(start)]
         self._compiled: dict[str, Any] = {}
+        is_given_parts = isinstance(verifier, PartsVerifier)
         # The stages of a heavy model compile in a fraction of the time of one program.
-        self.is_staged = verifier.split == "inputs" and is_heavy(model)
-        self.refines = verifier.split == "neurons" and gains_by_refining(model)
-        self.solves = verifier.split == "neurons" and gains_by_solving(model)
-        self.successor = successor_of(verifier, model)
+        self.is_staged = is_given_parts or (verifier.split == "inputs" and is_heavy(model))
+        has_analysis = verifier.split == "neurons" and not is_given_parts
+        self.refines = has_analysis and gains_by_refining(model)
+        self.solves = has_analysis and gains_by_solving(model)
+        self.successor = successor_of(verifier, model) if has_analysis else None
 
     def compile(self, *names: str) -> None:
         """These programs in one go, which is quicker. A step in stages has to run to compile."""

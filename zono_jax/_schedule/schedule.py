@@ -2,29 +2,27 @@
 
 import functools
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from zono_jax._branch.unsafe import Unsafe
-from zono_jax._branch.verifier import Verifier
 from zono_jax._schedule import choices, large, sweeping
 from zono_jax._schedule.attacks import Attacks
 from zono_jax._schedule.forests import Splitter
 from zono_jax._schedule.host import Host, OutOfTime
 from zono_jax._schedule.problems import Accept, Decision, Problem
-from zono_jax._schedule.programs import Programs, Progress, Start, Sweep, start_of, starts_of
+from zono_jax._schedule.programs import Programs, Progress, Sweep, start_of, starts_of
 from zono_jax._schedule.search import LAST_ATTACKS, Context, Search, Turns
+from zono_jax._schedule.shelf import Shelf
 from zono_jax._schedule.sparse import thinned
 from zono_jax._schedule.tally import Tally, is_firm
 from zono_jax._schedule.traced import Traced
-from zono_jax._schedule.whole_box import least_atoms, margin_of
-
-Kind = TypeVar("Kind", bound=Programs)
+from zono_jax._schedule.whole_box import margin_by, margin_of
 
 #: So many problems take turns, so that a hard one does not hide another's witness.
 _AT_ONCE = 8
@@ -99,9 +97,10 @@ class _Attempt:
         *,
         is_first: bool,
     ) -> None:
-        self._context, self._known, self._problems, self._seed = context, programs, problems, seed
+        self._context, self._problems, self._seed = context, problems, seed
         self._host, self._model, self.tally, _ = context
-        self._identity = self._host.identity(self._model)
+        self._shelf = Shelf(self._host, self._model, programs)
+        self._attacks: dict[int, Attacks] = {}
         self._open = list(range(len(problems)))
         self._large_groups = [group for group in _by_shape(problems) if len(group) >= _MANY]
         is_heavy = choices.is_heavy(self._model)
@@ -128,15 +127,15 @@ class _Attempt:
             for group in _by_shape(problems):
                 self._splitter.prepare(_stacked([problems[group[0]]]))
             return
-        searches = {self._search_programs(x): start_of(0, _elsewhere(x)) for x in problems}
+        searches = {self._shelf.for_search(x): start_of(0, _elsewhere(x)) for x in problems}
 
         def for_the_cheap_ways() -> None:
             for programs, start in searches.items() if self._tries_intervals else ():
                 programs.least_atoms(model, start)
             if self._tries_whole_box:
-                self._attack_programs(problems[0]).compile("attack", "progress")
+                self._shelf.for_attacks(problems[0]).compile("attack", "progress")
                 for method in choices.whole_box_methods(model, problems[0]):
-                    self._margin(_elsewhere(problems[0]), method)
+                    margin_by(self._host, model, _elsewhere(problems[0]), method)
             for group in self._large_groups:
                 sweep = self._sweep_programs(group)
                 starts = starts_of(0, [_elsewhere(problems[group[0]])] * sweep.lanes)
@@ -144,7 +143,7 @@ class _Attempt:
 
         def for_the_searches() -> None:
             if choices.is_large(model, problems[0]):
-                self._prepare_large_search(_elsewhere(problems[0]))
+                large.prepare(model, self._shelf, _elsewhere(problems[0]))
                 return
             for programs, start in searches.items():
                 programs.prepare(model, start, "attack")
@@ -196,7 +195,7 @@ class _Attempt:
     def _bound_by_intervals(self) -> None:
         for index in list(self._open):
             problem = self._problems[index]
-            programs = self._search_programs(problem)
+            programs = self._shelf.for_search(problem)
             self._host.wait(least := programs.least_atoms(self._model, start_of(0, problem)))
             if (margin := margin_of(least, problem)) > 0:
                 self.tally.prove(index, margin)
@@ -213,7 +212,7 @@ class _Attempt:
         for method, attacks in zip(methods, (first_attacks, LAST_ATTACKS), strict=False):
             if finds_witness(attacks):
                 return
-            if (margin := self._margin(problem, method)) > 0:
+            if (margin := margin_by(self._host, model, problem, method)) > 0:
                 self.tally.prove(0, margin)
                 return
             if margin == -np.inf and splits_neurons:  # which no such split mends
@@ -254,83 +253,28 @@ class _Attempt:
 
     def _searches_of(self, index: int) -> Turns:
         """The search that suits the problem, and its successors if that can prove nothing."""
-        if choices.is_large(self._model, self._problems[index]):
+        problem = self._problems[index]
+        if choices.is_large(self._model, problem):
             yield
-            if (yield from self._large_search(index)):
+            attacks = self._attacks_on(index)
+            if (yield from large.search(self._context, self._shelf, attacks)):
                 return
-        start = start_of(self._seed, self._problems[index])
-        programs = self._search_programs(self._problems[index])
+        start, programs = start_of(self._seed, problem), self._shelf.for_search(problem)
         search = Search(self._context, programs, index, start)
         yield from search.run()
         if search.is_lost and programs.successor is not None:
-            successor = self._kept(Programs, programs.successor, start)
+            successor = self._shelf.kept(Programs, programs.successor, start)
             yield from Search(self._context, successor, index, start).run()
 
-    def _large_search(self, index: int) -> Generator[None, None, bool]:
-        """Its result says whether the problem needs no other search."""
-        model, problem, attacks = self._model, self._problems[index], self._attacks_on(index)
-        if attacks.find_witness(1):
-            return True
-        with self._host.showing("bounding with crown"):
-            analysed = large.by_crown(model, problem)
-            margin = analysed.margin()
-            if margin <= 0 and analysed.whole.tunable and not analysed.whole.kinks:
-                margin = self._margin(problem, "tight")  # for its tuned tangents
-            if margin > 0:
-                self.tally.prove(index, margin)
-                return True
-            if margin == -np.inf or not analysed.whole.kinks:
-                return False
-            analysed = analysed.condensed(attacks.excess)
-        programs, start = self._large_programs(problem, analysed)
-        search = large.LargeSearch(self._context, programs, index, start, analysed, attacks)
-        yield from search.run()
-        return search.has_witness or not search.is_lost
-
-    def _prepare_large_search(self, problem: Problem) -> None:
-        """But for the steps in a condensate, which depend on how many neurons are unstable."""
-        self._attack_programs(problem).compile("attack", "progress")
-        whole, unsafe, _ = analysed = large.by_crown(self._model, problem)
-        analysed.condensed(0)
-        if whole.kinks:
-            programs, start = self._large_programs(problem, analysed)
-            programs.step_in(whole, unsafe, self._model, programs.init(self._model, start))
-            programs.compile("progress")
-
-    def _large_programs(
-        self, problem: Problem, analysed: large.Analysed
-    ) -> tuple[large.LargePrograms, Start]:
-        start = [*start_of(self._seed, problem), analysed.roots()]
-        verifier = choices.large_verifier(self._model, is_condensed=analysed.condensate is not None)
-        return self._kept(large.LargePrograms, verifier, start), start
-
     def _attacks_on(self, index: int) -> Attacks:
-        problem = self._problems[index]
-        return Attacks(self._context, self._attack_programs(problem), index, problem, self._seed)
-
-    def _margin(self, problem: Problem, method: str) -> float:
-        with self._host.showing(f"bounding with {method}"):
-            f = self._model.with_weights(self._model.weights)
-            return margin_of(least_atoms(f, problem, method), problem)
-
-    def _search_programs(self, problem: Problem) -> Programs:
-        verifier = choices.verifier_for(self._model, problem)
-        return self._kept(Programs, verifier, start_of(0, problem))
-
-    def _attack_programs(self, problem: Problem) -> Programs:
-        return self._kept(Programs, choices.attacker(), start_of(0, problem))
+        if index not in self._attacks:
+            problem = self._problems[index]
+            programs = self._shelf.for_attacks(problem)
+            self._attacks[index] = Attacks(self._context, programs, index, problem, self._seed)
+        return self._attacks[index]
 
     def _sweep_programs(self, group: list[int]) -> Sweep:
-        alike = [self._problems[i] for i in group]
-        starts = starts_of(0, alike[:1] * choices.sweep_lanes(self._model))
-        return self._kept(Sweep, choices.sweeper_for(alike, sweeping.MOST_STEPS), starts)
-
-    def _kept(self, kind: type[Kind], verifier: Verifier, start: Start) -> Kind:
-        types = tuple((x.shape, x.dtype) for x in jax.tree.leaves(start))
-        key: Any = kind, self._identity, verifier, types
-        if key not in self._known:
-            self._known[key] = kind(self._host, verifier, self._model, start, self._identity)
-        return self._known[key]  # type: ignore[no-any-return]
+        return self._shelf.for_sweep([self._problems[i] for i in group])
 
 
 _ENDED = object()

@@ -8,7 +8,9 @@ import numpy as np
 from jax import Array
 
 from zono_jax._api.bounds import bounds
+from zono_jax._schedule.host import Host
 from zono_jax._schedule.problems import Problem
+from zono_jax._schedule.traced import Traced
 
 
 def atoms_of(f: Callable[[Any], Any], problem: Problem) -> Callable[[Array], Array]:
@@ -31,3 +33,8 @@ def margin_of(least: Array, problem: Problem) -> float:
     gaps = np.asarray(least, np.float64).reshape(problem.limits.shape) - problem.limits
     # The difference has the right sign, and the factor covers its rounding.
     return float(0.999 * gaps.max(1).min())
+
+
+def margin_by(host: Host, model: Traced, problem: Problem, method: str) -> float:
+    with host.showing(f"bounding with {method}"):
+        return margin_of(least_atoms(model.with_weights(model.weights), problem, method), problem)

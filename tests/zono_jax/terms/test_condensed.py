@@ -38,7 +38,7 @@ def test_a_shift_joins_the_radius():
 
 @pytest.mark.parametrize("slope", [1 / 3, SUBNORMAL])
 def test_a_band_covers_the_rounding_of_its_slope(monkeypatch, slope):
-    monkeypatch.setattr(condensing, "band_around", lambda *_: (full(0), full(0)))
+    monkeypatch.setattr(condensing, "band_of", lambda hull: (hull.above, full(0), full(0)))
     far, slope, c = full(1e30), full(slope), positive(0)
     band = condensing._band(crown.Hull((-far, 0 * far, far), None, None, slope, slope, None))
     lost = abs(exact(c * band.weights[0]) - exact(c) * exact(slope)) * exact(far)
