@@ -12,6 +12,7 @@ from scipy import optimize
 
 import zono_jax
 from zono_jax import Unsafe, Verifier
+from zono_jax._branch import squeezing
 from zono_jax._engine import policy
 
 INPUTS, HIDDEN, NETWORKS = 4, 7, 6
@@ -86,6 +87,7 @@ def test_a_tight_margin_has_the_gradient_of_its_differences():
         pytest.param("forward", marks=pytest.mark.slow),
         pytest.param("inherited", marks=pytest.mark.slow),
         pytest.param("neurons", marks=pytest.mark.versions),
+        pytest.param("unsqueezed", marks=pytest.mark.slow),
     ],
 )
 def test_branching_decides_on_both_sides_of_the_exact_minimum(monkeypatch, split):
@@ -94,6 +96,9 @@ def test_branching_decides_on_both_sides_of_the_exact_minimum(monkeypatch, split
         monkeypatch.setattr(policy, "directions", lambda *_: (True, inherits))
         monkeypatch.setattr(policy, "_FRESH", HIDDEN if split == "symbols" else HIDDEN - 1)
         split, idle = "inputs", 4
+    if split == "unsqueezed":
+        monkeypatch.setattr(squeezing, "_MOST_PAIRS", 0)
+        split = "neurons"
     # The last clause is "both outputs are below the limit", and the others can never hold.
     coefficients = np.float32([[[1, 0], [-1, 0]]] * idle + [[[1, 0], [0, 1]]])
     verifier = Verifier(split=split, lanes=16, inherits=inherits)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from zono_jax._branch.cells import Cells, cut_of
+from zono_jax._branch.squeezing import SPARE
 from zono_jax._branch.unsafe import Unsafe, clause_bounds, moved_weights
 from zono_jax._engine import tuning
 from zono_jax._engine.forms import Value
@@ -26,8 +27,6 @@ _STEPS = 6
 _SAMPLES, _FEW_SAMPLES = 16, 4
 # Of more clauses than this, only the hardest are tuned. The part is split for their sake anyway.
 _FEW_CLAUSES, _HARDEST = 4, 2
-# An input is clipped away if it is safe by this share of the bound, so that a margin is left.
-_SPARE = 1 / 32
 # Up to so many atoms in all, each also clips the box by itself.
 _MOST_ATOMS = 1024
 _FEW_CELLS = 256
@@ -198,11 +197,11 @@ def clipped(part: Part, bounds: Array, lines: Array) -> Examined:
     """
     lower, upper = part.lower.reshape(1, 1, -1), part.upper.reshape(1, 1, -1)
     # The second spare covers the quotient's own error.
-    reach = (1 + 2 * _SPARE) * rounding.size(bounds)[:, :, None] / jnp.abs(lines)
+    reach = (1 + 2 * SPARE) * rounding.size(bounds)[:, :, None] / jnp.abs(lines)
     reach += rounding.error(jnp.abs(lower) + jnp.abs(upper), 1)
     least = jnp.where((lines > 0) & (upper - reach > lower), upper - reach, lower).max(1)
     most = jnp.where((lines < 0) & (lower + reach < upper), lower + reach, upper).min(1)
-    margins = jnp.where(part.open, _SPARE * rounding.size(bounds).min(1), jnp.inf)
+    margins = jnp.where(part.open, SPARE * rounding.size(bounds).min(1), jnp.inf)
     is_empty = part.open & (least > most).any(1)
     is_open = part.open & ~is_empty
     ends = (

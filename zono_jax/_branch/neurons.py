@@ -4,16 +4,19 @@ The network is analysed over the whole box. A subproblem is then one row of a ba
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from zono_jax._branch import squeezing
 from zono_jax._branch.unsafe import Unsafe, clause_bounds, moved_weights
 from zono_jax._engine import tuning
 from zono_jax._engine.graph import Pass
+from zono_jax._relaxations.band import Interval
 from zono_jax._relaxations.crown import Hull
 
 
@@ -48,9 +51,11 @@ class Part(NamedTuple):
     scales: list[Array]
     """The usual size of a coefficient in each layer, and so of a β."""
     tries: Array
+    ends: list[Interval] | None = None
+    """Of the operands, at the inputs that may be unsafe. Without, they are the whole box's."""
 
 
-Bound = Callable[[Part], tuple[Array, list[Array]]]
+Bound = Callable[[Pass, Part], tuple[Array, list[Array]]]
 """Each part's bound, and the coefficients that `tuning.bound_with` met on the way."""
 
 
@@ -67,43 +72,46 @@ def whole(backward: Pass, weights: Array) -> Part:
         weights,
         [jnp.zeros((count, 1), weights.dtype) for _ in duals],
         jnp.zeros(count, jnp.int32),
+        squeezing.whole_ends(backward, count),
     )
 
 
-def examined(backward: Pass, unsafe: Unsafe, parts: Part) -> tuple[tuple[Part, Part], Array, Array]:
-    """For a batch of parts: two children of each, its bound, and how many children count."""
+def examined(
+    backward: Pass, unsafe: Unsafe, parts: Part
+) -> tuple[tuple[Part, Part], Array, Array, Array]:
+    """For a batch of parts: two children of each, its bound, how many children count, a margin."""
     clauses = jax.tree.map(lambda x: x[parts.clause], unsafe)
 
-    def bound(parts: Part) -> tuple[Array, list[Array]]:
-        return clause_bounds(backward, clauses, parts.weights, parts.duals, parts.sides)
+    def bound(own: Pass, parts: Part) -> tuple[Array, list[Array]]:
+        return clause_bounds(own, clauses, parts.weights, parts.duals, parts.sides)
 
     steps = jnp.where(parts.tries.any(), _LONG_STEPS, _care(backward).steps)
-    children, bounds, split = branched(backward, bound, parts, steps)
+    children, bounds, split, margins = branched(backward, bound, parts, steps)
     counts = jnp.where(split, 2, jnp.where(parts.tries + 1 < _TRIES, 1, 0))
-    return (
-        children,
-        jnp.where(backward.holds, bounds, jnp.inf),
-        jnp.where(backward.holds, counts, 0),
-    )
+    bounds = jnp.where(backward.holds, bounds, jnp.inf)
+    return children, bounds, jnp.where(backward.holds, counts, 0), margins
 
 
 def branched(
     backward: Pass, bound: Bound, parts: Part, steps: Array
-) -> tuple[tuple[Part, Part], Array, Array]:
-    """Each part's children, its bound after tuning, and whether it was split.
+) -> tuple[tuple[Part, Part], Array, Array, Array]:
+    """Each part's children, its bound after tuning, whether it was split, and a margin.
 
-    If it was not, its first child is all of it, and the second does not count.
+    If it was not, its first child is all of it, and the second does not count. A part with `ends`
+    loses inputs at which the bound's row is below zero by that margin.
     """
+    care, own = _care(backward), _own_pass(backward, parts)
 
-    def objective(parameters: Parameters) -> tuple[Array, tuple[()]]:
-        return bound(parts._replace(duals=parameters[0], weights=parameters[1]))[0], ()
+    def objective(parameters: Parameters) -> tuple[Array, list[Array]]:
+        bounds, met = bound(own, parts._replace(duals=parameters[0], weights=parameters[1]))
+        return bounds, [] if parts.ends is None else met[-1:]
 
     def move(now: Parameters, direction: Parameters) -> Parameters:
         duals = [
             jnp.where(
                 side == 0,
                 jnp.clip(dual - _SLOPE_RATE * way, 0, 1),
-                jnp.maximum(dual - _care(backward).beta_rate * scale * way, 0),
+                jnp.maximum(dual - care.beta_rate * scale * way, 0),
             )
             for dual, way, side, scale in zip(
                 now[0], direction[0], parts.sides, parts.scales, strict=True
@@ -113,18 +121,37 @@ def branched(
 
     # A β may have overflowed in the queue.
     start = [jnp.nan_to_num(x).astype(parts.weights.dtype) for x in parts.duals], parts.weights
-    bounds, ((duals, weights), _), last = tuning.lowest(objective, start, move, steps, to_zero=True)
-    parts = parts._replace(duals=duals, weights=weights)
-    halves, split = (parts, parts), jnp.zeros(len(bounds), bool)
-    if any(dual.size for dual in duals):
-        halves, split = _best_halves(backward, bound, parts)
-
+    radius = next(backward.vertices())[1].radius
+    none = [] if parts.ends is None else [jnp.zeros((len(parts.clause), radius.size), radius.dtype)]
+    bounds, ((duals, weights), lines), last = tuning.lowest(
+        objective, start, move, steps, to_zero=True, found=none
+    )
+    parts, margins = parts._replace(duals=duals, weights=weights), jnp.full_like(bounds, jnp.inf)
+    if parts.ends is not None:
+        ends, margins = squeezing.squeezed(backward, parts.ends, bounds, *lines)
+        parts = parts._replace(ends=ends)
     again = parts._replace(duals=last[0], weights=last[1], tries=parts.tries + 1)
+    if not any(dual.size for dual in duals):
+        return (again, parts), bounds, jnp.zeros(len(bounds), bool), margins
+
+    own = _own_pass(backward, parts)
+    now, (*met, _) = bound(own, parts)
+    parts = _rescaled(parts, met)
+    if parts.ends is not None:
+        # An LP solver knows a part by its sides alone.
+        sides = list(map(_settled, backward.kinks.values(), own.kinks.values(), parts.sides))
+        parts, again = _held(parts, met, sides), _held(again, met, sides)
+    halves, split = _best_halves(own, partial(bound, own), parts, met, care.candidates)
 
     def chosen(half: Array, same: Array) -> Array:
         return jnp.where(jnp.expand_dims(split, range(1, half.ndim)), half, same)
 
-    return (jax.tree.map(chosen, halves[0], again), halves[1]), bounds, split
+    children = jax.tree.map(chosen, halves[0], again), halves[1]
+    return children, jnp.where(now < bounds, now, bounds), split, margins
+
+
+def _own_pass(backward: Pass, parts: Part) -> Pass:
+    return backward if parts.ends is None else squeezing.within(backward, parts.ends)
 
 
 def _care(backward: Pass) -> _Care:
@@ -133,27 +160,50 @@ def _care(backward: Pass) -> _Care:
     return _HASTY if is_condensed or neurons > MANY_NEURONS else _CAREFUL
 
 
-def _best_halves(backward: Pass, bound: Bound, parts: Part) -> tuple[tuple[Part, Part], Array]:
-    """Tries the neurons whose chords cost most, and splits the one that gains most."""
-    hulls = tuning.hulls(backward)
-    _, (*met, _) = bound(parts)
+def _rescaled(parts: Part, met: list[Array]) -> Part:
     # Splits can cut a layer off from the output, and its β still have to move.
     scales = [
         jnp.maximum(jnp.abs(c).mean(1, keepdims=True), 0.9 * before)
         for c, before in zip(met, parts.scales, strict=True)
     ]
-    parts = parts._replace(scales=scales)
+    return parts._replace(scales=scales)
+
+
+def _settled(whole: Hull, own: Hull, side: Array) -> Array:
+    """The side of each free neuron that is unstable in the whole box, and not in its part."""
+    assert whole.unstable is not None
+    (left, _, right), kink = own.places, whole.places[1][None]
+    way = (kink <= left).astype(side.dtype) - (right <= kink).astype(side.dtype)
+    return jnp.where(whole.unstable[None] & (side == 0), way, 0)
+
+
+def _best_halves(
+    own: Pass, bound: Callable[[Part], Any], parts: Part, met: list[Array], candidates: int
+) -> tuple[tuple[Part, Part], Array]:
+    """Tries the neurons whose chords cost most, and splits the one that gains most."""
+    hulls = tuning.hulls(own) if parts.ends is None else own.kinks.values()
     costs = jnp.concatenate(list(map(chord_cost, hulls, met, parts.sides)), axis=1)
-    costs, neurons = lax.top_k(costs, min(_care(backward).candidates, costs.shape[1]))
+    places = jnp.arange(costs.shape[1], dtype=jnp.int32)[None]
+    firsts = np.cumsum([c.shape[1] for c in met[:-1]]).tolist()
+
+    def half(neuron: Array, side: Array) -> Part:
+        """The neurons are counted across the layers."""
+        return _held(
+            parts, met, jnp.split(jnp.where(places == neuron[:, None], side, 0), firsts, 1)
+        )
 
     def left_over(neuron: Array, side: Array) -> Array:
-        return bound(_held(parts, met, neuron, side))[0]
+        return bound(half(neuron, side))[0]  # type: ignore[no-any-return]
 
     both = jnp.array([-1, 1], jnp.int8)
-    left = jax.vmap(jax.vmap(left_over, (1, None), 1), (None, 0))(neurons, both)
-    choice = jnp.where(costs >= 0, jnp.nan_to_num(left.sum(0)), jnp.inf).argmin(1, keepdims=True)
-    neuron, cost = (jnp.take_along_axis(x, choice, 1)[:, 0] for x in (neurons, costs))
-    return (_held(parts, met, neuron, both[0]), _held(parts, met, neuron, both[1])), cost >= 0
+    if candidates == 1:
+        neuron, cost = costs.argmax(1).astype(jnp.int32), costs.max(1)
+    else:
+        costs, neurons = lax.top_k(costs, min(candidates, costs.shape[1]))
+        left = jax.vmap(jax.vmap(left_over, (1, None), 1), (None, 0))(neurons, both)
+        choice = jnp.where(costs >= 0, jnp.nan_to_num(left.sum(0)), jnp.inf).argmin(1)[:, None]
+        neuron, cost = (jnp.take_along_axis(x, choice, 1)[:, 0] for x in (neurons, costs))
+    return (half(neuron, both[0]), half(neuron, both[1])), cost >= 0
 
 
 def chord_cost(hull: Hull, c: Array, side: Array | int) -> Array:
@@ -165,14 +215,12 @@ def chord_cost(hull: Hull, c: Array, side: Array | int) -> Array:
     return jnp.where(hull.unstable & (side == 0), jnp.nan_to_num(cost), -1)
 
 
-def _held(parts: Part, met: list[Array], neuron: Array, side: Array) -> Part:
-    """Each part with one more neuron, counted across the layers, held to `side`."""
+def _held(parts: Part, met: list[Array], more: list[Array]) -> Part:
+    """Each part with more neurons held, to those of these sides that are not 0."""
     sides, duals = [], []
-    firsts = np.cumsum([0] + [c.shape[1] for c in met[:-1]]).tolist()
-    for first, c, before, dual in zip(firsts, met, parts.sides, parts.duals, strict=True):
-        here = first + jnp.arange(c.shape[1], dtype=neuron.dtype)[None] == neuron[:, None]
+    for side, c, before, dual in zip(more, met, parts.sides, parts.duals, strict=True):
         # This β keeps the parent's multiplier, where one that is not negative can.
         beta = jnp.maximum(-c, 0) * jnp.where(side > 0, 1 - dual, dual)
-        sides.append(jnp.where(here, side, before))
-        duals.append(jnp.where(here, beta, dual))
+        sides.append(jnp.where(side != 0, side, before))
+        duals.append(jnp.where(side != 0, beta, dual))
     return parts._replace(sides=sides, duals=duals)

@@ -24,14 +24,14 @@ Leaves = tuple[neurons.Part, Array]
 def split_bound(rows: Array, backward: Pass, effort: Array) -> Array:
     """`upper_bound` after splitting each row's worst part, `effort` times or as memory allows."""
 
-    def bound(parts: neurons.Part) -> tuple[Array, list[Array]]:
-        return tuning.bound_with(backward, rows, parts.duals, parts.sides)
+    def bound(own: Pass, parts: neurons.Part) -> tuple[Array, list[Array]]:
+        return tuning.bound_with(own, rows, parts.duals, parts.sides)
 
     def turn(index: Array, leaves: Leaves) -> Leaves:
         worst = leaves[1].argmax(0), jnp.arange(len(rows))
         parts, before = jax.tree.map(lambda x: x[worst], leaves)
         steps = jnp.where(index == 0, _FIRST_STEPS, _STEPS)
-        (first, second), found, split = neurons.branched(backward, bound, parts, steps)
+        (first, second), found, split, _ = neurons.branched(backward, bound, parts, steps)
         found = jnp.minimum(found, before)
 
         def stored(x: Array, first: Array, second: Array) -> Array:
@@ -41,7 +41,8 @@ def split_bound(rows: Array, backward: Pass, effort: Array) -> Array:
             stored, leaves, (first, found), (second, jnp.where(split, found, -jnp.inf))
         )
 
-    roots = neurons.whole(backward, jnp.ones_like(rows[:, :1]))
+    # Squeezing drops the inputs at which a row is below zero, and here those count too.
+    roots = neurons.whole(backward, jnp.ones_like(rows[:, :1]))._replace(ends=None)
     most = min(max(_MOST_DUALS // sum(dual.size for dual in roots.duals), 1), _MOST_EFFORT)
     parts = jax.tree.map(lambda x: jnp.broadcast_to(x, (most + 1, *x.shape)), roots)
     bounds = jnp.full((most + 1, len(rows)), -jnp.inf, rows.dtype).at[0].set(jnp.inf)

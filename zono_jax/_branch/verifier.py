@@ -261,7 +261,7 @@ class Verifier:
     def _on_neurons(
         self, key: Array, f: Function, state: VerifierState, parts: Any, *bounded: Any
     ) -> _Branched:
-        children, bounds, counts = bounded
+        children, bounds, counts, *margins = bounded
 
         def descended() -> Candidate:
             lanes = min(_ATTACK_LANES, self.lanes)
@@ -271,7 +271,7 @@ class Verifier:
 
         due = (state.steps < _ATTACK_EVERY) | (state.steps % _ATTACK_EVERY == 0)
         best = lax.cond(due, descended, lambda: state.best)
-        return _Branched(children, counts, bounds[:, None], best)
+        return _Branched(children, counts, bounds[:, None], best, *margins)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -288,8 +288,8 @@ class PartsVerifier(Verifier):
     def _on_neurons(
         self, key: Array, f: Function, state: VerifierState, parts: Any, *bounded: Any
     ) -> _Branched:
-        children, bounds, counts = bounded
-        return _Branched(children, counts, bounds[:, None], state.best)
+        children, bounds, counts, margins = bounded
+        return _Branched(children, counts, bounds[:, None], state.best, margins)
 
 
 def _unsplit(

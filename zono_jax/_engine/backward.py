@@ -122,7 +122,8 @@ def _sweep(
 def _through(
     rows: Array, bound: Array, vertex: Vertex, choice: Choice
 ) -> tuple[Array, list[Array]]:
-    as_rows = jax.tree.map(lambda x: x[None], replace(vertex, weights=()))
+    as_rows = jax.tree.map(lambda x: x[None], replace(vertex, weights=(), hull=None))
+    as_rows = replace(as_rows, hull=vertex.hull and vertex.hull.as_rows())
     bound, rows = crossed(rows, bound, as_rows, choice)
     return bound, on_sources(vertex, rows)
 

@@ -63,6 +63,10 @@ class Hull(NamedTuple):
     def is_tunable(self) -> bool:
         return self.unstable is not None or self.bend is not None
 
+    def as_rows(self) -> "Hull":
+        """With one row for all, unless its flat arrays have a row for each already."""
+        return jax.tree.map(lambda x: x[None] if x.ndim == 1 else x, self)  # type: ignore[no-any-return]
+
     def lines_alone(self) -> "Hull":
         """With None for all that an untuned pass does not read."""
         if self.heights is None:
