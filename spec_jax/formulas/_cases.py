@@ -13,7 +13,8 @@ from spec_jax.formulas._products import Monomial, Product, check_count
 from spec_jax.formulas._query import Apply, Bounded, FormulaError, Query, Variable, on_line
 from spec_jax.formulas._relations import Relation, tied
 
-MAX_CLAUSES = 50_000
+#: The competition writes out up to 120,000.
+MAX_CLAUSES = 250_000
 #: Of comparisons written out while multiplying. It bounds both time and memory.
 MAX_COMPARISONS = 5_000_000
 

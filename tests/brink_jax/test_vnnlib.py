@@ -297,7 +297,7 @@ REFUSALS = {
     "<3.0>": V2.replace("2.0", "3.0", 1),
     "400 digits": V1.replace("0.5", "1e999999999"),
     "nests deeper": V1 + "(assert" + "(and " * 100_000,
-    "50,000 clauses": V1 + "".join(f"(assert (or (< Y_0 {i}) (< Y_1 {i})))" for i in range(60)),
+    "250,000 clauses": V1 + "".join(f"(assert (or (< Y_0 {i}) (< Y_1 {i})))" for i in range(60)),
     "4,096 bits": V1 + f"(assert (<= Y_0 (* {'1e300 ' * 99})))",
     "16,777,216 values": V2.replace("[2]", "[999999999,999999999]", 1),
 }
