@@ -22,6 +22,7 @@ from zono_jax._schedule.shelf import Shelf
 from zono_jax._schedule.sparse import thinned
 from zono_jax._schedule.tally import Tally, is_firm
 from zono_jax._schedule.traced import Traced
+from zono_jax._schedule.twins import without_twins
 from zono_jax._schedule.whole_box import margin_by, margin_of
 
 #: So many problems take turns, so that a hard one does not hide another's witness.
@@ -80,7 +81,8 @@ class Schedule:
     def _attempt(
         self, f: Any, problems: Sequence[Problem], seed: int, accept: Accept, max_steps: float
     ) -> "_Attempt":
-        model = thinned(Traced(f, problems[0].lower), problems[0].lower)
+        like = problems[0].lower
+        model = thinned(without_twins(Traced(f, like), like), like)
         context = Context(self._host, model, Tally(set(range(len(problems))), accept), max_steps)
         return _Attempt(context, self._programs, problems, seed, is_first=self._is_first)
 

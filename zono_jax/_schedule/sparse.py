@@ -28,10 +28,16 @@ def thinned(model: Traced, like: np.ndarray) -> Traced:
             weights.update(zip(call.invars[1:], terms, strict=True))
             eqn = call.replace(invars=[eqn.invars[0], *call.invars[1:]], outvars=eqn.outvars)
         eqns.append(eqn)
-    if len(weights) == len(model.weights):
-        return model
-    jaxpr = model.jaxpr.replace(constvars=list(weights), eqns=eqns)
-    return Traced(lambda x: jax.core.eval_jaxpr(jaxpr, list(weights.values()), x)[0], like)
+    return model.rewritten(eqns, weights, like)
+
+
+def is_plain_product(eqn: core.JaxprEqn) -> bool:
+    """Whether it rounds as sums in its own dtype do, so that those can stand for it."""
+    types = {x.aval.dtype for x in (*eqn.invars, *eqn.outvars)}  # type: ignore[attr-defined]
+    precision = eqn.params["precision"]
+    is_plain_on_cpu = precision is None and jax.default_backend() == "cpu"
+    is_full_precision = is_plain_on_cpu or precision == (jax.lax.Precision.HIGHEST,) * 2
+    return len(types) == 1 and types.pop() in ANALYSED_DTYPES and is_full_precision
 
 
 def _terms(eqn: core.JaxprEqn, weights: dict[Any, Any]) -> tuple[np.ndarray, np.ndarray] | None:
@@ -42,12 +48,7 @@ def _terms(eqn: core.JaxprEqn, weights: dict[Any, Any]) -> tuple[np.ndarray, np.
     last = eqn.invars[0].aval.ndim - 1  # type: ignore[attr-defined]
     if w is None or w.ndim != 2 or w.size < _LARGE or batch[0] or tuple(summed[0]) != (last,):
         return None
-    # In any other arithmetic the short sums would round differently from the model's product.
-    types = {x.aval.dtype for x in (*eqn.invars, *eqn.outvars)}  # type: ignore[attr-defined]
-    precision = eqn.params["precision"]
-    is_plain_on_cpu = precision is None and jax.default_backend() == "cpu"
-    is_full_precision = is_plain_on_cpu or precision == (jax.lax.Precision.HIGHEST,) * 2
-    if len(types) > 1 or w.dtype not in ANALYSED_DTYPES or not is_full_precision:
+    if not is_plain_product(eqn):
         return None
     w = np.moveaxis(np.asarray(w), summed[1][0], 0)
     counts = w != 0

@@ -25,6 +25,14 @@ class Traced:
     def with_weights(self, weights: Sequence[Any]) -> Callable[[Any], Any]:
         return lambda x: jax.core.eval_jaxpr(self.jaxpr, weights, x)[0]
 
+    def rewritten(self, eqns: list[Any], weights: dict[Any, Any], like: Any) -> "Traced":
+        """With these equations for its own. They may also read these weights."""
+        if all(new is old for new, old in zip(eqns, self.jaxpr.eqns, strict=True)):
+            return self
+        weights = dict(zip(self.jaxpr.constvars, self.weights, strict=True)) | weights
+        jaxpr = self.jaxpr.replace(constvars=list(weights), eqns=eqns)
+        return Traced(lambda x: jax.core.eval_jaxpr(jaxpr, list(weights.values()), x)[0], like)
+
     @functools.cached_property
     def largest(self) -> int:
         """The size of the largest array that depends on the input."""

@@ -79,14 +79,16 @@ def _are_plain_arrays(*trees: Any) -> bool:
 def _scheduled(model: Traced, start: VerifierState, max_steps: float) -> Verdict:
     problem = Problem(*jax.device_get((*start.box, *start.inner, *start.unsafe)))
 
-    def is_clear_of_ties(index: int, x: np.ndarray, y: np.ndarray) -> bool:
-        return bool(start.ties == 0 or start.unsafe.excess(jnp.asarray(y)).min() <= -start.ties)
+    def replays(index: int, x: np.ndarray, y: np.ndarray) -> bool:
+        """Clear of ties, and in the model as it is written, which the schedule's may not be."""
+        output = model.with_weights(model.weights)(jnp.asarray(x))
+        return bool(start.unsafe.excess(output.astype(x.dtype)).min() <= -start.ties)
 
     decision = Schedule(Host()).decide(
         model.with_weights(jax.device_get(model.weights)),
         [problem],
         seed=int(jax.random.randint(start.key, (), 0, 2**31 - 1)),
-        accept=is_clear_of_ties,
+        accept=replays,
         max_steps=max_steps,
     )
     tried = (x for x in (decision.witness, decision.nearest) if x is not None)
