@@ -119,6 +119,7 @@ class _Attempt:
             self._bound_by_intervals()
         if self._tries_whole_box and self._open:
             self._attack_and_bound_whole_box()
+        self._bound_large_groups()
         self._sweep_large_groups()
         self._search_in_turn()
 
@@ -221,6 +222,23 @@ class _Attempt:
                 finds_witness(_ONLY_ATTACKS)
                 return
         self._open = [0]
+
+    def _bound_large_groups(self) -> None:
+        """What is left of a group is swept only if it is still large."""
+        groups, unproved = self._large_groups, self.tally.unproved
+        if not groups or choices.is_heavy(self._model):
+            return
+        for group in groups:
+            sweep = self._sweep_programs(group)
+            for first in range(0, len(group), sweep.lanes):
+                indices = np.resize(group[first : first + sweep.lanes], sweep.lanes).tolist()
+                problems = [self._problems[i] for i in indices]
+                self._host.wait(least := sweep.least_atoms(self._model, starts_of(0, problems)))
+                for index, problem, atoms in zip(indices, problems, np.asarray(least), strict=True):
+                    if (margin := margin_of(atoms, problem)) > 0:
+                        self.tally.prove(index, margin)
+        left = ([index for index in group if index in unproved] for group in groups)
+        self._large_groups = [group for group in left if len(group) >= _MANY]
 
     def _sweep_large_groups(self) -> None:
         """A problem whose witness is not firm is then searched before the others."""
