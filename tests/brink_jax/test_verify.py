@@ -51,6 +51,7 @@ def files(brink):
     network("net.onnx")
     query("safe.vnnlib", "(>= Y_0 0.41)")
     query("unsafe.vnnlib", "(>= Y_0 0.39)")
+    query("searched.vnnlib", "(and (>= Y_0 0.3) (>= Y_1 0.35))")  # Each can hold, but not both.
 
 
 def check(inputs, outputs, model="net.onnx"):
@@ -91,8 +92,8 @@ def test_version_2_answers_in_the_standards_form(brink, files):
 def test_a_list_runs_on_one_compilation_and_outlives_a_refusal(brink, files):
     network("double.onnx", gain=2.0)
     query("beyond.vnnlib", "(<= (/ X_0 Y_0) 0)")
-    rows = ["net.onnx,safe.vnnlib,60", "net.onnx,beyond.vnnlib,60", "net.onnx,unsafe.vnnlib,60"]
-    Path("list.csv").write_text("\n".join([*rows, "double.onnx,safe.vnnlib,60"]))
+    rows = [f"net.onnx,{name}.vnnlib,60" for name in ("searched", "beyond", "unsafe")]
+    Path("list.csv").write_text("\n".join([*rows, "double.onnx,searched.vnnlib,60"]))
     done = brink("verify", "list.csv", "--out", "o", "--json")
     assert done.status == 2
     assert "beyond.vnnlib: line 7: a division by a variable" in done.err
@@ -195,7 +196,7 @@ def test_a_deadline_stops_compiling_and_the_results_are_written(brink, files, mo
     Path("list.csv").write_text("net.onnx,safe.vnnlib\n" * 2)
     try:
         one = brink(
-            "verify", "safe.vnnlib", "--network", "net.onnx", "--deadline", 500, "--out", "o"
+            "verify", "searched.vnnlib", "--network", "net.onnx", "--deadline", 500, "--out", "o"
         )
         several = brink("verify", "list.csv", "--deadline", 1e-3, "--out", "list", "--json")
     finally:

@@ -64,9 +64,7 @@ def test_no_search_is_compiled_for_what_intervals_settle(monkeypatch):
 def test_a_union_is_not_verified_while_one_problem_is_open():
     class Hurried(Host):
         def compiled(self, programs):
-            if programs[0].identity[0] != "atoms":
-                raise OutOfTime
-            return super().compiled(programs)
+            raise OutOfTime
 
     easy, hard = (Problem(*ENDS, *ENDS, *at_least(limit)) for limit in (4.5, 1.85))
     schedule = Schedule(Hurried())

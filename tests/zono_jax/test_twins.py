@@ -113,7 +113,7 @@ def test_the_schedule_proves_at_once_what_twins_hide_and_nothing_false():
 
     safe, broken = decided(-1.001, 1), decided(-0.999, 1)
     assert safe.verified
-    assert safe.subproblems == 1
+    assert safe.subproblems == 0
     assert broken.falsified
     assert f(broken.witness) <= -0.999
     assert not decided(-0.9999, 0).verified

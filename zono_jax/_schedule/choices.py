@@ -102,6 +102,11 @@ def attacker() -> Verifier:
     return Verifier(split="inputs", lanes=lanes, capacity=1)
 
 
+def first_method(model: Traced) -> str:
+    """For a model that is not heavy. Its few stages compile ten times as soon as a search."""
+    return "interval" if "scan" in model.operations else "crown"
+
+
 def whole_box_methods(model: Traced, problem: Problem) -> tuple[str, ...]:
     """The bounds to try first. Most searches start with a bound that is as good as "tight"."""
     verifier = verifier_for(model, problem)

@@ -56,8 +56,6 @@ def starts_of(seed: int, problems: Sequence[Problem]) -> Start:
 class Programs:
     """For models and starts like these. Each program is compiled when it is first needed."""
 
-    _whole_box_method = "interval"
-
     def __init__(
         self, host: Host, verifier: Verifier, model: Traced, start: Start, key: Any
     ) -> None:
@@ -92,11 +90,6 @@ class Programs:
         self.compile("step", "progress", *also)
         if self.refines:
             self.compile("refine")
-
-    def least_atoms(self, model: Traced, start: Start) -> Any:
-        """Bounds on the whole box. They compile far sooner than a search."""
-        self._build({"atoms": (self._start,)})
-        return self._compiled["atoms"](model.weights, start)
 
     def init(self, model: Traced, start: Start) -> State:
         return self._run("init", model, start)
@@ -148,7 +141,7 @@ class Programs:
             f = self._model.with_weights(weights)
             match name:
                 case "atoms":
-                    return least_atoms(f, Problem(*arrays[1:]), self._whole_box_method)
+                    return least_atoms(f, Problem(*arrays[1:]), "deepz")
                 case "init":
                     return _flat(self._begun(weights, arrays))
                 case "restart":
@@ -192,9 +185,6 @@ class Programs:
 class Sweep(Programs):
     """The same for many searches side by side. Each array has a first axis of lanes."""
 
-    # Among many boxes intervals leave some, and a step costs ten times as much as this.
-    _whole_box_method = "deepz"
-
     @property
     def lanes(self) -> int:
         return len(self._start[0])
@@ -203,6 +193,11 @@ class Sweep(Programs):
         super().prepare(model, start, *also)
         if not self.is_staged:
             self.least_atoms(model, start)
+
+    def least_atoms(self, model: Traced, starts: Start) -> Any:
+        """Bounds on the whole boxes, at a tenth of the cost of a step."""
+        self._build({"atoms": (self._start,)})
+        return self._compiled["atoms"](model.weights, starts)
 
     def restart(self, model: Traced, state: State, starts: Start, is_fresh: Any) -> State:
         """With a new search in each lane that `is_fresh`."""

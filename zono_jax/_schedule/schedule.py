@@ -116,7 +116,7 @@ class _Attempt:
         if not self._open:
             return
         if self._tries_intervals:
-            self._bound_by_intervals()
+            self._bound_each_box()
         if self._tries_whole_box and self._open:
             self._attack_and_bound_whole_box()
         self._bound_large_groups()
@@ -133,8 +133,8 @@ class _Attempt:
         searches = {self._shelf.for_search(x): start_of(0, _elsewhere(x)) for x in problems}
 
         def for_the_cheap_ways() -> None:
-            for programs, start in searches.items() if self._tries_intervals else ():
-                programs.least_atoms(model, start)
+            for group in _by_shape(problems) if self._tries_intervals else ():
+                self._first_margin(_elsewhere(problems[group[0]]))
             if self._tries_whole_box:
                 self._shelf.for_attacks(problems[0]).compile("attack", "progress")
                 for method in choices.whole_box_methods(model, problems[0]):
@@ -195,12 +195,12 @@ class _Attempt:
     def _splitter(self) -> Splitter:
         return Splitter(self._host, self._model)
 
-    def _bound_by_intervals(self) -> None:
+    def _first_margin(self, problem: Problem) -> float:
+        return margin_by(self._host, self._model, problem, choices.first_method(self._model))
+
+    def _bound_each_box(self) -> None:
         for index in list(self._open):
-            problem = self._problems[index]
-            programs = self._shelf.for_search(problem)
-            self._host.wait(least := programs.least_atoms(self._model, start_of(0, problem)))
-            if (margin := margin_of(least, problem)) > 0:
+            if (margin := self._first_margin(self._problems[index])) > 0:
                 self.tally.prove(index, margin)
                 self._open.remove(index)
 
