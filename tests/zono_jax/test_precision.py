@@ -253,7 +253,7 @@ def test_a_float64_input_may_be_cast_down():
         assert_inside(found, mlp(jnp.asarray(x), F32))
         assert width(found) < 1e-4
         with pytest.raises(zono_jax.UnsupportedOperation, match="pass the input as float32"):
-            zono_jax.bounds(lambda x: jnp.tanh(x.astype(F32)), x, x)
+            zono_jax.bounds(lambda x: jnp.tanh(x.astype(F16)), x, x)
 
 
 def test_logits_within_a_models_tie_margin_are_not_verified():

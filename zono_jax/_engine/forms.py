@@ -229,7 +229,10 @@ def reshaped(x: Form, shape: tuple[int, ...]) -> Form:
     def new(part: Any) -> Any:
         return None if part is None else part.reshape(shape)
 
-    chain = x.chain and replace(x.chain, mass=new(x.chain.mass), partial=new(x.chain.partial))
+    if chain := x.chain:
+        chain = replace(
+            chain, mass=new(chain.mass), partial=new(chain.partial), coarse=new(chain.coarse)
+        )
     terms = {symbol: new(slope) for symbol, slope in x.terms.items()}
     return Form(new(x.center), new(x.lower), new(x.upper), terms, new(x.noise), chain, x.anchor)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from zono_jax._floats import rounding
 from zono_jax._floats.formats import Format
@@ -36,12 +36,16 @@ class Chain:
     factors: int = field(default=1, metadata={"static": True})
     """How many factors that product has, up to the three from which they can be regrouped."""
     coarse: Array | None = None
-    """Its roundings to narrower formats, each counted as the many of our own that err as much."""
+    """Each element's roundings to narrower formats, as the many of our own that err as much."""
 
     @property
     def error(self) -> Array:
         """How far an evaluation can lie from the exact value."""
         return rounding.error(self.mass, _plus(self.roundings, self.coarse))
+
+    @property
+    def most_coarse(self) -> Count:
+        return 0 if self.coarse is None else self.coarse.max(initial=0)
 
     @property
     def is_regroupable(self) -> bool:
@@ -60,6 +64,20 @@ def added(x: Chain, y: Chain, most: Count) -> Chain:
     return Chain(rounding.up(x.mass + y.mass, 1), roundings, largest_gain([x, y]), coarse=coarse)
 
 
+def with_signs(total: Chain, x: tuple[Array, Array], y: tuple[Array, Array]) -> Chain:
+    """The chain from `added`, for operands whose exact values lie in these intervals.
+
+    No partial sum exceeds all the positive terms, or all the negative ones. In an operand of value
+    v > 0, the negative ones add up to its mass less v at most, and likewise for v < 0.
+    """
+    above = jnp.maximum(x[0], 0) + jnp.maximum(y[0], 0)
+    below = jnp.maximum(-x[1], 0) + jnp.maximum(-y[1], 0)
+    # It is at most either operand's size, unless an interval has crossed ends. Where it is not
+    # zero, each sum adds a zero. `added` has left room for the subtraction.
+    saved = lax.stop_gradient(jnp.minimum(jnp.minimum(above, below), 0.5 * total.mass))
+    return replace(total, mass=total.mass - saved)
+
+
 def in_units(target: Format, roundings: Count, dtype: Any) -> Array:
     """So many roundings to `target`, as a count of roundings to `dtype`."""
     return jnp.asarray(roundings, dtype) * target.unit / rounding.unit(dtype)
@@ -69,14 +87,17 @@ def with_coarse(x: Chain, target: Format, more: Array, smallest: Any) -> Chain:
     """The chain after `more` roundings, from `in_units`, of values of size `smallest` at least."""
     # On this mass, a relative error covers an underflow too.
     mass = jnp.maximum(x.mass, jnp.maximum(smallest, target.underflow / target.unit))
-    return replace(x, mass=mass, coarse=_plus(x.coarse, more))
+    return replace(x, mass=mass, coarse=jnp.broadcast_to(_plus(x.coarse, more), mass.shape))
 
 
 def moved(move: Callable[..., Array], xs: Sequence[Chain]) -> Chain:
     """The chain of an array whose elements are copied from others."""
     roundings = reduce(greatest, (x.roundings for x in xs))
     mass = jnp.abs(move(*(x.mass for x in xs)))
-    chain = Chain(mass, roundings, largest_gain(xs), coarse=_largest([x.coarse for x in xs]))
+    chain = Chain(mass, roundings, largest_gain(xs))
+    if any(x.coarse is not None for x in xs):
+        counts = (jnp.zeros_like(x.mass) if x.coarse is None else x.coarse for x in xs)
+        chain = replace(chain, coarse=jnp.abs(move(*counts)))
     if all(x.partial is None for x in xs):
         return chain
     partial = jnp.maximum(move(*(x.partial_product for x in xs)), 1)
@@ -130,12 +151,8 @@ def least(x: Count, y: Count) -> Count:
 
 
 def largest_gain(xs: Sequence[Chain]) -> Array | None:
-    return _largest([x.gain for x in xs])
-
-
-def _largest(xs: Sequence[Array | None]) -> Array | None:
-    given = [x for x in xs if x is not None]
-    return reduce(jnp.maximum, given) if given else None
+    gains = [x.gain for x in xs if x.gain is not None]
+    return reduce(jnp.maximum, gains) if gains else None
 
 
 def _plus(x: Any, y: Any) -> Any:

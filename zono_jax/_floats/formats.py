@@ -69,14 +69,16 @@ def if_coarser(dtype: DTypeLike, *formats: Format | None) -> Format | None:
     return Format(sum(units), sum(underflows), min(largests))
 
 
-_FLOAT32, _BFLOAT16 = Format(2.0**-24, 2.0**-126, 3.4028234663852886e38), of_bits(8, 7)
+FLOAT32 = of_bits(8, 23)
+"""That of a float32 model in a float64 analysis. Unlike a matrix unit, it rounds to the nearest."""
+_BFLOAT16 = of_bits(8, 7)
 # A tensor core may cut the spare bits off, which errs twice as much as rounding.
 _TF32 = of_bits(8, 10)._replace(unit=2.0**-10)
 # Several passes multiply pieces of the operands. What they leave out, if each piece is cut off, is
 # 2⁻¹³ of a term for three passes of bfloat16, and under 2⁻¹⁸ for six, or for three of TF32.
 _THREE_PASSES, _SIX_PASSES = (_BFLOAT16._replace(unit=unit) for unit in (2.0**-13, 2.0**-18))
 # Matrix units cut their sums off too, and add up to nine passes.
-_MATRIX_UNIT_SUMS = _FLOAT32._replace(unit=2.0**-19)
+_MATRIX_UNIT_SUMS = FLOAT32._replace(unit=2.0**-19)
 
 _PRESETS = {
     "BF16_BF16_F32_X3": _THREE_PASSES,
@@ -135,5 +137,5 @@ def _of_algorithm(algorithm: Any) -> list[Format | None] | None:
     if not all(jnp.issubdtype(x, jnp.floating) for x in dtypes):
         return None
     first, second, sums = map(format_of, dtypes)
-    is_reduced = max(first.unit, second.unit) > _FLOAT32.unit and sums.unit <= _FLOAT32.unit
+    is_reduced = max(first.unit, second.unit) > FLOAT32.unit and sums.unit <= FLOAT32.unit
     return [first, second, _MATRIX_UNIT_SUMS if is_reduced else sums]

@@ -59,7 +59,7 @@ def cast(kind: Type, dtype: Any) -> Call:
 class _Retyper:
     def __init__(self, program: Program) -> None:
         self._program, self._dtype = program, program.types[0].dtype
-        self._casts: dict[tuple[Atom, Any], int] = {}
+        self._casts: dict[tuple[Atom, Any, bool], int] = {}
         self._counted: set[Atom] = set()
         """Narrow ranges that count further than their dtype can, unless it has excess precision."""
         self.ops: list[Op] = []
@@ -72,7 +72,10 @@ class _Retyper:
         if op.name == "iota" and (dtype := call.results[0].dtype) in NARROW_DTYPES:
             is_long = max(call.results[0].shape) * formats.format_of(dtype).unit > 1
             self._counted.update(op.outputs if is_long else ())
-        inputs = tuple(map(self._in_dtype, op.inputs, (kind.dtype for kind in call.operands)))
+        # The rule for such a product covers a flushed factor, so its weights can stay exact.
+        is_covered = call.precision is not None and call.precision.sums == formats.FLOAT32
+        operands = zip(op.inputs, call.operands, strict=True)
+        inputs = tuple(self._in_dtype(x, kind.dtype, is_covered) for x, kind in operands)
         for y, kind in zip(op.outputs, call.results, strict=True):
             self._program.types[y] = kind
         self.ops.append(Op(call, inputs, op.outputs))
@@ -125,7 +128,7 @@ class _Retyper:
             params["update_jaxpr"] = jax.make_jaxpr(lax.add)(number, number).jaxpr
         return params
 
-    def _in_dtype(self, x: Atom, dtype: Any) -> Atom:
+    def _in_dtype(self, x: Atom, dtype: Any, is_covered: bool) -> Atom:
         """`x`, which is a constant unless it has this dtype already."""
         kind = self._program.type_of(x)
         if kind.dtype == dtype or not _is_float(kind.dtype):
@@ -133,6 +136,7 @@ class _Retyper:
         # A device that flushes a stored subnormal errs as if it had rounded it.
         stored = formats.format_of(kind.dtype)
         is_flushed = formats.flushes(kind.dtype) and stored.underflow > np.finfo(dtype).tiny
+        is_flushed &= not (is_covered and kind.dtype == np.float32)
         if isinstance(x, Literal):
             value = float(x.array)
             with np.errstate(over="ignore"):
@@ -140,9 +144,9 @@ class _Retyper:
             is_exact = float(wide.array) == value or np.isnan(value)
             if is_exact and not (is_flushed and 0 < abs(value) < stored.underflow):
                 return wide
-        if (x, dtype) not in self._casts:
+        if (key := (x, dtype, is_flushed)) not in self._casts:
             noted = Precision(stored) if is_flushed or x in self._counted else None
             call = replace(cast(kind, dtype), precision=noted)
-            self._casts[x, dtype] = self._program.variable(call.results[0], varies=False)
-            self.ops.append(Op(call, (x,), (self._casts[x, dtype],)))
-        return self._casts[x, dtype]
+            self._casts[key] = self._program.variable(call.results[0], varies=False)
+            self.ops.append(Op(call, (x,), (self._casts[key],)))
+        return self._casts[key]

@@ -5,11 +5,17 @@ from functools import reduce
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from zono_jax._floats import rounding
 from zono_jax._relaxations.band import Band, Function, Interval, line_size, ratio, size
 
 _PIECES = 16
+
+
+def wave_error(lower: Array, upper: Array, dtype: DTypeLike) -> Array:
+    """A library that reduces its argument in plain floats errs in proportion to that."""
+    return rounding.function_error(dtype) * (1 + size(lower, upper))
 
 
 def wave(lower: Array, upper: Array, f: Function) -> Band:
@@ -19,8 +25,7 @@ def wave(lower: Array, upper: Array, f: Function) -> Band:
     inner = jnp.clip(inner, lower[None], upper[None])
     places = lax.optimization_barrier(jnp.concatenate([lower[None], inner, upper[None]]))
     values = f(places)
-    # A library that reduces its argument in plain floats errs in proportion to that.
-    inexact = rounding.function_error(lower.dtype) * (1 + size(lower, upper))
+    inexact = wave_error(lower, upper, lower.dtype)
     # Once for our own evaluation, once for the model's, and once for the roundings here.
     slack = 0.1251 * jnp.square(jnp.diff(places, axis=0)).max(0) + 3 * inexact
     least = jnp.maximum(values.min(0) - slack, -1 - 2 * inexact)

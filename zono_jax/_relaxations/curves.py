@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from zono_jax._floats import rounding
 from zono_jax._relaxations.band import Band, Function, Interval, line_size, ratio, size
@@ -28,12 +29,16 @@ class Curve:
 
     def error(self, value: Array) -> Array:
         """Once for our own evaluation, once for the model's, and once to spare."""
+        return 3 * self.error_in(value.dtype, value) + rounding.floor(value.dtype)
+
+    def error_in(self, dtype: DTypeLike, value: Array) -> Array:
+        """That of one evaluation in this dtype, but for an underflow."""
         relative = rounding.reciprocal_error if self.arithmetic else rounding.function_error
         scale = lax.stop_gradient(jnp.abs(value) + float(self.unit_error))
         if self.exponent is not None:  # this still rises with the value
             logarithm = jnp.abs(jnp.log(jnp.where(scale > 0, scale, 1)))
             scale *= 2 + abs(self.exponent) + 2 * logarithm
-        return 3 * relative(value.dtype) * scale + rounding.floor(value.dtype)
+        return relative(dtype) * scale
 
 
 SQUARE = Curve(jnp.square, lambda x: 2 * x, lambda s: s / 2, positive=True, arithmetic=True)

@@ -50,6 +50,8 @@ OTHERS = {
     "underflow_bound": lambda magnitudes, dtype: jnp.zeros((), dtype),
     "coarsened": lambda op, x, *_: sys.modules["zono_jax._engine.forms"].lift(x),
     "intermediate": lambda op, x: x,
+    "with_library_error": lambda op, y, error_in: y,
+    "summed_in_float32": lambda op, y, *_: y,
     "finished": lambda op, y: y,
     "rounded": lambda x: (
         replace(x, chain=None)
@@ -72,7 +74,8 @@ COUNTS = {
     ("added", "_plus(x.coarse, y.coarse)"): "x.coarse",
     ("with_coarse", "_plus(x.coarse, more)"): "more",
     ("_product", "chain.gain * chain.roundings"): "0",
-    ("moments", "3 * chain.coarse"): "0",
+    ("summed_in_float32", "3 * fan_in * chain.gain * _NEGLIGIBLE"): "0",
+    ("moments", "3 * chain.most_coarse"): "0",
 }
 
 

@@ -1,10 +1,13 @@
 """Trigonometric functions and remainders."""
 
+from functools import partial
+
 import jax.numpy as jnp
 from jax import Array, lax
 
 from zono_jax._engine.forms import Form, combine, lift, rounded
 from zono_jax._engine.rules.moves import operands
+from zono_jax._engine.rules.narrow import with_library_error
 from zono_jax._engine.rules.operation import Operand, Operation
 from zono_jax._engine.rules.smooth import s_shaped
 from zono_jax._relaxations import angles, s_shapes
@@ -12,7 +15,8 @@ from zono_jax._relaxations import angles, s_shapes
 
 def wave(op: Operation, x: Form | Array) -> Form:
     x = rounded(op.want(lift(x)))
-    return op.within(x, angles.wave(*x.interval, {"sin": lax.sin, "cos": lax.cos}[op.call.name]))
+    y = op.within(x, angles.wave(*x.interval, {"sin": lax.sin, "cos": lax.cos}[op.call.name]))
+    return with_library_error(op, y, partial(angles.wave_error, *x.interval))
 
 
 def atan(op: Operation, x: Form | Array) -> Form:

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from zono_jax._engine import maps
 from zono_jax._engine.forms import Ball, Form, Link, Slope, Symbol, lift, rounded, total
-from zono_jax._engine.rules.narrow import coarsened
+from zono_jax._engine.rules.narrow import coarsened, summed_in_float32
 from zono_jax._engine.rules.operation import Operation, Refusal
 from zono_jax._engine.rules.remainders import remainder
 from zono_jax._floats import formats, rounding
@@ -122,7 +122,7 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
 
     center, center_roundings = middle, fan_in
     if separate:
-        axes = counts.summed_axes if fan_in >= _LONG_SUM else None
+        axes = counts.summed_axes if fan_in >= _LONG_SUM and not op.precision.sums else None
         axes = axes and (axes[side], axes[1 - side])
         center, center_roundings = _in_blocks(product, x.center, w.center, sizes, fan_in, axes)
     # No partial sum exceeds all the positive terms, or all the negative ones, and those add up
@@ -148,8 +148,12 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
     reach = radius + rounding.error(box_mass, 4 + (live - 1) + 2)
     chain = Chain(mass, op.count(live + 1), gain)
     y = Form(center, middle - reach, middle + reach, terms, noise, chain)
-    y = coarsened(op, y, op.precision.sums, fan_in + 1)
-    if (target := op.precision.result) is None:
+    sums, target = op.precision.sums, op.precision.result
+    if sums == formats.FLOAT32:
+        y = summed_in_float32(op, y, product, (x.size, w.size), fan_in)
+    else:
+        y = coarsened(op, y, sums, fan_in + 1)
+    if target is None or target == sums == formats.FLOAT32:
         return y
     # A compiler may write it as products in the result's format, which are then summed. Their sizes
     # add up to twice the mass, and each may underflow. Then the result is rounded.

@@ -1,15 +1,19 @@
 """Changes of dtype."""
 
+from dataclasses import replace
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from zono_jax._engine.forms import Form, box, rounded
+from zono_jax._engine.forms import Form, box, lift, rounded
 from zono_jax._engine.rules.integers import require_fit
+from zono_jax._engine.rules.narrow import coarsened
 from zono_jax._engine.rules.operation import Operand, Operation, Refusal, Span
 from zono_jax._floats import rounding
+from zono_jax._floats.formats import FLOAT32
 from zono_jax._floats.regions import ANALYSED_DTYPES
 
 
@@ -26,12 +30,25 @@ def convert(op: Operation, x: Operand) -> Operand:
         lower, upper = x.lower.astype(target), x.upper.astype(target)
         op.require(jnp.maximum(-lower, upper) < 2**24)  # and so converted exactly
         return box(lower, upper, varies=op.call.varies)
+    if source == np.float32 and op.precision.result == FLOAT32:
+        return _widened(op, lift(x))
     if not isinstance(x, Form) and _is_exact(x, source, target):
         return _cast(op, x)
     ends = rounded(x).interval if isinstance(x, Form) else (x, x)
     lower, upper = (jnp.asarray(end).astype(target) for end in ends)
     error = rounding.error(jnp.maximum(jnp.abs(lower), jnp.abs(upper)), 1)
     return box(lower - error, upper + error, varies=False)
+
+
+def _widened(op: Operation, x: Form) -> Form:
+    """A float32 constant for a float64 analysis. It may be flushed, and its chain goes on."""
+    lower, upper = (end.astype(np.float64) for end in x.interval)
+    y = box(lower - FLOAT32.underflow, upper + FLOAT32.underflow, varies=False)
+    if x.chain is None:
+        return y
+    chain = jax.tree.map(lambda part: jnp.asarray(part, np.float64), x.chain)
+    count = chain.roundings + (0 if chain.coarse is None else chain.coarse)
+    return coarsened(op, replace(y, chain=replace(chain, coarse=None)), FLOAT32, count)
 
 
 def _cast(op: Operation, x: Array | np.ndarray) -> Any:

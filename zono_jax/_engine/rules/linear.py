@@ -49,7 +49,7 @@ def summed(
         return y
     # Likewise in a narrow format, where only the inner sums' narrow roundings count as terms.
     one = chains.in_units(target, 1, mass.dtype)
-    counts: list[Count] = [1, *(x.coarse / one for x in before if x.coarse is not None)]
+    counts: list[Count] = [1, *(x.most_coarse / one for x in before)]
     inner = reduce(chains.greatest, counts)
     return coarsened(op, y, target, fan_in * inner)
 
@@ -77,6 +77,8 @@ def scatter_add(op: Operation, x: Form | Array, indices: Array, updates: Form | 
 def _plus(op: Operation, x: Form, y: Form) -> Form:
     op.count(1)
     chain = chains.added(x.chain_so_far, y.chain_so_far, op.notes.roundings)
+    if op.precision.result is not None:  # Elsewhere our own rounding would hide the gain.
+        chain = chains.with_signs(chain, x.interval, y.interval)
     return replace(combine([(None, x), (None, y)]), chain=chain)
 
 
@@ -102,6 +104,5 @@ def scale(op: Operation, x: Form, factor: Form) -> Form:
     before = x.chain_so_far
     chain = chains.scaled(before, factor.chain_so_far)
     op.count(chain.roundings - before.roundings)
-    if chain.coarse is not None:
-        op.count(chain.coarse if before.coarse is None else chain.coarse - before.coarse)
+    op.count(2 * factor.chain_so_far.most_coarse)
     return replace(combine([(factor.center, x)], offset), chain=chain)

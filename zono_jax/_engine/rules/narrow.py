@@ -1,20 +1,22 @@
 """What an operation adds to its chain where it rounds to a narrow format, such as float16.
 
 A runtime may keep excess precision, and so round a value for one reader and not for another. A
-chain covers that as it stands, since its error is charged afresh to each reader.
+chain covers that as it stands, since its error is charged afresh to each reader. In a float64
+analysis, float32 is such a format too.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
 from zono_jax._engine.forms import Form, combine, lift
 from zono_jax._engine.rules.operation import Operation, Refusal, Span
 from zono_jax._floats import chains, rounding
-from zono_jax._floats.formats import Format
+from zono_jax._floats.formats import FLOAT32, Format
 from zono_jax._floats.rounding import Count
 from zono_jax._graph import kinds
 
@@ -25,6 +27,10 @@ _LIBRARY_ROUNDINGS = 5
 """A library function runs in float32, or is a formula of a few narrow steps."""
 _NEAR_ONE = frozenset({"logistic", "erfc", "expm1", "log1p"})
 """The formulas of these have a step whose result is about 1, however small their own is."""
+_IN_FLOAT32 = kinds.S_SHAPES | kinds.CURVES | {"sin", "cos", "div"}
+"""The rules of these allow for a float32 library in a float64 analysis."""
+_NEGLIGIBLE = 2.0**-80
+"""Far above what underflows make of a zero, and far below what matters."""
 
 
 def coarsened(
@@ -34,7 +40,8 @@ def coarsened(
     x = lift(x)
     if target is None:
         return x
-    op.count(more := chains.in_units(target, roundings, x.center.dtype))
+    more = chains.in_units(target, roundings, x.center.dtype)
+    op.count(more.max(initial=0))
     chain = chains.with_coarse(x.chain_so_far, target, more, least)
     op.require(chain.mass + chain.error <= target.largest)
     return replace(x, chain=chain)
@@ -43,6 +50,34 @@ def coarsened(
 def intermediate(op: Operation, x: Form) -> Form:
     """A value that the operation computes on the way to its result."""
     return coarsened(op, x, op.precision.result, 1)
+
+
+def with_library_error(op: Operation, y: Form, error_in: Callable[[Any], Any]) -> Form:
+    """A function's result, whose rule has allowed for a library in the analysis's dtype alone.
+
+    `error_in(dtype)` is the largest error of one in that dtype.
+    """
+    if op.precision.result != FLOAT32:
+        return y
+    least = jnp.full_like(y.center, rounding.floor(np.float32))
+    error = lax.stop_gradient(error_in(np.float32) + least)
+    return combine([(None, y)], (-error, error))
+
+
+def summed_in_float32(
+    op: Operation, y: Form, product: Callable[..., Array], sizes: tuple[Array, Array], fan_in: int
+) -> Form:
+    """A product of matrices whose elements have these sizes, with its roundings to float32.
+
+    An addition that rounds to the nearest errs by its smaller operand at most. So a negligible term
+    costs its size and no rounding, as does one with a subnormal factor that may be flushed.
+    """
+    chain = y.chain_so_far
+    live = product(*((size >= _NEGLIGIBLE).astype(size.dtype) for size in sizes))
+    # No factor exceeds the gain. A term loses so much when it is made, and twice when it is added.
+    lost = 3 * fan_in * chain.gain * _NEGLIGIBLE  # type: ignore[operator]
+    # The products' sizes add up to twice the mass at most, and then come live - 1 additions.
+    return coarsened(op, y, FLOAT32, live + 1, chain.mass + lost / FLOAT32.unit)
 
 
 def finished(op: Operation, y: Any) -> Any:
@@ -54,11 +89,14 @@ def finished(op: Operation, y: Any) -> Any:
         return y
     if not isinstance(y, Form) and y.dtype.kind != "f":
         return y
-    if name in _LIBRARY_FUNCTIONS | {"div"} and op.dtypes[-1] == np.float64:
+    if target == FLOAT32 and name == "convert_element_type" and op.dtypes[0] == np.float32:
+        return y  # a constant of the model, which `convert` has widened
+    is_covered = op.dtypes[-1] != np.float64 or (target == FLOAT32 and name in _IN_FLOAT32)
+    if name in _LIBRARY_FUNCTIONS | {"div"} and not is_covered:
         raise Refusal("it computes in a narrower dtype than the input's; pass the input as float32")
     if name in ("mul", "div"):
         return _product(op, lift(y), target)
-    if name in _LIBRARY_FUNCTIONS - {"square", "integer_pow"}:
+    if name in _LIBRARY_FUNCTIONS - {"square", "integer_pow"} and target != FLOAT32:
         return coarsened(op, y, target, _LIBRARY_ROUNDINGS, int(name in _NEAR_ONE))
     return coarsened(op, y, target, 1)
 

@@ -63,7 +63,7 @@ def moments(x: Form, count: int) -> tuple[Array, Array]:
     # The mean's own terms, those of a chain that is merged into it, and a few steps after.
     roundings = (count + 2) * (chain.roundings + 1) + 2
     # Each reader of x may see it rounded to a narrow format or not, and a square errs twice.
-    roundings += 0 if chain.coarse is None else 3 * chain.coarse
+    roundings += 3 * chain.most_coarse
     relative = rounding.gamma(roundings, dtype) + rounding.reciprocal_error(dtype)
     return relative, jnp.maximum(chain.mass, rounded(x).size)
 

@@ -25,21 +25,25 @@ def s_shaped(op: Operation, x: Form | Array, shape: SShape) -> Form:
         band = deepz.theorem_3_2(x.lower, x.upper, shape.f, shape.derivative)
     else:
         band = s_shapes.better_band(x.lower, x.upper, shape)
-    return op.within(x, band, lambda: crown.s_shaped_hull(x.lower, x.upper, shape))
+    y = op.within(x, band, lambda: crown.s_shaped_hull(x.lower, x.upper, shape))
+    return narrow.with_library_error(op, y, rounding.function_error)
 
 
 def erfc(op: Operation, x: Form | Array) -> Form:
     y = negate(s_shaped(op, x, s_shapes.ERF))
     one = jnp.ones_like(y.center)
     inexact = 2 * rounding.function_error(one.dtype)  # its values reach 2
-    return combine([(None, y)], (one - inexact, one + inexact))
+    y = combine([(None, y)], (one - inexact, one + inexact))
+    return narrow.with_library_error(op, y, rounding.function_error)
 
 
 def _curve(op: Operation, x: Form, curve: Curve) -> Form:
     x = rounded(op.want(x))
-    if not x.varies:
-        return box(*curves.image(x.lower, x.upper, curve), varies=False)
-    return op.within(x, curves.chord_and_tangent(x.lower, x.upper, curve))
+    if x.varies:
+        y = op.within(x, curves.chord_and_tangent(x.lower, x.upper, curve))
+    else:
+        y = box(*curves.image(x.lower, x.upper, curve), varies=False)
+    return narrow.with_library_error(op, y, lambda dtype: curve.error_in(dtype, y.size))
 
 
 def curved(op: Operation, x: Form | Array) -> Form:
@@ -122,4 +126,4 @@ def power(op: Operation, base: Operand, exponent: Operand) -> Form:
         exponent = box(lower, upper, varies=isinstance(exponent, Span))
     x, y = operands(op, base, exponent)
     logarithm = _curve(op, x, CURVES["log"])
-    return _curve(op, product(op, logarithm, y), CURVES["exp"])
+    return _curve(op, narrow.intermediate(op, product(op, logarithm, y)), CURVES["exp"])
