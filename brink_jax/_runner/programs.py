@@ -88,7 +88,7 @@ def keeping_stages(
     def keeper(key: Hashable, build: Callable[[str], Any]) -> Any:
         if (found := _LOADED.get((key, settings))) is None:
             with compiling():
-                entry = _Entry(key, folder)
+                entry = _Entry((key, settings), folder)
                 stored = entry.read()
                 found = entry.written(build) if stored is None else entry.loaded(stored)
             _remembered((key, settings), found)
@@ -125,7 +125,7 @@ class _Entry:
         self._path: Path | None = None
         if folder and jax.device_count() == 1:
             with contextlib.suppress(*_UNPICKLABLE):
-                name = hashlib.sha256(self._pickled((key, _machine(), _settings()))).hexdigest()
+                name = hashlib.sha256(self._pickled((key, _machine()))).hexdigest()
                 self._path = Path(folder, f"program-{name}-cache")
 
     @property

@@ -296,6 +296,19 @@ def test_real_arithmetic_proves_what_holds_by_less_than_rounding(brink):
     assert "float, real" in brink("verify", "safe", *real[:-1], "exact").err
 
 
+@pytest.mark.slow
+def test_a_margin_within_the_allowance_is_unknown_and_says_so(brink):
+    """y is at most 1, but a library's sigmoid may err by more than 1e-6."""
+    graphs.save(graphs.model([graphs.node("Sigmoid", ["x"], ["y"])], [1, 2]), Path("net.onnx"))
+    query("close", "(>= Y_0 1.000003)", low=30, high=31)
+    query("closer", "(>= Y_0 1.000001)", low=30, high=31)
+    assert brink("verify", "close", "--network", "net.onnx").out == "unsat\n"
+    status, out, err = brink("verify", "closer", "--network", "net.onnx")
+    assert (status, out) == (0, "unknown\n")
+    assert "safe by only 9.5e-07" in err
+    assert "--arithmetic real" in err
+
+
 def test_a_query_that_decides_itself_brings_a_warning(brink, files):
     query("empty", "(>= Y_0 0)", low=1, high=0)
     query("cut", "(<= X_0 1)")

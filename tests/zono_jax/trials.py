@@ -1,5 +1,6 @@
 """Seeded boxes and weights that are hard on floating point, and the two checks of soundness."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 
 import zono_jax
 from tests.zono_jax import exact
+from zono_jax._schedule import Problem, Traced, widening
 
 SIZE = 6
 POINTS = 6
@@ -73,7 +75,7 @@ def _exact_outputs(f, trials):
     return exact.evaluate(f, xs, ws).reshape(len(trials.lower), POINTS, -1)
 
 
-def check_bounds(f, trials, *, method="deepz", rules=None, width=2e-3):
+def check_bounds(f, trials, *, method="deepz", rules=None, width=2e-3, in_float64=False):
     """`bounds` under jit and vmap, with the weights as constants that the compiler may fold.
 
     At an ordinary point they may be `width` wide, so that no check passes for being vacuous.
@@ -84,7 +86,14 @@ def check_bounds(f, trials, *, method="deepz", rules=None, width=2e-3):
     def bound(lower, upper):
         return zono_jax.bounds(lambda x: f(x, weights), lower, upper, method=method, rules=rules)
 
-    result = jax.jit(jax.vmap(bound))(trials.lower, trials.upper)
+    if in_float64:
+        model = Traced(lambda x: f(x, weights), trials.lower[0])
+        with widening.in_float64():
+            wide, _ = widening.widened(model, [Problem(*[trials.lower[0]] * 6)])
+            bound = partial(zono_jax.bounds, wide.with_weights(wide.weights), method=method)
+            result = jax.jit(jax.vmap(bound))(*(end.astype(float) for end in trials[:2]))
+    else:
+        result = jax.jit(jax.vmap(bound))(trials.lower, trials.upper)
     lower, upper = (np.asarray(end).reshape(len(end), 1, -1) for end in result)
     true = _exact_outputs(f, trials)
     computed = jax.jit(jax.vmap(jax.vmap(lambda x: f(x, weights))))(trials.points)

@@ -64,7 +64,9 @@ def kept_call(function: Callable[..., Any], name: Hashable, options: Any, *args:
         else:
             types = tuple(map(_type_of, arrays))
             with _KEEPING:
-                program, _ = keeper((*stage.key, types), _Build(stage, arrays))
+                program, _ = keeper(
+                    (*stage.key, types, jax.dtypes.canonicalize_dtype(float)), _Build(stage, arrays)
+                )
             *parts, layout = program(*arrays)
         structure, each = layout.structure, list(map(iter, parts))
         return [next(each[x]) for x in layout.batched], [0 if x else None for x in layout.batched]

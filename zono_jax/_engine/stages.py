@@ -117,11 +117,11 @@ def stage(*static: str, hot: bool = False, large: bool = False) -> Callable[[Sta
 
 
 def _tier(args: Sequence[Any], hot: bool) -> str:
-    if _IS_REPEATED.get():
+    if _IS_REPEATED.get() and not is_brief():
         return "repeated"
     # Stages take what varies first, and weights later.
     leaves = jax.tree.leaves(args[0])
-    if hot:
+    if hot and not _IS_REPEATED.get():
         is_small = is_brief() and all(
             isinstance(x, Batch) and x.arrays.size <= _FEW for x in leaves
         )

@@ -1,7 +1,7 @@
 """What is to be decided, and the answer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
@@ -25,6 +25,10 @@ class Problem:
     limits: np.ndarray
     """An output is unsafe if, in some clause, `coefficients @ y <= limits` for every atom."""
 
+    def at(self, x: np.ndarray) -> "Problem":
+        """For this one input."""
+        return replace(self, lower=x, upper=x, inner_lower=x, inner_upper=x)
+
 
 @dataclass(frozen=True)
 class Decision:
@@ -42,3 +46,5 @@ class Decision:
     """If verified, by how much every output misses the unsafe ones at least."""
     nearest: np.ndarray | None = None
     """The input that came nearest to an unsafe output, if any was tried."""
+    stuck_at: float | None = None
+    """If an input is safe by less than its allowance for rounding, by how much it is."""

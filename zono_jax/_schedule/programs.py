@@ -11,6 +11,7 @@ import numpy as np
 from zono_jax._branch.state import VerifierState
 from zono_jax._branch.unsafe import Unsafe
 from zono_jax._branch.verifier import PartsVerifier, Verifier
+from zono_jax._engine.rehearsing import rehearsed
 from zono_jax._engine.stages import SHORT_SUMS
 from zono_jax._schedule.choices import gains_by_refining, gains_by_solving, is_heavy, successor_of
 from zono_jax._schedule.host import Host, Program
@@ -101,7 +102,7 @@ class Programs:
         def bound(weights: Any, state: State) -> Any:
             return self.verifier.bound(model.with_weights(weights), self._whole(state))
 
-        bounded = self._in_lanes(bound)(model.weights, state)
+        bounded = rehearsed(lambda: self._in_lanes(bound)(model.weights, state))
         self._build({"step": (state, bounded)})
         return self._compiled["step"](model.weights, state, bounded)  # type: ignore[no-any-return]
 

@@ -1,5 +1,6 @@
 """The order in which the cheap ways and the searches get a union of problems."""
 
+import contextlib
 import functools
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
@@ -11,7 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from zono_jax._branch.unsafe import Unsafe
-from zono_jax._schedule import choices, large, sweeping
+from zono_jax._engine.stages import briefly
+from zono_jax._graph.tracing import UnsupportedOperation
+from zono_jax._schedule import choices, large, sweeping, trials, widening
 from zono_jax._schedule.attacks import Attacks
 from zono_jax._schedule.forests import Splitter
 from zono_jax._schedule.host import Host, OutOfTime
@@ -20,10 +23,10 @@ from zono_jax._schedule.programs import Programs, Progress, Sweep, start_of, sta
 from zono_jax._schedule.search import LAST_ATTACKS, Context, Search, Turns
 from zono_jax._schedule.shelf import Shelf
 from zono_jax._schedule.sparse import thinned
-from zono_jax._schedule.tally import Tally, is_firm
+from zono_jax._schedule.tally import Stuck, Tally, is_firm
 from zono_jax._schedule.traced import Traced
 from zono_jax._schedule.twins import without_twins
-from zono_jax._schedule.whole_box import margin_by, margin_of
+from zono_jax._schedule.whole_box import margin_by, margin_of, margins_by
 
 #: So many problems take turns, so that a hard one does not hide another's witness.
 _AT_ONCE = 8
@@ -35,6 +38,8 @@ _BLIND_ATTACKS = 32
 _ONLY_ATTACKS = 256
 #: So many parts of a forest's box count as one step.
 _PARTS_A_STEP = 64
+#: The lanes of a sweep in float64, which gets few problems.
+_RETRY_LANES = 8
 
 
 class Schedule:
@@ -51,7 +56,9 @@ class Schedule:
     def prepare(self, f: Callable[[Any], Any], problems: Sequence[Problem]) -> None:
         """Compiles what `decide` may need, and learns nothing about these problems."""
         if problems:
-            self._attempt(f, problems, 0, _any_witness, np.inf).prepare()
+            attempt = self._attempt(f, problems, 0, _any_witness, np.inf)
+            attempt.prepare()
+            attempt.prepare_retry()
 
     def decide(
         self,
@@ -69,6 +76,7 @@ class Schedule:
         self._in_flight = attempt.tally.in_flight
         try:
             attempt.run()
+            attempt.retry()
         except OutOfTime:
             return attempt.tally.decision(is_late=True)
         return attempt.tally.decision(is_late=False)
@@ -98,17 +106,19 @@ class _Attempt:
         seed: int,
         *,
         is_first: bool,
+        many: int = _MANY,
     ) -> None:
         self._context, self._problems, self._seed = context, problems, seed
         self._host, self._model, self.tally, _ = context
         self._shelf = Shelf(self._host, self._model, programs)
+        self._programs, self._is_first, self._many = programs, is_first, many
         self._attacks: dict[int, Attacks] = {}
         self._open = list(range(len(problems)))
-        self._large_groups = [group for group in _by_shape(problems) if len(group) >= _MANY]
+        self._large_groups = [group for group in _by_shape(problems) if len(group) >= many]
         is_heavy = choices.is_heavy(self._model)
         compiles_slowly = is_heavy or "scan" in self._model.operations
         self._tries_intervals = is_first and not is_heavy and not self._large_groups
-        self._tries_whole_box = is_first and compiles_slowly and len(problems) == 1
+        self._tries_whole_box = is_first and compiles_slowly and len(problems) == 1 < many
 
     def run(self) -> None:
         if Splitter.suits(self._model):
@@ -139,10 +149,7 @@ class _Attempt:
                 self._shelf.for_attacks(problems[0]).compile("attack", "progress")
                 for method in choices.whole_box_methods(model, problems[0]):
                     margin_by(self._host, model, _elsewhere(problems[0]), method)
-            for group in self._large_groups:
-                sweep = self._sweep_programs(group)
-                starts = starts_of(0, [_elsewhere(problems[group[0]])] * sweep.lanes)
-                sweep.prepare(model, starts, "restart")
+            self._prepare_sweeps()
 
         def for_the_searches() -> None:
             if choices.is_large(model, problems[0]):
@@ -157,6 +164,44 @@ class _Attempt:
         else:
             for_the_cheap_ways()
             for_the_searches()
+
+    def retry(self) -> None:
+        """For the problems that the allowance for rounding has left open."""
+        stuck = sorted(self.tally.stuck, key=self.tally.stuck.__getitem__)
+        if stuck and self.tally.witness is None and self.tally.unproved == set(stuck):
+            self._in_float64(stuck, _Attempt.run)
+        # Their searches ended early, so each clause gets a few more descents.
+        for index in [i for i in stuck if i in self.tally.stuck][:_AT_ONCE]:
+            attacks = min(LAST_ATTACKS + len(self._problems[index].limits) // 4, _ONLY_ATTACKS)
+            if self.tally.witness is None:
+                self._attacks_on(index).find_witness(attacks)
+
+    def prepare_retry(self) -> None:
+        """Only among many problems is it likely that one needs it."""
+        for group in self._large_groups:
+            self._in_float64(group, _Attempt._prepare_sweeps)
+
+    def _in_float64(self, indices: list[int], work: Callable[["_Attempt"], None]) -> None:
+        problems = [self._problems[i] for i in indices]
+        if not widening.can_widen(problems[0]):
+            return
+        with (
+            widening.in_float64(),
+            widening.reporting_to(self.tally, indices) as tally,
+            briefly() if self._large_groups else contextlib.nullcontext(),
+            contextlib.suppress(Stuck, UnsupportedOperation),
+        ):
+            model, problems = widening.widened(self._model, problems)
+            context = self._context._replace(model=model, tally=tally)
+            many = 1 if self._large_groups else _MANY
+            given = context, self._programs, problems, self._seed
+            work(_Attempt(*given, is_first=self._is_first, many=many))
+
+    def _prepare_sweeps(self) -> None:
+        for group in self._large_groups:
+            sweep = self._sweep_programs(group)
+            starts = starts_of(0, [_elsewhere(self._problems[group[0]])] * sweep.lanes)
+            sweep.prepare(self._model, starts, "restart")
 
     def _split_forests(self) -> None:
         """It leaves a problem open only where rounding decides, or the forests' sum is not all."""
@@ -213,13 +258,16 @@ class _Attempt:
         splits_neurons = choices.verifier_for(model, problem).split == "neurons"
         first_attacks = _BLIND_ATTACKS if choices.has_plateaus(model, problem) else 1
         for method, attacks in zip(methods, (first_attacks, LAST_ATTACKS), strict=False):
-            if finds_witness(attacks):
+            if not self.tally.is_retry and finds_witness(attacks):
                 return
-            if (margin := margin_by(self._host, model, problem, method)) > 0:
+            margins = margins_by(self._host, model, problem, method)
+            if (margin := margins.min()) > 0:
                 self.tally.prove(0, margin)
                 return
             if margin == -np.inf and splits_neurons:  # which no such split mends
                 finds_witness(_ONLY_ATTACKS)
+                return
+            if method == "deepz" and self._is_ended_by_trial(np.flatnonzero(~(margins > 0))):
                 return
         self._open = [0]
 
@@ -238,7 +286,19 @@ class _Attempt:
                     if (margin := margin_of(atoms, problem)) > 0:
                         self.tally.prove(index, margin)
         left = ([index for index in group if index in unproved] for group in groups)
-        self._large_groups = [group for group in left if len(group) >= _MANY]
+        self._large_groups = [group for group in left if len(group) >= self._many]
+
+    def _is_ended_by_trial(self, clauses: np.ndarray) -> bool:
+        """Of the lone problem, after attacks on the clauses that are open."""
+        tally, attacks = self.tally, self._attacks_on(0)
+        if tally.nearest is None or not trials.is_near(tally.nearest):
+            return False
+        if not tally.is_retry and attacks.find_witness(LAST_ATTACKS, clauses):
+            return True
+        point = attacks.problem.at(tally.nearest.witness)
+        if trials.is_near(tally.nearest) and trials.fails_bounds(self._host, self._model, point):
+            tally.note_stuck(0, tally.nearest.excess)
+        return bool(tally.stuck)
 
     def _sweep_large_groups(self) -> None:
         """A problem whose witness is not firm is then searched before the others."""
@@ -253,7 +313,7 @@ class _Attempt:
                         self._open = []
                         return
                     fragile.insert(0, index)
-        others = self.tally.unproved.difference(fragile)
+        others = self.tally.unproved.difference(fragile, self.tally.stuck)
         self._open = fragile + [index for index in self._open if index in others]
 
     def _search_in_turn(self) -> None:
@@ -282,7 +342,7 @@ class _Attempt:
         start, programs = start_of(self._seed, problem), self._shelf.for_search(problem)
         search = Search(self._context, programs, index, start)
         yield from search.run()
-        if search.is_lost and programs.successor is not None:
+        if search.is_lost and not search.is_stuck and programs.successor is not None:
             successor = self._shelf.kept(Programs, programs.successor, start)
             yield from Search(self._context, successor, index, start).run()
 
@@ -294,7 +354,8 @@ class _Attempt:
         return self._attacks[index]
 
     def _sweep_programs(self, group: list[int]) -> Sweep:
-        return self._shelf.for_sweep([self._problems[i] for i in group])
+        lanes = _RETRY_LANES if self.tally.is_retry else choices.sweep_lanes(self._model)
+        return self._shelf.for_sweep([self._problems[i] for i in group], lanes)
 
 
 _ENDED = object()

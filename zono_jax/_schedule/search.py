@@ -3,7 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
+from zono_jax._schedule import trials
 from zono_jax._schedule.host import Host
+from zono_jax._schedule.problems import Problem
 from zono_jax._schedule.programs import Programs, Progress, Start, State
 from zono_jax._schedule.tally import Tally, is_firm
 from zono_jax._schedule.traced import Traced
@@ -20,6 +24,8 @@ LAST_ATTACKS = 4
 FIRMING_TURNS = 4
 #: A step in fewer lanes than these counts as a part of a step.
 _FULL_LANES = 64
+#: From so many turns on, and at each doubling, a search that has stalled gets a trial.
+_FIRST_TRIAL, _FIRST_STAGED_TRIAL = 128, 8
 
 Turns = Iterator[None]
 """It pauses each time that it has given the device work, so that other searches get their turns."""
@@ -47,11 +53,16 @@ class Search:
         self._most_turns = max_steps * max(_FULL_LANES / programs.verifier.lanes, 1)
         self._subproblems = 0
         self.has_witness = False
+        self._excess_before = np.inf
 
     @property
     def is_lost(self) -> bool:
         """Whether it has ended, with no witness, for having given a subproblem up."""
         return bool(self._progress.lost and not self._progress.falsified)
+
+    @property
+    def is_stuck(self) -> bool:
+        return self._index in self._tally.stuck
 
     def run(self) -> Turns:
         self._programs.compile("step", "progress")
@@ -59,6 +70,8 @@ class Search:
         yield from self._branch()
         yield from self._attack_once_more()
         yield from self._firm_up()
+        if self.is_lost and not self.is_stuck:
+            self._try_nearest()
 
     def _branch(self) -> Turns:
         while not (self.has_witness or self._progress.exhausted or self._should_give_up()):
@@ -66,10 +79,24 @@ class Search:
                 self._state = self._programs.solve(self._model, self._state)
             yield from self._take_turn()
 
+    def _try_if_stalled(self) -> None:
+        """An attack that still halves the distance to the unsafe outputs may yet reach them."""
+        first = _FIRST_STAGED_TRIAL if self._programs.is_staged else _FIRST_TRIAL
+        if self._turns >= first and self._turns.bit_count() == 1:
+            before, self._excess_before = self._excess_before, float(self._progress.excess)
+            if 2 * self._progress.excess > before:
+                self._try_nearest()
+
+    def _try_nearest(self) -> None:
+        point = Problem(*self._start[1:]).at(self._progress.witness)
+        given = self._host, self._model, self._programs, point
+        if trials.is_near(self._progress) and trials.fails_search(*given):
+            self._tally.note_stuck(self._index, self._progress.excess)
+
     def _should_give_up(self) -> bool:
         """A search that is lost makes way for its successor, once no fresh start can mend it."""
         makes_way = self._programs.successor is not None and self._turns > max(_EFFORTS)
-        return self._turns >= self._most_turns or (makes_way and self.is_lost)
+        return self.is_stuck or self._turns >= self._most_turns or (makes_way and self.is_lost)
 
     def _attack_once_more(self) -> Turns:
         for _ in range(LAST_ATTACKS):
@@ -93,6 +120,7 @@ class Search:
             yield from self._reach(self._programs.refine(self._model, self._state, effort))
         else:
             yield from self._reach(self._programs.step(self._model, self._state))
+        self._try_if_stalled()
 
     def _attack(self) -> Turns:
         return self._reach(self._programs.attack(self._model, self._state))

@@ -29,8 +29,8 @@ class Shelf:
     def for_attacks(self, problem: Problem) -> Programs:
         return self.kept(Programs, choices.attacker(), start_of(0, problem))
 
-    def for_sweep(self, alike: list[Problem]) -> Sweep:
-        starts = starts_of(0, alike[:1] * choices.sweep_lanes(self._model))
+    def for_sweep(self, alike: list[Problem], lanes: int) -> Sweep:
+        starts = starts_of(0, alike[:1] * lanes)
         return self.kept(Sweep, choices.sweeper_for(alike, sweeping.MOST_STEPS), starts)
 
     def kept(self, kind: type[Kind], verifier: Verifier, start: Start) -> Kind:

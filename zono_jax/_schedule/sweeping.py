@@ -4,12 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from zono_jax._schedule import trials
 from zono_jax._schedule.problems import Problem
 from zono_jax._schedule.programs import Progress, Sweep, starts_of
 from zono_jax._schedule.search import Context
 
 #: A problem that needs more steps is better served by all lanes at once.
 MOST_STEPS = 64
+#: Once a search has taken so many steps, all lanes get a trial, and then none for as long.
+_TRIAL_EVERY = 8
 
 
 def swept(
@@ -19,13 +22,21 @@ def swept(
     host, model, tally, _ = context
     sweep.compile("step", "progress", "restart")
     held, is_live = np.resize(chosen, sweep.lanes), np.arange(sweep.lanes) < len(chosen)
-    waiting = np.array(chosen[sweep.lanes :], int)
+    waiting, since_trial = np.array(chosen[sweep.lanes :], int), 0
     state = sweep.init(model, starts_of(seed, [problems[i] for i in held]))
     while is_live.any():
         state = tally.in_flight["sweep"] = sweep.step(model, state)
         host.wait(state)
-        now = sweep.progress(model, state)
+        now, since_trial = sweep.progress(model, state), since_trial + 1
         has_ended = now.falsified | now.exhausted | (now.subproblems >= MOST_STEPS)
+        is_suspect = is_live & ~now.verified & trials.is_near(now)
+        is_slow = (now.subproblems >= _TRIAL_EVERY) & (since_trial >= _TRIAL_EVERY)
+        if (is_suspect & (is_slow | (has_ended & now.lost))).any():
+            points = [problems[i].at(x) for i, x in zip(held, now.witness, strict=True)]
+            is_stuck, since_trial = is_suspect & trials.fail_sweep(host, model, sweep, points), 0
+            has_ended |= is_stuck
+            for lane in np.flatnonzero(is_stuck):
+                tally.note_stuck(int(held[lane]), now.excess[lane])
         for lane in np.flatnonzero(is_live & has_ended):
             yield int(held[lane]), Progress(*(x[lane] for x in now))
         is_live &= ~has_ended

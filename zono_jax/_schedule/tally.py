@@ -13,6 +13,10 @@ from zono_jax._schedule.programs import Progress
 _FIRM = 1e-4
 
 
+class Stuck(Exception):
+    """Nothing can prove the union any more."""
+
+
 @dataclass
 class Tally:
     """The union is verified only once `prove` has been called for each of its problems."""
@@ -26,9 +30,14 @@ class Tally:
     nearest: Progress | None = None
     in_flight: dict[Any, Any] = field(default_factory=dict)
     """The latest state of each search that is under way."""
+    stuck: dict[int, float] = field(default_factory=dict)
+    """The problems with an input whose own bounds prove nothing, and by how much that is safe."""
+    is_retry: bool = False
+    """Whether this is the retry of such problems, which is in vain once one is stuck again."""
 
     def prove(self, index: int, margin: Any) -> None:
         self.unproved.discard(index)
+        self.stuck.pop(index, None)
         self.margin = min(self.margin, float(margin))
 
     def note(self, index: int, progress: Progress) -> bool:
@@ -42,6 +51,12 @@ class Tally:
             return True
         return False
 
+    def note_stuck(self, index: int, excess: Any) -> None:
+        """No search in this dtype can prove the problem, since no box is smaller than an input."""
+        self.stuck[index] = float(excess)
+        if self.is_retry:
+            raise Stuck
+
     def decision(self, *, is_late: bool) -> Decision:
         nearest = None if self.nearest is None else self.nearest.witness
         facts: dict[str, Any] = {"subproblems": self.subproblems, "nearest": nearest}
@@ -49,7 +64,8 @@ class Tally:
             index, progress = self.witness
             return Decision("falsified", progress.witness, progress.output, index, **facts)
         if self.unproved:
-            return Decision("timeout" if is_late else "unknown", **facts)
+            least = None if is_late else min(self.stuck.values(), default=None)
+            return Decision("timeout" if is_late else "unknown", stuck_at=least, **facts)
         return Decision("verified", margin=self.margin, **facts)
 
 

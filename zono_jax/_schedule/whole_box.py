@@ -28,13 +28,21 @@ def least_atoms(f: Callable[[Any], Any], problem: Problem, method: str) -> Array
     return bounds(atoms_of(f, problem), problem.lower, problem.upper, method=method).lower  # type: ignore[no-any-return]
 
 
-def margin_of(least: Array, problem: Problem) -> float:
+def margins_of(least: Array, problem: Problem) -> np.ndarray:
     """By how much each clause is missed at least, from `least_atoms`."""
     gaps = np.asarray(least, np.float64).reshape(problem.limits.shape) - problem.limits
     # The difference has the right sign, and the factor covers its rounding.
-    return float(0.999 * gaps.max(1).min())
+    return 0.999 * gaps.max(1)  # type: ignore[no-any-return]
+
+
+def margin_of(least: Array, problem: Problem) -> float:
+    return float(margins_of(least, problem).min())
+
+
+def margins_by(host: Host, model: Traced, problem: Problem, method: str) -> np.ndarray:
+    with host.showing(f"bounding with {method}"):
+        return margins_of(least_atoms(model.with_weights(model.weights), problem, method), problem)
 
 
 def margin_by(host: Host, model: Traced, problem: Problem, method: str) -> float:
-    with host.showing(f"bounding with {method}"):
-        return margin_of(least_atoms(model.with_weights(model.weights), problem, method), problem)
+    return float(margins_by(host, model, problem, method).min())

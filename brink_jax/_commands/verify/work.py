@@ -12,7 +12,7 @@ import numpy as np
 
 import zono_jax
 from spec_jax.formulas import Query, Witness
-from zono_jax._schedule import Problem
+from zono_jax._schedule import Decision, Problem
 
 from ..._base.blame import blame, refusals
 from ..._base.deadline import within
@@ -28,6 +28,8 @@ from .networks import model_of
 DEFAULT_TIMEOUT = 300.0
 _VERDICTS = {"verified": "unsat", "falsified": "sat", "unknown": "unknown", "timeout": "timeout"}
 _ONLY_REAL = "with --arithmetic real, unsat holds for real numbers, and float32 may break it"
+_STUCK = "an input is safe by only {:.1e}, and the bound on the network's rounding errors is larger"
+_TRY_REAL = "; --arithmetic real leaves those out"
 _SAVED = ("verdict", "text", "seconds", "compile_seconds", "subproblems", "warning")
 
 
@@ -170,30 +172,32 @@ class Solver:
         query = instance.encoding.query
         try:
             with _analysing(task):
-                verdict, witness, subproblems = self._decide(instance, seconds)
+                verdict, witness, decision = self._decide(instance, seconds)
         except _Differs as difference:
             warning = f"{difference}, so nothing can be proved about it"
             return Answer(task, "unknown", "unknown", query=query, warning=warning)
         warning = _ONLY_REAL if self._real and verdict == "unsat" else ""
+        if decision.stuck_at is not None:
+            warning = _STUCK.format(decision.stuck_at) + ("" if self._real else _TRY_REAL)
         if not instance.encoding.reads_outputs:
             warning = f"{task.query}: it asserts nothing of the outputs; is it cut short?"
         return Answer(
             task,
             verdict,
             format_answer(query, verdict, witness),
-            subproblems=subproblems,
+            subproblems=decision.subproblems,
             query=query,
             witness=witness,
             warning=warning,
         )
 
-    def _decide(self, instance: Instance, seconds: float) -> tuple[str, Witness | None, int]:
-        """The verdict, the witness, and the number of subproblems. onnxruntime judges both."""
+    def _decide(self, instance: Instance, seconds: float) -> tuple[str, Witness | None, Decision]:
+        """The verdict, the witness, and how the search went. onnxruntime judges both."""
         end = time.monotonic() + seconds
         indices, probes = instance.probes(self._seed)
         witness = instance.encoding.witness_among(indices, probes, instance.run_files)
         if witness is not None and not self._real:
-            return "sat", witness, 0
+            return "sat", witness, Decision("falsified")
         witness = None  # Over the reals, a property may hold although float32 breaks it.
 
         @functools.cache
@@ -208,7 +212,7 @@ class Solver:
 
         if instance.is_ruled_out_by_slopes():
             check_import()
-            return "unsat", None, 0
+            return "unsat", None, Decision("verified")
         with self._arithmetic(instance) as problems:
             decision = self._decider.decide(
                 instance.f, problems, timeout=end - time.monotonic(), seed=self._seed, accept=accept
@@ -219,7 +223,7 @@ class Solver:
         if decision.problem is not None and decision.witness is not None:
             witness = instance.witness_at(decision.problem, decision.witness)
         assert (verdict == "sat") == (witness is not None), "the witness does not replay"
-        return verdict, witness, decision.subproblems
+        return verdict, witness, decision
 
     @contextlib.contextmanager
     def _arithmetic(self, instance: Instance) -> Iterator[list[Problem]]:

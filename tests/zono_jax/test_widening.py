@@ -1,0 +1,102 @@
+"""What only the allowance for rounding leaves open is tried again in float64, or given up soon."""
+
+from fractions import Fraction
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import zono_jax
+from tests.zono_jax.test_soundness import ALL, POSITIVE
+from tests.zono_jax.trials import check_bounds, draw
+from zono_jax._floats import formats
+from zono_jax._schedule import Host, Problem, Schedule, choices, widening
+
+U = 2.0**-24
+#: Each is lost if it is added to 1.
+SMALL = np.float32([1] + [0.999 * U] * 63)
+EXACT = float(sum(map(Fraction, SMALL.tolist())))
+
+
+def lossy(x):
+    """At x = 1 it is `EXACT` over the reals, and 1 from the left."""
+    return (jnp.broadcast_to(x, 64) @ SMALL)[None]
+
+
+def saturated(x):
+    """Below 1.06, by less than the three errors of a sigmoid that a float32 analysis allows for."""
+    return 0.125 * jax.nn.sigmoid(30 + x) + 0.9375
+
+
+def problem(lower, upper, sign, limit):
+    ends = np.float32([lower]), np.float32([upper])
+    return Problem(*ends, *ends, np.float32([[[sign]]]), np.float32([[sign * limit]]))
+
+
+@pytest.fixture
+def staged(monkeypatch):
+    """As for a large model: the whole box comes first, and no search is compiled for these."""
+    monkeypatch.setattr(choices, "is_heavy", lambda model: True)
+
+
+CLOSE, TOO_CLOSE = (problem(0, 1, -1, 1.0625 + spare * U) for spare in (12, 4))
+QUICK = {"batch norm"}
+SLOW = {"dense", "regrouped", "convolution", "sums", "indexing", "relu network", "where"}
+SLOW |= {"gelu", "softmax", "product", "matrix product", "powers", "division", "erf", "exp"}
+SLOW |= {"waves", *POSITIVE}
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")  # where the bounds are infinite
+@pytest.mark.parametrize(
+    "name", [*sorted(QUICK), *(pytest.param(x, marks=pytest.mark.slow) for x in sorted(SLOW))]
+)
+def test_each_rule_holds_for_float32_in_float64(name):
+    width = 1e-5 * 1e8 if name == "regrouped" else 2e-3
+    check_bounds(ALL[name], draw(7, positive=name in POSITIVE), width=width, in_float64=True)
+
+
+@pytest.mark.versions
+def test_float64_proves_what_float32_cannot_and_leaves_the_setting(staged, monkeypatch):
+    schedule = Schedule(Host())
+    decision = schedule.decide(saturated, [CLOSE])
+    assert (decision.verdict, decision.stuck_at) == ("verified", None)
+    assert 0 < decision.margin < 12 * U
+    assert not jax.config.jax_enable_x64
+
+    beyond = schedule.decide(saturated, [TOO_CLOSE])
+    assert (beyond.verdict, beyond.stuck_at) == ("unknown", 4 * U)
+
+    monkeypatch.setattr(formats, "backend", lambda: "tpu")
+    monkeypatch.setattr(widening, "in_float64", lambda: pytest.fail("a TPU has no float64"))
+    assert schedule.decide(saturated, [CLOSE]).stuck_at == 12 * U
+
+
+@pytest.mark.slow
+def test_nothing_is_proved_that_one_order_of_summation_breaks():
+    assert np.add.accumulate(SMALL)[-1] == 1 < EXACT - 60 * U
+    schedule = Schedule(Host())
+    assert schedule.decide(lossy, [problem(1, 2, 1, 1)]).verdict in ("unknown", "falsified")
+    assert schedule.decide(lossy, [problem(1, 2, 1, 1 - 4 * U)]).verdict == "verified"
+
+
+@pytest.mark.slow
+def test_a_search_that_is_stuck_is_retried_from_python():
+    unsafe = zono_jax.Unsafe(CLOSE.coefficients, CLOSE.limits)
+    verdict = zono_jax.verify(jax.random.key(0), saturated, CLOSE.lower, CLOSE.upper, unsafe)
+    assert verdict.verified
+    assert verdict.margin.dtype == verdict.witness.dtype == np.float32
+
+
+@pytest.mark.slow
+def test_among_many_problems_only_the_stuck_ones_are_retried(monkeypatch):
+    retried, widened = [], widening.widened
+    monkeypatch.setattr(widening, "widened", lambda *a: retried.append(len(a[1])) or widened(*a))
+    schedule, many = Schedule(Host()), [problem(0, 1, -1, 1.07), CLOSE] * 32
+    assert schedule.decide(saturated, many).verdict == "verified"
+    assert retried == [32]
+    beyond = schedule.decide(saturated, [*many, TOO_CLOSE])
+    assert (beyond.verdict, beyond.stuck_at) == ("unknown", 4 * U)
+    assert beyond.subproblems < 16 * len(many)
+    broken = schedule.decide(saturated, [*many, problem(0, 1, -1, 1.06)])
+    assert (broken.verdict, broken.problem) == ("falsified", 64)

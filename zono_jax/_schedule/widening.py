@@ -1,0 +1,66 @@
+"""A float32 model in a float64 analysis, whose own rounding then costs next to nothing.
+
+The model is still charged for float32, as one in float16 is charged in a float32 analysis.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.experimental
+import numpy as np
+
+from zono_jax._floats import formats
+from zono_jax._schedule.problems import Problem
+from zono_jax._schedule.programs import Progress
+from zono_jax._schedule.tally import Tally
+from zono_jax._schedule.traced import Traced
+
+
+def can_widen(problem: Problem) -> bool:
+    return problem.lower.dtype == np.float32 and formats.backend() in ("cpu", "gpu")
+
+
+def in_float64() -> contextlib.AbstractContextManager[Any]:
+    """For this thread alone, and without a change to the process's setting."""
+    module: Any = jax if hasattr(jax, "enable_x64") else jax.experimental
+    return module.enable_x64(True)  # type: ignore[no-any-return]
+
+
+def widened(model: Traced, problems: list[Problem]) -> tuple[Traced, list[Problem]]:
+    """The same operations in their own dtypes, between two casts. Call it `in_float64`."""
+    f = model.with_weights(model.weights)
+    problems = _cast(problems, np.float64)
+    return Traced(lambda x: f(x.astype(np.float32)).astype(np.float64), problems[0].lower), problems
+
+
+@contextlib.contextmanager
+def reporting_to(tally: Tally, indices: list[int]) -> Iterator[Tally]:
+    """A tally for the widened copies of these problems. All that it learns goes to `tally`."""
+
+    def accept(index: int, *example: np.ndarray) -> bool:
+        return tally.accept(indices[index], *_cast(example, np.float32))
+
+    wide = Tally(set(range(len(indices))), accept, in_flight=tally.in_flight, is_retry=True)
+    wide.nearest = tally.nearest and _in_dtype(tally.nearest, np.float64)
+    try:
+        yield wide
+    finally:
+        tally.subproblems += wide.subproblems
+        for place, index in enumerate(indices):
+            if place not in wide.unproved:
+                tally.prove(index, wide.margin)
+        if wide.witness is not None:
+            place, found = wide.witness
+            tally.witness = indices[place], _in_dtype(found, np.float32)
+
+
+def _in_dtype(progress: Progress, dtype: Any) -> Progress:
+    """The first cast of the widened model rounds its input in the same way."""
+    witness, output = _cast((progress.witness, progress.output), dtype)
+    return progress._replace(witness=witness, output=output)
+
+
+def _cast(arrays: Any, dtype: Any) -> Any:
+    return jax.tree.map(lambda x: x.astype(dtype), arrays)
