@@ -62,6 +62,12 @@ def convolve(
     return y.transpose(np.argsort([out_n, *out_space, out_c]))
 
 
+def is_depthwise(params: Mapping[str, Any], kernel: Sequence[int]) -> bool:
+    """Whether each of several channels has a window of its own, and stays one channel."""
+    outputs, inputs, *window = (kernel[axis] for axis in params["dimension_numbers"].rhs_spec)
+    return params["feature_group_count"] == outputs > inputs == 1 < math.prod(window)
+
+
 def transposed(
     params: Mapping[str, Any], rows: Array, kernel: Array, shape: Sequence[int]
 ) -> Array:
@@ -73,6 +79,11 @@ def transposed(
 
     (n, c, *space), (o, i, *taps), (out_n, out_c, *out_space) = params["dimension_numbers"]
     strides, window = params["window_strides"], [kernel.shape[axis] for axis in taps]
+    is_dilated = max(*params["lhs_dilation"], *params["rhs_dilation"], 1) > 1
+    if is_depthwise(params, kernel.shape) and not is_dilated and jax.default_backend() == "cpu":
+        rows, kernel = rows.transpose(out_n, *out_space, out_c), kernel.transpose(*taps, i, o)
+        x = _depthwise_transposed(params, rows, kernel, [shape[axis] for axis in space])
+        return x.transpose(np.argsort([n, *space, c]))
     # The transpose of a transposed convolution is one with strides, and needs no zeros in between.
     spread = params["lhs_dilation"] if max(params["lhs_dilation"], default=1) > 1 else ()
     steps = *(strides if spread else ()), *params["rhs_dilation"], params["feature_group_count"]
@@ -103,6 +114,46 @@ def transposed(
 
     flipped.defjvp(lambda given, moved: (flipped(*given), jax.jvp(by_products, given, moved)[1]))
     return flipped(rows, kernel)
+
+
+def _depthwise_transposed(
+    params: Mapping[str, Any], rows: Array, kernel: Array, space: Sequence[int]
+) -> Array:
+    """For a kernel on each channel alone, with channels last, as one loop that adds up the taps.
+
+    Along an axis of stride s, pixel s·q + a reads row q - j through tap s·j + a. Zeros around the
+    kernel bring its taps and its padding to multiples of s.
+    """
+    strides, zero = params["window_strides"], jnp.zeros((), rows.dtype)
+    counts, shifts, around_rows, around_kernel = [], [], [], []
+    for axis, (stride, (low, _)) in enumerate(zip(strides, params["padding"], strict=True)):
+        taps = -low % stride + kernel.shape[axis]
+        counts.append(math.ceil(space[axis] / stride))
+        shifts.append(math.ceil(taps / stride))
+        ahead = math.ceil(low / stride)
+        around_rows.append((shifts[-1] - 1 - ahead, counts[-1] + ahead - rows.shape[axis + 1], 0))
+        around_kernel.append((-low % stride, -taps % stride, 0))
+
+    def summed(rows: Array, kernel: Array) -> Array:
+        def part(*shift: int) -> Array:
+            starts = np.subtract(shifts, shift) - 1
+            read = (
+                i for t, n in zip(starts, counts, strict=True) for i in (np.s_[t : t + n], None)
+            )
+            pairs = zip(shift, strides, strict=True)
+            taps = (i for j, s in pairs for i in (None, np.s_[s * j : s * j + s]))
+            return rows[:, *read] * kernel[None, *taps, 0]
+
+        return reduce(jnp.add, itertools.starmap(part, np.ndindex(*shifts)))
+
+    none = (0, 0, 0)
+    rows = lax.pad(rows, zero, [none, *around_rows, none])
+    kernel = lax.pad(kernel, zero, [*around_kernel, none, none])
+    # Only a branch keeps XLA from fusing the loop with the reshapes around it, whose divisions
+    # would make it scalar, and eight times as slow.
+    x = lax.cond(kernel.sum() > 0, summed, summed, rows, kernel)
+    x = x.reshape(len(x), *np.multiply(counts, strides), x.shape[-1])
+    return x[:, *map(slice, space)]
 
 
 def _flipped(

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from zono_jax._engine.convolution import convolve, transposed, windows
+from zono_jax._engine.convolution import convolve, is_depthwise, transposed, windows
 from zono_jax._graph.program import Call, Type
 
 WINDOW = "window_dimensions", "window_strides", "padding", "base_dilation", "window_dilation"
@@ -44,6 +44,11 @@ class Map:
         """The last axis of a convolution's result, and 0 for any other map."""
         convolves = self.function is contraction and self.setting[0].name != "dot_general"
         return self.setting[0].results[0].shape[-1] if convolves else 0
+
+    @property
+    def is_depthwise(self) -> bool:
+        call = self.setting[0] if self.channels else None
+        return call is not None and is_depthwise(call.params, call.operands[1].shape)
 
     def transpose(self, weights: Any, rows: Array) -> Array:
         """From flat rows of coefficients on the result, those on the operand."""

@@ -56,6 +56,8 @@ _TUNING_GAIN = 1.2
 _FEW_ROWS, _FEWEST_ROWS = 32, 16
 # A pool's smallest tile has so many rows, and a step at most so many rows and coefficients.
 _TILE, _MOST_POOLED, _POOLED = 10, 2560, 2**21
+# A step through depthwise convolutions has so many times fewer.
+_CACHE_FACTOR = 4
 # From so many elements on an array is large, and a pass of so many steps is not slowed by Python.
 _LARGE, _FEW_STEPS = 2**13, 256
 # A CPU takes at most so many examples at a time, with so many elements in their widest array.
@@ -202,6 +204,12 @@ def chunk(count: int, width: int, lanes: int | None, is_sparse: bool) -> int:
     most = max(_FEW_ROWS, count // 16) if is_sparse or count <= _FEW_ROWS else min(count, 512)
     size = 2 ** int(math.log2(max(min(fitting, most, 512), _FEWEST_ROWS)))
     return count if lanes is None and count < 2 * size else size
+
+
+def room_for_row(backward: Pass, width: int) -> int:
+    """What a row counts as in a step. Depthwise layers wait for memory, so theirs stay in cache."""
+    maps = (each for _, vertex in backward.vertices() for each in vertex.maps if each)
+    return _CACHE_FACTOR * width if any(each.is_depthwise for each in maps) else width
 
 
 def tiling(count: int, sides: int, width: int, copied: int, lanes: int) -> tuple[int, int]:

@@ -66,7 +66,8 @@ def tightened(
         return swept(backward, rows, bound)[0]
 
     ends = Value(x.center, x.lower, x.upper)
-    pool = Pool(of_tile, size, sides, width * (ARRAYS if steps else 1), x.center.dtype, tell)
+    room = width * ARRAYS if steps else policy.room_for_row(backward, width)
+    pool = Pool(of_tile, size, sides, room, x.center.dtype, tell)
     wanted = _uncertain(ends) if wanted is None else wanted
     if steps and tuner:
         return Value(x.center, *_narrowed(ends, pool.alone((backward, None), wanted)), x.chain)
