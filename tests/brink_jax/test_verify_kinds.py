@@ -19,7 +19,7 @@ from tests.brink_jax import graphs
 from tests.brink_jax.formulas import header
 from tests.brink_jax.graphs import node
 from tests.zono_jax import test_branching as exact
-from zono_jax._schedule import Traced, choices, programs, schedule, sparse
+from zono_jax._schedule import Traced, choices, enumerating, programs, schedule, sparse
 
 IMAGE = np.arange(1, 61, dtype=np.float32).reshape(5, 6, 2)
 
@@ -141,7 +141,8 @@ def test_repeated_indices_are_refused_where_only_some_are_written():
 
 
 def test_a_witness_is_found_where_no_gradient_leads(brink, monkeypatch):
-    """One cell in 900 is unsafe, and no bound is asked for."""
+    """One cell in 900 is unsafe, and they are neither enumerated nor bounded."""
+    monkeypatch.setattr(enumerating, "_MOST_CELLS", 0)
     monkeypatch.setattr(choices, "_MANY_OPERATIONS", 0)
     monkeypatch.setattr(schedule, "margin_of", lambda *_: pytest.fail("the attacks found nothing"))
     graphs.save(patched(tail="ReduceSum"), Path("net.onnx"))
@@ -166,6 +167,20 @@ def test_each_place_of_a_patch_is_decided(brink):
     words = answer(least + 1)
     assert (words[0], int(float(words[2])), int(float(words[4]))) == ("sat", 3, 4)
     assert answer(least - 1) == ["unsat"]
+
+
+@pytest.mark.slow
+def test_enumeration_agrees_with_onnxruntime_at_every_place(brink, monkeypatch):
+    monkeypatch.setattr(choices, "_MANY_OPERATIONS", 0)
+    monkeypatch.setattr(programs.Programs, "compile", lambda *_: pytest.fail("a search began"))
+    graphs.save(model := patched(tail="ReduceSum"), Path("net.onnx"))
+    places = np.float32(list(itertools.product(range(-7, 9), repeat=2)))
+    sums = [graphs.run(model, x[None]).item() for x in places]
+    box = "".join(f"(assert (>= X_{i} -7.5)) (assert (<= X_{i} 8.5))" for i in (0, 1))
+    for sign, extreme, beyond in (("<=", min(sums), -0.1), (">=", max(sums), 0.1)):
+        for limit, verdict in ((extreme + beyond, "unsat"), (extreme - beyond, "sat")):
+            Path("query").write_text(f"{header(None, 2, 1)}{box}(assert ({sign} Y_0 {limit}))")
+            assert brink("verify", "query", "--network", "net.onnx").out.split()[0] == verdict
 
 
 def test_an_output_may_count(brink):

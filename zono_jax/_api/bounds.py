@@ -1,7 +1,7 @@
 """Bounds on a function's output over a box."""
 
-from collections.abc import Callable
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import jax.numpy as jnp
@@ -33,18 +33,18 @@ def bounds(
     They are -inf and inf if the box is empty or not finite, or if `f` may overflow or be
     undefined in it.
     """
-    chosen = domains(method)
-
-    def work(model: Model, lower: Array, upper: Array) -> Bounds:
-        tried = worth_trying(chosen, model.network)
-        found = [model.apply(_output, (lower, upper), domain) for domain in tried]
-        return _best(found, lower, upper)
-
+    work = partial(bounds_in, domains(method))
     f, lower, upper = widened(f, lower, upper)
     lower, upper, packing = packed_box(lower, upper)
     flat = Packed(f, packing)
     least, most = analysed(flat, lower, work, lower, upper, rules=rules)
     return Bounds(flat.unpacked_end(least, jnp.ceil), flat.unpacked_end(most, jnp.floor))
+
+
+def bounds_in(chosen: Sequence[Domain], model: Model, lower: Array, upper: Array) -> Bounds:
+    """The best that these domains give for the model's output."""
+    tried = worth_trying(chosen, model.network)
+    return _best([model.apply(_output, (lower, upper), domain) for domain in tried], lower, upper)
 
 
 def _output(model: Model, box: tuple[Array, Array], domain: Domain) -> tuple[Value, Array]:

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from zono_jax._engine import policy
+from zono_jax._engine import points, policy
 from zono_jax._engine.enclosing import enclosed, unbounded
 from zono_jax._engine.forms import Value
 from zono_jax._engine.forward import Custom, Ledger, Outcome, forward, staged_forward
@@ -139,6 +139,8 @@ class Analysis:
             for x in loose:
                 # A cut needs tight intervals on its active neurons too.
                 mask = _unless_dead(self.values[x]) if step is self.cut_after else wanted[x]
+                if self.domain.near_point and mask is not None:
+                    mask = points.worth_rows(self.values[x], mask, is_relu=policy.is_relu(step))
                 self.tighten(x, mask, task, depth, tunes=False, reader=step)
             outcome = self._forward(step, task)
             # Tuning is for the neurons at which the layer is still not exact.
@@ -158,6 +160,14 @@ class Analysis:
                 self.define(x, value, self.graph.add(vertex, (self.nodes[x],)))
             outcome = self._forward(step, task)
         self._record(step, outcome)
+        if self.domain.near_point and self.lanes is not None:
+            self._box_narrow_results(step)
+
+    def _box_narrow_results(self, step: Step) -> None:
+        """Passes then end there. Only the host can choose so, outside `jit`."""
+        for y in step.outputs:
+            if y in self.nodes and points.is_narrow(self.values[y]):
+                self.define(y, self.values[y], self.graph.add_box(self.values[y]))
 
     def _enclosed(self, step: Step, depth: float) -> dict[int, Enclosure]:
         """A trial turn of a loop makes no pass, but has to leave the same kinds of vertex."""

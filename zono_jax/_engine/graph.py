@@ -143,6 +143,10 @@ class Graph:
         self.sources.append(sources)
         return len(self.nodes) - 1
 
+    def add_box(self, x: Value) -> int:
+        """A node for its interval alone."""
+        return self.add(_as_interval(x, centered=True), ())
+
     def copy(self) -> "Graph":
         return Graph(list(self.nodes), list(self.sources), dict(self.values), set(self.unmixed))
 

@@ -16,10 +16,11 @@ from zono_jax._engine.stages import briefly
 from zono_jax._graph.tracing import UnsupportedOperation
 from zono_jax._schedule import choices, large, sweeping, trials, widening
 from zono_jax._schedule.attacks import Attacks
+from zono_jax._schedule.enumerating import Enumeration
 from zono_jax._schedule.forests import Splitter
 from zono_jax._schedule.host import Host, OutOfTime
 from zono_jax._schedule.problems import Accept, Decision, Problem
-from zono_jax._schedule.programs import Programs, Progress, Sweep, start_of, starts_of
+from zono_jax._schedule.programs import Programs, Sweep, start_of, starts_of
 from zono_jax._schedule.search import LAST_ATTACKS, Context, Search, Turns
 from zono_jax._schedule.shelf import Shelf
 from zono_jax._schedule.sparse import thinned
@@ -127,7 +128,9 @@ class _Attempt:
             return
         if self._tries_intervals:
             self._bound_each_box()
-        if self._tries_whole_box and self._open:
+        if self._open and self._enumeration:
+            self._enumerate(self._enumeration)
+        elif self._open and self._tries_whole_box:
             self._attack_and_bound_whole_box()
         self._bound_large_groups()
         self._sweep_large_groups()
@@ -140,6 +143,10 @@ class _Attempt:
             for group in _by_shape(problems):
                 self._splitter.prepare(_stacked([problems[group[0]]]))
             return
+        if self._enumeration:
+            self._enumeration.prepare(_elsewhere(problems[0]).lower)
+            if self._enumeration.is_quick:
+                return
         searches = {self._shelf.for_search(x): start_of(0, _elsewhere(x)) for x in problems}
 
         def for_the_cheap_ways() -> None:
@@ -231,10 +238,7 @@ class _Attempt:
             return False
         problem, y = self._problems[index], self._model.with_weights(self._model.weights)(x)
         unsafe = Unsafe(problem.coefficients, jnp.asarray(problem.limits))
-        excess = np.asarray(unsafe.excess(y).min())
-        facts: dict[str, Any] = dict.fromkeys(Progress._fields, np.False_)
-        facts |= {"falsified": excess <= 0, "witness": x, "output": np.asarray(y), "excess": excess}
-        return self.tally.note(index, Progress(**facts))
+        return self.tally.note_point(index, x, np.asarray(y), np.asarray(unsafe.excess(y).min()))
 
     @functools.cached_property
     def _splitter(self) -> Splitter:
@@ -248,6 +252,28 @@ class _Attempt:
             if (margin := self._first_margin(self._problems[index])) > 0:
                 self.tally.prove(index, margin)
                 self._open.remove(index)
+
+    @functools.cached_property
+    def _enumeration(self) -> Enumeration | None:
+        is_lone = self._is_first and len(self._problems) == 1
+        return Enumeration.of(self._context, self._problems[0]) if is_lone else None
+
+    def _enumerate(self, enumeration: Enumeration) -> None:
+        """The cells that one bound does not prove are a union of problems of their own."""
+
+        def search(context: Context, cells: Sequence[Problem]) -> None:
+            attempt = _Attempt(context, self._programs, cells, self._seed, is_first=False)
+            attempt.run()
+            attempt.retry()
+
+        if enumeration.finds_witness():
+            self._open = []
+            return
+        if self._tries_whole_box and not enumeration.is_quick:
+            self._attack_and_bound_whole_box()
+        if enumeration.is_worth_bounding and self.tally.unproved and self.tally.witness is None:
+            self._open = []
+            enumeration.decide(search)
 
     def _attack_and_bound_whole_box(self) -> None:
         """For a lone problem whose search would take long to compile."""

@@ -57,6 +57,12 @@ class Tally:
         if self.is_retry:
             raise Stuck
 
+    def note_point(self, index: int, x: np.ndarray, y: np.ndarray, excess: np.ndarray) -> bool:
+        """The same for one input and its output, which misses the unsafe ones by `excess`."""
+        facts: dict[str, Any] = dict.fromkeys(Progress._fields, np.False_)
+        facts |= {"falsified": excess <= 0, "witness": x, "output": y, "excess": excess}
+        return self.note(index, Progress(**facts))
+
     def decision(self, *, is_late: bool) -> Decision:
         nearest = None if self.nearest is None else self.nearest.witness
         facts: dict[str, Any] = {"subproblems": self.subproblems, "nearest": nearest}

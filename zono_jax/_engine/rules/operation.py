@@ -78,11 +78,13 @@ class Domain:
     """Whether passes lay ellipsoids around the groups that a layer asks for."""
     least_slopes: bool = False
     """Whether sigmoid and tanh always get the band of the paper's Theorem 3.2."""
+    near_point: bool = False
+    """Whether passes take the short cuts that suit a box of next to no width."""
 
     @property
     def of_rules(self) -> "Domain":
         """Without what only the passes read, so that such domains share their forward programs."""
-        return replace(self, steps=0, tightens=True)
+        return replace(self, steps=0, tightens=True, near_point=False)
 
 
 INTERVALS, ZONOTOPES = Domain(False), Domain(True)
