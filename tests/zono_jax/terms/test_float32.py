@@ -115,7 +115,8 @@ def widened(x):
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_stored_constant_is_exact_unless_it_is_flushed(sign):
-    lower, upper = rounded(widened(jnp.float32([3, sign * SUBNORMAL]))).interval
+    x = jnp.asarray(np.float32([3, sign * SUBNORMAL]))
+    lower, upper = rounded(widened(Form(x, x, x))).interval
     assert_within((lower[1], upper[1]), 0, sign * SUBNORMAL)
     assert_ordered(3 - 1e-12, lower[0], 3, upper[0], 3 + 1e-12)
 

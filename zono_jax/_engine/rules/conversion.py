@@ -42,8 +42,8 @@ def convert(op: Operation, x: Operand) -> Operand:
 
 def _widened(op: Operation, x: Form) -> Form:
     """A float32 constant for a float64 analysis. It may be flushed, and its chain goes on."""
-    lower, upper = (end.astype(np.float64) for end in x.interval)
-    y = box(lower - FLOAT32.underflow, upper + FLOAT32.underflow, varies=False)
+    ends = rounding.without_subnormals(*x.interval)
+    y = box(*(end.astype(np.float64) for end in ends), varies=False)
     if x.chain is None:
         return y
     chain = jax.tree.map(lambda part: jnp.asarray(part, np.float64), x.chain)
