@@ -89,3 +89,17 @@ def test_nothing_is_handed_on_where_a_value_stands_in_for_infinity():
 
     assert analysed(f, ONES, inputs.unbounded, rules=None) == {}
     assert analysed(jax.nn.softmax, ONES, inputs.unbounded, rules=None)
+
+
+def test_a_point_of_a_deep_network_has_a_narrow_bound():
+    rng = np.random.default_rng(0)
+    shapes = [(3, 64)] + [(64, 64)] * 9 + [(64, 1)]
+    *hidden, last = (rng.normal(size=s).astype("f") * (2 / s[0]) ** 0.5 for s in shapes)
+
+    def f(x):
+        for w in hidden:
+            x = jax.nn.relu(x @ w)
+        return x @ last
+
+    (bound,) = examined(f, ONES, ONES, below(f(ONES)[0])).bounds
+    assert 0 <= bound < 0.01

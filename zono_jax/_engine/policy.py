@@ -74,8 +74,10 @@ _MOST_LAYERS = 64
 _WIDE = 100
 # A network of more layers than this compiles for one direction only,
 _MOST_PASSES = 20
-# which is forward if at most so many inputs vary.
+# which is forward if at most so many inputs vary,
 _FEW_CARRIED = 16
+# unless it is so deep in sums of so many terms. Each of those widens a box two to five times.
+_DEEPLY_MIXED, _LONG_SUM = 9, 16
 # A layer adds so many symbols, or one for each of the few neurons of a wide one that are unstable.
 _FRESH, _FEW_UNSTABLE = 8, 64
 # From so many operations on, it pays to compile the search for neurons that the output ignores.
@@ -99,15 +101,33 @@ def worth_trying(chosen: Sequence[Domain], network: Network) -> list[Domain]:
 
 def directions(network: Network, free: int) -> tuple[bool, bool]:
     """For a box in which so many inputs vary: whether to bound neurons forward, and backward."""
-    layers = len(network.steps)
-    if layers > _MOST_LAYERS or free > (_FEW_CARRIED if layers > _MOST_PASSES else _MOST_CARRIED):
+    is_long = _is_too_long_for_passes(network)
+    if len(network.steps) > _MOST_LAYERS or free > (_FEW_CARRIED if is_long else _MOST_CARRIED):
         return False, True
-    return _widest(network) > _WIDE or layers > _MOST_PASSES, layers <= _MOST_PASSES
+    return _widest(network) > _WIDE or is_long, not is_long
+
+
+def _is_too_long_for_passes(network: Network) -> bool:
+    """A deep one needs them. Errors that none cancels outgrow any margin, even at a point."""
+    return len(network.steps) > _MOST_PASSES and _depth(network) < _DEEPLY_MIXED
+
+
+def _depth(network: Network) -> int:
+    """The most times, on one path, that a nonlinear layer follows long sums of products."""
+    paths: dict[int, tuple[int, bool]] = {}
+    for step in network.steps:
+        depth, is_mixed = max(paths.get(x, (0, False)) for x in step.inputs or (0,))
+        if step.layer.kind is not Kind.LINEAR:
+            depth, is_mixed = depth + is_mixed, False
+        calls = (op.call for op in step.layer.block.ops if op.name in kinds.CONTRACTIONS)
+        is_mixed |= any(counts_of(call).fan_in >= _LONG_SUM for call in calls)
+        paths.update(dict.fromkeys(step.outputs, (depth, is_mixed)))
+    return max(paths.values(), default=(0, False))[0]
 
 
 def fresh_symbols(network: Network, size: int) -> int:
     """How many errors of a layer are carried forward. Without passes, no others can cancel."""
-    if len(network.steps) <= _MOST_PASSES:
+    if not _is_too_long_for_passes(network):
         return max(size // _FEW_UNSTABLE, _FRESH)
     return min(max(_widest(network) // _WIDE, _FRESH), 32)
 

@@ -118,7 +118,7 @@ class _Attempt:
         self._large_groups = [group for group in _by_shape(problems) if len(group) >= many]
         is_heavy = choices.is_heavy(self._model)
         compiles_slowly = is_heavy or "scan" in self._model.operations
-        self._tries_intervals = is_first and not is_heavy and not self._large_groups
+        self._tries_each_box = is_first and not is_heavy and not self._large_groups
         self._tries_whole_box = is_first and compiles_slowly and len(problems) == 1 < many
 
     def run(self) -> None:
@@ -126,7 +126,7 @@ class _Attempt:
             self._split_forests()
         if not self._open:
             return
-        if self._tries_intervals:
+        if self._tries_each_box:
             self._bound_each_box()
         if self._open and self._enumeration:
             self._enumerate(self._enumeration)
@@ -150,7 +150,7 @@ class _Attempt:
         searches = {self._shelf.for_search(x): start_of(0, _elsewhere(x)) for x in problems}
 
         def for_the_cheap_ways() -> None:
-            for group in _by_shape(problems) if self._tries_intervals else ():
+            for group in _by_shape(problems) if self._tries_each_box else ():
                 self._first_margin(_elsewhere(problems[group[0]]))
             if self._tries_whole_box:
                 self._shelf.for_attacks(problems[0]).compile("attack", "progress")
