@@ -1,10 +1,10 @@
 """A box whose whole inputs have few cells: the model runs in each, and then each is bounded."""
 
-import functools
 import hashlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,6 +17,7 @@ from zono_jax._branch.discrete import discrete_part
 from zono_jax._branch.unsafe import Unsafe
 from zono_jax._engine.model import Model, analysed
 from zono_jax._engine.points import NEAR_POINT
+from zono_jax._engine.policy import most_lanes
 from zono_jax._engine.stages import stage
 from zono_jax._graph.tracing import UnsupportedOperation
 from zono_jax._schedule import choices
@@ -30,9 +31,9 @@ from zono_jax._schedule.whole_box import atoms_of, margin_of
 _MOST_CELLS = 2**16
 #: So many distinct ones are bounded if they are points, and so many if other inputs vary too.
 _MOST_POINTS, _FEW = 2**13, 2**8
-#: The elements in all lanes of the largest array: in the discrete part, in a run, and in a bound.
-_IN_KEYS, _IN_RUNS, _IN_BOUNDS = 2**24, 2**19, 2**15
-_MOST_LANES = 32
+#: The elements in all lanes of the largest array, as the discrete part is bounded, and in a run.
+_IN_KEYS, _IN_RUNS = 2**24, 2**19
+_MOST_RUNS = 32
 
 
 class Enumeration:
@@ -84,7 +85,7 @@ class Enumeration:
         """With any other input in its middle. The firmest of a run is tried first."""
         problem, tally, runs = self._problem, self._tally, self._runs()
         middle = problem.inner_lower / 2 + problem.inner_upper / 2
-        for cells in _in_lanes(self._cells, self._lanes(_IN_RUNS)):
+        for cells in _in_lanes(self._cells, self._lanes(_IN_RUNS, _MOST_RUNS)):
             xs = self._filled(middle, cells).clip(problem.inner_lower, problem.inner_upper)
             self._host.wait(found := runs(self._model.weights, xs, self._unsafe))
             ys, excess = jax.device_get(found)
@@ -118,8 +119,8 @@ class Enumeration:
         if (part := discrete_part(self._f, self._problem.lower, self._places)) is None:
             return cells
         ends, kept = (self._problem.lower, self._problem.upper), dict[Any, np.ndarray]()
-        intervals = jax.vmap(functools.partial(bounds, part, method="interval"))
-        for some in _in_lanes(cells, min(len(cells), max(_IN_KEYS // self._model.largest, 1))):
+        intervals = jax.vmap(partial(bounds, part, method="interval"))
+        for some in _in_lanes(cells, self._lanes(_IN_KEYS, len(cells))):
             flat = (self._filled(end.ravel(), some) for end in ends)
             box = ({x: end[:, at] for x, at in part.places.items()} for end in flat)
             self._host.wait(found := intervals(*box))
@@ -133,16 +134,13 @@ class Enumeration:
         """By how much each cell misses the unsafe outputs at least. The cores take turns."""
 
         def of_turn(model: Model, some: np.ndarray) -> list[float]:
-            lower, upper = (self._filled(end, some) for end in (problem.lower, problem.upper))
-            bound: Any = functools.partial(bounds_in, [NEAR_POINT], model)
-            # Under `vmap`, each tile of rows would get a copy of the lone lane's arrays.
-            found = jax.vmap(bound)(lower, upper) if len(some) > 1 else bound(lower[0], upper[0])
-            self._host.wait(found)
-            return [margin_of(x, problem) for x in np.reshape(found.lower, (len(some), -1))]
+            box = (self._filled(end, some) for end in (problem.lower, problem.upper))
+            self._host.wait(found := jax.vmap(partial(bounds_in, [NEAR_POINT], model))(*box))
+            return [margin_of(least, problem) for least in jax.device_get(found.lower)]
 
         def work(model: Model) -> np.ndarray:
-            turns = _in_lanes(cells, self._lanes(_IN_BOUNDS))
-            return np.concatenate(side_by_side(functools.partial(of_turn, model), turns))
+            turns = _in_lanes(cells, most_lanes(model.network))
+            return np.concatenate(side_by_side(partial(of_turn, model), turns))
 
         with self._host.showing(f"bounding {len(cells):,} cells"):
             margins = analysed(atoms_of(self._f, problem), problem.lower, work, rules=None)  # type: ignore[arg-type]
@@ -155,7 +153,7 @@ class Enumeration:
             ys = jax.vmap(self._model.with_weights(weights))(xs)
             return ys, jax.vmap(Unsafe(*unsafe).excess)(ys).min(1)
 
-        xs = np.stack([self._problem.lower] * self._lanes(_IN_RUNS))
+        xs = np.stack([self._problem.lower] * self._lanes(_IN_RUNS, _MOST_RUNS))
         identity = "cells", self._host.identity(self._model)
         program = Program(runs, identity, (self._model.weights, xs, self._unsafe))
         return self._host.compiled([program])[0]
@@ -164,8 +162,8 @@ class Enumeration:
     def _unsafe(self) -> list[np.ndarray]:
         return [self._problem.coefficients, self._problem.limits]
 
-    def _lanes(self, elements: int) -> int:
-        return min(max(elements // self._model.largest, 1), _MOST_LANES)
+    def _lanes(self, elements: int, most: int) -> int:
+        return min(max(elements // self._model.largest, 1), most)
 
     def _filled(self, x: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """A copy of the input for each cell, with that cell's values."""
