@@ -7,7 +7,6 @@ There a neuron's operand moves far less, so its chord is lower, or it keeps to o
 from dataclasses import replace
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from zono_jax._engine.backward import upper_bound
@@ -87,7 +86,7 @@ def highest(most: Array, own: Array, falls: Array, lines: Array) -> Array:
 
     first = (ways @ own.T + jnp.abs(own).sum(1)[None]) / sizes.sum(1, keepdims=True)
     first = jnp.where(first > 0, first, 0)
-    strides = np.array(_STRIDES, lines.dtype)
+    strides = jnp.array(_STRIDES, lines.dtype)
     return lax.scan(step, (jnp.full_like(first, jnp.inf), first), strides)[0][0]
 
 

@@ -19,7 +19,8 @@ from zono_jax._schedule.traced import Traced
 
 def without_twins(model: Traced, like: np.ndarray) -> Traced:
     """The same function, in which each such pair between two layers with weights is linear."""
-    graph, weights, eqns = _Graph(model), {}, []
+    graph, eqns = _Graph(model), []
+    weights: dict[Any, np.ndarray] = {}
     for eqn in model.jaxpr.eqns:
         if _is_relu(eqn) and (mask := graph.twins_of(eqn)).any():
             given = () if mask.all() else (mask.astype(eqn.outvars[0].aval.dtype),)
@@ -61,22 +62,27 @@ class _Graph:
     def twins_of(self, relu: core.JaxprEqn) -> np.ndarray:
         """The neurons whose weights, bias and weights in the next layer are another's, negated."""
         none, readers = np.zeros((), bool), self._readers[relu.outvars[0]]
-        before, bias = self._maker(relu.invars[0]), np.zeros(())
-        if before is not None and before.primitive.name == "add":
-            before, bias = self._maker(before.invars[0]), self._constant(before.invars[1])
+        before, bias = self._before_bias(relu.invars[0])
         if len(readers) != 1 or bias is None:
             return none
         first, second = self._rows(before, of_result=True), self._rows(readers[0], of_result=False)
         shape = relu.outvars[0].aval.shape  # type: ignore[attr-defined]
         if not (first and second and first[0] == second[0]):
             return none
-        if before.outvars[0].aval.shape != shape:  # type: ignore[union-attr]
+        if before.outvars[0].aval.shape != shape:
             return none
         (axis, rows), ones = first, (1,) * len(shape)
         bias = np.moveaxis(bias.reshape(bias.shape or ones), axis, 0)
         bias = np.broadcast_to(bias, (len(rows), *bias.shape[1:]))
         mask = _opposed([x.reshape(len(rows), -1) for x in (rows, bias, second[1])])
         return mask.reshape(*ones[:axis], -1, *ones[axis + 1 :])
+
+    def _before_bias(self, x: Any) -> tuple[Any, np.ndarray | None]:
+        """The equation that makes x but for a sum, and what that adds if it is a weight."""
+        eqn = self._maker(x)
+        if eqn is None or eqn.primitive.name != "add":
+            return eqn, np.zeros(())
+        return self._maker(eqn.invars[0]), self._constant(eqn.invars[1])
 
     def _rows(self, eqn: Any, *, of_result: bool) -> tuple[int, np.ndarray] | None:
         """The axis of neurons in a layer's result or operand, and the weights of each of those."""
@@ -122,7 +128,8 @@ class _Graph:
 
 def _opposed(parts: list[np.ndarray]) -> np.ndarray:
     """Which rows, across these matrices, can be paired off with their exact negations."""
-    sums = sum(x[:, :64].sum(1) for x in parts)
+    # Opposite rows have opposite sums, which rules out nearly all others.
+    sums = np.concatenate([x[:, :64] for x in parts], 1).sum(1)
     # Adding zero makes the two zeros one.
     rows = {
         i: np.concatenate([x[i] for x in parts]) + 0 for i in np.flatnonzero(np.isin(-sums, sums))
