@@ -7,9 +7,14 @@ import pytest
 from jax import lax
 
 import zono_jax
-from zono_jax._engine import patches
+from zono_jax._engine import crops, patches
+from zono_jax._engine.backward import upper_bound
+from zono_jax._engine.model import analysed
+from zono_jax._engine.policy import UNTUNED_HULLS
+from zono_jax._engine.tuning import tuned_bound
 from zono_jax._graph import layers
 
+SLOW = pytest.mark.slow
 RNG = np.random.default_rng(0)
 KERNELS = [RNG.normal(size=s).astype("f") / 2 for s in [(3, 2, 2, 3), (2, 3, 3, 4), (2, 2, 4, 2)]]
 X = RNG.normal(size=(21, 18, 2)).astype("f")
@@ -71,6 +76,17 @@ def shortcut(x):
     return y[0] + wider
 
 
+def across_channels(x):
+    """Some channels are left out, and the others lose their mean."""
+    x = same(jax.nn.relu(same(x, KERNELS[0]))[..., 1:], KERNELS[1][:, :, 1:])
+    return jax.nn.softmax(same(jax.nn.relu(x), KERNELS[2]))
+
+
+def s_shaped(x):
+    """A tangent would lift the zeros of the padding."""
+    return same(jax.nn.sigmoid(same(x, KERNELS[0])), KERNELS[1])
+
+
 @pytest.mark.parametrize(
     ("f", "method", "functions"),
     [
@@ -79,6 +95,7 @@ def shortcut(x):
         (mirrored, "deepz", "contraction plain"),
         (residual, "deepz", "contraction"),
         (shortcut, "deepz", "contraction plain padded"),
+        pytest.param(across_channels, "deepz", "contraction plain sums broadcast", marks=SLOW),
         pytest.param(pooled, "deepz", "contraction window_sum winners", marks=pytest.mark.versions),
     ],
 )
@@ -102,6 +119,33 @@ def test_patches_give_the_bounds_of_whole_maps(monkeypatch, f, method, functions
     corners = X + np.float32(0.2) * RNG.choice(np.float32([-1, 1]), (50, *X.shape))
     ys = jax.jit(jax.vmap(f))(corners)
     assert jnp.all((lower <= ys.min(0)) & (ys.max(0) <= upper))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        shortcut,
+        *(pytest.param(f, marks=SLOW) for f in (channels_last, channels_first, residual, pooled)),
+        pytest.param(s_shaped, marks=SLOW),
+    ],
+)
+def test_a_crop_gives_the_bounds_of_the_whole_pass(f):
+    def output(model):
+        return model.over_box(X - 0.2, X + 0.2, UNTUNED_HULLS).pass_from(model.network.output)
+
+    backward = analysed(f, X, output, rules=None)
+    windows, size = crops.plan(backward), backward.x.center.size
+
+    def bounds(row, backward):
+        rows = jnp.concatenate([-row, row])
+        return jnp.stack([upper_bound(backward, rows)[0], tuned_bound(rows, backward, steps=2)])
+
+    in_crops = jax.vmap(lambda i: bounds(*crops.around(backward, windows, i)[::-1]))
+    found = jax.jit(in_crops)(np.arange(size))
+    whole = jax.jit(jax.vmap(lambda row: bounds(row[None], backward)))(np.eye(size, dtype="f"))
+    np.testing.assert_allclose(found[:, 0], whole[:, 0], atol=2e-3)
+    # Where a gradient is zero but for rounding, a step may go either way.
+    assert np.isclose(found[:, 1], whole[:, 1], atol=2e-3).mean() > 0.97
 
 
 def test_a_patch_that_covers_the_map_gives_way_to_dense_rows(monkeypatch):

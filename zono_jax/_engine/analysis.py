@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +28,18 @@ from zono_jax._relaxations.ellipsoids import Enclosure
 class Narrower(Protocol):
     def narrowed(self, step: Step, outcome: Outcome) -> list[Any]:
         """The layer's results, in intervals that may be narrower. It sees every layer, in order."""
+
+
+class Stop(NamedTuple):
+    """An analysis just before a layer, from which it can go on with a narrower input to that."""
+
+    analysis: "Analysis"
+    step: Step
+    variable: int
+
+    @property
+    def backward(self) -> Pass:
+        return self.analysis.pass_from(self.variable)
 
 
 @dataclass
@@ -66,6 +78,8 @@ class Analysis:
     tell: Callable[[str], None] = silent
     enclosures: Mapping[int, Enclosure] = field(default_factory=dict)
     """Of some inputs of the layer that is being run."""
+    stops: list[Stop] | None = None
+    """If given, it gets one for each input at which a layer is not exact."""
 
     def copy(self) -> "Analysis":
         known = {"values": dict(self.values), "nodes": dict(self.nodes), "tight": set(self.tight)}
@@ -159,6 +173,8 @@ class Analysis:
                 self.ledger = self.ledger._replace(underflow=underflow)
                 self.define(x, value, self.graph.add(vertex, (self.nodes[x],)))
             outcome = self._forward(step, task)
+        if self.stops is not None:
+            self.stops += [Stop(replace(self.copy(), stops=None), step, x) for x in wanted]
         self._record(step, outcome)
         if self.domain.near_point and self.lanes is not None:
             self._box_narrow_results(step)

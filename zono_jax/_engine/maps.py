@@ -94,6 +94,10 @@ def broadcast(shape: tuple[int, ...], _: None, x: Array) -> Array:
     return jnp.broadcast_to(x, shape)
 
 
+def sums(axis: int, _: None, x: Array) -> Array:
+    return x.sum(axis, keepdims=True)
+
+
 def chosen(_: None, which: Array, *cases: Array) -> Array:
     return lax.select_n(which, *cases)
 

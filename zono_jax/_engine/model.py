@@ -12,7 +12,7 @@ from jax import Array
 from spec_jax import DIFFERS_BETWEEN_DEVICES
 from spec_jax.threads import is_staged, lanes_on_one_cpu, on_every_core
 from zono_jax._engine import policy, progress
-from zono_jax._engine.analysis import Analysis
+from zono_jax._engine.analysis import Analysis, Stop
 from zono_jax._engine.carrying import Carrier
 from zono_jax._engine.forms import Ball, Value, box, lift
 from zono_jax._engine.forward import Custom, Ledger, magnitude, no_rule, underflow_bound
@@ -104,6 +104,16 @@ class Model:
                 analysis.cut_after = None if domain.hulls else policy.cut_after(self.network)
         elif not (domain.generators or self.custom or analysis.carrier):
             steps = rolled(self.network, partial(policy.fewest_turns, domain=hidden))
+        return self._run(analysis, steps, domain)
+
+    def resumed(self, stop: Stop, x: Value) -> Analysis:
+        """The rest of an analysis, in which no pass is made, with `x` for the stop's variable."""
+        analysis, steps = replace(stop.analysis.copy(), tightens=False), self.network.steps
+        analysis.define(stop.variable, x, analysis.nodes[stop.variable])
+        first = next(i for i, step in enumerate(steps) if step is stop.step)
+        return self._run(analysis, steps[first:], analysis.domain)
+
+    def _run(self, analysis: Analysis, steps: Sequence[Any], domain: Domain) -> Analysis:
         for number, step in enumerate(steps, 1):
             if isinstance(step, Step):
                 analysis.run(step, f"layer {number} of {len(steps)}")

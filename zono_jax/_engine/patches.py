@@ -1,7 +1,7 @@
 """Rows of coefficients that are kept on their neuron's receptive field, and are zero elsewhere."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from zono_jax._engine import maps
-from zono_jax._engine.convolution import transposed, windows
+from zono_jax._engine import convolution, maps
 from zono_jax._engine.crossing import Choice, crossed
 from zono_jax._engine.forms import scaled, total
 from zono_jax._engine.graph import Pass
@@ -44,22 +43,26 @@ class Patches(NamedTuple):
 
     @property
     def place(self) -> tuple[Array, np.ndarray, np.ndarray]:
-        """What the corners are computed from. It is data, so that more layers share a program."""
-        return self.positions, _ints(self.window.step), _ints(self.window.start)
+        return self.window.place(self.positions)
 
 
 def _ints(values: Any) -> np.ndarray:
     return np.array(values, np.int32)
 
 
-def plan(backward: Pass) -> tuple[Layout, int] | None:
-    """Where a pass starts in patches: the layout of its array, and about its widest row."""
+def last_layout(backward: Pass) -> Layout | None:
+    """That of the pass's array, if it is a feature map."""
     layouts: list[Layout | None] = []
     for node, sources in zip(backward.nodes, backward.sources, strict=True):
         links = zip(node.maps, sources, strict=True) if isinstance(node, Vertex) else ()
         layouts.append(next(filter(None, (layout_after(m, layouts[s]) for m, s in links)), None))
-    root = len(layouts) - 1
-    if (layout := layouts[root]) is None:
+    return layouts[-1]
+
+
+def plan(backward: Pass) -> tuple[Layout, int] | None:
+    """Where a pass starts in patches: the layout of its array, and about its widest row."""
+    root = len(backward.nodes) - 1
+    if (layout := last_layout(backward)) is None:
         return None
     reached, width = {root: point(layout)}, 1
     for index in range(root, -1, -1):
@@ -79,16 +82,24 @@ def units(indices: Array, layout: Layout, dtype: Any) -> tuple[Array, Array]:
     return jax.nn.one_hot(channel, layout.channels, dtype=dtype), jnp.stack(position, 1)
 
 
-def behind(vertex: Vertex, window: Window) -> list[Window] | None:
-    """This window and then that on each source, or None where rows have to become dense."""
+def read_by(vertex: Vertex, window: Window) -> list[Window] | None:
+    """The window on each source, if each has one."""
     if vertex.ellipsoids is not None:
         return None
-    found = [window]
+    found = []
     for each in vertex.maps:
         slide = each and slide_of(each, window.layout)
         if each and not slide:
             return None
         found.append(slide.before(window) if slide else window)
+    return found
+
+
+def behind(vertex: Vertex, window: Window) -> list[Window] | None:
+    """This window and then that on each source, or None where rows have to become dense."""
+    if (read := read_by(vertex, window)) is None:
+        return None
+    found = [window, *read]
     share = _SHARE_IF_WIDE if min(x.layout.channels for x in found) >= _WIDE else _LARGEST_SHARE
     # Where rows end, cutting takes less time than making them dense.
     share = share if vertex.maps else 1
@@ -129,26 +140,33 @@ def _through(
 ) -> tuple[Array, Any, list[Array]]:
     """The bound, the coefficients on the maps' results unless `is_last`, and those on sources."""
 
-    def cut(x: Array) -> Array:
-        return _cut(x, place, layout, size)
-
+    own = partial(cut, place=place, layout=layout, size=size)
     if vertex.scale is None and vertex.hull is None and any(vertex.maps):
         # Cut to a window it has zeros, which keep a later layer's padding out of earlier ones.
         vertex = replace(vertex, scale=jnp.ones_like(vertex.radius))
-    bound, rows = crossed(rows, bound, jax.tree.map(cut, replace(vertex, weights=())), Choice())
-    parts = []
-    for each, weights in zip(vertex.maps, vertex.weights, strict=True):
-        if each is None or is_transpose(each):
-            parts.append(scaled(None if weights is None else cut(weights), rows))
-            continue
-        if each.function is maps.winners:
-            weights = jax.vmap(cut)(weights.reshape(len(weights), -1))
-        parts.append(_transposed(each, weights, rows, layout, size))
+    bound, rows = crossed(rows, bound, jax.tree.map(own, replace(vertex, weights=())), Choice())
+    parts = [
+        transposed(each, cut_weights(each, weights, own), rows, layout, size)
+        for each, weights in zip(vertex.maps, vertex.weights, strict=True)
+    ]
     return bound, None if is_last else rows, parts
 
 
-def _transposed(each: maps.Map, weights: Any, rows: Array, layout: Layout, size: Ints) -> Array:
-    """The transpose of a map that slides, without its padding, on each window."""
+def cut_weights(each: maps.Map | None, weights: Any, cut: Callable[[Array], Array]) -> Any:
+    """A link's weights on a window. A kernel is the same for all."""
+    if each is None and weights is not None:
+        return cut(weights)
+    if each is not None and each.function is maps.winners:
+        return jax.vmap(cut)(weights.reshape(len(weights), -1))
+    return weights
+
+
+def transposed(
+    each: maps.Map | None, weights: Any, rows: Array, layout: Layout, size: Ints
+) -> Array:
+    """The transpose of a link that slides, without its padding, on each window."""
+    if each is None or is_transpose(each):
+        return scaled(weights, rows)
     slide = slide_of(each, layout)
     assert slide is not None
     wider = slide.before(point(layout)._replace(size=size))
@@ -160,15 +178,24 @@ def _transposed(each: maps.Map, weights: Any, rows: Array, layout: Layout, size:
         numbers = lax.ConvDimensionNumbers(spec, params["dimension_numbers"].rhs_spec, spec)
         changed = {**params, "padding": none, "dimension_numbers": numbers}
         maps_of_rows = rows.reshape(len(rows), *size, layout.channels)
-        return transposed(changed, maps_of_rows, weights, shape).reshape(len(rows), -1)
+        return convolution.transposed(changed, maps_of_rows, weights, shape).reshape(len(rows), -1)
 
+    grid = rows.reshape(len(rows), -1, layout.channels)
+    if each.function in (maps.sums, maps.broadcast):
+        grid = grid.sum(2, keepdims=True)
+        return jnp.repeat(grid, shape[-1], 2).reshape(len(rows), -1)
+
+    first = slide.first_channel
+    ends = [(0, 0, 0), (0, 0, 0), (-first, first + shape[-1] - layout.channels, 0)]
+    rows = lax.pad(grid, np.zeros((), rows.dtype), ends).reshape(len(rows), -1)
     if each.function is maps.padded:
-        grid, first = rows.reshape(*shape[:-1], layout.channels), slide.first_channel
-        return grid[..., first : first + shape[-1]].reshape(len(rows), -1)
+        return rows
 
     def pooled(x: Array) -> Array:
         ones, ends = (1,) * x.ndim, ((0, 0), *none, (0, 0))
-        taps = windows(x, 0, (1, *slide.taps, 1), (1, *slide.strides, 1), ends, ones, ones)
+        taps = convolution.windows(
+            x, 0, (1, *slide.taps, 1), (1, *slide.strides, 1), ends, ones, ones
+        )
         flat = [tap.reshape(rows.shape) for tap in taps]
         return total(
             flat if weights is None else list(map(jnp.where, weights, flat, [0] * len(flat)))
@@ -184,7 +211,7 @@ def _corners(place: Any, layout: Layout, size: Ints) -> Array:
     return jnp.clip(corners, 0, _ints(np.add(layout.space, size))[None])
 
 
-def _cut(x: Array, place: Any, layout: Layout, size: Ints) -> Array:
+def cut(x: Array, place: Any, layout: Layout, size: Ints) -> Array:
     """Each row's window of a flat array, with zeros past the edges."""
     grid = x.reshape(layout.shape).transpose(layout.axes)
     # The last axis is joined with the channels, which makes the pieces to copy longer.
@@ -205,7 +232,7 @@ def dense(rows: Patches) -> Array:
 @stage("layout", "size", hot=True)
 def _dense(rows: Array, place: Any, *, layout: Layout, size: Ints) -> Array:
     """The map is cut from each row's window, with zeros around that, one axis at a time."""
-    # As in `_cut`, the last axis is joined with the channels.
+    # As in `cut`, the last axis is joined with the channels.
     values = rows.reshape(len(rows), *size[:-1], -1)
     corners = _corners(place, layout, size)
     for axis in reversed(range(len(size))):
@@ -215,21 +242,17 @@ def _dense(rows: Array, place: Any, *, layout: Layout, size: Ints) -> Array:
             layout.space[axis] + size[axis] - corners[:, axis],
         )
         ends = [(length, length) if i == axis + 1 else (0, 0) for i in range(values.ndim)]
-        cut = partial(lax.dynamic_slice_in_dim, slice_size=length, axis=axis)
-        values = jax.vmap(cut)(jnp.pad(values, ends), run * starts)
+        part = partial(lax.dynamic_slice_in_dim, slice_size=length, axis=axis)
+        values = jax.vmap(part)(jnp.pad(values, ends), run * starts)
     values = values.reshape(len(rows), *layout.space, layout.channels)
     return values.transpose(0, *(np.argsort(layout.axes) + 1)).reshape(len(rows), -1)
 
 
 def joined(x: Patches, y: Patches) -> Patches | None:
     """The sum on the union of the two windows, if they move together."""
-    a, b = x.window, y.window
-    if (a.layout, a.step) != (b.layout, b.step):
+    if (union := x.window.union(y.window)) is None:
         return None
-    start = np.minimum(a.start, b.start)
-    end = np.maximum(np.add(a.start, a.size), np.add(b.start, b.size))
-    union = a._replace(start=tuple(start.tolist()), size=tuple((end - start).tolist()))
-    parts = tuple((tuple((w.start - start).tolist()), w.size) for w in (a, b))
+    parts = x.window.within(union), y.window.within(union)
     return x._replace(
         values=_joined((x.values, y.values), parts=parts, size=union.size), window=union
     )
@@ -237,8 +260,11 @@ def joined(x: Patches, y: Patches) -> Patches | None:
 
 @stage("parts", "size", hot=True)
 def _joined(values: Sequence[Array], *, parts: Sequence[tuple[Ints, Ints]], size: Ints) -> Array:
-    def padded(x: Array, offset: Ints, own: Ints) -> Array:
-        ends = ((a, whole - a - n) for a, n, whole in zip(offset, own, size, strict=True))
-        return jnp.pad(x.reshape(len(x), *own, -1), [(0, 0), *ends, (0, 0)]).reshape(len(x), -1)
+    return total([placed(x, *part, size) for x, part in zip(values, parts, strict=True)])
 
-    return total([padded(x, *part) for x, part in zip(values, parts, strict=True)])
+
+def placed(rows: Array, offset: Ints, own: Ints, size: Ints) -> Array:
+    """Windows of their `own` size, in wider ones."""
+    ends = ((a, whole - a - n) for a, n, whole in zip(offset, own, size, strict=True))
+    grid = rows.reshape(len(rows), *own, -1)
+    return jnp.pad(grid, [(0, 0), *ends, (0, 0)]).reshape(len(rows), -1)

@@ -70,16 +70,14 @@ def tightened(
     pool = Pool(of_tile, size, sides, room, x.center.dtype, tell)
     wanted = _uncertain(ends) if wanted is None else wanted
     if steps and tuner:
-        return Value(x.center, *_narrowed(ends, pool.alone((backward, None), wanted)), x.chain)
+        return within_reach(x, pool.alone((backward, None), wanted))
 
     bare = replace(backward if steps else backward.untuned(), x=None)  # type: ignore[arg-type]
     sifts = backward.is_symmetric and not steps
     bounded = Sieve.of(pool, units, cut, x.center) if cut and sifts else pool
 
     def with_side(sign: Any, x: Value, wanted: Array) -> Value:
-        bounds = bounded((bare, sign), wanted)
-        lower, upper = _narrowed(Value(x.center, x.lower, x.upper), bounds, sign)
-        return Value(x.center, lower, upper, x.chain)
+        return within_reach(x, bounded((bare, sign), wanted), sign)
 
     if still_wanted is None:
         return with_side(None, x, wanted)
@@ -92,6 +90,11 @@ def tightened(
         return with_side(sign, x, _both(wanted, still_wanted(x))), None
 
     return lax.scan(turn, Value(x.center, x.lower, x.upper, x.chain), signs)[0]
+
+
+def within_reach(x: Value, bounds: Any, sign: Any = None) -> Value:
+    """`x`, with flat bounds on how far it reaches below its center and above, or on one side."""
+    return Value(x.center, *_narrowed(Value(x.center, x.lower, x.upper), bounds, sign), x.chain)
 
 
 @stage()

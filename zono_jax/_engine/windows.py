@@ -38,6 +38,22 @@ class Window(NamedTuple):
     def elements(self) -> int:
         return math.prod(self.size) * self.layout.channels
 
+    def place(self, positions: Any) -> tuple[Any, np.ndarray, np.ndarray]:
+        """What the corners are computed from. It is data, so that more layers share a program."""
+        return positions, np.array(self.step, np.int32), np.array(self.start, np.int32)
+
+    def union(self, other: "Window") -> "Window | None":
+        """The least that holds both, if they move together."""
+        if (self.layout, self.step) != (other.layout, other.step):
+            return None
+        start = np.minimum(self.start, other.start)
+        end = np.maximum(np.add(self.start, self.size), np.add(other.start, other.size))
+        return self._replace(start=tuple(start.tolist()), size=tuple((end - start).tolist()))
+
+    def within(self, union: "Window") -> tuple[Ints, Ints]:
+        """Its offset there, and its size."""
+        return tuple(np.subtract(self.start, union.start).tolist()), self.size
+
 
 class Slide(NamedTuple):
     """How a map slides over its operand. One that only reorders axes has a single tap."""
@@ -48,7 +64,7 @@ class Slide(NamedTuple):
     padding: Ints
     """Before the first place of each axis."""
     first_channel: int = 0
-    """That of the result at which the operand's begin, where channels are padded."""
+    """That of the result at which the operand's begin, where channels are padded or sliced."""
 
     def before(self, window: Window) -> Window:
         step, start, size = (np.array(x) for x in window[1:])
@@ -66,7 +82,10 @@ def point(layout: Layout) -> Window:
 
 
 def slide_of(each: Map, result: Layout) -> Slide | None:
-    """None unless it is a convolution, pool, slice, pad or transpose that gives such a map."""
+    """None unless it gives such a map, and each place of that from a window of its operand."""
+    if (shapes := _across_channels(each, result)) is not None:
+        unit = point(result)
+        return Slide(result._replace(shape=shapes[0]), unit.size, unit.step, unit.start)
     if each.function is maps.contraction:
         if result != layout_after(each, None):
             return None
@@ -90,7 +109,7 @@ def slide_of(each: Map, result: Layout) -> Slide | None:
     taps, strides, ends = _window_of(each) or ()
     *space, channels = (axis + extra for axis in result.axes)
     pads, first_channel = list(ends), ends[channels][0]
-    if each.function is maps.padded and min(pads[channels]) >= 0:
+    if each.function in (maps.padded, maps.plain):
         pads[channels] = 0, 0
     others = [axis for axis in range(len(taps)) if axis not in space]
     if any((taps[i], strides[i], tuple(pads[i])) != (1, 1, (0, 0)) for i in others):
@@ -118,6 +137,8 @@ def layout_after(each: Map | None, operand: Layout | None) -> Layout | None:
             if plain and has_space
             else None
         )
+    if operand is not None and (shapes := _across_channels(each, operand)) is not None:
+        return operand._replace(shape=shapes[1])
     if operand is None or not (_window_of(each) or is_transpose(each)):
         return None
     extra = len(each.operands[0].shape) - len(operand.shape)
@@ -132,6 +153,27 @@ def layout_after(each: Map | None, operand: Layout | None) -> Layout | None:
         if places.min() == 0
         else None
     )
+
+
+def _across_channels(each: Map, layout: Layout) -> tuple[Ints, Ints] | None:
+    """The shapes before and after a sum over the channels or a broadcast along them, if it is one.
+
+    The layout is of either side.
+    """
+    before, axis = each.operands[0].shape, layout.axes[-1] - len(layout.shape)
+    if len(before) < len(layout.shape):
+        return None
+    if each.function is maps.sums and each.setting % len(before) == axis % len(before):
+        after = tuple(1 if i == each.setting % len(before) else n for i, n in enumerate(before))
+    elif each.function is maps.broadcast and len(each.setting) == len(before) and before[axis] == 1:
+        after = each.setting
+    else:
+        return None
+    extra = len(before) - len(layout.shape)
+    shapes = before[extra:], after[extra:]
+    if math.prod(before[:extra] + after[:extra]) != 1 or layout.shape not in shapes:
+        return None
+    return shapes if all(layout._replace(shape=x).space == layout.space for x in shapes) else None
 
 
 def _of_convolution(shape: Ints, spec: Ints) -> Layout:

@@ -4,7 +4,7 @@ One program for its whole analysis would compile for too long. So the analysis i
 stages, and the steps read its pass, or the condensate of that.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,10 +18,12 @@ from zono_jax._branch import neurons
 from zono_jax._branch.condensing import Condensate, condensed, pass_of
 from zono_jax._branch.narrowing import narrowed
 from zono_jax._branch.queue import Queue, popped
+from zono_jax._branch.settling import tighter_outputs
 from zono_jax._branch.state import VerifierState
 from zono_jax._branch.unsafe import Unsafe, clause_bounds
 from zono_jax._branch.verifier import PartsVerifier
 from zono_jax._engine import policy, tuning
+from zono_jax._engine.analysis import Stop
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.model import Model, analysed
 from zono_jax._engine.stages import stage
@@ -48,6 +50,8 @@ class Analysed(NamedTuple):
 
     whole: Pass
     unsafe: Unsafe
+    later: Iterator[Pass]
+    """Tighter ones for `whole`, as decisions in front of the output are settled."""
     condensate: Condensate | None = None
 
     def searched(self) -> Pass:
@@ -67,7 +71,7 @@ class Analysed(NamedTuple):
 
 def search(context: Context, shelf: Shelf, attacks: Attacks) -> Generator[None, None, bool]:
     """Of the problem that is attacked. The result says whether it needs no other search."""
-    (host, model, tally, _), problem = context, attacks.problem
+    (host, model, tally, max_steps), problem = context, attacks.problem
     if not attacks.made and attacks.find_witness(1):
         return True
     with host.showing("bounding with crown"):
@@ -75,6 +79,8 @@ def search(context: Context, shelf: Shelf, attacks: Attacks) -> Generator[None, 
         margin, whole = analysed.margin(), analysed.whole
         if margin <= 0 and whole.tunable and not whole.kinks:
             margin = margin_by(host, model, problem, "tight")  # for its tuned tangents
+        if -np.inf < margin <= 0 and not whole.kinks:
+            margin = _by_settling(analysed, max_steps)
         if margin > 0:
             tally.prove(attacks.index, margin)
             return True
@@ -99,6 +105,16 @@ def prepare(model: Traced, shelf: Shelf, problem: Problem) -> None:
         programs, start = _programs(model, shelf, start_of(0, problem), analysed)
         programs.step_in(analysed.whole, analysed.unsafe, model, programs.init(model, start))
         programs.compile("progress")
+    else:
+        _by_settling(analysed, 1)
+
+
+def _by_settling(analysed: Analysed, max_steps: float) -> float:
+    """The first margin that is positive, if one is reached."""
+    for steps, whole in enumerate(analysed.later, 1):
+        if (margin := analysed._replace(whole=whole).margin()) > 0 or steps >= max_steps:
+            return margin
+    return 0.0
 
 
 def _programs(
@@ -112,8 +128,12 @@ def _programs(
 def by_crown(model: Traced, problem: Problem) -> Analysed:
     """A few atoms become the outputs, since what outputs share cannot cancel in a condensate."""
 
+    later: list[Iterator[Pass]] = []
+
     def work(model: Model, lower: Array, upper: Array) -> Pass:
-        analysis = model.over_box(lower, upper, policy.UNTUNED_HULLS, keeps_input=True)
+        stops: list[Stop] = []
+        analysis = model.over_box(lower, upper, policy.UNTUNED_HULLS, keeps_input=True, stops=stops)
+        later.append(tighter_outputs(model, stops))
         return analysis.pass_from(model.network.output)
 
     f = model.with_weights(model.weights)
@@ -126,7 +146,7 @@ def by_crown(model: Traced, problem: Problem) -> Analysed:
     whole = analysed(f, box[0], work, *box, rules=None)
     if not np.all(problem.lower <= problem.upper):  # An empty box proves nothing.
         whole = replace(whole, underflow=jnp.full_like(whole.underflow, jnp.inf))
-    return Analysed(whole, unsafe)
+    return Analysed(whole, unsafe, later[-1])
 
 
 class LargePrograms(Programs):
@@ -192,14 +212,14 @@ class LargeSearch(Search):
 
     def _take_turn(self) -> Turns:
         self._turns += 1
-        whole, unsafe, condensate = self._analysed
+        whole, unsafe, _, condensate = self._analysed
         if self._turns in _EARLY_ATTACKS or self._turns % ATTACK_EVERY == 0:
             yield
             clauses = self._programs.open_clauses(self._state)
             self.has_witness = self._attacks.find_witness(1, clauses)
         elif self._turns == _NARROWING_TURN and condensate is not None:
             with self._host.showing("narrowing the neurons' intervals"):
-                self._analysed = Analysed(whole, unsafe, narrowed(whole, condensate))
+                self._analysed = self._analysed._replace(condensate=narrowed(whole, condensate))
             yield from self._begin()
         else:
             state = self._programs.step_in(self._searched, unsafe, self._model, self._state)

@@ -46,16 +46,12 @@ def mapped(
     return {} if deviation is None else {Symbol(deviation, links=links): None}, noise
 
 
-def _sums(axis: int, _: None, x: Array) -> Array:
-    return x.sum(axis, keepdims=True)
-
-
 def group_sums(x: Form, axis: int) -> Form:
     """The exact sum along an axis, which is ours and no operation of the model."""
     count = x.center.shape[axis]
-    terms, noise = mapped(_sums, axis, None, [x], fan_in=count, fan_out=0)
-    center, lower, upper = (_sums(axis, None, a) for a in (x.center, *x.interval))
-    error = rounding.error(_sums(axis, None, x.size), 2 * count)
+    terms, noise = mapped(maps.sums, axis, None, [x], fan_in=count, fan_out=0)
+    center, lower, upper = (maps.sums(axis, None, a) for a in (x.center, *x.interval))
+    error = rounding.error(maps.sums(axis, None, x.size), 2 * count)
     return Form(
         center, lower - error, upper + error, terms, error if noise is None else error + noise
     )
