@@ -11,7 +11,7 @@ import zono_jax
 from tests.zono_jax.test_soundness import ALL, POSITIVE
 from tests.zono_jax.trials import check_bounds, draw
 from zono_jax._floats import formats
-from zono_jax._schedule import Host, Problem, Schedule, choices, widening
+from zono_jax._schedule import Host, Problem, Schedule, choices, trials, widening
 
 U = 2.0**-24
 #: Each is lost if it is added to 1.
@@ -100,3 +100,23 @@ def test_among_many_problems_only_the_stuck_ones_are_retried(monkeypatch):
     assert beyond.subproblems < 16 * len(many)
     broken = schedule.decide(saturated, [*many, problem(0, 1, -1, 1.06)])
     assert (broken.verdict, broken.problem) == ("falsified", 64)
+
+
+def test_a_trial_keeps_the_atom_of_each_clause_that_is_missed_most():
+    x, rows = np.zeros(1, "f"), np.float32([[[1, 0], [0, 1]], [[-1, 0], [0, -1]]])
+    whole = Problem(x - 1, x + 1, x - 1, x + 1, rows, np.float32([[0, 0], [-3, -2]]))
+    point = trials.point_of(whole, x, np.float32([1, 2]))
+    assert point.lower == point.upper == 0
+    assert point.coefficients.tolist() == [[[0, 1]] * 2, [[-1, 0]] * 2]
+    assert point.limits.tolist() == [[0, 0], [-3, -3]]
+
+
+@pytest.mark.slow
+@pytest.mark.versions
+def test_loops_branches_and_indices_keep_their_dtypes(staged):
+    def f(x):
+        y, _ = jax.lax.scan(lambda y, w: (0.5 * y + w, None), x, jnp.ones(3))
+        y = jax.lax.cond(y[0] > 0, jnp.abs, jnp.negative, y)
+        return saturated(jnp.concatenate([y, y + 1])[jnp.argmax(jnp.array([0, 1]))][None])
+
+    assert Schedule(Host()).decide(f, [CLOSE]).verdict == "verified"

@@ -1,7 +1,7 @@
 """What is to be decided, and the answer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import jax
 import numpy as np
@@ -24,10 +24,6 @@ class Problem:
     coefficients: np.ndarray
     limits: np.ndarray
     """An output is unsafe if, in some clause, `coefficients @ y <= limits` for every atom."""
-
-    def at(self, x: np.ndarray) -> "Problem":
-        """For this one input."""
-        return replace(self, lower=x, upper=x, inner_lower=x, inner_upper=x)
 
 
 @dataclass(frozen=True)

@@ -174,7 +174,7 @@ class _Attempt:
 
     def retry(self) -> None:
         """For the problems that the allowance for rounding has left open."""
-        stuck = sorted(self.tally.stuck, key=self.tally.stuck.__getitem__)
+        stuck = sorted(self.tally.stuck, key=lambda i: float(self.tally.stuck[i].excess))
         if stuck and self.tally.witness is None and self.tally.unproved == set(stuck):
             self._in_float64(stuck, _Attempt.run)
         # Their searches ended early, so each clause gets a few more descents.
@@ -317,13 +317,13 @@ class _Attempt:
     def _is_ended_by_trial(self, clauses: np.ndarray) -> bool:
         """Of the lone problem, after attacks on the clauses that are open."""
         tally, attacks = self.tally, self._attacks_on(0)
-        if tally.nearest is None or not trials.is_near(tally.nearest):
-            return False
-        if not tally.is_retry and attacks.find_witness(LAST_ATTACKS, clauses):
+        is_near = tally.nearest is not None and trials.is_near(tally.nearest)
+        if is_near and attacks.find_witness(LAST_ATTACKS, clauses):
             return True
-        point = attacks.problem.at(tally.nearest.witness)
-        if trials.is_near(tally.nearest) and trials.fails_bounds(self._host, self._model, point):
-            tally.note_stuck(0, tally.nearest.excess)
+        if (best := tally.suspect or tally.nearest) and trials.is_near(best):
+            point = trials.point_of(attacks.problem, best.witness, best.output)
+            if trials.fails_bounds(self._host, self._model, point):
+                tally.note_stuck(0, best)
         return bool(tally.stuck)
 
     def _sweep_large_groups(self) -> None:

@@ -66,12 +66,14 @@ class Search:
 
     def run(self) -> Turns:
         self._programs.compile("step", "progress")
+        if self._index == 0 and self._tally.suspect:
+            self._try(self._tally.suspect)
         yield from self._reach(self._programs.init(self._model, self._start))
         yield from self._branch()
         yield from self._attack_once_more()
         yield from self._firm_up()
         if self.is_lost and not self.is_stuck:
-            self._try_nearest()
+            self._try(self._progress)
 
     def _branch(self) -> Turns:
         while not (self.has_witness or self._progress.exhausted or self._should_give_up()):
@@ -85,13 +87,13 @@ class Search:
         if self._turns >= first and self._turns.bit_count() == 1:
             before, self._excess_before = self._excess_before, float(self._progress.excess)
             if 2 * self._progress.excess > before:
-                self._try_nearest()
+                self._try(self._progress)
 
-    def _try_nearest(self) -> None:
-        point = Problem(*self._start[1:]).at(self._progress.witness)
-        given = self._host, self._model, self._programs, point
-        if trials.is_near(self._progress) and trials.fails_search(*given):
-            self._tally.note_stuck(self._index, self._progress.excess)
+    def _try(self, best: Progress) -> None:
+        if trials.is_near(best):
+            point = trials.point_of(Problem(*self._start[1:]), best.witness, best.output)
+            if trials.fails_search(self._host, self._model, self._programs, point):
+                self._tally.note_stuck(self._index, best)
 
     def _should_give_up(self) -> bool:
         """A search that is lost makes way for its successor, once no fresh start can mend it."""

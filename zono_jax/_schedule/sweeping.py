@@ -22,7 +22,7 @@ def swept(
     host, model, tally, _ = context
     sweep.compile("step", "progress", "restart")
     held, is_live = np.resize(chosen, sweep.lanes), np.arange(sweep.lanes) < len(chosen)
-    waiting, since_trial = np.array(chosen[sweep.lanes :], int), 0
+    waiting, since_trial, every = np.array(chosen[sweep.lanes :], int), 0, _TRIAL_EVERY
     state = sweep.init(model, starts_of(seed, [problems[i] for i in held]))
     while is_live.any():
         state = tally.in_flight["sweep"] = sweep.step(model, state)
@@ -30,13 +30,17 @@ def swept(
         now, since_trial = sweep.progress(model, state), since_trial + 1
         has_ended = now.falsified | now.exhausted | (now.subproblems >= MOST_STEPS)
         is_suspect = is_live & ~now.verified & trials.is_near(now)
-        is_slow = (now.subproblems >= _TRIAL_EVERY) & (since_trial >= _TRIAL_EVERY)
+        is_slow = (now.subproblems >= every) & (since_trial >= every)
         if (is_suspect & (is_slow | (has_ended & now.lost))).any():
-            points = [problems[i].at(x) for i, x in zip(held, now.witness, strict=True)]
+            points = list(
+                map(trials.point_of, (problems[i] for i in held), now.witness, now.output)
+            )
             is_stuck, since_trial = is_suspect & trials.fail_sweep(host, model, sweep, points), 0
             has_ended |= is_stuck
+            # Where most are stuck, a trial ends more searches than a step does.
+            every = 1 if 2 * is_stuck.sum() > is_live.sum() else _TRIAL_EVERY
             for lane in np.flatnonzero(is_stuck):
-                tally.note_stuck(int(held[lane]), now.excess[lane])
+                tally.note_stuck(int(held[lane]), Progress(*(x[lane] for x in now)))
         for lane in np.flatnonzero(is_live & has_ended):
             yield int(held[lane]), Progress(*(x[lane] for x in now))
         is_live &= ~has_ended

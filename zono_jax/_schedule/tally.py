@@ -30,10 +30,12 @@ class Tally:
     nearest: Progress | None = None
     in_flight: dict[Any, Any] = field(default_factory=dict)
     """The latest state of each search that is under way."""
-    stuck: dict[int, float] = field(default_factory=dict)
-    """The problems with an input whose own bounds prove nothing, and by how much that is safe."""
+    stuck: dict[int, Progress] = field(default_factory=dict)
+    """The problems with an input whose own bounds prove nothing, each with that input."""
     is_retry: bool = False
     """Whether this is the retry of such problems, which is in vain once one is stuck again."""
+    suspect: Progress | None = None
+    """In a retry, where the first problem was stuck. That input gets its trial before a search."""
 
     def prove(self, index: int, margin: Any) -> None:
         self.unproved.discard(index)
@@ -51,9 +53,9 @@ class Tally:
             return True
         return False
 
-    def note_stuck(self, index: int, excess: Any) -> None:
+    def note_stuck(self, index: int, progress: Progress) -> None:
         """No search in this dtype can prove the problem, since no box is smaller than an input."""
-        self.stuck[index] = float(excess)
+        self.stuck[index] = progress
         if self.is_retry:
             raise Stuck
 
@@ -70,7 +72,7 @@ class Tally:
             index, progress = self.witness
             return Decision("falsified", progress.witness, progress.output, index, **facts)
         if self.unproved:
-            least = None if is_late else min(self.stuck.values(), default=None)
+            least = min((float(x.excess) for x in self.stuck.values()), default=None)
             return Decision("timeout" if is_late else "unknown", stuck_at=least, **facts)
         return Decision("verified", margin=self.margin, **facts)
 

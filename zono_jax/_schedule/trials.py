@@ -25,6 +25,15 @@ def is_near(progress: Progress) -> Any:
     return (progress.excess > 0) & (progress.excess < _NEAR * sizes)
 
 
+def point_of(problem: Problem, x: np.ndarray, y: np.ndarray) -> Problem:
+    """For this one input. Each clause keeps the atom that `y` misses most, so none needs tuning."""
+    rows, limits = problem.coefficients, problem.limits
+    with np.errstate(all="ignore"):
+        best = (rows @ y.ravel().astype(np.float64) - limits).argmax(1, keepdims=True)
+    atoms = np.arange(len(limits))[:, None], np.broadcast_to(best, limits.shape)
+    return Problem(x, x, x, x, rows[atoms], limits[atoms])
+
+
 def fails_bounds(host: Host, model: Traced, point: Problem) -> bool:
     return -np.inf < margin_by(host, model, point, "deepz") <= 0
 

@@ -43,7 +43,8 @@ def reporting_to(tally: Tally, indices: list[int]) -> Iterator[Tally]:
         return tally.accept(indices[index], *_cast(example, np.float32))
 
     wide = Tally(set(range(len(indices))), accept, in_flight=tally.in_flight, is_retry=True)
-    wide.nearest = tally.nearest and _in_dtype(tally.nearest, np.float64)
+    if first := tally.stuck.get(indices[0]):
+        wide.suspect = _in_dtype(first, np.float64)
     try:
         yield wide
     finally:
