@@ -1,6 +1,6 @@
 """Which rows an analysis takes near a point, where every deviation comes from rounding.
 
-Few neurons are then unstable, but intervals grow about sevenfold in each layer, until they leave
+Few neurons are then unstable, but intervals grow manyfold in each layer, until they leave
 all in doubt. No choice here can make a bound unsound.
 """
 
@@ -16,7 +16,7 @@ NEAR_POINT = Domain(True, near_point=True)
 #: An array's intervals are narrow if they are at most so many floats wide, on average.
 _NARROW = 2**10
 #: From this share of a layer on, the next layer would be all in doubt.
-_MANY = 0.2
+_MANY = 0.1
 
 
 @stage()

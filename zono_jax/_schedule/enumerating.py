@@ -134,7 +134,7 @@ class Enumeration:
         """By how much each cell misses the unsafe outputs at least. The cores take turns."""
 
         def of_turn(model: Model, some: np.ndarray) -> list[float]:
-            box = (self._filled(end, some) for end in (problem.lower, problem.upper))
+            box: Any = (self._filled(end, some) for end in (problem.lower, problem.upper))
             self._host.wait(found := jax.vmap(partial(bounds_in, [NEAR_POINT], model))(*box))
             return [margin_of(least, problem) for least in jax.device_get(found.lower)]
 
