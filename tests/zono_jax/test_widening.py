@@ -120,3 +120,15 @@ def test_loops_branches_and_indices_keep_their_dtypes(staged):
         return saturated(jnp.concatenate([y, y + 1])[jnp.argmax(jnp.array([0, 1]))][None])
 
     assert Schedule(Host()).decide(f, [CLOSE]).verdict == "verified"
+
+
+@pytest.mark.slow
+def test_trees_are_not_retried():
+    leaves = {"yes": [1, -1, -1], "no": [2, 0, 0], "missing": [2, 0, 0], "values": [[0], [-1], [1]]}
+    stump = zono_jax.Forest.of(
+        roots=[0], feature=[0] * 3, low=[-np.inf] * 3, high=[0.5] * 3, **leaves
+    )
+    decision = Schedule(Host()).decide(
+        lambda x: stump(x), [problem(0, 1, -1, 1 + 2 * U)], max_steps=40
+    )
+    assert (decision.verdict, decision.stuck_at) == ("unknown", 2 * U)

@@ -57,11 +57,20 @@ class Chain:
 
 
 def added(x: Chain, y: Chain, most: Count) -> Chain:
-    """The chain of a sum. A rounding on the way to both operands counts once, hence `most`."""
+    """The chain of a sum. A rounding on the way to both operands counts once, hence `most`.
+
+    That holds only on the sum of their masses, and so not together with `with_signs`.
+    """
     roundings = least(x.roundings + y.roundings + 1, most)
     coarse = _plus(x.coarse, y.coarse)
-    coarse = None if coarse is None else jnp.minimum(coarse, most)
+    if coarse is not None and not counts_in_full(x):
+        coarse = jnp.minimum(coarse, most)
     return Chain(rounding.up(x.mass + y.mass, 1), roundings, largest_gain([x, y]), coarse=coarse)
+
+
+def counts_in_full(x: Chain) -> bool:
+    """Whether its narrow roundings were never held to a `most`, as in any float64 analysis."""
+    return bool(x.mass.dtype == jnp.float64)
 
 
 def with_signs(total: Chain, x: tuple[Array, Array], y: tuple[Array, Array]) -> Chain:
@@ -70,12 +79,16 @@ def with_signs(total: Chain, x: tuple[Array, Array], y: tuple[Array, Array]) -> 
     No partial sum exceeds all the positive terms, or all the negative ones. In an operand of value
     v > 0, the negative ones add up to its mass less v at most, and likewise for v < 0.
     """
+    if not counts_in_full(total):
+        return total
     above = jnp.maximum(x[0], 0) + jnp.maximum(y[0], 0)
     below = jnp.maximum(-x[1], 0) + jnp.maximum(-y[1], 0)
     # It is at most either operand's size, unless an interval has crossed ends. Where it is not
     # zero, each sum adds a zero. `added` has left room for the subtraction.
     saved = lax.stop_gradient(jnp.minimum(jnp.minimum(above, below), 0.5 * total.mass))
-    return replace(total, mass=total.mass - saved)
+    # Our own dtype's roundings may have been held to a most. On half the mass they count twice.
+    coarse = _plus(total.coarse, jnp.full_like(saved, total.roundings))
+    return replace(total, mass=total.mass - saved, coarse=coarse)
 
 
 def in_units(target: Format, roundings: Count, dtype: Any) -> Array:

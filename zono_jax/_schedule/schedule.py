@@ -190,7 +190,7 @@ class _Attempt:
 
     def _in_float64(self, indices: list[int], work: Callable[["_Attempt"], None]) -> None:
         problems = [self._problems[i] for i in indices]
-        if not widening.can_widen(problems[0]):
+        if not widening.can_widen(self._model, problems[0]):
             return
         with (
             widening.in_float64(),

@@ -12,14 +12,17 @@ import jax.experimental
 import numpy as np
 
 from zono_jax._floats import formats
+from zono_jax._schedule.forests import Splitter
 from zono_jax._schedule.problems import Problem
 from zono_jax._schedule.programs import Progress
 from zono_jax._schedule.tally import Tally
 from zono_jax._schedule.traced import Traced
 
 
-def can_widen(problem: Problem) -> bool:
-    return problem.lower.dtype == np.float32 and formats.backend() in ("cpu", "gpu")
+def can_widen(model: Traced, problem: Problem) -> bool:
+    """Trees are bounded in float32 alone."""
+    is_single = problem.lower.dtype == np.float32
+    return is_single and formats.backend() in ("cpu", "gpu") and not Splitter.suits(model)
 
 
 def in_float64() -> contextlib.AbstractContextManager[Any]:

@@ -124,7 +124,7 @@ def test_a_stored_constant_is_exact_unless_it_is_flushed(sign):
 def test_a_constant_that_is_a_sum_may_be_merged_with_the_next():
     zero = jnp.zeros(1, np.float32)
     bias = widened(Form(zero, zero, zero, chain=Chain(zero + 1e-3, N)))
-    assert_errs_by(run(lax.add, at(1), bias), 1, (N + 1) * U, spare=U)
+    assert_errs_by(run(lax.add, at(1), bias), 1, (N + 1) * U, spare=(N + 1) * U)
 
 
 def test_joined_elements_keep_their_own_counts():
@@ -141,3 +141,15 @@ def test_the_mass_of_a_run_of_additions_is_its_largest_partial_sum():
     subsets = (list(each) for size in range(1, 7) for each in combinations(range(6), size))
     largest = np.max([abs(exact(terms[each]).sum(0)) for each in subsets], 0)
     assert_ordered(largest, y.chain.mass, largest * (1 + 1e-9))
+
+
+@pytest.mark.parametrize(("unit", "target"), [(U, FLOAT32), (2.0**-53, None)])
+def test_two_results_of_one_sum_each_bring_their_own_roundings(unit, target):
+    """The model has rounded only N times so far, but did so on the way to each."""
+    count = N * unit / 2.0**-53
+    chain = Chain(wide(1), 0, coarse=wide(count)) if target else Chain(wide(1), N)
+    x = replace(at(1), chain=chain)
+    op = operation(lax.sub, x.center, x.center)
+    op = replace(op, call=replace(op.call, precision=Precision(FLOAT32)), notes=Notes(count))
+    (y,) = _apply(op, [x, x], None)
+    assert_ordered(2 * N * unit + U, y.chain.error)

@@ -12,6 +12,7 @@ from tests.zono_jax.terms.made import DRIFT, drifting, operation, point
 from zono_jax._engine.forms import Form, rounded
 from zono_jax._engine.forward import _apply
 from zono_jax._engine.rules import ranges
+from zono_jax._engine.rules.operation import Notes
 from zono_jax._floats.formats import Format, Precision
 
 HALF, UNDERFLOW, LARGEST = 2.0**-11, 2.0**-25, 65504
@@ -112,3 +113,10 @@ def test_a_product_of_exponentials_may_have_a_rounded_exponent(target, unit):
     value, precision = 2.0 ** (14 if target else 120), Precision(target, adds_exponents=True)
     y = run(lax.mul, at(value), at(1), precision=precision)
     assert_may_err(y, value, value * np.expm1(unit * np.log(value)))
+
+
+def test_two_narrow_sums_of_one_operation_may_err_apart():
+    x = run(lambda x: x.sum(1), point(floats(np.eye(1, 64))))
+    op = operation(lax.sub, (1,), (1,))
+    op = replace(op, call=replace(op.call, precision=IN_FLOAT16), notes=Notes(64 * HALF * 2**24))
+    assert_may_err(_apply(op, [x, x], None)[0], 0, 2 * 63 * HALF)

@@ -107,6 +107,13 @@ def test_a_sum_of_sums_may_become_one_sum():
     assert_near(in_order(terms), exact(terms).sum(), y.chain.error)
 
 
+def test_a_sum_of_additions_may_become_one_sum():
+    terms = np.asarray(one_then(LOST, 2 * N))
+    inner = rounded_up(exact(terms).reshape(N, 2).sum(1))
+    y = summed(point(inner, chain=Chain(inner, 1)))
+    assert_near(in_order(terms), exact(terms).sum(), y.chain.error)
+
+
 def test_an_uncertain_factor_gets_an_offset_that_covers_it(monkeypatch):
     offsets = []
     monkeypatch.setattr(linear, "combine", lambda parts, ends: offsets.append(ends) or parts[0][1])

@@ -47,7 +47,8 @@ def _widened(op: Operation, x: Form) -> Form:
     if x.chain is None:
         return y
     chain = jax.tree.map(lambda part: jnp.asarray(part, np.float64), x.chain)
-    count = chain.roundings + (0 if chain.coarse is None else chain.coarse)
+    # This count may have been held to a most, and a later sum's signs may halve the mass.
+    count = 2 * (chain.roundings + (0 if chain.coarse is None else chain.coarse))
     return coarsened(op, replace(y, chain=replace(chain, coarse=None)), FLOAT32, count)
 
 

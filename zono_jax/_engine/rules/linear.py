@@ -35,8 +35,9 @@ def summed(
     terms, noise = mapped(function, op.call, weights, xs, fan_in=fan_in, fan_out=fan_out)
     # Adding it to the noise rounds once, on twice the mass at most.
     error = rounding.error(mass, fan_in if noise is None else fan_in + 2)
-    # A compiler merges a sum of sums into one, whose terms are those of the inner sums.
-    inner = reduce(chains.greatest, [1, *(chain.roundings for chain in before)])
+    # A compiler merges a sum of sums into one, whose terms are those of the inner sums. A run of k
+    # additions has k + 1 of them, and a product's count has one to spare.
+    inner = reduce(chains.greatest, [x.roundings + int(x.partial is None) for x in before], 1)
     y = Form(
         center=linear(*(x.center for x in xs)),
         lower=linear(*(x.lower for x in xs)) - error,
