@@ -1,10 +1,13 @@
 """A list of VNN-COMP instances, run through a tool's scripts as the competition runs them.
 
-    python benchmarks/vnncomp.py [PATTERN ...] [--list CSV] [--most S] [--tool DIR] [--log CSV]
+    python benchmarks/vnncomp.py [PATTERN ...] [--list CSV] [--most S] [--tool DIR] [--cold]
 
 A PATTERN is a regular expression, and keeps the rows that match it. Each instance is unpacked,
 prepared and run, each in a process of its own. An answer that comes after the limit is a timeout.
 Verdicts are compared with the published ones, and each witness is replayed in onnxruntime.
+
+With --cold nothing is prepared, and the first instance of each benchmark finds the cache empty.
+Give such a run a log of its own.
 
 Rows that the log has already are not run again. The exit status is 1 if a verdict is wrong or a
 witness does not replay.
@@ -99,7 +102,7 @@ def replays(task: Task, answer: str) -> bool:
     return holds(query, list(map(Decimal, texts)), [Decimal(float(v)) for v in y])
 
 
-def compete(row: dict[str, str], base: Path) -> dict[str, str]:
+def compete(row: dict[str, str], base: Path, *, is_prepared: bool) -> dict[str, str]:
     """The rest of a row of the log. Its paths start from `base`."""
     tool, limit = Path(row["tool"]), float(row["limit"])
     with tempfile.TemporaryDirectory() as name:
@@ -108,7 +111,8 @@ def compete(row: dict[str, str], base: Path) -> dict[str, str]:
         task = Task(tuple(networks), unpacked(find_file(base / row["vnnlib"]), folder))
         onnx = [(n, str(p)) for p, n in networks] if networks[0].name else networks[0].path
         instance = "v1", row["benchmark"], onnx, task.query
-        status, preparing = timed(PREPARING, tool / "prepare_instance.sh", *instance)
+        prepare = tool / "prepare_instance.sh", *instance
+        status, preparing = timed(PREPARING, *prepare) if is_prepared else (0, 0.0)
         text, seconds, remark = "error", 0.0, "" if status == 0 else "preparing failed"
         if status == 0:
             run = tool / "run_instance.sh", *instance, result, row["limit"]
@@ -153,6 +157,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--most", type=float, default=120, help="seconds, if a row allows more")
     parser.add_argument("--every", type=int, default=1, help="take every Nth row")
     parser.add_argument("--tool", type=Path, default=ROOT / "vnncomp", help="the scripts' folder")
+    parser.add_argument("--cold", action="store_true", help="compile within the limit")
     parser.add_argument("--log", type=Path, default=Path("vnncomp-log.csv"))
     args = parser.parse_args(arguments)
     onnxruntime.set_default_logger_severity(3)
@@ -162,7 +167,10 @@ def main(arguments: list[str] | None = None) -> int:
         parser.error("no row matches")
 
     rows = []
-    with args.log.open("a+", newline="", buffering=1) as file:
+    with (
+        args.log.open("a+", newline="", buffering=1) as file,
+        tempfile.TemporaryDirectory() as caches,
+    ):
         log = csv.DictWriter(file, COLUMNS)
         if not file.tell():
             log.writeheader()
@@ -173,7 +181,9 @@ def main(arguments: list[str] | None = None) -> int:
             key = (*map(listed.__getitem__, KEY[:3]), f"{limit:g}", str(args.tool.resolve()))
             if (row := done.get(key)) is None:
                 row = dict(zip(KEY, key, strict=True), published=listed["verdict"])
-                row |= compete(row, args.list.parent)
+                if args.cold:
+                    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(caches, row["benchmark"]))
+                row |= compete(row, args.list.parent, is_prepared=not args.cold)
                 log.writerow(row)
             rows.append(row)
             line = "{onnx} {vnnlib} ({published}): {answer}, {seconds} s {remark}"

@@ -74,3 +74,9 @@ def test_the_driver_judges_by_the_rules_and_resumes(driver, monkeypatch):
     assert driver.main(["--list", "list.csv", "--tool", "."]) == 1
     assert logged("answer", "remark") == [*(case[3:] for case in cases), ("timeout", "")]
     assert len(Path("calls").read_text()) == len(cases) + 1
+
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", "warm")
+    Path("run_instance.sh").write_text('#!/bin/sh\necho "$JAX_COMPILATION_CACHE_DIR" >>caches\n')
+    driver.main(["^[01],", "--list", "list.csv", "--tool", ".", "--cold", "--log", "cold.csv"])
+    assert len({"warm", *Path("caches").read_text().split()}) == 3
+    assert len(Path("calls").read_text()) == len(cases) + 1

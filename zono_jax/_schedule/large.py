@@ -26,6 +26,7 @@ from zono_jax._engine import policy, tuning
 from zono_jax._engine.analysis import Stop
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.model import Model, analysed
+from zono_jax._engine.rehearsing import rehearsed
 from zono_jax._engine.stages import stage
 from zono_jax._schedule import choices
 from zono_jax._schedule.attacks import Attacks
@@ -127,14 +128,16 @@ def _programs(
 
 def by_crown(model: Traced, problem: Problem) -> Analysed:
     """A few atoms become the outputs, since what outputs share cannot cancel in a condensate."""
-
     later: list[Iterator[Pass]] = []
 
-    def work(model: Model, lower: Array, upper: Array) -> Pass:
+    def analysis(model: Model, lower: Array, upper: Array) -> Pass:
         stops: list[Stop] = []
-        analysis = model.over_box(lower, upper, policy.UNTUNED_HULLS, keeps_input=True, stops=stops)
+        found = model.over_box(lower, upper, policy.UNTUNED_HULLS, keeps_input=True, stops=stops)
         later.append(tighter_outputs(model, stops))
-        return analysis.pass_from(model.network.output)
+        return found.pass_from(model.network.output)
+
+    def work(model: Model, lower: Array, upper: Array) -> Pass:
+        return rehearsed(lambda: analysis(model, lower, upper))
 
     f = model.with_weights(model.weights)
     coefficients, limits = problem.coefficients, problem.limits
