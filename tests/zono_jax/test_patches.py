@@ -82,6 +82,24 @@ def across_channels(x):
     return jax.nn.softmax(same(jax.nn.relu(x), KERNELS[2]))
 
 
+def u_net(x):
+    """A pooled map is spread out again, with uneven strides, and joins the one it came from."""
+    x = jax.nn.relu(same(x, KERNELS[0]))
+    y = lax.reduce_window(x, 0.0, lax.add, (2, 3, 1), (2, 3, 1), "VALID")
+    y = lax.conv_transpose(jax.nn.relu(y - 3)[None], KERNELS[1], (2, 3), ((2, 1), (1, 3)))[0]
+    return same(jnp.concatenate([x[..., :1], jax.nn.relu(y[..., 1:])], 2), KERNELS[2])
+
+
+def spread(x):
+    """Its stride and its spread have no common factor, and a strip joins it from above."""
+    x = jax.nn.relu(same(x[:14, :12], KERNELS[0]))
+    numbers = "NHWC", "HWIO", "NHWC"
+    y = lax.conv_general_dilated(
+        x[None], KERNELS[1], (3, 1), ((0, 2), (3, 0)), (2, 2), dimension_numbers=numbers
+    )[0]
+    return same(jnp.concatenate([-y[:2], jax.nn.relu(y)]), KERNELS[2])
+
+
 def s_shaped(x):
     """A tangent would lift the zeros of the padding."""
     return same(jax.nn.sigmoid(same(x, KERNELS[0])), KERNELS[1])
@@ -96,6 +114,8 @@ def s_shaped(x):
         (residual, "deepz", "contraction"),
         (shortcut, "deepz", "contraction plain padded"),
         pytest.param(across_channels, "deepz", "contraction plain sums broadcast", marks=SLOW),
+        pytest.param(u_net, "crown", "contraction plain window_sum", marks=SLOW),
+        pytest.param(spread, "deepz", "contraction plain", marks=SLOW),
         pytest.param(pooled, "deepz", "contraction window_sum winners", marks=pytest.mark.versions),
     ],
 )
@@ -126,7 +146,7 @@ def test_patches_give_the_bounds_of_whole_maps(monkeypatch, f, method, functions
     [
         shortcut,
         *(pytest.param(f, marks=SLOW) for f in (channels_last, channels_first, residual, pooled)),
-        pytest.param(s_shaped, marks=SLOW),
+        *(pytest.param(f, marks=SLOW) for f in (s_shaped, u_net, spread)),
     ],
 )
 def test_a_crop_gives_the_bounds_of_the_whole_pass(f):

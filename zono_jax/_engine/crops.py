@@ -16,7 +16,7 @@ from zono_jax._engine import patches
 from zono_jax._engine.graph import Pass
 from zono_jax._engine.maps import Map
 from zono_jax._engine.vertices import Vertex
-from zono_jax._engine.windows import Window, point
+from zono_jax._engine.windows import Window
 
 Windows = tuple[Window | None, ...]
 """For each node of a pass, what a place of the last reads of it. None is nothing."""
@@ -24,9 +24,9 @@ Windows = tuple[Window | None, ...]
 
 def plan(backward: Pass) -> Windows | None:
     """None unless windows reach all the way back."""
-    if (layout := patches.last_layout(backward)) is None:
+    if (first := patches.first_window(backward)) is None:
         return None
-    found = {len(backward.nodes) - 1: point(layout)}
+    found = {len(backward.nodes) - 1: first}
     for index, node in reversed(list(enumerate(backward.nodes))):
         if index not in found:
             continue
@@ -43,7 +43,7 @@ def plan(backward: Pass) -> Windows | None:
 def around(backward: Pass, windows: Windows, index: Array) -> tuple[Pass, Array]:
     """The crop at the place of this flat element, and the element's row in it."""
     assert windows[-1] is not None
-    row, position = patches.units(index[None], windows[-1].layout, backward.underflow.dtype)
+    row, position = patches.units(index[None], windows[-1], backward.underflow.dtype)
 
     def cut(x: Array, window: Any) -> Array:
         return patches.cut(x.ravel(), window.place(position), window.layout, window.size)
@@ -81,6 +81,7 @@ class _Link:
 
     def transpose(self, weights: Any, rows: Array) -> Array:
         given, on_map = weights
-        rows = patches.transposed(self.each, given, rows, self.window.layout, self.window.size)
+        window, lead = self.window, patches.lead_of(self.each, self.window)
+        rows = patches.transposed(self.each, given, rows, window.layout, window.size, lead)
         rows = patches.placed(rows, *self.read.within(self.whole), self.whole.size)
         return rows if self.each is None else jnp.where(on_map, rows, 0)

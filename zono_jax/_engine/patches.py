@@ -21,9 +21,9 @@ from zono_jax._engine.windows import (
     Ints,
     Layout,
     Window,
+    block,
     is_transpose,
     layout_after,
-    point,
     slide_of,
 )
 
@@ -50,36 +50,53 @@ def _ints(values: Any) -> np.ndarray:
     return np.array(values, np.int32)
 
 
-def last_layout(backward: Pass) -> Layout | None:
-    """That of the pass's array, if it is a feature map."""
-    layouts: list[Layout | None] = []
+def first_window(backward: Pass) -> Window | None:
+    """What rows start in, if the pass's array is a feature map.
+
+    Behind a transposed convolution, only whole blocks of places read windows of one shape.
+    """
+    found: list[Window | None] = []
     for node, sources in zip(backward.nodes, backward.sources, strict=True):
-        links = zip(node.maps, sources, strict=True) if isinstance(node, Vertex) else ()
-        layouts.append(next(filter(None, (layout_after(m, layouts[s]) for m, s in links)), None))
-    return layouts[-1]
+        each = zip(node.maps, sources, strict=True) if isinstance(node, Vertex) else ()
+        links = [(m, found[source]) for m, source in each]
+        layout = next(filter(None, (layout_after(m, x and x.layout) for m, x in links)), None)
+        found.append(layout and block(layout, _grain(layout, links)))
+    return found[-1]
 
 
-def plan(backward: Pass) -> tuple[Layout, int] | None:
-    """Where a pass starts in patches: the layout of its array, and about its widest row."""
+def _grain(layout: Layout, links: list[tuple[maps.Map | None, Window | None]]) -> Any:
+    """The least steps on a vertex's map that are whole blocks on each of its sources."""
+    grain: Any = 1
+    for each, before in links:
+        step = before.step if before and len(before.step) == len(layout.space) else 1
+        slide = each and slide_of(each, layout)
+        grain = np.lcm(grain, slide.grain(step) if slide else 1 if each else step)
+    return grain
+
+
+def plan(backward: Pass) -> tuple[Window, int] | None:
+    """Where a pass starts in patches: their window, and about its widest row."""
     root = len(backward.nodes) - 1
-    if (layout := last_layout(backward)) is None:
+    if (first := first_window(backward)) is None:
         return None
-    reached, width = {root: point(layout)}, 1
+    reached, width = {root: first}, 1
     for index in range(root, -1, -1):
         node, window = backward.nodes[index], reached.get(index)
         found = behind(node, window) if window and isinstance(node, Vertex) else None
         if found is None:
-            return None if index == root else (layout, backward.width)
+            return None if index == root else (first, backward.width)
         reached.update(zip(backward.sources[index], found[1:], strict=True))
         width = max(width, found[0].elements)
-    return layout, width
+    return first, width
 
 
-def units(indices: Array, layout: Layout, dtype: Any) -> tuple[Array, Array]:
+def units(indices: Array, first: Window, dtype: Any) -> tuple[Array, Array]:
     """The values and positions of the rows of the identity, for these flat indices."""
-    places = jnp.unravel_index(indices, layout.shape)
-    *position, channel = (places[axis] for axis in layout.axes)
-    return jax.nn.one_hot(channel, layout.channels, dtype=dtype), jnp.stack(position, 1)
+    places = jnp.unravel_index(indices, first.layout.shape)
+    *place, channel = (places[axis] for axis in first.layout.axes)
+    position, within = zip(*map(jnp.divmod, place, first.size), strict=True)
+    own = jnp.ravel_multi_index((*within, channel), (*first.size, first.layout.channels), "clip")
+    return jax.nn.one_hot(own, first.elements, dtype=dtype), jnp.stack(position, 1)
 
 
 def read_by(vertex: Vertex, window: Window) -> list[Window] | None:
@@ -89,10 +106,16 @@ def read_by(vertex: Vertex, window: Window) -> list[Window] | None:
     found = []
     for each in vertex.maps:
         slide = each and slide_of(each, window.layout)
-        if each and not slide:
+        if (read := window if each is None else slide and slide.before(window)) is None:
             return None
-        found.append(slide.before(window) if slide else window)
+        found.append(read)
     return found
+
+
+def lead_of(each: maps.Map | None, window: Window) -> Ints:
+    """That of a link's slide."""
+    slide = each and slide_of(each, window.layout)
+    return slide.lead(window) if slide else ()
 
 
 def behind(vertex: Vertex, window: Window) -> list[Window] | None:
@@ -120,13 +143,14 @@ def through(
         rows.place,
         layout=rows.window.layout,
         size=rows.window.size,
+        leads=tuple(lead_of(x, rows.window) for x in each),
         is_last=not vertex.maps,
     )
     parts = [dict(zip(own, parts, strict=True)).get(i, copied) for i in range(len(vertex.maps))]
     return bound, [Patches(x, rows.positions, w) for x, w in zip(parts, found[1:], strict=True)]
 
 
-@stage("layout", "size", "is_last", hot=True)
+@stage("layout", "size", "leads", "is_last", hot=True)
 @inlined()
 def _through(
     rows: Array,
@@ -136,6 +160,7 @@ def _through(
     *,
     layout: Layout,
     size: Ints,
+    leads: tuple[Ints, ...],
     is_last: bool,
 ) -> tuple[Array, Any, list[Array]]:
     """The bound, the coefficients on the maps' results unless `is_last`, and those on sources."""
@@ -146,8 +171,8 @@ def _through(
         vertex = replace(vertex, scale=jnp.ones_like(vertex.radius))
     bound, rows = crossed(rows, bound, jax.tree.map(own, replace(vertex, weights=())), Choice())
     parts = [
-        transposed(each, cut_weights(each, weights, own), rows, layout, size)
-        for each, weights in zip(vertex.maps, vertex.weights, strict=True)
+        transposed(each, cut_weights(each, weights, own), rows, layout, size, lead)
+        for each, weights, lead in zip(vertex.maps, vertex.weights, leads, strict=True)
     ]
     return bound, None if is_last else rows, parts
 
@@ -162,21 +187,25 @@ def cut_weights(each: maps.Map | None, weights: Any, cut: Callable[[Array], Arra
 
 
 def transposed(
-    each: maps.Map | None, weights: Any, rows: Array, layout: Layout, size: Ints
+    each: maps.Map | None, weights: Any, rows: Array, layout: Layout, size: Ints, lead: Ints
 ) -> Array:
     """The transpose of a link that slides, without its padding, on each window."""
     if each is None or is_transpose(each):
         return scaled(weights, rows)
     slide = slide_of(each, layout)
     assert slide is not None
-    wider = slide.before(point(layout)._replace(size=size))
+    wider, gap = slide.covering(size, lead)
     none, last = ((0, 0),) * len(size), len(size) + 1
 
-    shape = len(rows), *wider.size, wider.layout.channels
+    shape = len(rows), *wider, slide.operand.channels
     if each.function is maps.contraction:
         params, spec = each.setting[0].params, (0, last, *range(1, last))
         numbers = lax.ConvDimensionNumbers(spec, params["dimension_numbers"].rhs_spec, spec)
-        changed = {**params, "padding": none, "dimension_numbers": numbers}
+        changed = {
+            **params,
+            "padding": tuple(zip(lead, gap, strict=True)),
+            "dimension_numbers": numbers,
+        }
         maps_of_rows = rows.reshape(len(rows), *size, layout.channels)
         return convolution.transposed(changed, maps_of_rows, weights, shape).reshape(len(rows), -1)
 

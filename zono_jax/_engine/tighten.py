@@ -18,7 +18,7 @@ from zono_jax._engine.pooling import Pool
 from zono_jax._engine.sieving import Sieve
 from zono_jax._engine.stages import stage
 from zono_jax._engine.tuning import ARRAYS, best_bound, tuned_bound
-from zono_jax._engine.windows import Layout, point
+from zono_jax._engine.windows import Window
 from zono_jax._floats import rounding
 
 Tuner = Callable[[Array, Pass], Array]
@@ -45,15 +45,15 @@ def tightened(
     x = backward.x
     if not x.center.size:
         return x
-    layout, width = (None if steps else patches.plan(backward)) or (None, backward.width)
+    window, width = (None if steps else patches.plan(backward)) or (None, backward.width)
     still_wanted = None if backward.is_symmetric else still_wanted
     sides = 1 if backward.is_symmetric or still_wanted else 2
     size = policy.chunk(x.center.size, width, lanes, wanted is not None or steps > 0)
 
     def units(tree: tuple[Pass, Array | None], indices: Array) -> tuple[Any, Array]:
-        shape: dict[str, Any] = {"count": x.center.size, "sides": sides, "layout": layout}
+        shape: dict[str, Any] = {"count": x.center.size, "sides": sides, "window": window}
         rows, positions, bound = _units(indices, tree[0].underflow, tree[1], **shape)
-        return rows if layout is None else patches.Patches(rows, positions, point(layout)), bound
+        return rows if window is None else patches.Patches(rows, positions, window), bound
 
     def of_tile(tree: tuple[Pass, Array | None], indices: Array) -> Array:
         backward, (rows, bound) = tree[0], units(tree, indices)
@@ -107,7 +107,7 @@ def _uncertain(x: Value) -> Array:
     return (x.lower != x.upper).ravel()
 
 
-@stage("count", "sides", "layout", hot=True)
+@stage("count", "sides", "window", hot=True)
 def _units(
     indices: Array,
     underflow: Array,
@@ -115,13 +115,13 @@ def _units(
     *,
     count: int,
     sides: int,
-    layout: Layout | None,
+    window: Window | None,
 ) -> tuple[Array, Any, Array]:
     """These rows of the identity, their places if they are patches, and a bound to start from."""
-    if layout is None:
+    if window is None:
         rows, positions = jax.nn.one_hot(indices, count, dtype=underflow.dtype), None
     else:
-        rows, positions = patches.units(indices, layout, underflow.dtype)
+        rows, positions = patches.units(indices, window, underflow.dtype)
         positions = jnp.tile(positions, (sides, 1))
     rows = scaled(sign, rows) if sides == 1 else jnp.concatenate([-rows, rows])
     return rows, positions, jnp.broadcast_to(underflow, len(rows))

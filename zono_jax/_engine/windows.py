@@ -65,26 +65,47 @@ class Slide(NamedTuple):
     """Before the first place of each axis."""
     first_channel: int = 0
     """That of the result at which the operand's begin, where channels are padded or sliced."""
+    spread: Ints | int = 1
+    """How far apart a transposed convolution sets the operand's places, before it slides."""
 
-    def before(self, window: Window) -> Window:
-        step, start, size = (np.array(x) for x in window[1:])
-        parts = (
-            step * self.strides,
-            start * self.strides - self.padding,
-            (size - 1) * self.strides + self.taps,
-        )
-        return Window(self.operand, *(tuple(x.tolist()) for x in parts))
+    def before(self, window: Window) -> Window | None:
+        """None where the places that it reads would differ from one position to the next."""
+        step, rest = np.divmod(np.multiply(window.step, self.strides), self.spread)
+        start = (self._start(window) + self.lead(window)) // self.spread
+        size, _ = self.covering(window.size, self.lead(window))
+        if rest.any() or 0 in size:
+            return None
+        return Window(self.operand, tuple(step.tolist()), tuple(start.tolist()), size)
+
+    def lead(self, window: Window) -> Ints:
+        """The gap in front of the first place that the window reads. It is 0 without a spread."""
+        return tuple((-self._start(window) % self.spread).tolist())
+
+    def covering(self, size: Ints, lead: Ints) -> tuple[Ints, Ints]:
+        """How many places a window of this size reads, and the gap behind the last."""
+        last = (np.array(size) - 1) * self.strides + self.taps - 1 - lead
+        steps, gap = np.divmod(last, self.spread)
+        return tuple((steps + 1).tolist()), tuple(gap.tolist())
+
+    def grain(self, before: Any) -> np.ndarray:
+        """The least step of a window, if that of the one before has to be a multiple of this."""
+        spread = np.multiply(before, self.spread)
+        return spread // np.gcd(spread, self.strides)  # type: ignore[no-any-return]
+
+    def _start(self, window: Window) -> np.ndarray:
+        return np.multiply(window.start, self.strides) - self.padding  # type: ignore[no-any-return]
 
 
-def point(layout: Layout) -> Window:
-    ones = (1,) * len(layout.space)
-    return Window(layout, ones, (0,) * len(ones), ones)
+def block(layout: Layout, grain: Any = 1) -> Window:
+    """So many places along each axis, which move together. One position stands for them all."""
+    size = tuple(np.broadcast_to(grain, len(layout.space)).tolist())
+    return Window(layout, size, (0,) * len(size), size)
 
 
 def slide_of(each: Map, result: Layout) -> Slide | None:
     """None unless it gives such a map, and each place of that from a window of its operand."""
     if (shapes := _across_channels(each, result)) is not None:
-        unit = point(result)
+        unit = block(result)
         return Slide(result._replace(shape=shapes[0]), unit.size, unit.step, unit.start)
     if each.function is maps.contraction:
         if result != layout_after(each, None):
@@ -95,13 +116,14 @@ def slide_of(each: Map, result: Layout) -> Slide | None:
         taps = tuple((w - 1) * d + 1 for w, d in zip(widths, params["rhs_dilation"], strict=True))
         operand = _of_convolution(call.operands[0].shape, numbers.lhs_spec)
         padding = tuple(first for first, _ in params["padding"])
-        return Slide(operand, taps, tuple(params["window_strides"]), padding)
+        strides, spread = tuple(params["window_strides"]), tuple(params["lhs_dilation"])
+        return Slide(operand, taps, strides, padding, spread=spread)
     if not (_window_of(each) or is_transpose(each)):
         return None
-    call, extra = each.setting, len(each.operands[0].shape) - len(result.shape)
+    call, extra = each.setting, len(each.operands[each.position].shape) - len(result.shape)
     if extra < 0 or call.results[0].shape != (1,) * extra + result.shape:
         return None
-    shape, unit = each.operands[0].shape[extra:], point(result)
+    shape, unit = each.operands[each.position].shape[extra:], block(result)
     if is_transpose(each):
         order = [axis - extra for axis in call.params["permutation"][extra:]]
         operand = Layout(shape, tuple(order[axis] for axis in result.axes))
@@ -130,19 +152,19 @@ def layout_after(each: Map | None, operand: Layout | None) -> Layout | None:
         if call.name == "dot_general" or side or 0 in call.results[0].shape:
             return None
         numbers = call.params["dimension_numbers"]
-        plain = {*call.params["lhs_dilation"], call.operands[0].shape[numbers.lhs_spec[0]]} == {1}
+        is_lone = call.operands[0].shape[numbers.lhs_spec[0]] == 1
         has_space = len(numbers.out_spec) > 2
         return (
             _of_convolution(call.results[0].shape, numbers.out_spec)
-            if plain and has_space
+            if is_lone and has_space
             else None
         )
     if operand is not None and (shapes := _across_channels(each, operand)) is not None:
         return operand._replace(shape=shapes[1])
     if operand is None or not (_window_of(each) or is_transpose(each)):
         return None
-    extra = len(each.operands[0].shape) - len(operand.shape)
-    if each.operands[0].shape != (1,) * extra + operand.shape:
+    extra = len(each.operands[each.position].shape) - len(operand.shape)
+    if each.operands[each.position].shape != (1,) * extra + operand.shape:
         return None
     shape = each.setting.results[0].shape
     if not is_transpose(each):
@@ -160,7 +182,7 @@ def _across_channels(each: Map, layout: Layout) -> tuple[Ints, Ints] | None:
 
     The layout is of either side.
     """
-    before, axis = each.operands[0].shape, layout.axes[-1] - len(layout.shape)
+    before, axis = each.operands[each.position].shape, layout.axes[-1] - len(layout.shape)
     if len(before) < len(layout.shape):
         return None
     if each.function is maps.sums and each.setting % len(before) == axis % len(before):
@@ -183,14 +205,19 @@ def _of_convolution(shape: Ints, spec: Ints) -> Layout:
 
 
 def _window_of(each: Map) -> tuple[Any, ...] | None:
-    """The taps, strides and padding of a pool, or of a slice or a pad as a pool of one tap."""
+    """The taps, strides and padding of a pool, or of a slice, pad or join as a pool of one tap."""
     if each.function not in (maps.window_sum, maps.winners, maps.padded, maps.plain):
         return None
-    params, shape = each.setting.params, each.operands[0].shape
+    params, shape = each.setting.params, each.operands[each.position].shape
     ones = (1,) * len(shape)
     if each.setting.name == "slice":
         ends = zip(params["start_indices"], params["limit_indices"], shape, strict=True)
         return ones, params["strides"] or ones, [(-start, end - n) for start, end, n in ends]
+    if each.setting.name == "concatenate":
+        axis = params["dimension"]
+        sizes = [x.shape[axis] for x in each.operands]
+        others = sum(sizes[: each.position]), sum(sizes[each.position + 1 :])
+        return ones, ones, [others if i == axis else (0, 0) for i in range(len(shape))]
     if each.function is maps.padded:
         is_plain = each.position == 0 and not any(gap for *_, gap in params["padding_config"])
         return (ones, ones, [ends[:2] for ends in params["padding_config"]]) if is_plain else None
