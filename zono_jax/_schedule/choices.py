@@ -112,6 +112,8 @@ def whole_box_methods(model: Traced, problem: Problem) -> tuple[str, ...]:
     verifier = verifier_for(model, problem)
     if verifier.split == "neurons" and not is_large(model, problem):
         return "deepz", "tight"
+    if is_large(model, problem) and "argmax" in model.operations:
+        return ()  # Its search starts with a bound that costs no more, and settles more labels.
     return ("interval",) if verifier.inherits else ("deepz",)
 
 
