@@ -11,7 +11,7 @@ import zono_jax
 from tests.zono_jax.test_soundness import ALL, POSITIVE
 from tests.zono_jax.trials import check_bounds, draw
 from zono_jax._floats import formats
-from zono_jax._schedule import Host, Problem, Schedule, choices, trials, widening
+from zono_jax._schedule import Host, Problem, Schedule, Traced, choices, trials, widening
 
 U = 2.0**-24
 #: Each is lost if it is added to 1.
@@ -132,3 +132,32 @@ def test_trees_are_not_retried():
         lambda x: stump(x), [problem(0, 1, -1, 1 + 2 * U)], max_steps=40
     )
     assert (decision.verdict, decision.stuck_at) == ("unknown", 2 * U)
+
+
+def looped(x):
+    return jax.lax.fori_loop(0, 2, lambda i, y: jax.lax.mul(y, 0.5) + i, x)
+
+
+WITH_BARE_NUMBERS = {
+    "product": lambda x: jax.lax.mul(x, 0.1),
+    "where": lambda x: jnp.where(x > 0.3, x, 0.1),
+    "clip": lambda x: jnp.clip(x, 0.3, 6),
+    "pad": lambda x: jnp.pad(x, 1, constant_values=0.1),
+    "loop": looped,
+    "branch": lambda x: jax.lax.cond(x[0] > 0, looped, jnp.negative, x),
+}
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize("name", WITH_BARE_NUMBERS)
+def test_a_python_number_keeps_its_dtype_in_what_a_search_makes_of_the_model(name):
+    f, xs = WITH_BARE_NUMBERS[name], np.float32([[0.25], [0.5]])
+
+    def with_slopes(f, xs):
+        return jax.jit(lambda xs: (jax.vmap(f)(xs), jax.vmap(jax.jacrev(f))(xs)))(xs)
+
+    expected, model = with_slopes(f, xs), Traced(f, xs[0])
+    with widening.in_float64():
+        wide, _ = widening.widened(model, [CLOSE])
+        found = with_slopes(wide.with_weights(wide.weights), xs.astype(float))
+    jax.tree.map(np.testing.assert_array_equal, found, expected)

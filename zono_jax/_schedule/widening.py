@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.experimental
 import numpy as np
+from jax.extend import core
 
 from zono_jax._floats import formats
 from zono_jax._schedule.forests import Splitter
@@ -33,9 +34,30 @@ def in_float64() -> contextlib.AbstractContextManager[Any]:
 
 def widened(model: Traced, problems: list[Problem]) -> tuple[Traced, list[Problem]]:
     """The same operations in their own dtypes, between two casts. Call it `in_float64`."""
-    f = model.with_weights(model.weights)
-    problems = _cast(problems, np.float64)
-    return Traced(lambda x: f(x.astype(np.float32)).astype(np.float64), problems[0].lower), problems
+    jaxpr, problems = _with_typed_literals(model.jaxpr), _cast(problems, np.float64)
+
+    def f(x: Any) -> Any:
+        (y,) = jax.core.eval_jaxpr(jaxpr, model.weights, x.astype(np.float32))
+        return y.astype(np.float64)
+
+    return Traced(f, problems[0].lower), problems
+
+
+def _with_typed_literals(x: Any) -> Any:
+    """JAX 0.7 keeps bare Python numbers in a jaxpr, and widens those once float64 is on."""
+    if isinstance(x, core.Literal):
+        return core.Literal(np.asarray(x.val, x.aval.dtype), x.aval)  # type: ignore[attr-defined]
+    if isinstance(x, core.JaxprEqn):
+        invars, params = _with_typed_literals((x.invars, x.params))
+        return x.replace(invars=invars, params=params)
+    if isinstance(x, core.Jaxpr):
+        eqns, outvars = _with_typed_literals((x.eqns, x.outvars))
+        return x.replace(eqns=eqns, outvars=outvars)
+    if isinstance(x, core.ClosedJaxpr):
+        return x.replace(jaxpr=_with_typed_literals(x.jaxpr))
+    if type(x) is dict:
+        return {name: _with_typed_literals(value) for name, value in x.items()}
+    return type(x)(map(_with_typed_literals, x)) if type(x) in (list, tuple) else x
 
 
 @contextlib.contextmanager
