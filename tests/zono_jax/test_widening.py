@@ -161,3 +161,19 @@ def test_a_python_number_keeps_its_dtype_in_what_a_search_makes_of_the_model(nam
         wide, _ = widening.widened(model, [CLOSE])
         found = with_slopes(wide.with_weights(wide.weights), xs.astype(float))
     jax.tree.map(np.testing.assert_array_equal, found, expected)
+
+
+def bounds_in_float64(f, x):
+    model = Traced(f, x)
+    with widening.in_float64():
+        wide, _ = widening.widened(model, [Problem(*[x] * 6)])
+        found = zono_jax.bounds(wide.with_weights(wide.weights), *[x.astype(float)] * 2)
+    return float(found.lower), float(found.upper)
+
+
+def test_a_bias_may_start_the_sum_of_a_product_of_constants():
+    def f(x):
+        return x + (jnp.dot(SMALL[1:], np.ones(63, "f")) + SMALL[0])
+
+    lower, upper = bounds_in_float64(f, np.zeros((), "f"))
+    assert 1 - 256 * U < lower <= np.add.accumulate(SMALL)[-1] < EXACT <= upper

@@ -127,6 +127,21 @@ def test_a_constant_that_is_a_sum_may_be_merged_with_the_next():
     assert_errs_by(run(lax.add, at(1), bias), 1, (N + 1) * U, spare=(N + 1) * U)
 
 
+def narrowed(x):
+    op = operation(lambda x: x.astype(np.float32), x.center)
+    (y,) = _apply(op, [x], None)
+    return y
+
+
+def test_a_constant_product_keeps_its_chain_on_the_way_back_to_float32():
+    """Its mass is no float32, and each of its N roundings may be one of a later bias."""
+    mass = wide(1 + LOST)
+    y = narrowed(Form(mass, mass, mass, chain=Chain(mass, N, coarse=wide(N * U / 2.0**-53))))
+    assert_within(y.interval, mass)
+    assert_ordered(mass, y.chain.mass, 1 + 16 * U)
+    assert_ordered(N + 1, y.chain.roundings, N + 2)
+
+
 def test_joined_elements_keep_their_own_counts():
     long = run(jnp.dot, at(np.ones(N)), wide(np.ones((N, 1))))
     y = run(lambda *xs: jnp.concatenate(xs), long, run(lax.abs, at(1)))

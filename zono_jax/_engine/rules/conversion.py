@@ -12,7 +12,7 @@ from zono_jax._engine.forms import Form, box, lift, rounded
 from zono_jax._engine.rules.integers import require_fit
 from zono_jax._engine.rules.narrow import coarsened
 from zono_jax._engine.rules.operation import Operand, Operation, Refusal, Span
-from zono_jax._floats import rounding
+from zono_jax._floats import chains, rounding
 from zono_jax._floats.formats import FLOAT32
 from zono_jax._floats.regions import ANALYSED_DTYPES
 
@@ -34,10 +34,28 @@ def convert(op: Operation, x: Operand) -> Operand:
         return _widened(op, lift(x))
     if not isinstance(x, Form) and _is_exact(x, source, target):
         return _cast(op, x)
-    ends = rounded(x).interval if isinstance(x, Form) else (x, x)
-    lower, upper = (jnp.asarray(end).astype(target) for end in ends)
+    if source == np.float64 and isinstance(x, Form) and x.chain_so_far.coarse is not None:
+        return _narrowed(x)
+    return _constant_between(*(rounded(x).interval if isinstance(x, Form) else (x, x)), target)
+
+
+def _constant_between(lower: Any, upper: Any, dtype: Any) -> Form:
+    lower, upper = (jnp.asarray(end).astype(dtype) for end in (lower, upper))
     error = rounding.error(jnp.maximum(jnp.abs(lower), jnp.abs(upper)), 1)
     return box(lower - error, upper + error, varies=False)
+
+
+def _narrowed(x: Form) -> Form:
+    """A float32 constant that a float64 analysis has worked out, such as a product of matrices.
+
+    The model may have no cast here, so the chain goes on.
+    """
+    chain = x.chain_so_far
+    count = 1 + (chain.roundings + chain.most_coarse) / chains.in_units(FLOAT32, 1, np.float64)
+    sizes = replace(chain, roundings=0, coarse=None)
+    sizes = jax.tree.map(lambda part: rounding.up(jnp.asarray(part, np.float32), 1), sizes)
+    y = _constant_between(*x.interval, np.float32)
+    return replace(y, chain=replace(sizes, roundings=count))
 
 
 def _widened(op: Operation, x: Form) -> Form:
