@@ -44,6 +44,11 @@ class Chain:
         return rounding.error(self.mass, _plus(self.roundings, self.coarse))
 
     @property
+    def terms(self) -> Count:
+        """The most that it adds up. A run of k additions has k + 1, and a product one to spare."""
+        return self.roundings + int(self.partial is None)
+
+    @property
     def most_coarse(self) -> Count:
         return 0 if self.coarse is None else self.coarse.max(initial=0)
 
@@ -114,7 +119,9 @@ def moved(move: Callable[..., Array], xs: Sequence[Chain]) -> Chain:
     if all(x.partial is None for x in xs):
         return chain
     partial = jnp.maximum(move(*(x.partial_product for x in xs)), 1)
-    return replace(chain, partial=partial, factors=max(x.factors for x in xs))
+    # It now passes for a product, so its count has to cover the terms of the sums in it.
+    roundings = reduce(greatest, (x.terms for x in xs))
+    return replace(chain, roundings=roundings, partial=partial, factors=max(x.factors for x in xs))
 
 
 def scaled(x: Chain, factor: Chain) -> Chain:

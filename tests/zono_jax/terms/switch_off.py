@@ -67,6 +67,7 @@ COUNTS = {
         "math.ceil(x.shape[axis] / _BLOCKS)"
     ),
     ("summed", "fan_in * inner"): "fan_in",
+    ("summed", "roundings + 1"): "roundings",
     ("contraction", "op.count(live + 1)"): "op.count(1)",
     ("added", "x.roundings + y.roundings + 1"): "1",
     ("scaled", "x.roundings + 2 * (1 + factor.roundings)"): "2",

@@ -142,6 +142,12 @@ def test_a_constant_product_keeps_its_chain_on_the_way_back_to_float32():
     assert_ordered(N + 1, y.chain.roundings, N + 2)
 
 
+def test_a_sum_of_additions_may_become_one_sum():
+    terms = np.asarray(one_then(LOST, 2 * N))
+    y = rounded(run(jnp.sum, run(lax.add, at(terms[::2]), at(terms[1::2]))))
+    assert_within(y.interval, in_order(terms), exact(terms).sum())
+
+
 def test_joined_elements_keep_their_own_counts():
     long = run(jnp.dot, at(np.ones(N)), wide(np.ones((N, 1))))
     y = run(lambda *xs: jnp.concatenate(xs), long, run(lax.abs, at(1)))

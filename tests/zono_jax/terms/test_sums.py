@@ -36,6 +36,7 @@ from zono_jax._engine.forms import Form
 from zono_jax._engine.rules import linear
 from zono_jax._engine.rules.contraction import contraction, counts_of
 from zono_jax._engine.rules.operation import INTERVALS, ZONOTOPES
+from zono_jax._floats import chains
 from zono_jax._floats.chains import Chain
 
 SQUARE = N, N
@@ -111,6 +112,15 @@ def test_a_sum_of_additions_may_become_one_sum():
     terms = np.asarray(one_then(LOST, 2 * N))
     inner = rounded_up(exact(terms).reshape(N, 2).sum(1))
     y = summed(point(inner, chain=Chain(inner, 1)))
+    assert_near(in_order(terms), exact(terms).sum(), y.chain.error)
+
+
+def test_additions_that_are_joined_to_a_product_keep_their_terms():
+    terms = np.asarray(one_then(LOST, 2 * N - 1))
+    inner = rounded_up(exact(terms[:-1]).reshape(-1, 2).sum(1))
+    product = Chain(full(LOST, 1), 1, partial=full(1, 1), factors=2)
+    chain = chains.moved(lambda *xs: jnp.concatenate(xs), [Chain(inner, 1), product])
+    y = summed(point(chain.mass, chain=chain))
     assert_near(in_order(terms), exact(terms).sum(), y.chain.error)
 
 

@@ -35,9 +35,8 @@ def summed(
     terms, noise = mapped(function, op.call, weights, xs, fan_in=fan_in, fan_out=fan_out)
     # Adding it to the noise rounds once, on twice the mass at most.
     error = rounding.error(mass, fan_in if noise is None else fan_in + 2)
-    # A compiler merges a sum of sums into one, whose terms are those of the inner sums. A run of k
-    # additions has k + 1 of them, and a product's count has one to spare.
-    inner = reduce(chains.greatest, [x.roundings + int(x.partial is None) for x in before], 1)
+    # A compiler merges a sum of sums into one, whose terms are those of the inner sums.
+    inner = reduce(chains.greatest, [1, *(x.terms for x in before)])
     y = Form(
         center=linear(*(x.center for x in xs)),
         lower=linear(*(x.lower for x in xs)) - error,
@@ -48,9 +47,12 @@ def summed(
     )
     if (target := op.precision.result) is None:
         return y
-    # Likewise in a narrow format, where only the inner sums' narrow roundings count as terms.
+    # Likewise in a narrow format, where only the terms that were added in it count.
     one = chains.in_units(target, 1, mass.dtype)
-    counts: list[Count] = [1, *(x.most_coarse / one for x in before)]
+    counts: list[Count] = [1]
+    for x in before:
+        roundings = x.most_coarse / one
+        counts += [roundings, chains.least(x.terms, roundings + 1)]
     inner = reduce(chains.greatest, counts)
     return coarsened(op, y, target, fan_in * inner)
 
