@@ -182,3 +182,26 @@ def test_a_patch_that_covers_the_map_gives_way_to_dense_rows(monkeypatch):
     assert {window.size for window in widened} == {(7, 4)}
     radius = np.abs(np.float64(jax.jit(jax.jacfwd(f))(x))).sum((3, 4, 5))
     np.testing.assert_allclose([lower, upper], [f(x) - radius, f(x) + radius], rtol=2e-3)
+
+
+def side_by_side(x):
+    """Two maps are joined along the batch, and so are no longer one map."""
+    layout = "NHWC", "HWIO", "NHWC"
+    y = jax.nn.relu(same(x, KERNELS[0]))[None]
+    y = lax.conv_general_dilated(y, KERNELS[1], (1, 1), "SAME", dimension_numbers=layout)
+    y = jnp.concatenate([y, -y])
+    return jax.nn.relu(y) + y
+
+
+def with_an_empty_piece(x):
+    y = same(x, KERNELS[0])
+    return same(jnp.concatenate([jax.nn.relu(y[..., :0]), jax.nn.relu(y)], 2), KERNELS[1])
+
+
+@pytest.mark.parametrize("f", [side_by_side, with_an_empty_piece])
+def test_a_join_that_no_window_follows_gets_dense_rows(f):
+    x = X[:8, :8]
+    lower, upper = zono_jax.bounds(f, x - 0.2, x + 0.2, method="crown")
+    ys = jax.jit(jax.vmap(f))(x + np.float32(0.2) * RNG.choice(np.float32([-1, 1]), (50, *x.shape)))
+    assert np.isfinite([lower, upper]).all()
+    assert jnp.all((lower <= ys.min(0)) & (ys.max(0) <= upper))

@@ -104,6 +104,8 @@ def block(layout: Layout, grain: Any = 1) -> Window:
 
 def slide_of(each: Map, result: Layout) -> Slide | None:
     """None unless it gives such a map, and each place of that from a window of its operand."""
+    if not each.operands[each.position].size:
+        return None
     if (shapes := _across_channels(each, result)) is not None:
         unit = block(result)
         return Slide(result._replace(shape=shapes[0]), unit.size, unit.step, unit.start)
@@ -144,7 +146,7 @@ def slide_of(each: Map, result: Layout) -> Slide | None:
 
 
 def layout_after(each: Map | None, operand: Layout | None) -> Layout | None:
-    """A guess at the layout of a map's result. Only speed depends on it."""
+    """A guess at the layout of a map's result. It has the right size, and the rest is speed."""
     if each is None:
         return operand
     if each.function is maps.contraction:
@@ -167,6 +169,8 @@ def layout_after(each: Map | None, operand: Layout | None) -> Layout | None:
     if each.operands[each.position].shape != (1,) * extra + operand.shape:
         return None
     shape = each.setting.results[0].shape
+    if math.prod(shape[:extra]) != 1:
+        return None
     if not is_transpose(each):
         return Layout(shape[extra:], operand.axes)
     places = np.argsort(each.setting.params["permutation"])[extra:] - extra
