@@ -1,6 +1,7 @@
 """Enumerated cells and bounds near a point, against every cell in NumPy and exact arithmetic."""
 
 import itertools
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -144,6 +145,48 @@ def test_nothing_is_verified_while_a_cell_is_open(monkeypatch):
     enumeration.decide(lambda context, cells: left.extend(x.lower[0] for x in cells))
     assert left == [1, 2]
     assert enumeration._tally.unproved == {0}
+
+
+def cells_left_by(enumeration, monkeypatch):
+    monkeypatch.setattr(enumeration, "_margins", lambda _, cells: np.zeros(len(cells)))
+    left = []
+    enumeration.decide(lambda _, cells: left.extend(cells))
+    return left
+
+
+def has_an_inner_input(problem):
+    least = np.maximum(problem.lower, problem.inner_lower)
+    return (least <= np.minimum(problem.upper, problem.inner_upper)).all()
+
+
+def test_there_is_no_witness_where_no_float_lies_in_the_box(monkeypatch):
+    below, above = np.nextafter(np.float32(0.1), np.float32(0)), np.float32(0.1)
+    inner = {"inner_lower": np.float32([0, above]), "inner_upper": np.float32([3, below])}
+    problem = replace(problem_of([0, below], [3, above], 9), **inner)
+    enumeration = enumeration_of(lambda x: jnp.floor(x[:1]) + x[1:], problem)
+    assert not enumeration.finds_witness()
+    assert list(map(has_an_inner_input, cells_left_by(enumeration, monkeypatch))) == [False] * 4
+
+
+@pytest.mark.parametrize("whole", [jnp.floor, jnp.ceil])
+def test_the_cells_at_the_ends_keep_an_input_of_the_inner_box(whole, monkeypatch):
+    outer, inner = zono_jax.region(np.float32([1.5]), 1)
+    problem = Problem(*jax.device_get((*outer, *inner)), np.ones((1, 1, 1), "f"), np.zeros((1, 1)))
+    left = cells_left_by(enumeration_of(whole, problem), monkeypatch)
+    assert [whole(x.lower[0]) for x in left] == list(whole(np.float32([0.5, 1.5, 2.5])))
+    assert all(map(has_an_inner_input, left))
+
+
+def test_a_cell_outside_the_inner_box_stands_for_none_inside():
+    def f(x):
+        place = jnp.floor(x).astype(jnp.int32)
+        return ((place >= 0) & (place != 2)).astype(x.dtype)
+
+    outer, inner = jax.device_get(zono_jax.region(np.float32([2]), 2))
+    problem = replace(problem_of(*outer, 0.5), inner_lower=inner[0], inner_upper=inner[1])
+    decision = Schedule(Host()).decide(f, [problem], max_steps=0)
+    assert decision.verdict == "falsified"
+    assert np.floor(decision.witness) == 2
 
 
 def test_near_a_point_few_rows_give_nearly_the_bounds_of_deepz(monkeypatch):

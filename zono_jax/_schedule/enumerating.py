@@ -12,7 +12,7 @@ import numpy as np
 
 from spec_jax.threads import side_by_side
 from zono_jax._api.bounds import bounds, bounds_in
-from zono_jax._branch.cells import cells_of, range_of
+from zono_jax._branch.cells import Cells, cells_of, range_of
 from zono_jax._branch.discrete import discrete_part
 from zono_jax._branch.unsafe import Unsafe
 from zono_jax._engine.model import Model, analysed
@@ -63,17 +63,8 @@ class Enumeration:
             return None
         if not (ways := cells_of(model.with_weights(model.weights), problem.lower, ())):
             return None
-        masks = list(ways.values())
-        found = _ranges(problem.lower, problem.upper, masks, ways=tuple(ways))
-        is_whole, first, last = map(np.ravel, jax.device_get(found))
-        places = np.flatnonzero(is_whole & (first < last))
-        counts = [int(last[i] - first[i]) + 1 for i in places]
-        if not 1 < math.prod(counts) <= _MOST_CELLS:
-            return None
-        numbers = first[places] + np.indices(counts, first.dtype).reshape(len(places), -1).T
-        # A number outside the box belongs to the cell of its nearer end.
-        cells = numbers.clip(problem.lower.flat[places], problem.upper.flat[places])
-        return cls(context, problem, places, cells)
+        found = _cells_in(problem, ways)
+        return None if found is None else cls(context, problem, *found)
 
     def prepare(self, elsewhere: np.ndarray) -> None:
         """Compiles what the cells need, with the other inputs at a made-up point."""
@@ -83,8 +74,10 @@ class Enumeration:
 
     def finds_witness(self) -> bool:
         """With any other input in its middle. The firmest of a run is tried first."""
-        problem, tally, runs = self._problem, self._tally, self._runs()
-        middle = problem.inner_lower / 2 + problem.inner_upper / 2
+        problem, tally = self._problem, self._tally
+        if not np.all(problem.inner_lower <= problem.inner_upper):
+            return False
+        runs, middle = self._runs(), problem.inner_lower / 2 + problem.inner_upper / 2
         for cells in _in_lanes(self._cells, self._lanes(_IN_RUNS, _MOST_RUNS)):
             xs = self._filled(middle, cells).clip(problem.inner_lower, problem.inner_upper)
             self._host.wait(found := runs(self._model.weights, xs, self._unsafe))
@@ -173,10 +166,39 @@ class Enumeration:
 
     def _as_problem(self, cell: np.ndarray) -> Problem:
         whole = self._problem
-        ends = whole.lower, whole.upper, whole.inner_lower, whole.inner_upper
-        lower, upper, *inner = (self._filled(end, cell[None])[0] for end in ends)
-        least, most = (end.clip(whole.inner_lower, whole.inner_upper) for end in inner)
+        lower, upper = (self._filled(end, cell[None])[0] for end in (whole.lower, whole.upper))
+        # In this order, an inner box that is empty stays so.
+        least = np.maximum(np.minimum(lower, whole.inner_upper), whole.inner_lower)
+        most = np.minimum(np.maximum(upper, whole.inner_lower), whole.inner_upper)
         return Problem(lower, upper, least, most, whole.coefficients, whole.limits)
+
+
+def _cells_in(problem: Problem, ways: Cells) -> tuple[np.ndarray, np.ndarray] | None:
+    """The flat places of the whole inputs that vary, and a row of their values for each cell."""
+
+    def ranges(lower: np.ndarray, upper: np.ndarray) -> list[np.ndarray]:
+        found = _ranges(lower, upper, list(ways.values()), ways=tuple(ways))
+        return [x.ravel() for x in jax.device_get(found)]
+
+    def end_in(number: np.ndarray, outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
+        """The inner end can be a witness, so it stands for the cell if it certainly lies there."""
+        _, least, most = ranges(inner, inner)
+        return np.where((least == number) & (most == number), inner.ravel(), outer.ravel())
+
+    is_whole, first, last = ranges(problem.lower, problem.upper)
+    places = np.flatnonzero(is_whole & (first < last))
+    counts = [int(last[i] - first[i]) + 1 for i in places]
+    if not 1 < math.prod(counts) <= _MOST_CELLS:
+        return None
+    numbers = first[places] + np.indices(counts, first.dtype).reshape(len(places), -1).T
+    # A number outside the box belongs to the cell of its nearer end.
+    cells = numbers.clip(
+        end_in(first, problem.lower, problem.inner_lower)[places],
+        end_in(last, problem.upper, problem.inner_upper)[places],
+    )
+    # Of cells that are one problem the first is kept, so those outside the inner box go last.
+    inside = cells.clip(problem.inner_lower.flat[places], problem.inner_upper.flat[places])
+    return places, cells[np.argsort((cells != inside).any(1), stable=True)]
 
 
 @stage("ways")
