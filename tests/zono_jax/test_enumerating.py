@@ -85,9 +85,15 @@ def wraps_around(x):
     return (x[0].astype(jnp.int32) * 2**30 == 1).astype(x.dtype)
 
 
+def bounds_a_filled_array(x):
+    least = jnp.stack([x[0].astype(jnp.int32)] * 2)
+    return jax.lax.clamp(least, jnp.full(2, 3), jnp.full(2, 8)).astype(x.dtype)
+
+
 @pytest.mark.parametrize(
     ("f", "distinct"),
     [
+        (bounds_a_filled_array, [0, 4, 5]),
         (second_reader, [0, 1, 2, 3]),
         (with_an_open_number, range(6)),
         (wraps_around, range(6)),

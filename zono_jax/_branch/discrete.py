@@ -34,7 +34,7 @@ class DiscretePart:
         values = self.weights | operands
         for op in self.ops:
             args = [x.array if isinstance(x, Literal) else values[x] for x in op.inputs]
-            if op.name == "select_n":  # A filled array may have been written as one number.
+            if op.name in ("select_n", "clamp"):  # A filled array may have become one number.
                 args = [jnp.broadcast_to(x, op.call.results[0].shape) for x in args]
             values.update(zip(op.outputs, jax.tree.leaves(op.call.bind(*args)), strict=True))
         dtype = next(iter(operands.values())).dtype
