@@ -25,7 +25,7 @@ from tests.brink_jax import graphs
 from tests.brink_jax.damage import damaged, survivors
 from tests.brink_jax.formulas import header
 from tests.zono_jax import test_branching as exact
-from zono_jax._schedule import Traced, choices, programs, schedule, search, sweeping
+from zono_jax._schedule import Traced, choices, groups, programs, search, sweeping
 
 
 def network(path, gain=1.0):
@@ -238,7 +238,7 @@ def test_many_boxes_are_swept_and_only_the_rest_are_searched(brink, files, monke
     assert brink("verify", "1", "--network", "net.onnx").out.startswith("sat")
     assert len(searched) <= 1
     searched.clear()
-    monkeypatch.setattr(schedule._Attempt, "_bound_large_groups", lambda _: None)
+    monkeypatch.setattr(groups.Groups, "bound", lambda _: None)
     monkeypatch.setattr(programs.Sweep, "init", init)
     assert brink("verify", "list.csv", "--out", "o").status == 0
     arrays = np.load("o/arrays.npz")

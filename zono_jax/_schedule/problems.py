@@ -1,7 +1,8 @@
 """What is to be decided, and the answer."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
@@ -44,3 +45,17 @@ class Decision:
     """The input that came nearest to an unsafe output, if any was tried."""
     stuck_at: float | None = None
     """If an input is safe by less than its allowance for rounding, by how much it is."""
+
+
+def by_shape(problems: Sequence[Problem]) -> list[list[int]]:
+    """The indices of those that can share their programs."""
+    groups = defaultdict(list)
+    for index, problem in enumerate(problems):
+        groups[problem.coefficients.shape].append(index)
+    return list(groups.values())
+
+
+def elsewhere(problem: Problem) -> Problem:
+    """One of the same shapes, from which nothing can be learnt about this one."""
+    x = np.random.default_rng(0).uniform(size=problem.lower.shape).astype(problem.lower.dtype)
+    return replace(problem, lower=x, upper=x + 0.005)

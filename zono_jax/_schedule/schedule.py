@@ -2,45 +2,37 @@
 
 import contextlib
 import functools
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from zono_jax._branch.unsafe import Unsafe
 from zono_jax._engine.stages import briefly
 from zono_jax._graph.tracing import UnsupportedOperation
-from zono_jax._schedule import choices, large, sweeping, trials, widening
+from zono_jax._schedule import choices, large, trees, trials, widening
 from zono_jax._schedule.attacks import Attacks
 from zono_jax._schedule.enumerating import Enumeration
 from zono_jax._schedule.forests import Splitter
+from zono_jax._schedule.groups import MANY, Groups
 from zono_jax._schedule.host import Host, OutOfTime
-from zono_jax._schedule.problems import Accept, Decision, Problem
-from zono_jax._schedule.programs import Programs, Sweep, start_of, starts_of
+from zono_jax._schedule.problems import Accept, Decision, Problem, by_shape, elsewhere
+from zono_jax._schedule.programs import Programs, start_of
 from zono_jax._schedule.search import LAST_ATTACKS, Context, Search, Turns
 from zono_jax._schedule.shelf import Shelf
 from zono_jax._schedule.sparse import thinned
 from zono_jax._schedule.tally import Stuck, Tally, is_firm
 from zono_jax._schedule.traced import Traced
 from zono_jax._schedule.twins import without_twins
-from zono_jax._schedule.whole_box import margin_by, margin_of, margins_by
+from zono_jax._schedule.whole_box import margin_by, margins_by
 
 #: So many problems take turns, so that a hard one does not hide another's witness.
 _AT_ONCE = 8
-#: So many problems of one shape are worth compiling a sweep for.
-_MANY = 32
 #: The first attacks on a model whose gradients show no way, so that they only sample.
 _BLIND_ATTACKS = 32
 #: The attacks on a model that has no bounds.
 _ONLY_ATTACKS = 256
-#: So many parts of a forest's box count as one step.
-_PARTS_A_STEP = 64
-#: The lanes of a sweep in float64, which gets few problems.
-_RETRY_LANES = 8
 
 
 class Schedule:
@@ -107,23 +99,24 @@ class _Attempt:
         seed: int,
         *,
         is_first: bool,
-        many: int = _MANY,
+        many: int = MANY,
     ) -> None:
         self._context, self._problems, self._seed = context, problems, seed
         self._host, self._model, self.tally, _ = context
         self._shelf = Shelf(self._host, self._model, programs)
-        self._programs, self._is_first, self._many = programs, is_first, many
+        self._groups = Groups(context, self._shelf, problems, many)
+        self._programs, self._is_first = programs, is_first
         self._attacks: dict[int, Attacks] = {}
         self._open = list(range(len(problems)))
-        self._large_groups = [group for group in _by_shape(problems) if len(group) >= many]
         is_heavy = choices.is_heavy(self._model)
         compiles_slowly = is_heavy or "scan" in self._model.operations
-        self._tries_each_box = is_first and not is_heavy and not self._large_groups
+        self._tries_each_box = is_first and not is_heavy and not self._groups.large
         self._tries_whole_box = is_first and compiles_slowly and len(problems) == 1 < many
 
     def run(self) -> None:
         if Splitter.suits(self._model):
-            self._split_forests()
+            trees.decide(self._context, self._problems)
+            self._open = [] if self.tally.witness else sorted(self.tally.unproved)
         if not self._open:
             return
         if self._tries_each_box:
@@ -132,7 +125,6 @@ class _Attempt:
             self._enumerate(self._enumeration)
         elif self._open and self._tries_whole_box:
             self._attack_and_bound_whole_box()
-        self._bound_large_groups()
         self._sweep_large_groups()
         self._search_in_turn()
 
@@ -140,27 +132,26 @@ class _Attempt:
         """Stages compile as they run, so they run in a made-up box."""
         model, problems = self._model, self._problems
         if Splitter.suits(model):
-            for group in _by_shape(problems):
-                self._splitter.prepare(_stacked([problems[group[0]]]))
+            trees.prepare(self._context, problems)
             return
         if self._enumeration:
-            self._enumeration.prepare(_elsewhere(problems[0]).lower)
+            self._enumeration.prepare(elsewhere(problems[0]).lower)
             if self._enumeration.is_quick:
                 return
-        searches = {self._shelf.for_search(x): start_of(0, _elsewhere(x)) for x in problems}
+        searches = {self._shelf.for_search(x): start_of(0, elsewhere(x)) for x in problems}
 
         def for_the_cheap_ways() -> None:
-            for group in _by_shape(problems) if self._tries_each_box else ():
-                self._first_margin(_elsewhere(problems[group[0]]))
+            for group in by_shape(problems) if self._tries_each_box else ():
+                self._first_margin(elsewhere(problems[group[0]]))
             if self._tries_whole_box:
                 self._shelf.for_attacks(problems[0]).compile("attack", "progress")
                 for method in choices.whole_box_methods(model, problems[0]):
-                    margin_by(self._host, model, _elsewhere(problems[0]), method)
-            self._prepare_sweeps()
+                    margin_by(self._host, model, elsewhere(problems[0]), method)
+            self._groups.prepare()
 
         def for_the_searches() -> None:
             if choices.is_large(model, problems[0]):
-                large.prepare(model, self._shelf, _elsewhere(problems[0]))
+                large.prepare(model, self._shelf, elsewhere(problems[0]))
                 return
             for programs, start in searches.items():
                 programs.prepare(model, start, "attack")
@@ -185,8 +176,8 @@ class _Attempt:
 
     def prepare_retry(self) -> None:
         """Only among many problems is it likely that one needs it."""
-        for group in self._large_groups:
-            self._in_float64(group, _Attempt._prepare_sweeps)
+        for group in self._groups.large:
+            self._in_float64(group, lambda attempt: attempt._groups.prepare())
 
     def _in_float64(self, indices: list[int], work: Callable[["_Attempt"], None]) -> None:
         problems = [self._problems[i] for i in indices]
@@ -195,54 +186,14 @@ class _Attempt:
         with (
             widening.in_float64(),
             widening.reporting_to(self.tally, indices) as tally,
-            briefly() if self._large_groups else contextlib.nullcontext(),
+            briefly() if self._groups.large else contextlib.nullcontext(),
             contextlib.suppress(Stuck, UnsupportedOperation),
         ):
             model, problems = widening.widened(self._model, problems)
             context = self._context._replace(model=model, tally=tally)
-            many = 1 if self._large_groups else _MANY
+            many = 1 if self._groups.large else MANY
             given = context, self._programs, problems, self._seed
             work(_Attempt(*given, is_first=self._is_first, many=many))
-
-    def _prepare_sweeps(self) -> None:
-        for group in self._large_groups:
-            sweep = self._sweep_programs(group)
-            starts = starts_of(0, [_elsewhere(self._problems[group[0]])] * sweep.lanes)
-            sweep.prepare(self._model, starts, "restart")
-
-    def _split_forests(self) -> None:
-        """It leaves a problem open only where rounding decides, or the forests' sum is not all."""
-        for group in _by_shape(self._problems):
-            problems = _stacked([self._problems[i] for i in group])
-
-            def accepts(index: np.ndarray, xs: np.ndarray, group: list[int] = group) -> np.ndarray:
-                return np.array([self._is_witness(group[i], x) for i, x in zip(index, xs)])  # noqa: B905
-
-            centers = problems.inner_lower / 2 + problems.inner_upper / 2
-            most_parts = _PARTS_A_STEP * self._context.max_steps
-            search = self._splitter.search(problems, centers, (), accepts, most_parts)
-            try:
-                for _ in search.rounds():
-                    if self.tally.witness is not None:
-                        self._open = []
-                        return
-            finally:
-                self.tally.subproblems += int(search.parts.sum())
-            for index, margin in zip(group, search.margin, strict=True):
-                if margin > 0:
-                    self.tally.prove(index, margin)
-                    self._open.remove(index)
-
-    def _is_witness(self, index: int, x: np.ndarray) -> bool:
-        if self.tally.witness is not None:
-            return False
-        problem, y = self._problems[index], self._model.with_weights(self._model.weights)(x)
-        unsafe = Unsafe(problem.coefficients, jnp.asarray(problem.limits))
-        return self.tally.note_point(index, x, np.asarray(y), np.asarray(unsafe.excess(y).min()))
-
-    @functools.cached_property
-    def _splitter(self) -> Splitter:
-        return Splitter(self._host, self._model)
 
     def _first_margin(self, problem: Problem) -> float:
         return margin_by(self._host, self._model, problem, choices.first_method(self._model))
@@ -297,23 +248,6 @@ class _Attempt:
                 return
         self._open = [0]
 
-    def _bound_large_groups(self) -> None:
-        """What is left of a group is swept only if it is still large."""
-        groups, unproved = self._large_groups, self.tally.unproved
-        if not groups or choices.is_heavy(self._model):
-            return
-        for group in groups:
-            sweep = self._sweep_programs(group)
-            for first in range(0, len(group), sweep.lanes):
-                indices = np.resize(group[first : first + sweep.lanes], sweep.lanes).tolist()
-                problems = [self._problems[i] for i in indices]
-                self._host.wait(least := sweep.least_atoms(self._model, starts_of(0, problems)))
-                for index, problem, atoms in zip(indices, problems, np.asarray(least), strict=True):
-                    if (margin := margin_of(atoms, problem)) > 0:
-                        self.tally.prove(index, margin)
-        left = ([index for index in group if index in unproved] for group in groups)
-        self._large_groups = [group for group in left if len(group) >= self._many]
-
     def _is_ended_by_trial(self, clauses: np.ndarray) -> bool:
         """Of the lone problem, after attacks on the clauses that are open."""
         tally, attacks = self.tally, self._attacks_on(0)
@@ -328,19 +262,12 @@ class _Attempt:
 
     def _sweep_large_groups(self) -> None:
         """A problem whose witness is not firm is then searched before the others."""
-        fragile: list[int] = []
-        for group in self._large_groups:
-            sweep = self._sweep_programs(group)
-            endings = sweeping.swept(self._context, sweep, self._problems, group, self._seed)
-            for index, progress in endings:
-                self.tally.subproblems += int(progress.subproblems)
-                if self.tally.note(index, progress):
-                    if is_firm(progress):
-                        self._open = []
-                        return
-                    fragile.insert(0, index)
-        others = self.tally.unproved.difference(fragile, self.tally.stuck)
-        self._open = fragile + [index for index in self._open if index in others]
+        self._groups.bound()
+        falsified, tally = self._groups.sweep(self._seed), self.tally
+        others = tally.unproved.difference(falsified, tally.stuck)
+        self._open = falsified + [index for index in self._open if index in others]
+        if falsified and tally.witness and is_firm(tally.witness[1]):
+            self._open = []
 
     def _search_in_turn(self) -> None:
         """Until one has a witness, which is then the only one to go on."""
@@ -379,30 +306,9 @@ class _Attempt:
             self._attacks[index] = Attacks(self._context, programs, index, problem, self._seed)
         return self._attacks[index]
 
-    def _sweep_programs(self, group: list[int]) -> Sweep:
-        lanes = _RETRY_LANES if self.tally.is_retry else choices.sweep_lanes(self._model)
-        return self._shelf.for_sweep([self._problems[i] for i in group], lanes)
-
 
 _ENDED = object()
 
 
 def _any_witness(index: int, x: np.ndarray, y: np.ndarray) -> bool:
     return True
-
-
-def _elsewhere(problem: Problem) -> Problem:
-    """One of the same shapes, from which nothing can be learnt about this one."""
-    x = np.random.default_rng(0).uniform(size=problem.lower.shape).astype(problem.lower.dtype)
-    return replace(problem, lower=x, upper=x + 0.005)
-
-
-def _stacked(problems: Sequence[Problem]) -> Problem:
-    return jax.tree.map(lambda *arrays: np.stack(arrays), *problems)  # type: ignore[no-any-return]
-
-
-def _by_shape(problems: Sequence[Problem]) -> list[list[int]]:
-    groups = defaultdict(list)
-    for index, problem in enumerate(problems):
-        groups[problem.coefficients.shape].append(index)
-    return list(groups.values())
