@@ -139,8 +139,9 @@ def _rounded(x: Array, bits: int) -> Array:
 
 
 def _blended(x: Array, centre: Array | int, gain: Array) -> Array:
-    """Pillow's `ImageEnhance`, with the factor `1 + gain`."""
-    return jnp.clip(x + ((x - centre) * gain + 64 >> _BITS), 0, 255)
+    """Pillow's `ImageEnhance`, with the factor `1 + gain`. Before 13.1 it rounded down."""
+    # The 64 lets a half round up where the table has rounded the gain down.
+    return jnp.clip(x + _rounded((x - centre) * gain + 64, _BITS), 0, 255)
 
 
 def _mean_grey(x: Array) -> Array:
