@@ -9,9 +9,10 @@ import pytest
 
 import zono_jax
 from tests.zono_jax.test_soundness import ALL, POSITIVE
-from tests.zono_jax.trials import check_bounds, draw
+from tests.zono_jax.trials import check_bounds, draw, enable_x64
 from zono_jax._floats import formats
 from zono_jax._schedule import Host, Problem, Schedule, Traced, choices, trials, widening
+from zono_jax._schedule.tally import Tally
 
 U = 2.0**-24
 #: Each is lost if it is added to 1.
@@ -177,3 +178,22 @@ def test_a_bias_may_start_the_sum_of_a_product_of_constants():
 
     lower, upper = bounds_in_float64(f, np.zeros((), "f"))
     assert 1 - 256 * U < lower <= np.add.accumulate(SMALL)[-1] < EXACT <= upper
+
+
+@pytest.mark.versions
+@pytest.mark.parametrize("setting", [False, True])
+def test_a_witness_is_judged_in_float32_and_under_the_callers_setting(setting):
+    seen = []
+
+    def accept(index, x, y):
+        seen.append((index, x.item(), y.dtype, jax.config.jax_enable_x64))
+        return True
+
+    tally = Tally({3, 5, 7}, accept)
+    with enable_x64(setting), widening.in_float64(), widening.reporting_to(tally, [7, 3]) as wide:
+        wide.prove(0, 0.5)
+        assert wide.note_point(1, np.array([0.1]), np.array([1.0]), np.array(-1.0))
+        assert jax.config.jax_enable_x64
+    assert seen == [(3, np.float32(0.1).item(), np.float32, setting)]
+    decision = tally.decision(is_late=False)
+    assert (tally.unproved, decision.problem, decision.witness.dtype) == ({3, 5}, 3, np.float32)

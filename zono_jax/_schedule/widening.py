@@ -5,6 +5,7 @@ The model is still charged for float32, as one in float16 is charged in a float3
 
 import contextlib
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -19,6 +20,11 @@ from zono_jax._schedule.programs import Progress
 from zono_jax._schedule.tally import Tally
 from zono_jax._schedule.traced import Traced
 
+_MODULE: Any = jax if hasattr(jax, "enable_x64") else jax.experimental
+_enable_x64 = _MODULE.enable_x64
+#: Whether float64 was on outside `in_float64`.
+_CALLERS_SETTING = ContextVar[bool]("callers_setting")
+
 
 def can_widen(model: Traced, problem: Problem) -> bool:
     """Trees are bounded in float32 alone."""
@@ -26,10 +32,15 @@ def can_widen(model: Traced, problem: Problem) -> bool:
     return is_single and formats.backend() in ("cpu", "gpu") and not Splitter.suits(model)
 
 
-def in_float64() -> contextlib.AbstractContextManager[Any]:
+@contextlib.contextmanager
+def in_float64() -> Iterator[None]:
     """For this thread alone, and without a change to the process's setting."""
-    module: Any = jax if hasattr(jax, "enable_x64") else jax.experimental
-    return module.enable_x64(True)  # type: ignore[no-any-return]
+    token = _CALLERS_SETTING.set(jax.config.values["jax_enable_x64"])
+    try:
+        with _enable_x64(True):
+            yield
+    finally:
+        _CALLERS_SETTING.reset(token)
 
 
 def widened(model: Traced, problems: list[Problem]) -> tuple[Traced, list[Problem]]:
@@ -65,7 +76,8 @@ def reporting_to(tally: Tally, indices: list[int]) -> Iterator[Tally]:
     """A tally for the widened copies of these problems. All that it learns goes to `tally`."""
 
     def accept(index: int, *example: np.ndarray) -> bool:
-        return tally.accept(indices[index], *_cast(example, np.float32))
+        with _enable_x64(_CALLERS_SETTING.get()):  # It may run the model, whose dtypes follow that.
+            return tally.accept(indices[index], *_cast(example, np.float32))
 
     wide = Tally(set(range(len(indices))), accept, in_flight=tally.in_flight, is_retry=True)
     if first := tally.stuck.get(indices[0]):
