@@ -107,6 +107,29 @@ def test_nothing_is_proved_where_float16_may_overflow(f):
     assert np.isfinite(zono_jax.certify(f, np.float32([2, 1]), 0, 0.1).margin)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "x", "factor", "weight"),
+    [
+        (np.float16, 1e-3, 1e3, 1e2),
+        (np.float32, 1e-30, 1e30, 1e10),
+        (np.float32, 1e30, 1e-30, 1e10),
+    ],
+)
+def test_nothing_is_proved_where_a_moved_factor_may_overflow(dtype, x, factor, weight):
+    def f(x):
+        return (x.astype(dtype) * dtype(factor)) @ np.full((1, 1), weight, dtype)
+
+    assert np.isfinite(f(jnp.float32([x])))
+    assert zono_jax.bounds(f, jnp.float32([x]), jnp.float32([x])).upper == np.inf
+
+
+def test_a_factor_that_is_folded_into_float16_weights_may_make_them_zero():
+    factor, weights = np.float16(2**-12), np.full((8, 1), 2**-14, np.float16)
+    x = jnp.full(8, 2.0**14)
+    found = zono_jax.bounds(lambda x: (x.astype(np.float16) * factor) @ weights, x, x)
+    assert -1 < float(found.lower[0]) <= np.float16(x) @ (factor * weights) == 0
+
+
 def test_float16_subnormals_round_coarsely_and_a_tpu_may_flush_them(monkeypatch):
     def f(x):
         return (x.astype(F16) * np.full(1, 2.0**-20, F16)).astype(F32)

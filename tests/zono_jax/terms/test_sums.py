@@ -101,6 +101,14 @@ def test_factors_on_both_sides_of_a_sum_may_be_folded_and_underflow():
     assert_holds(forms.rounded(y), exact(folded))
 
 
+@pytest.mark.parametrize("side", [1, -1])
+def test_an_operands_factor_may_be_folded_into_the_other_and_underflow(side):
+    scaling = operation(jnp.multiply, (N,), (N,))
+    x = linear.scale(scaling, point(full(1e30)), forms.lift(full(1e-30)))
+    y = contraction(operation(jnp.dot, (N,), (N,)), *(x, full(1e-10))[::side])
+    assert_holds(forms.rounded(y), exact(flushed(np.float32(1e-30) * np.float32(1e-10))))
+
+
 def test_a_sum_of_sums_may_become_one_sum():
     terms = np.asarray(one_then(LOST))
     inner = rounded_up(exact(terms).reshape(SQUARE).sum(1))

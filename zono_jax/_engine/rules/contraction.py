@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -87,6 +88,7 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
     forms = lift(first), lift(second)
     if forms[0].varies and forms[1].varies:
         forms = op.want(forms[0]), op.want(forms[1])
+    gains = [z.chain and z.chain.gain for z in forms]
     forms = tuple(map(partial(_as_multiplied, op), forms, op.precision.operands))  # type: ignore[assignment]
     # `x` is the operand that is less certain, and `w` is usually the weights.
     side = int(forms[1].varies > forms[0].varies or forms[0].exact > forms[1].exact)
@@ -148,6 +150,8 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
     reach = radius + rounding.error(box_mass, 4 + (live - 1) + 2)
     chain = Chain(mass, op.count(live + 1), gain)
     y = Form(center, middle - reach, middle + reach, terms, noise, chain)
+    for before, other in zip(gains, reversed(forms), strict=True):
+        y = y if before is None else _with_moved_factor(op, y, before, other, fan_in)
     sums, target = op.precision.sums, op.precision.result
     if sums == formats.FLOAT32:
         y = summed_in_float32(op, y, product, (x.size, w.size), fan_in)
@@ -158,6 +162,21 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
     # A compiler may write it as products in the result's format, which are then summed. Their sizes
     # add up to twice the mass, and each may underflow. Then the result is rounded.
     return coarsened(op, y, target, 3, fan_in * target.underflow / target.unit)
+
+
+def _with_moved_factor(op: Operation, y: Form, gain: Array, other: Form, fan_in: int) -> Form:
+    """A compiler may move an operand's constant factors to the other one, or behind the sum.
+
+    Each term may then have a partial product that underflows, which the gain multiplies. An
+    overflow makes the mass infinite.
+    """
+    chain, term = y.chain_so_far, lax.stop_gradient(gain * other.size.max(initial=1))
+    mass = chain.mass + fan_in * term * rounding.floor(term.dtype)
+    for target, terms in (op.precision.sums, fan_in), (op.precision.result, 1):
+        if target is not None:
+            op.require(terms * term <= target.largest)
+            mass = jnp.maximum(mass, fan_in * gain * (target.underflow / target.unit))
+    return replace(y, chain=replace(chain, mass=mass))
 
 
 def _count_terms(call: Call, *operands: Form) -> Count:
