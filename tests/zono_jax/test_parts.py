@@ -103,3 +103,16 @@ def test_a_point_of_a_deep_network_has_a_narrow_bound():
 
     (bound,) = examined(f, ONES, ONES, below(f(ONES)[0])).bounds
     assert 0 <= bound < 0.01
+
+
+def test_the_errors_of_many_neurons_cancel_once_they_are_summed(forward_only):
+    rng = np.random.default_rng(0)
+    first, second = (rng.normal(size=s).astype("f") for s in ((3, 200), (200, 1)))
+
+    def f(x):
+        total = jax.nn.relu(x @ first) @ second
+        copies = jax.nn.relu(total @ np.float32([[1, 1]]) + 1000)
+        return -jax.nn.relu(copies @ np.float32([[1], [-1]]) - 1)
+
+    (bound,) = examined(f, -ONES, ONES, below(0)).bounds
+    assert 0 <= bound < 0.1

@@ -44,6 +44,8 @@ class Carrier:
     """The symbols that a nonlinear result of this size adds."""
     inherited: Mapping[int, Interval] = field(default_factory=dict)
     """Intervals of some variables, from an analysis that holds, of a box around this one."""
+    marks_sums: bool = False
+    """Whether sums that are fewer than their terms get symbols too, as no pass cancels errors."""
     count: int = 1
     """The rows that are taken."""
     known: dict[int, Reduced] = field(default_factory=dict)
@@ -60,7 +62,8 @@ class Carrier:
         for y, value, place in zip(step.outputs, outcome.results, outcome.places, strict=True):
             if place is not None:
                 z, is_linear = known[place], step.layer.kind is Kind.LINEAR
-                self.known[y] = z if is_linear else self._with_errors(z, operands)
+                is_marked = not is_linear or (self.marks_sums and _joins(outcome, operands, z))
+                self.known[y] = self._with_errors(z, operands) if is_marked else z
                 value = within(value, z, self.inherited.get(y))
             results.append(value)
         return results
@@ -80,6 +83,12 @@ class Carrier:
             z = with_symbols(z, first=self.count, count=symbols)
             self.count += symbols
         return z
+
+
+def _joins(outcome: Outcome, operands: list[Any], z: Reduced) -> bool:
+    """Whether a linear layer adds its operands up to fewer elements, where a symbol does most."""
+    adds = any(each and each.fan_in > 1 for vertex in outcome.vertices for each in vertex.maps)
+    return adds and all(z.radius.size < x.radius.size for x in operands if x is not None)
 
 
 @stage(hot=True)

@@ -73,7 +73,8 @@ class Model:
         forward, backward = policy.directions(self.network, free)
         kind = FullCarrier if policy.is_narrow(self.network, free) else Carrier
         fresh = partial(policy.fresh_symbols, self.network)
-        if carrier := kind(fresh, inherited or {}) if forward else None:
+        marks_sums = kind is Carrier and not backward
+        if carrier := kind(fresh, inherited or {}, marks_sums) if forward else None:
             carrier.start(x, vertex, free)
         options = {"carrier": carrier, "tightens": backward, "keeps_input": True}
         return self.over(x, Graph([vertex], [()]), policy.UNTUNED_HULLS, **options)
