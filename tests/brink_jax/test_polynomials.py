@@ -89,6 +89,7 @@ def test_a_power_of_a_long_sum_is_refused_before_it_is_multiplied_out():
         encode(parse_query(text))
 
 
+@pytest.mark.slow
 def test_a_disc_of_inputs_gets_the_verdicts_that_hold(brink):
     """|a - b| (a + b) = |a² - b²| reaches 0.04 in the disc of radius 0.2, and 0.09 in the box."""
     network("net.onnx")

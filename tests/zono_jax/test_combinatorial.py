@@ -53,6 +53,7 @@ def searcher(**options):
     return jax.jit(Partial(zono_jax.verify, jax.random.key(0), verifier=search, max_steps=60))
 
 
+@pytest.mark.slow
 def test_a_formula_is_refuted_just_if_enumeration_refutes_it(no_attack):
     search, box, truths = searcher(lanes=4), (jnp.zeros(VARIABLES), jnp.ones(VARIABLES)), []
     for signs in map(formula, range(12)):

@@ -33,6 +33,7 @@ def searched(state, *, solves=True):
     return VERIFIER.result(state)
 
 
+@pytest.mark.slow
 def test_the_solvers_duals_prove_what_gradient_steps_do_not(least):
     assert not searched(start(least - 3e-4), solves=False).verified
     verdict = searched(start(least - 3e-4))
