@@ -144,7 +144,7 @@ def test_a_witness_is_found_where_no_gradient_leads(brink, monkeypatch):
     """One cell in 900 is unsafe, and they are neither enumerated nor bounded."""
     monkeypatch.setattr(enumerating, "_MOST_CELLS", 0)
     monkeypatch.setattr(choices, "_MANY_OPERATIONS", 0)
-    monkeypatch.setattr(schedule, "margin_of", lambda *_: pytest.fail("the attacks found nothing"))
+    monkeypatch.setattr(schedule, "margins_by", lambda *_: pytest.fail("the attacks found nothing"))
     graphs.save(patched(tail="ReduceSum"), Path("net.onnx"))
     box = "".join(f"(assert (>= X_{i} 0)) (assert (<= X_{i} 30))" for i in (0, 1))
     least = IMAGE.sum() - IMAGE[3:, 4:].sum() + 8 * 7

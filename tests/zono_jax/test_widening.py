@@ -190,7 +190,7 @@ def test_a_witness_is_judged_in_float32_and_under_the_callers_setting(setting):
         return True
 
     tally = Tally({3, 5, 7}, accept)
-    with enable_x64(setting), widening.in_float64(), widening.reporting_to(tally, [7, 3]) as wide:
+    with enable_x64(setting), widening.reporting_to(tally, [7, 3]) as wide, widening.in_float64():
         wide.prove(0, 0.5)
         assert wide.note_point(1, np.array([0.1]), np.array([1.0]), np.array(-1.0))
         assert jax.config.jax_enable_x64

@@ -105,10 +105,12 @@ def read_by(vertex: Vertex, window: Window) -> list[Window] | None:
         return None
     found = []
     for each in vertex.maps:
-        slide = each and slide_of(each, window.layout)
-        if (read := window if each is None else slide and slide.before(window)) is None:
+        if each is None:
+            found.append(window)
+        elif (slide := slide_of(each, window.layout)) and (read := slide.before(window)):
+            found.append(read)
+        else:
             return None
-        found.append(read)
     return found
 
 

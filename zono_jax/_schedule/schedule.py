@@ -184,8 +184,8 @@ class _Attempt:
         if not widening.can_widen(self._model, problems[0]):
             return
         with (
-            widening.in_float64(),
             widening.reporting_to(self.tally, indices) as tally,
+            widening.in_float64(),
             briefly() if self._groups.large else contextlib.nullcontext(),
             contextlib.suppress(Stuck, UnsupportedOperation),
         ):

@@ -5,7 +5,6 @@ The model is still charged for float32, as one in float16 is charged in a float3
 
 import contextlib
 from collections.abc import Iterator
-from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -22,8 +21,6 @@ from zono_jax._schedule.traced import Traced
 
 _MODULE: Any = jax if hasattr(jax, "enable_x64") else jax.experimental
 _enable_x64 = _MODULE.enable_x64
-#: Whether float64 was on outside `in_float64`.
-_CALLERS_SETTING = ContextVar[bool]("callers_setting")
 
 
 def can_widen(model: Traced, problem: Problem) -> bool:
@@ -32,15 +29,9 @@ def can_widen(model: Traced, problem: Problem) -> bool:
     return is_single and formats.backend() in ("cpu", "gpu") and not Splitter.suits(model)
 
 
-@contextlib.contextmanager
-def in_float64() -> Iterator[None]:
+def in_float64() -> contextlib.AbstractContextManager[Any]:
     """For this thread alone, and without a change to the process's setting."""
-    token = _CALLERS_SETTING.set(jax.config.values["jax_enable_x64"])
-    try:
-        with _enable_x64(True):
-            yield
-    finally:
-        _CALLERS_SETTING.reset(token)
+    return _enable_x64(True)  # type: ignore[no-any-return]
 
 
 def widened(model: Traced, problems: list[Problem]) -> tuple[Traced, list[Problem]]:
@@ -73,10 +64,14 @@ def _with_typed_literals(x: Any) -> Any:
 
 @contextlib.contextmanager
 def reporting_to(tally: Tally, indices: list[int]) -> Iterator[Tally]:
-    """A tally for the widened copies of these problems. All that it learns goes to `tally`."""
+    """A tally for the widened copies of these problems. All that it learns goes to `tally`.
+
+    Enter it before `in_float64`, so that witnesses are judged under the caller's setting.
+    """
+    setting = jax.config.values["jax_enable_x64"]
 
     def accept(index: int, *example: np.ndarray) -> bool:
-        with _enable_x64(_CALLERS_SETTING.get()):  # It may run the model, whose dtypes follow that.
+        with _enable_x64(setting):  # It may run the model, whose dtypes follow that.
             return tally.accept(indices[index], *_cast(example, np.float32))
 
     wide = Tally(set(range(len(indices))), accept, in_flight=tally.in_flight, is_retry=True)

@@ -88,7 +88,7 @@ def contraction(op: Operation, first: Form | Array, second: Form | Array) -> For
     forms = lift(first), lift(second)
     if forms[0].varies and forms[1].varies:
         forms = op.want(forms[0]), op.want(forms[1])
-    gains = [z.chain and z.chain.gain for z in forms]
+    gains = [None if z.chain is None else z.chain.gain for z in forms]
     forms = tuple(map(partial(_as_multiplied, op), forms, op.precision.operands))  # type: ignore[assignment]
     # `x` is the operand that is less certain, and `w` is usually the weights.
     side = int(forms[1].varies > forms[0].varies or forms[0].exact > forms[1].exact)
