@@ -120,3 +120,10 @@ def test_two_narrow_sums_of_one_operation_may_err_apart():
     op = operation(lax.sub, (1,), (1,))
     op = replace(op, call=replace(op.call, precision=IN_FLOAT16), notes=Notes(64 * HALF * 2**24))
     assert_may_err(_apply(op, [x, x], None)[0], 0, 2 * 63 * HALF)
+
+
+def test_an_operands_factor_may_be_folded_into_weights_that_then_underflow():
+    factor, weights = 2.0**-12, full(2.0**-14, (8,))
+    x = run(lax.mul, point(full(2.0**14, (8,))), full(factor, (8,)))
+    assert np.float16(factor) * np.float16(weights[0]) == 0
+    assert_within(rounded(run(jnp.dot, x, weights)).interval, 0)
