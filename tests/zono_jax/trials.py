@@ -140,4 +140,4 @@ def check_zonotope(f, trials):
                 assert (abs(values - expected) <= exact.precise(radius)).all(), f"unsound at {box}"
 
 
-enable_x64 = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
+enable_x64 = widening.enable_x64

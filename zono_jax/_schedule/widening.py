@@ -20,7 +20,7 @@ from zono_jax._schedule.tally import Tally
 from zono_jax._schedule.traced import Traced
 
 _MODULE: Any = jax if hasattr(jax, "enable_x64") else jax.experimental
-_enable_x64 = _MODULE.enable_x64
+enable_x64 = _MODULE.enable_x64
 
 
 def can_widen(model: Traced, problem: Problem) -> bool:
@@ -31,7 +31,7 @@ def can_widen(model: Traced, problem: Problem) -> bool:
 
 def in_float64() -> contextlib.AbstractContextManager[Any]:
     """For this thread alone, and without a change to the process's setting."""
-    return _enable_x64(True)  # type: ignore[no-any-return]
+    return enable_x64(True)  # type: ignore[no-any-return]
 
 
 def widened(model: Traced, problems: list[Problem]) -> tuple[Traced, list[Problem]]:
@@ -71,7 +71,7 @@ def reporting_to(tally: Tally, indices: list[int]) -> Iterator[Tally]:
     setting = jax.config.values["jax_enable_x64"]
 
     def accept(index: int, *example: np.ndarray) -> bool:
-        with _enable_x64(setting):  # It may run the model, whose dtypes follow that.
+        with enable_x64(setting):  # It may run the model, whose dtypes follow that.
             return tally.accept(indices[index], *_cast(example, np.float32))
 
     wide = Tally(set(range(len(indices))), accept, in_flight=tally.in_flight, is_retry=True)
